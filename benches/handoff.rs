@@ -1,0 +1,3 @@
+//! The cost of handing a task to each executor.
+
+fn main() {}

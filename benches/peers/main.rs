@@ -1,0 +1,3 @@
+//! Quaycat beside its peers, under wrk.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The `quaycat` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The primitives that the model checker replaces.
