@@ -1,6 +1,35 @@
-//! Quaycat, an HTTP web container.
+//! Quaycat, an HTTP web container: ordinary blocking handlers on the executor of your choice.
+//!
+//! The items at the root are the API that apps are written against. The default `server` feature
+//! adds the container itself and its thread pools, which also work on their own.
+
+// Lets the built-in apps name this crate exactly as any other app does.
+extern crate self as quaycat;
+
+#[doc(hidden)]
+pub mod abi;
+mod api;
+pub use api::*;
 
 #[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod builtin;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod config;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod exchange;
+#[cfg(feature = "server")]
 pub mod executor;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod files;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod loader;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod sessions;
 #[cfg(feature = "server")]
 mod sync;

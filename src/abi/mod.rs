@@ -1,0 +1,1 @@
+//! The C interface between the container and a native app.

@@ -1,0 +1,135 @@
+//! The one error type that handlers return.
+
+use std::error::Error as StdError;
+use std::{fmt, io};
+
+use http::StatusCode;
+use http::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+
+use super::Response;
+
+/// A result whose error becomes a reply.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a request failed, and the status that says so.
+///
+/// `?` turns any standard error into a 500 whose cause is logged and never shown to the client.
+pub struct Error(Box<Failure>);
+
+#[derive(Debug)]
+struct Failure {
+    status: StatusCode,
+    /// Meant for the client.
+    message: Option<String>,
+    /// Meant for the log.
+    cause: Option<Box<dyn StdError + Send + Sync>>,
+}
+
+impl Error {
+    /// An error with this status, whose message the client sees.
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self(Box::new(Failure { status, message: Some(message.into()), cause: None }))
+    }
+
+    /// An error that says no more than its status.
+    pub fn from_status(status: StatusCode) -> Self {
+        Self(Box::new(Failure { status, message: None, cause: None }))
+    }
+
+    /// A 500 whose cause goes to the log only.
+    pub fn internal(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        let status = StatusCode::INTERNAL_SERVER_ERROR;
+        Self(Box::new(Failure { status, message: None, cause: Some(cause.into()) }))
+    }
+
+    /// The status of the reply.
+    pub fn status(&self) -> StatusCode {
+        self.0.status
+    }
+
+    /// What the client may be told.
+    pub fn message(&self) -> Option<&str> {
+        self.0.message.as_deref()
+    }
+
+    /// What went wrong inside the app, if that is the reason.
+    pub fn cause(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
+        self.0.cause.as_deref()
+    }
+
+    /// The plain-text reply used when the app has no error page. It never shows the cause.
+    pub fn to_response(&self) -> Response {
+        let status = self.status();
+        let text = match self.message() {
+            Some(message) => format!("{status}: {message}\n"),
+            None => format!("{status}\n"),
+        };
+        let mut response = Response::new(text.into());
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+
+    /// Wraps this error for a `Read` or `Write`, so that `?` gives its status back.
+    pub fn into_io(self, kind: io::ErrorKind) -> io::Error {
+        io::Error::new(kind, Carried(self))
+    }
+}
+
+/// An [`Error`] on its way through an `io::Error`.
+#[derive(Debug)]
+struct Carried(Error);
+
+impl StdError for Carried {}
+
+impl fmt::Display for Carried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Finds a [`Carried`] anywhere in a chain: libraries wrap the `io::Error` of what they read.
+fn carried<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Error> {
+    std::iter::successors(Some(error), |&error| error.source())
+        .filter_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+        .map(|Carried(error)| error)
+        .next()
+}
+
+impl<E: StdError + Send + Sync + 'static> From<E> for Error {
+    fn from(error: E) -> Self {
+        match carried(&error) {
+            Some(Error(failure)) if failure.cause.is_none() => Self(Box::new(Failure {
+                status: failure.status,
+                message: failure.message.clone(),
+                cause: None,
+            })),
+            _ => Self::internal(error),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.cause(), self.message()) {
+            (Some(cause), _) => {
+                write!(f, "{cause}")?;
+                std::iter::successors(cause.source(), |&cause| cause.source())
+                    .try_for_each(|cause| write!(f, ": {cause}"))
+            }
+            (None, Some(message)) => write!(f, "{}: {message}", self.status()),
+            (None, None) => self.status().fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,1 @@
+//! The apps compiled into the server.

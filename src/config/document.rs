@@ -1,0 +1,129 @@
+//! A TOML file as a tree whose every node remembers its line, with `--set` applied on top.
+
+use std::path::{Path, PathBuf};
+
+use toml::de::{DeTable, DeValue};
+
+use super::value::{Node, Value};
+use super::{Origin, Result, Table};
+
+/// A parsed settings file.
+#[derive(Clone, Debug)]
+pub struct Document {
+    root: Node,
+    /// Where relative paths start.
+    folder: PathBuf,
+}
+
+impl Document {
+    /// Reads and parses a file.
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let unreadable = |error| {
+            let fix = "check the path, and that the file is saved as UTF-8";
+            Origin::new(&*name).mistake(format!("cannot read the file: {error}"), fix)
+        };
+        let text = std::fs::read_to_string(path).map_err(unreadable)?;
+        let mut folder = std::path::absolute(path).map_err(unreadable)?;
+        folder.pop();
+        Self::parse(&name, &text, folder)
+    }
+
+    /// Parses `text`, which messages call `name`.
+    pub fn parse(name: &str, text: &str, folder: PathBuf) -> Result<Self> {
+        let source = Source::new(Origin::new(name), text);
+        let table = DeTable::parse(text).map_err(|error| {
+            let fix = r#"write TOML: key = "text in straight quotes", key = 123, or [a.section]"#;
+            source.origin(error.span().map_or(0, |span| span.start)).mistake(error.message(), fix)
+        })?;
+        let value = source.convert(DeValue::Table(table.into_inner()));
+        Ok(Self { root: Node { origin: source.whole, value }, folder })
+    }
+
+    /// Applies `KEY=VALUE`, where the key is dotted and a text value needs no quotes.
+    pub fn set(&mut self, assignment: &str) -> Result<()> {
+        let origin = Origin::new(format!("--set {assignment}"));
+        let malformed =
+            || origin.mistake("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
+        let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
+        let source = Source { whole: origin.clone(), text: "", line_starts: Vec::new() };
+        let value = match DeValue::parse(text.trim()) {
+            Ok(value) => source.convert(value.into_inner()),
+            Err(_) => Value::Text(text.trim().into()),
+        };
+        // TOML's own parser splits the key, so that quoted parts may hold dots.
+        let line = format!("{key} = 0");
+        let mut keys = DeValue::Table(DeTable::parse(&line).map_err(|_| malformed())?.into_inner());
+        let mut node = &mut self.root;
+        while let DeValue::Table(table) = keys {
+            let (name, rest) = table.into_iter().next().ok_or_else(malformed)?;
+            let Value::Table(entries) = &mut node.value else {
+                return Err(origin.mistake("this key is below a plain value", "shorten the key"));
+            };
+            let name = name.into_inner();
+            let index = entries.iter().position(|(key, _)| *key == name).unwrap_or_else(|| {
+                let empty = Node { origin: origin.clone(), value: Value::Table(Vec::new()) };
+                entries.push((name.into_owned(), empty));
+                entries.len() - 1
+            });
+            node = &mut entries[index].1;
+            keys = rest.into_inner();
+        }
+        *node = Node { origin, value };
+        Ok(())
+    }
+
+    /// Reads the top level with `read`, then reports any key that it did not ask for.
+    pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
+        Table::read_node(&self.root, String::new(), &self.folder, read)
+    }
+}
+
+struct Source<'a> {
+    whole: Origin,
+    text: &'a str,
+    line_starts: Vec<usize>,
+}
+
+impl<'a> Source<'a> {
+    fn new(whole: Origin, text: &'a str) -> Self {
+        let later_lines = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        Self { whole, text, line_starts: std::iter::once(0).chain(later_lines).collect() }
+    }
+
+    fn origin(&self, offset: usize) -> Origin {
+        let number = self.line_starts.partition_point(|&start| start <= offset);
+        match number.checked_sub(1).map(|index| &self.text[self.line_starts[index]..]) {
+            Some(rest) => self.whole.at_line(number, rest.lines().next().unwrap_or_default()),
+            None => self.whole.clone(),
+        }
+    }
+
+    fn convert(&self, value: DeValue) -> Value {
+        let node = |offset, value| Node { origin: self.origin(offset), value: self.convert(value) };
+        match value {
+            DeValue::String(text) => Value::Text(text.into()),
+            DeValue::Integer(number) => {
+                match i64::from_str_radix(number.as_str(), number.radix()) {
+                    Ok(number) => Value::Text(number.to_string()),
+                    Err(_) => Value::Text(number.to_string()),
+                }
+            }
+            DeValue::Float(number) => Value::Text(number.as_str().into()),
+            DeValue::Boolean(flag) => Value::Text(flag.to_string()),
+            DeValue::Datetime(time) => Value::Text(time.to_string()),
+            DeValue::Array(items) => Value::List(
+                items.into_iter().map(|item| node(item.span().start, item.into_inner())).collect(),
+            ),
+            DeValue::Table(table) => Value::Table(
+                table
+                    .into_iter()
+                    .map(|(key, item)| {
+                        let item = node(key.span().start, item.into_inner());
+                        (key.into_inner().into_owned(), item)
+                    })
+                    .collect(),
+            ),
+        }
+    }
+}

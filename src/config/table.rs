@@ -1,0 +1,219 @@
+//! Reads one section's keys, and remembers which were asked for so as to report the others.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::value::{Node, expand};
+use super::{ByteSize, FromValue, Mistake, Origin, Result, Value, did_you_mean};
+
+/// One section of a settings file.
+pub struct Table<'a> {
+    entries: &'a [(String, Node)],
+    origin: &'a Origin,
+    /// Dotted, and empty at the top level.
+    name: String,
+    folder: &'a Path,
+    asked: Vec<String>,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn read_node<T>(
+        node: &Node,
+        name: String,
+        folder: &Path,
+        read: impl FnOnce(&mut Table) -> Result<T>,
+    ) -> Result<T> {
+        let Value::Table(entries) = &node.value else {
+            let fix = format!("write [{name}] on a line of its own, and its keys below it");
+            return Err(node.origin.mistake(format!("`{name}` must be a section"), fix));
+        };
+        let mut table = Table { entries, origin: &node.origin, name, folder, asked: Vec::new() };
+        let settings = read(&mut table)?;
+        match entries.iter().find(|(key, _)| !table.asked.contains(key)) {
+            Some((key, _)) => Err(table.unknown(key)),
+            None => Ok(settings),
+        }
+    }
+
+    /// One value, if it is set.
+    pub fn get<T: FromValue>(&mut self, key: &str) -> Result<Option<T>> {
+        self.ask(key).map(|node| self.scalar(key, node)).transpose()
+    }
+
+    /// One value, or its default.
+    pub fn get_or<T: FromValue>(&mut self, key: &str, default: T) -> Result<T> {
+        Ok(self.get(key)?.unwrap_or(default))
+    }
+
+    /// One value that must be set. `example` is shown when it is not.
+    pub fn require<T: FromValue>(&mut self, key: &str, example: &str) -> Result<T> {
+        let value = self.get(key)?;
+        value.ok_or_else(|| {
+            let problem = format!("`{}` is missing", self.dotted(key));
+            self.origin.mistake(problem, format!("add {key} = {example}"))
+        })
+    }
+
+    /// A duration above zero, or its default.
+    pub fn timeout(&mut self, key: &str, default: Duration) -> Result<Duration> {
+        match self.get_or(key, default)? {
+            Duration::ZERO => {
+                Err(self.mistake(key, "must be above zero", "raise it, or remove it"))
+            }
+            timeout => Ok(timeout),
+        }
+    }
+
+    /// A number of bytes, or its default.
+    pub fn size(&mut self, key: &str, default: u64) -> Result<u64> {
+        Ok(self.get_or(key, ByteSize(default))?.0)
+    }
+
+    /// A path, which starts from the file's folder if it is relative.
+    pub fn path(&mut self, key: &str) -> Result<Option<PathBuf>> {
+        Ok(self.get::<String>(key)?.map(|path| self.folder.join(path)))
+    }
+
+    /// The folder that relative paths start from.
+    pub fn folder(&self) -> &'a Path {
+        self.folder
+    }
+
+    /// One of a few words, in any letter case.
+    pub fn choice<T: Clone>(&mut self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(word) = self.get::<String>(key)? else { return Ok(None) };
+        match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim())) {
+            Some((_, choice)) => Ok(Some(choice.clone())),
+            None => {
+                let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+                Err(self.mistake(key, format!("cannot be `{word}`"), did_you_mean(&word, &names)))
+            }
+        }
+    }
+
+    /// A list of values, empty if it is not set. A single value is a list of one.
+    pub fn list<T: FromValue>(&mut self, key: &str) -> Result<Vec<T>> {
+        self.items(key).iter().map(|node| self.scalar(key, node)).collect()
+    }
+
+    /// Whether `key` is set, to whatever.
+    pub fn has(&self, key: &str) -> bool {
+        self.find(key).is_some()
+    }
+
+    /// Whether `key` is set to a section.
+    pub fn has_section(&self, key: &str) -> bool {
+        matches!(self.find(key), Some(Node { value: Value::Table(_), .. }))
+    }
+
+    /// Reads a section. One that is left out reads as empty.
+    pub fn section<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&mut Table) -> Result<T>,
+    ) -> Result<T> {
+        let empty = Node { origin: self.origin.clone(), value: Value::Table(Vec::new()) };
+        Self::read_node(self.ask(key).unwrap_or(&empty), self.dotted(key), self.folder, read)
+    }
+
+    /// Reads a section only if it is there.
+    pub fn optional_section<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&mut Table) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.ask(key).map(|_| self.section(key, read)).transpose()
+    }
+
+    /// Reads each `[[key]]` in order.
+    pub fn sections<T>(
+        &mut self,
+        key: &str,
+        mut read: impl FnMut(&mut Table) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let items = self.items(key).iter();
+        items.map(|node| Self::read_node(node, self.dotted(key), self.folder, &mut read)).collect()
+    }
+
+    /// Reads each `[key.NAME]` in order.
+    pub fn named_sections<T>(
+        &mut self,
+        key: &str,
+        mut read: impl FnMut(&str, &mut Table) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.section(key, |group| {
+            group.each(|group, name| {
+                if !group.has_section(name) {
+                    let fix = format!("put it under [{}]", group.dotted("default"));
+                    return Err(group.mistake(name, "is not inside a named section", fix));
+                }
+                group.section(name, |table| read(name, table))
+            })
+        })
+    }
+
+    /// Reads a section whose keys are the user's own.
+    pub fn pairs<T: FromValue>(&mut self, key: &str) -> Result<Vec<(String, T)>> {
+        self.section(key, |table| {
+            table.each(|table, name| Ok((name.into(), table.require(name, "")?)))
+        })
+    }
+
+    /// Calls `read` with each key of this section, in order.
+    pub fn each<T>(
+        &mut self,
+        mut read: impl FnMut(&mut Self, &str) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.entries.iter().map(|(key, _)| read(self, key)).collect()
+    }
+
+    /// Where `key` was written, or else its section.
+    pub fn origin(&self, key: &str) -> Origin {
+        self.find(key).map_or(self.origin, |node| &node.origin).clone()
+    }
+
+    /// A mistake at `key`. `problem` continues the key's name, as in "must be above zero".
+    pub fn mistake(&self, key: &str, problem: impl AsRef<str>, fix: impl Into<String>) -> Mistake {
+        self.origin(key).mistake(format!("`{}` {}", self.dotted(key), problem.as_ref()), fix)
+    }
+
+    fn unknown(&self, key: &str) -> Mistake {
+        let problem = format!("unknown key `{}`", self.dotted(key));
+        self.origin(key).mistake(problem, did_you_mean(key, &self.asked))
+    }
+
+    fn dotted(&self, key: &str) -> String {
+        if self.name.is_empty() { key.into() } else { format!("{}.{key}", self.name) }
+    }
+
+    fn find(&self, key: &str) -> Option<&'a Node> {
+        self.entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    fn ask(&mut self, key: &str) -> Option<&'a Node> {
+        if !self.asked.iter().any(|asked| asked == key) {
+            self.asked.push(key.into());
+        }
+        self.find(key)
+    }
+
+    fn items(&mut self, key: &str) -> &'a [Node] {
+        match self.ask(key) {
+            Some(Node { value: Value::List(items), .. }) => items,
+            single => single.map_or(&[], std::slice::from_ref),
+        }
+    }
+
+    fn scalar<T: FromValue>(&self, key: &str, node: &Node) -> Result<T> {
+        let key = self.dotted(key);
+        let Value::Text(written) = &node.value else {
+            let problem = format!("`{key}` must be a single value");
+            return Err(node.origin.mistake(problem, "remove the brackets or braces"));
+        };
+        let complain = |text: &str, complaint: super::Complaint| {
+            node.origin.mistake(format!("`{key}`: {text:?} {}", complaint.problem), complaint.fix)
+        };
+        let text = expand(written).map_err(|complaint| complain(written, complaint))?;
+        T::from_text(&text).map_err(|complaint| complain(&text, complaint))
+    }
+}

@@ -1,0 +1,139 @@
+//! Turns what was written into typed values.
+//!
+//! Every scalar is kept as text and parsed by the type that is asked for. So `200`, `"200"` and
+//! `"${THREADS}"` are all numbers where a number is wanted.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use super::Origin;
+
+/// A value as it was written.
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// Any scalar.
+    Text(String),
+    /// An array.
+    List(Vec<Node>),
+    /// A table, in the order written.
+    Table(Vec<(String, Node)>),
+}
+
+/// A value and where it was written.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub(super) origin: Origin,
+    pub(super) value: Value,
+}
+
+/// Why text is not the type wanted.
+pub struct Complaint {
+    /// Continues the value, as in "is not a number".
+    pub(super) problem: String,
+    pub(super) fix: String,
+}
+
+impl Complaint {
+    /// `problem` continues the value, as in "is not a number".
+    pub fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { problem: problem.into(), fix: fix.into() }
+    }
+}
+
+/// A type that one setting can hold.
+pub trait FromValue: Sized {
+    /// Parses a scalar whose `${NAME}` references are already filled in.
+    fn from_text(text: &str) -> Result<Self, Complaint>;
+}
+
+impl FromValue for String {
+    fn from_text(text: &str) -> Result<Self, Complaint> {
+        Ok(text.into())
+    }
+}
+
+impl FromValue for bool {
+    fn from_text(text: &str) -> Result<Self, Complaint> {
+        let flag = text.trim().to_lowercase().parse();
+        flag.map_err(|_| Complaint::new("is not true or false", "write true or false"))
+    }
+}
+
+macro_rules! whole_numbers {
+    ($($number:ty),*) => {$(
+        impl FromValue for $number {
+            fn from_text(text: &str) -> Result<Self, Complaint> {
+                text.trim().parse().map_err(|_| {
+                    let fix = format!("write a whole number from {} to {}", Self::MIN, Self::MAX);
+                    Complaint::new("is not a whole number in range", fix)
+                })
+            }
+        }
+    )*};
+}
+whole_numbers!(u16, u32, u64, usize, std::num::NonZeroUsize, std::num::NonZeroU32);
+
+impl FromValue for Duration {
+    fn from_text(text: &str) -> Result<Self, Complaint> {
+        /// Keeps every deadline computed from a setting far from overflow.
+        const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+        let complaint = || {
+            let fix = r#"write a number and a unit, such as "250ms", "30s", "5m", "2h" or "7d""#;
+            Complaint::new("is not a duration of up to ten years", fix)
+        };
+        let span: jiff::Span = text.trim().to_lowercase().parse().map_err(|_| complaint())?;
+        let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        let duration = signed.ok().and_then(|signed| Self::try_from(signed).ok());
+        duration.filter(|duration| *duration <= LONGEST).ok_or_else(complaint)
+    }
+}
+
+/// A number of bytes, written as `4096`, `"64 KiB"` or `"10MB"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ByteSize(pub u64);
+
+impl FromValue for ByteSize {
+    fn from_text(text: &str) -> Result<Self, Complaint> {
+        let size: Result<bytesize::ByteSize, _> = text.trim().parse();
+        let fix = r#"write bytes, or a size such as "64KiB" or "100MB" (KB is 1000, KiB 1024)"#;
+        size.map(|size| Self(size.as_u64())).map_err(|_| Complaint::new("is not a size", fix))
+    }
+}
+
+impl FromValue for SocketAddr {
+    fn from_text(text: &str) -> Result<Self, Complaint> {
+        let fix =
+            r#"write "127.0.0.1:8080" for this machine, "0.0.0.0:8080" or "[::]:8080" for all"#;
+        // `localhost` may resolve to both families, and IPv4 is the one that users try first.
+        let found =
+            text.trim().to_socket_addrs().ok().and_then(|all| all.min_by_key(Self::is_ipv6));
+        found.ok_or_else(|| Complaint::new("is not an address and port", fix))
+    }
+}
+
+/// Fills in `${NAME}` and `${NAME:-default}` from the environment. `$${` is a literal `${`.
+pub(super) fn expand(text: &str) -> Result<String, Complaint> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            rest = after;
+            continue;
+        }
+        let unclosed = || Complaint::new("has a `${` with no `}`", "close it, or write `$${`");
+        let (reference, after) = after.split_once('}').ok_or_else(unclosed)?;
+        let (name, default) = match reference.split_once(":-") {
+            Some((name, default)) => (name, Some(default.to_owned())),
+            None => (reference, None),
+        };
+        let found = std::env::var(name).ok().filter(|set| !set.is_empty() || default.is_none());
+        let value = found.or(default).ok_or_else(|| {
+            let fix = format!("set {name}, or give a default as in ${{{name}:-value}}");
+            Complaint::new(format!("needs the environment variable {name}, which is not set"), fix)
+        })?;
+        expanded.extend([before, &value]);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}

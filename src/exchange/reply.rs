@@ -1,0 +1,78 @@
+//! A reply on its way to the connector.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body::{Body, Frame, SizeHint};
+
+use crate::api::{Content, Error};
+
+/// A reply. The connector sets its framing headers, and drops the body for HEAD, 204 and 304.
+pub type Reply = http::Response<ReplyBody>;
+
+/// A body that an I/O thread can poll without blocking.
+pub enum ReplyBody {
+    /// All of it.
+    Full(Bytes),
+    /// Still being made. An exact size hint becomes the `Content-Length`; an error cuts the reply.
+    Stream(Pin<Box<dyn Body<Data = Bytes, Error = io::Error> + Send>>),
+}
+
+impl ReplyBody {
+    /// Boxes a body that is still being made.
+    pub fn stream(body: impl Body<Data = Bytes, Error = io::Error> + Send + 'static) -> Self {
+        Self::Stream(Box::pin(body))
+    }
+}
+
+impl Default for ReplyBody {
+    fn default() -> Self {
+        Self::Full(Bytes::new())
+    }
+}
+
+impl Body for ReplyBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Full(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Full(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Stream(stream) => stream.as_mut().poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Full(bytes) => bytes.is_empty(),
+            Self::Stream(stream) => stream.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Full(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(stream) => stream.size_hint(),
+        }
+    }
+}
+
+/// The container's own plain-text reply for an error.
+pub fn reply_from_error(error: &Error) -> Reply {
+    error.to_response().map(|body| match body.into_content() {
+        Content::Full(text) => ReplyBody::Full(text),
+        _ => ReplyBody::default(),
+    })
+}
+
+/// A refusal with this status, and the reason in plain text.
+pub fn refuse(status: StatusCode, reason: impl Into<String>) -> Reply {
+    reply_from_error(&Error::new(status, reason))
+}

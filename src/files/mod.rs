@@ -1,0 +1,1 @@
+//! Serves an app's static files.

@@ -1,0 +1,1 @@
+//! Opens a native app's library.
