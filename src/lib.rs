@@ -16,6 +16,9 @@ pub use api::*;
 pub mod builtin;
 #[cfg(feature = "server")]
 #[doc(hidden)]
+pub mod compress;
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod config;
 #[cfg(feature = "server")]
 #[doc(hidden)]
