@@ -22,6 +22,9 @@ pub mod compress;
 pub mod config;
 #[cfg(feature = "server")]
 #[doc(hidden)]
+pub mod credentials;
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod exchange;
 #[cfg(feature = "server")]
 pub mod executor;
@@ -30,9 +33,24 @@ pub mod executor;
 pub mod files;
 #[cfg(feature = "server")]
 #[doc(hidden)]
+pub mod filters;
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod loader;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod observe;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod proxied;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod sessions;
 #[cfg(feature = "server")]
 mod sync;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod tls;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod upstream;

@@ -1,9 +1,40 @@
 //! What a request may ask of its connection.
 
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::Gate;
 
 /// The connection under a request.
 pub trait Link {
-    /// Resolves when the client has closed its side, which may be only a half-close.
-    fn input_ended(&self) -> LocalBoxFuture<'_, ()>;
+    /// Ready once the client has closed its side, which may be only a half-close. Best effort.
+    /// Never ready on HTTP/2, where a client that leaves has its request's future dropped.
+    fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// On HTTP/2, the gate that keeps this connection to its part of an executor with this many
+    /// threads. `executor` tells executors apart.
+    fn executor_share(&self, executor: usize, threads: usize) -> Option<Gate>;
+
+    /// Has `protocol` take the connection over, if the reply is a 101. It runs in the connection's
+    /// own task, so the connection limit, write timeout and shutdown deadline go on applying.
+    fn upgrade(&self, protocol: Protocol);
 }
+
+/// What speaks on a connection after HTTP.
+pub type Protocol = Box<dyn FnOnce(Tunnel) -> LocalBoxFuture<'static, ()>>;
+
+/// A connection that has left HTTP.
+pub struct Tunnel {
+    /// The socket, or the TLS stream over it.
+    pub stream: Box<dyn Duplex>,
+    /// What the client sent straight after its request.
+    pub early: Bytes,
+}
+
+/// A byte stream in both directions.
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}

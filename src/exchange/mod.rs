@@ -1,15 +1,19 @@
 //! A request and its reply as the I/O threads see them, whatever the protocol.
 
+mod gate;
 mod link;
 mod reply;
+mod retirement;
 mod upload;
 
 use std::rc::Rc;
 
 use http::request::Parts;
 
-pub use link::Link;
+pub use gate::{Gate, Pass};
+pub use link::{Duplex, Link, Protocol, Tunnel};
 pub use reply::{Reply, ReplyBody, refuse, reply_from_error};
+pub use retirement::Retirement;
 pub use upload::{Upload, UploadProgress};
 
 use crate::api::{CleanPath, Peer};

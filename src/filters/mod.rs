@@ -1,0 +1,1 @@
+//! Filters set in the conf file.

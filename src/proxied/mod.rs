@@ -1,0 +1,1 @@
+//! Finds the real client behind a proxy.

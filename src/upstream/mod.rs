@@ -1,0 +1,1 @@
+//! Passes requests to other HTTP servers.
