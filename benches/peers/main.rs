@@ -1,3 +1,80 @@
-//! Quaycat beside its peers, under wrk.
+//! Quaycat beside its peers, under wrk and h2load: `cargo bench --bench peers -- --help`.
+//!
+//! Tables go to standard output and progress to standard error. An entry that cannot start, or
+//! that gives a wrong reply, fails alone: the rest is measured, and the exit status is 1.
 
-fn main() {}
+mod entries;
+mod floor;
+mod hyper_peer;
+mod instance;
+mod java;
+mod load;
+mod options;
+mod process;
+mod report;
+mod rounds;
+mod rows;
+mod stage;
+mod table;
+mod tools;
+
+use std::fs::File;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use options::{Options, Role};
+use report::Report;
+use stage::Stage;
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+type Result<T> = std::result::Result<T, Error>;
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let outcome = match options.role {
+        Some(Role::Floor { port }) => floor::serve(port),
+        Some(Role::Hyper { port, threads }) => hyper_peer::serve(port, threads),
+        None if options.list => {
+            print!("{}", table::catalogue());
+            Ok(())
+        }
+        None => benchmark(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn benchmark(options: &Options) -> Result<()> {
+    process::catch_interrupts()?;
+    process::raise_descriptor_limit()?;
+    let plan = entries::plan(options)?;
+    let stage = Stage::prepare(options, &plan)?;
+    // Opened first, so that a bad path does not cost a whole run.
+    let json = options
+        .json
+        .as_ref()
+        .map(|path| File::create(path).map_err(|error| format!("{}: {error}", path.display())))
+        .transpose()?;
+
+    let mut report = Report::new(options, stage.versions.clone())?;
+    print!("{}", table::header(&report));
+    let finished = plan
+        .chunk_by(|a, b| a.row.setup == b.row.setup)
+        .try_for_each(|heats| rounds::run(&stage, heats, &mut report));
+    print!("{}", table::footprints(&report.footprints));
+    if let Some(mut file) = json {
+        writeln!(file, "{}", serde_json::to_string_pretty(&report)?)?;
+    }
+    finished?;
+    match report.failures() {
+        0 => Ok(()),
+        count => Err(format!("failed entries: {count}; each is explained under its table").into()),
+    }
+}

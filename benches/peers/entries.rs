@@ -1,0 +1,141 @@
+//! Who takes part in which row.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::Result;
+use crate::options::{App, Options};
+use crate::rows::{ROWS, Route, Row, Setup};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Server {
+    /// Quaycat, serving the app that --app names
+    Quaycat,
+    /// Quaycat, serving a deployed native app
+    QuaycatNative,
+    /// Tomcat on platform threads
+    Tomcat,
+    /// Tomcat on virtual threads
+    TomcatVirtual,
+    /// Jetty on its QueuedThreadPool
+    Jetty,
+    /// nginx, for files
+    Nginx,
+    /// hyper, with handlers in spawn_blocking
+    Hyper,
+    /// An epoll loop that answers with canned bytes
+    Floor,
+}
+
+/// One line of a table, and one process.
+#[derive(Clone, PartialEq)]
+pub struct Entry {
+    pub server: Server,
+    /// Quaycat's executor kind; peers have none.
+    pub kind: Option<String>,
+    pub extra_routes: Option<u32>,
+}
+
+/// A row and the entries that run it.
+pub struct Heat {
+    pub row: &'static Row,
+    pub entries: Vec<Entry>,
+}
+
+impl Server {
+    pub fn is_quaycat(self) -> bool {
+        matches!(self, Self::Quaycat | Self::QuaycatNative)
+    }
+
+    pub fn is_jvm(self) -> bool {
+        matches!(self, Self::Tomcat | Self::TomcatVirtual | Self::Jetty)
+    }
+
+    pub fn runs(self, row: &Row) -> bool {
+        if matches!(row.setup, Setup::ExtraRoutes(_)) {
+            return self.is_quaycat();
+        }
+        row.loads().all(|load| {
+            let plain = !load.tls && !load.http2;
+            let file = matches!(load.route, Route::File { .. });
+            match self {
+                Self::Nginx => plain && file,
+                Self::Hyper => plain && !file,
+                Self::Floor => plain && load.route == Route::Hello,
+                _ => true,
+            }
+        })
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+impl Entry {
+    /// The entry that this one varies: the same without extra routes, else the built-in app.
+    pub fn baseline(&self) -> Option<Self> {
+        if self.extra_routes.is_some() {
+            return Some(Self { extra_routes: None, ..self.clone() });
+        }
+        (self.server == Server::QuaycatNative)
+            .then(|| Self { server: Server::Quaycat, ..self.clone() })
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.server)?;
+        if let Some(kind) = &self.kind {
+            write!(out, "/{kind}")?;
+        }
+        if let Some(routes) = self.extra_routes {
+            write!(out, " +{routes} routes")?;
+        }
+        Ok(())
+    }
+}
+
+/// The chosen rows that a chosen server runs, in the order of `ROWS`.
+pub fn plan(options: &Options) -> Result<Vec<Heat>> {
+    let plan: Vec<Heat> = ROWS
+        .iter()
+        .filter(|row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name))
+        .map(|row| Heat { row, entries: entries(options, row) })
+        .filter(|heat| !heat.entries.is_empty())
+        .collect();
+    if plan.is_empty() {
+        return Err("none of these servers runs any of these rows; see --list".into());
+    }
+    Ok(plan)
+}
+
+fn entries(options: &Options, row: &Row) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    let mut add = |entry| {
+        if !entries.contains(&entry) {
+            entries.push(entry);
+        }
+    };
+    for &server in options.servers.iter().filter(|server| server.runs(row)) {
+        let server = match (server, options.app) {
+            (Server::Quaycat, App::Native) => Server::QuaycatNative,
+            _ => server,
+        };
+        if !server.is_quaycat() {
+            add(Entry { server, kind: None, extra_routes: None });
+            continue;
+        }
+        for kind in &options.kinds {
+            let entry = Entry { server, kind: Some(kind.clone()), extra_routes: None };
+            add(entry.clone());
+            if let Setup::ExtraRoutes(routes) = row.setup {
+                add(Entry { extra_routes: Some(routes), ..entry });
+            }
+        }
+    }
+    entries
+}

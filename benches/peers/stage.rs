@@ -1,0 +1,133 @@
+//! What is prepared once for a run: tools, compiled peers, a certificate and the native app.
+//!
+//! Only what the plan needs is prepared, and all of it before anything is timed.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::Result;
+use crate::entries::{Heat, Server};
+use crate::java::{Container, JETTY, Jdk, Launcher, TOMCAT};
+use crate::options::Options;
+use crate::process::{self, Process};
+use crate::rows::Setup;
+use crate::tools::{CURL, H2LOAD, NGINX, OPENSSL, WRK};
+
+pub const CERTIFICATE: &str = "cert.pem";
+pub const KEY: &str = "key.pem";
+pub const KEY_STORE: &str = "keys.p12";
+/// Java wants one. The key is made for this run and deleted after it.
+pub const KEY_STORE_PASSWORD: &str = "scratch";
+pub const WRK_SCRIPT: &str = "wrk.lua";
+
+const NATIVE_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/webapps-example/workload");
+const PACK_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+pub struct Stage<'a> {
+    pub options: &'a Options,
+    pub versions: Vec<String>,
+    pub tomcat: Option<Launcher>,
+    pub jetty: Option<Launcher>,
+    /// The packed app. Failing to build it fails only the entries that deploy it.
+    pub native_app: Option<Result<PathBuf>>,
+    scratch: TempDir,
+}
+
+impl<'a> Stage<'a> {
+    pub fn prepare(options: &'a Options, plan: &[Heat]) -> Result<Self> {
+        let uses = |wanted: &dyn Fn(Server) -> bool| {
+            plan.iter().flat_map(|heat| &heat.entries).any(|entry| wanted(entry.server))
+        };
+        let mut stage = Self {
+            options,
+            versions: Vec::new(),
+            tomcat: None,
+            jetty: None,
+            native_app: None,
+            scratch: readable_folder(&std::env::temp_dir())?,
+        };
+        CURL.command()?;
+        fs::write(stage.path(WRK_SCRIPT), include_str!("wrk.lua"))?;
+        for (tool, http2) in [(WRK, false), (H2LOAD, true)] {
+            if plan.iter().flat_map(|heat| heat.row.loads()).any(|load| load.http2 == http2) {
+                stage.versions.push(tool.version()?);
+            }
+        }
+        if uses(&Server::is_quaycat) {
+            let version = process::run(Command::new(&options.quaycat).arg("--version"))
+                .map_err(|error| format!("{error}\nname a Quaycat binary with --quaycat"))?;
+            stage.versions.push(version.trim().to_owned());
+        }
+        if uses(&|server| server == Server::Nginx) {
+            stage.versions.push(NGINX.version()?);
+        }
+        if plan.iter().any(|heat| heat.row.setup == Setup::Tls) {
+            stage.make_certificate()?;
+        }
+        if uses(&Server::is_jvm) {
+            let jdk = Jdk::find()?;
+            if uses(&|server| matches!(server, Server::Tomcat | Server::TomcatVirtual)) {
+                stage.tomcat = Some(stage.compile(&jdk, &TOMCAT)?);
+            }
+            if uses(&|server| server == Server::Jetty) {
+                stage.jetty = Some(stage.compile(&jdk, &JETTY)?);
+            }
+            stage.versions.push(jdk.version);
+        }
+        if uses(&|server| server == Server::QuaycatNative) {
+            stage.native_app = Some(stage.pack());
+        }
+        Ok(stage)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    pub fn new_folder(&self) -> Result<TempDir> {
+        readable_folder(self.scratch.path())
+    }
+
+    fn compile(&mut self, jdk: &Jdk, container: &Container) -> Result<Launcher> {
+        let launcher = jdk.compile(container, self.scratch.path())?;
+        self.versions.push(launcher.version()?);
+        Ok(launcher)
+    }
+
+    fn make_certificate(&self) -> Result<()> {
+        let (certificate, key) = (self.path(CERTIFICATE), self.path(KEY));
+        let mut request = OPENSSL.command()?;
+        request.args(["req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=localhost"]);
+        request.args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]);
+        request.args(["-addext", "subjectAltName=IP:127.0.0.1"]);
+        process::run(request.arg("-out").arg(&certificate).arg("-keyout").arg(&key))?;
+
+        let mut export = OPENSSL.command()?;
+        export.args(["pkcs12", "-export", "-passout", &format!("pass:{KEY_STORE_PASSWORD}")]);
+        export.arg("-in").arg(certificate).arg("-inkey").arg(key);
+        process::run(export.arg("-out").arg(self.path(KEY_STORE)))?;
+        Ok(())
+    }
+
+    fn pack(&self) -> Result<PathBuf> {
+        eprintln!("building the native app");
+        let zip = self.path("bench.zip");
+        let mut pack = Command::new(&self.options.quaycat);
+        pack.args(["pack", NATIVE_SOURCE, "--output"]).arg(&zip);
+        Process::start(&pack)?.finish(PACK_LIMIT)?;
+        Ok(zip)
+    }
+}
+
+/// Others may read it, because an nginx started by root serves as `nobody`.
+fn readable_folder(parent: &Path) -> Result<TempDir> {
+    Ok(tempfile::Builder::new()
+        .prefix("quaycat-peers-")
+        .permissions(fs::Permissions::from_mode(0o755))
+        .tempdir_in(parent)?)
+}

@@ -1,0 +1,143 @@
+//! The report as Markdown, padded so that it also reads well in a terminal.
+
+use clap::ValueEnum;
+
+use crate::entries::Server;
+use crate::report::{Footprint, Measured, Report, RowReport, ratio};
+use crate::rows::ROWS;
+
+pub fn header(report: &Report) -> String {
+    let Report { machine, rounds, seconds, warmup, .. } = report;
+    let mut text = format!(
+        "# Quaycat beside its peers\n\n\
+         - Machine: {machine}. One client thread shares it with the server, on loopback.\n\
+         - Versions: {}.\n\
+         - Medians of {rounds} x {seconds} s, interleaved; errors are totals. A JVM is warmed \
+         for {warmup} s on each row, and twice that on its first.\n\
+         - CPU is the server's, for each request. A ratio is this server's figure over the other's.\n",
+        report.versions.join(", "),
+    );
+    if !report.settings.is_empty() {
+        text += &format!("- Quaycat's settings: `{}`.\n", report.settings.join("`, `"));
+    }
+    if report.debug_build {
+        text += "- **This is a debug build: its figures mean nothing.**\n";
+    }
+    text
+}
+
+pub fn row(row: &RowReport) -> String {
+    let RowReport { name, title, connections, .. } = row;
+    let column = |heading, decimals, figure: fn(&Measured) -> Option<f64>| {
+        Column::figures(heading, decimals, row.results.iter().map(figure))
+    };
+    let plural = if *connections == 1 { "" } else { "s" };
+    let mut text = format!("\n## `{name}`: {title}, {connections} connection{plural}\n");
+    text += &render(vec![
+        Column::text("Server", row.results.iter().map(|result| result.server.clone())),
+        column("Requests/s", 0, |result| Some(result.summary.rate)),
+        column("p99 ms", 2, |result| result.summary.p99_ms),
+        column("CPU us", 1, |result| result.summary.cpu_us),
+        column("Beside/s", 0, |result| result.summary.beside_rate),
+        column("MiB", 0, |result| Some(result.summary.resident_mib)),
+        column("Errors", 0, |result| Some(result.summary.errors as f64)),
+        column("Rate / JVM", 2, |result| result.rate_to_jvm),
+        column("CPU / JVM", 2, |result| result.cpu_to_jvm),
+        column("Rate / floor", 2, |result| result.rate_to_floor),
+        column("Rate / nginx", 2, |result| result.rate_to_nginx),
+        column("Rate / plain Quaycat", 2, |result| result.rate_to_baseline),
+    ]);
+    if let Some(jvm) = &row.best_jvm {
+        text += &format!("\nThe best JVM is {jvm}.\n");
+    }
+    for failure in &row.failures {
+        let reason = failure.reason.replace('\n', "\n    ");
+        text += &format!("\n**{} FAILED**\n\n    {reason}\n", failure.server);
+    }
+    text
+}
+
+pub fn footprints(footprints: &[Footprint]) -> String {
+    if footprints.is_empty() {
+        return String::new();
+    }
+    let pair = |heading, ratio_heading, figure: fn(&Footprint) -> Option<f64>| {
+        let best =
+            footprints.iter().filter(|entry| entry.is_jvm).filter_map(figure).reduce(f64::min);
+        [
+            Column::figures(heading, 1, footprints.iter().map(figure)),
+            Column::figures(
+                ratio_heading,
+                3,
+                footprints.iter().map(|entry| ratio(figure(entry), best)),
+            ),
+        ]
+    };
+    let mut columns =
+        vec![Column::text("Server", footprints.iter().map(|entry| entry.server.clone()))];
+    columns.extend(pair("MiB", "MiB / best JVM", |entry| entry.resident_mib));
+    columns.extend(pair("First reply ms", "Time / best JVM", |entry| entry.first_reply_ms));
+    format!("\n## Memory after hello, and time to first reply\n{}", render(columns))
+}
+
+pub fn catalogue() -> String {
+    let servers = ROWS.iter().map(|row| {
+        let servers = Server::value_variants().iter().filter(|server| server.runs(row));
+        servers.map(Server::to_string).collect::<Vec<_>>().join(",")
+    });
+    render(vec![
+        Column::text("Row", ROWS.iter().map(|row| row.name.to_owned())),
+        Column::text("Workload", ROWS.iter().map(|row| row.title.to_owned())),
+        Column::figures("Connections", 0, ROWS.iter().map(|row| Some(row.load.connections.into()))),
+        Column::text("Servers", servers),
+    ])
+}
+
+struct Column {
+    heading: &'static str,
+    cells: Vec<String>,
+    align_right: bool,
+}
+
+impl Column {
+    fn text(heading: &'static str, cells: impl Iterator<Item = String>) -> Self {
+        Self { heading, cells: cells.collect(), align_right: false }
+    }
+
+    fn figures(
+        heading: &'static str,
+        decimals: usize,
+        figures: impl Iterator<Item = Option<f64>>,
+    ) -> Self {
+        let cells = figures
+            .map(|figure| figure.map_or(String::new(), |figure| format!("{figure:.decimals$}")));
+        Self { heading, cells: cells.collect(), align_right: true }
+    }
+
+    /// The heading, the rule and the cells, all of one width.
+    fn lines(&self) -> Vec<String> {
+        let width = self.cells.iter().map(String::len).fold(self.heading.len(), usize::max);
+        let pad = |cell: &str| {
+            if self.align_right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+        };
+        let rule = format!("{:->width$}", if self.align_right { ":" } else { "" });
+        let cells = self.cells.iter().map(|cell| pad(cell));
+        [pad(self.heading), rule].into_iter().chain(cells).collect()
+    }
+}
+
+/// A blank line and a table of the columns that hold anything.
+fn render(columns: Vec<Column>) -> String {
+    let columns: Vec<Vec<String>> = columns
+        .iter()
+        .filter(|column| column.cells.iter().any(|cell| !cell.is_empty()))
+        .map(Column::lines)
+        .collect();
+    let Some(first) = columns.first() else { return String::new() };
+    let mut text = String::from("\n");
+    for line in 0..first.len() {
+        let cells: Vec<&str> = columns.iter().map(|column| column[line].as_str()).collect();
+        text += &format!("| {} |\n", cells.join(" | "));
+    }
+    text
+}
