@@ -1,0 +1,87 @@
+//! A worker thread's loop.
+//!
+//! It takes the lock once for each task: to count the last one out, and in the same turn to take
+//! the next, park or leave. It parks or retires only in a turn that found the backlog empty.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::backlog::Job;
+use super::roster::{Activity, Seat};
+use super::state::State;
+use super::{Pool, Wake};
+use crate::executor::Outcome;
+use crate::executor::task::{self, contain};
+use crate::sync::Signal;
+
+enum Step {
+    Run(Job),
+    Park(Duration),
+    Leave,
+}
+
+impl Pool {
+    pub(super) fn work(&self, name: Arc<str>) {
+        let signal = Signal::for_this_thread();
+        let mut state = self.lock_now();
+        let seat = state.roster.join(name, signal.clone());
+        let mut ended: Option<(Job, Outcome)> = None;
+        let mut timed_out = false;
+        loop {
+            if let Some((job, outcome)) = &ended {
+                state.end_task(job.lane, *outcome);
+            }
+            let step = state.next_step(seat, timed_out);
+            // The next worker is woken first, since this one's task may block.
+            self.unlock(state, Wake::Worker);
+            if let Some((job, outcome)) = ended.take() {
+                task::finish(job.task, outcome);
+            }
+            timed_out = match step {
+                Step::Run(job) => {
+                    let returned = contain(|| job.task.run());
+                    ended = Some((
+                        job,
+                        returned.map_or(Outcome::Panicked, |()| Outcome::Completed),
+                    ));
+                    false
+                }
+                Step::Park(timeout) => !signal.wait(timeout),
+                Step::Leave => break,
+            };
+            state = self.lock_now();
+        }
+        // Only now, so that a shutdown also waits for the last task's `finish`.
+        let mut state = self.lock();
+        state.roster.leave(seat);
+        state.call_keeper |= state.closed && state.roster.is_empty();
+        self.unlock(state, Wake::Nobody);
+    }
+}
+
+impl State {
+    fn next_step(&mut self, seat: Seat, timed_out: bool) -> Step {
+        if self.threads > self.settings.max_threads {
+            return self.retire(seat);
+        }
+        if let Some(job) = self.start_task() {
+            let (task, since) = (job.task.clone(), self.now);
+            self.roster.set(seat, Activity::Running { task, since });
+            return Step::Run(job);
+        }
+        // One that was picked just as its wait ran out has not been idle.
+        let idled = timed_out && self.roster.is_parked(seat);
+        if self.closed || (idled && self.ask(|policy, load| policy.may_retire(load))) {
+            return self.retire(seat);
+        }
+        self.roster.set(seat, Activity::Parked);
+        Step::Park(self.settings.idle_timeout)
+    }
+
+    #[cold]
+    fn retire(&mut self, seat: Seat) -> Step {
+        self.roster.set(seat, Activity::Between);
+        self.remove_thread();
+        Step::Leave
+    }
+}
