@@ -1,0 +1,83 @@
+//! One interface over the three compressors.
+//!
+//! Output gathers in memory until it is taken. So an encoder that is dropped halfway never sends
+//! the trailer that would make a broken reply look whole.
+
+use std::io::{self, Write};
+
+use flate2::write::GzEncoder;
+
+use super::Encoding;
+
+/// A 256 KiB window bounds the memory of each reply in progress, here and in the client.
+const WINDOW_BITS: u32 = 18;
+const BROTLI_BUFFER: usize = 8 * 1024;
+
+/// Compresses one body, piece by piece.
+pub struct Encoder(Codec);
+
+enum Codec {
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+    Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),
+    Gzip(Box<GzEncoder<Vec<u8>>>),
+}
+
+impl Encoder {
+    /// A known `length` lets a small body set up small tables, which is most of its cost.
+    pub(super) fn new(encoding: Encoding, level: u32, length: Option<usize>) -> io::Result<Self> {
+        let output = Vec::with_capacity(length.unwrap_or(0) / 4);
+        Ok(Self(match encoding {
+            Encoding::Zstd => {
+                let mut encoder = zstd::Encoder::new(output, level as i32)?;
+                encoder.window_log(WINDOW_BITS)?;
+                encoder.set_pledged_src_size(length.map(|length| length as u64))?;
+                Codec::Zstd(encoder)
+            }
+            Encoding::Brotli => {
+                let needed = length.map_or(WINDOW_BITS, |length| length.max(1).ilog2() + 1);
+                let window = needed.clamp(10, WINDOW_BITS);
+                let encoder = brotli::CompressorWriter::new(output, BROTLI_BUFFER, level, window);
+                Codec::Brotli(Box::new(encoder))
+            }
+            Encoding::Gzip => {
+                Codec::Gzip(Box::new(GzEncoder::new(output, flate2::Compression::new(level))))
+            }
+        }))
+    }
+
+    /// Adds to the body.
+    pub fn write(&mut self, plain: &[u8]) -> io::Result<()> {
+        self.input().write_all(plain)
+    }
+
+    /// Makes everything written so far decodable from the output.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.input().flush()
+    }
+
+    /// The output so far, for the caller to empty.
+    pub fn output(&mut self) -> &mut Vec<u8> {
+        match &mut self.0 {
+            Codec::Zstd(encoder) => encoder.get_mut(),
+            Codec::Brotli(encoder) => encoder.get_mut(),
+            Codec::Gzip(encoder) => encoder.get_mut(),
+        }
+    }
+
+    /// Ends the body, and gives the rest of the output.
+    pub fn finish(self) -> io::Result<Vec<u8>> {
+        match self.0 {
+            Codec::Zstd(encoder) => encoder.finish(),
+            Codec::Brotli(encoder) => encoder.finish(),
+            Codec::Gzip(encoder) => encoder.finish(),
+        }
+    }
+
+    fn input(&mut self) -> &mut dyn Write {
+        match &mut self.0 {
+            Codec::Zstd(encoder) => encoder,
+            Codec::Brotli(encoder) => encoder,
+            Codec::Gzip(encoder) => encoder,
+        }
+    }
+}

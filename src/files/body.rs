@@ -1,0 +1,217 @@
+//! The body of a file's reply, from memory or from the disk.
+//!
+//! The disk is read one piece at a time, only when the connection asks for more, and a thread is
+//! held only for that read. A file that is written to meanwhile fails before its last piece.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use rustix::buffer::spare_capacity;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::root::Stamp;
+use crate::compress::Encoder;
+use crate::exchange::ReplyBody;
+
+const PIECE: u64 = 256 * 1024;
+
+/// Where a body's bytes come from.
+pub(super) enum Source {
+    Memory(Bytes),
+    Disk(Box<Reader>),
+}
+
+/// A stretch of a body.
+pub(super) enum Part {
+    Text(Bytes),
+    Span(Range<u64>),
+}
+
+impl From<Bytes> for Source {
+    fn from(content: Bytes) -> Self {
+        Self::Memory(content)
+    }
+}
+
+impl Source {
+    pub(super) fn disk(file: File, stamp: Stamp, encoder: Option<Encoder>) -> Self {
+        Self::Disk(Box::new(Reader { file, stamp, encoder, parts: VecDeque::new() }))
+    }
+
+    pub(super) fn whole(self) -> ReplyBody {
+        match self {
+            Self::Memory(content) => ReplyBody::Full(content),
+            Self::Disk(ref reader) => {
+                let length = reader.stamp.length;
+                self.span(0..length)
+            }
+        }
+    }
+
+    pub(super) fn span(self, span: Range<u64>) -> ReplyBody {
+        match self {
+            Self::Memory(content) => ReplyBody::Full(slice(&content, span)),
+            Self::Disk(_) => self.parts(vec![Part::Span(span)]),
+        }
+    }
+
+    pub(super) fn parts(self, parts: Vec<Part>) -> ReplyBody {
+        let length = parts.iter().map(Part::length).sum();
+        ReplyBody::stream(match self {
+            Self::Memory(content) => {
+                let pieces = parts.into_iter().map(|part| match part {
+                    Part::Text(text) => text,
+                    Part::Span(span) => slice(&content, span),
+                });
+                Pieces { left: Some(length), state: State::InHand(pieces.collect()) }
+            }
+            Self::Disk(mut reader) => {
+                reader.parts = parts.into();
+                let left = reader.encoder.is_none().then_some(length);
+                Pieces { left, state: State::Idle(reader) }
+            }
+        })
+    }
+}
+
+impl Part {
+    fn length(&self) -> u64 {
+        match self {
+            Self::Text(text) => text.len() as u64,
+            Self::Span(span) => span.end - span.start,
+        }
+    }
+}
+
+fn slice(content: &Bytes, span: Range<u64>) -> Bytes {
+    content.slice(span.start as usize..span.end as usize)
+}
+
+/// Reads a span of a file. `None` if the file is no longer as stamped. Blocks.
+pub(super) fn read_span(
+    file: &File,
+    stamp: &Stamp,
+    span: Range<u64>,
+) -> io::Result<Option<Vec<u8>>> {
+    let length = (span.end - span.start) as usize;
+    let mut content = Vec::with_capacity(length);
+    while content.len() < length {
+        let offset = span.start + content.len() as u64;
+        match rustix::io::pread(file, spare_capacity(&mut content), offset) {
+            Ok(0) => return Ok(None),
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    content.truncate(length);
+    Ok(stamp.still_describes(file)?.then_some(content))
+}
+
+/// The blocking half of a body that comes from the disk.
+pub(super) struct Reader {
+    file: File,
+    stamp: Stamp,
+    encoder: Option<Encoder>,
+    parts: VecDeque<Part>,
+}
+
+impl Reader {
+    /// The next piece to send, which is empty if the encoder has kept all of it for now.
+    fn next_piece(&mut self) -> io::Result<Bytes> {
+        let plain = self.next_plain_piece()?;
+        let Some(mut encoder) = self.encoder.take() else { return Ok(plain) };
+        encoder.write(&plain)?;
+        if self.parts.is_empty() {
+            return Ok(encoder.finish()?.into());
+        }
+        Ok(std::mem::take(self.encoder.insert(encoder).output()).into())
+    }
+
+    fn next_plain_piece(&mut self) -> io::Result<Bytes> {
+        let span = match self.parts.pop_front() {
+            Some(Part::Span(span)) => span,
+            Some(Part::Text(text)) => return Ok(text),
+            None => return Ok(Bytes::new()),
+        };
+        let end = span.end.min(span.start + PIECE);
+        if end < span.end {
+            self.parts.push_front(Part::Span(end..span.end));
+        }
+        let piece = read_span(&self.file, &self.stamp, span.start..end)?;
+        piece.map(Bytes::from).ok_or_else(|| io::Error::other("the file changed while it was sent"))
+    }
+}
+
+struct Pieces {
+    /// Unknown while compressing.
+    left: Option<u64>,
+    state: State,
+}
+
+enum State {
+    InHand(VecDeque<Bytes>),
+    Idle(Box<Reader>),
+    Reading(JoinHandle<io::Result<(Box<Reader>, Bytes)>>),
+    Failed,
+}
+
+impl Pieces {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+        loop {
+            match std::mem::replace(&mut self.state, State::Failed) {
+                State::InHand(mut pieces) => {
+                    let piece = pieces.pop_front();
+                    self.state = State::InHand(pieces);
+                    return Poll::Ready(Ok(piece));
+                }
+                State::Idle(mut reader) => {
+                    let read = move || reader.next_piece().map(|piece| (reader, piece));
+                    self.state = State::Reading(spawn_blocking(read));
+                }
+                State::Reading(mut reading) => {
+                    let Poll::Ready(outcome) = Pin::new(&mut reading).poll(cx) else {
+                        self.state = State::Reading(reading);
+                        return Poll::Pending;
+                    };
+                    let (reader, piece) = outcome??;
+                    self.state = match reader.parts.is_empty() {
+                        true => State::InHand(VecDeque::new()),
+                        false => State::Idle(reader),
+                    };
+                    if !piece.is_empty() {
+                        return Poll::Ready(Ok(Some(piece)));
+                    }
+                }
+                State::Failed => return Poll::Ready(Err(io::Error::other("the file failed"))),
+            }
+        }
+    }
+}
+
+impl Body for Pieces {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(piece) = ready!(self.poll_piece(cx))? else { return Poll::Ready(None) };
+        self.left = self.left.map(|left| left - piece.len() as u64);
+        Poll::Ready(Some(Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.left == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.left.map_or_else(SizeHint::default, SizeHint::with_exact)
+    }
+}
