@@ -1,1 +1,31 @@
-//! Logs and metrics.
+//! The server log, the access log and the counting of requests.
+//!
+//! I/O threads call all of this, so no call on a request's path waits for a disk: lines go through
+//! a bounded buffer to a writer thread, and counters belong to one thread each.
+
+mod access_log;
+mod destination;
+mod escape;
+mod line;
+mod meter;
+mod output;
+mod pattern;
+mod recorder;
+mod server_log;
+mod sink;
+mod throttle;
+mod time_format;
+
+pub use access_log::{AccessLogSettings, PreparedAccessLog};
+pub use line::ConnectionFacts;
+pub use meter::{Figures, LATENCY_BOUNDS, Meter};
+pub use recorder::{NO_APP, Record, Recorder};
+pub use server_log::{LogSettings, flush_log, install_log, lost_log_lines, reopen_log};
+pub use throttle::Throttle;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Ignores poisoning: a panic elsewhere is when the logs are needed most.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

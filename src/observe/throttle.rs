@@ -1,0 +1,29 @@
+//! Keeps a warning that peers can trigger from flooding the log.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// Says yes at most once per interval, whichever threads ask.
+#[derive(Debug)]
+pub struct Throttle {
+    interval: Duration,
+    /// In microseconds since any throttle was first asked.
+    next: AtomicU64,
+}
+
+impl Throttle {
+    /// A throttle whose first answer is yes.
+    pub const fn new(interval: Duration) -> Self {
+        Self { interval, next: AtomicU64::new(0) }
+    }
+
+    /// Whether to go ahead now.
+    pub fn allow(&self) -> bool {
+        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
+        let now = micros(EPOCH.elapsed());
+        let (next, later) = (self.next.load(Relaxed), now.saturating_add(micros(self.interval)));
+        now >= next && self.next.compare_exchange(next, later, Relaxed, Relaxed).is_ok()
+    }
+}
