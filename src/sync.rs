@@ -47,10 +47,7 @@ struct Permit {
 
 impl Signal {
     pub(crate) fn for_this_thread() -> Self {
-        Self(Arc::new(Permit {
-            raised: AtomicBool::new(false),
-            owner: thread::current(),
-        }))
+        Self(Arc::new(Permit { raised: AtomicBool::new(false), owner: thread::current() }))
     }
 
     pub(crate) fn raise(&self) {
@@ -74,5 +71,23 @@ impl Signal {
             left = timeout.saturating_sub(start.elapsed());
         }
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signal_survives_other_uses_of_the_park_token() {
+        let signal = Signal::for_this_thread();
+        signal.raise();
+        thread::park();
+        assert!(signal.wait(Duration::from_secs(10)));
+
+        thread::current().unpark();
+        let start = now();
+        assert!(!signal.wait(Duration::from_millis(20)));
+        assert!(start.elapsed() >= Duration::from_millis(20));
     }
 }

@@ -172,13 +172,7 @@ impl Builder {
 
     /// Starts it.
     pub fn start(self) -> Result<Executor, SettingsError> {
-        let Self {
-            name,
-            settings,
-            thread_factory,
-            report_interval,
-            report_sink,
-        } = self;
+        let Self { name, settings, thread_factory, report_interval, report_sink } = self;
         settings.validate()?;
         if name.contains(char::is_control) {
             let problem = format!("the name {name:?} has a control character");
@@ -204,11 +198,7 @@ impl Builder {
             .and_then(|()| sync::spawn(format!("{name}-report"), reporter))
             .map_err(|error| {
                 let problem = format!("executor {name} cannot start a thread: {error}");
-                SettingsError::new(
-                    "max_threads",
-                    problem,
-                    "raise the limit on processes or memory",
-                )
+                SettingsError::new("max_threads", problem, "raise the limit on processes or memory")
             })?;
         Ok(executor)
     }

@@ -29,9 +29,7 @@ pub struct Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "executor {} is exhausted: {}", self.executor, self.stats)?;
-        self.running
-            .iter()
-            .try_for_each(|running| write!(f, "\n  {running}"))
+        self.running.iter().try_for_each(|running| write!(f, "\n  {running}"))
     }
 }
 
@@ -58,11 +56,9 @@ pub(super) fn run(pool: &Pool, sink: &Sink) {
                 "executor {name} cannot start a thread: {error}; raise the limit on processes \
                  or memory, or lower max_threads: {stats}"
             ),
-            Alert::Exhausted => sink(&Report {
-                executor: name.to_owned(),
-                stats,
-                running: pool.running(),
-            }),
+            Alert::Exhausted => {
+                sink(&Report { executor: name.to_owned(), stats, running: pool.running() })
+            }
         });
     }
 }

@@ -171,11 +171,7 @@ impl SettingsError {
         problem: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        Self {
-            key,
-            problem: problem.into(),
-            fix: fix.into(),
-        }
+        Self { key, problem: problem.into(), fix: fix.into() }
     }
 }
 

@@ -49,21 +49,8 @@ pub struct Stats {
 
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            threads,
-            max_threads,
-            active,
-            idle,
-            largest,
-            queued,
-            ..
-        } = self;
-        let Self {
-            completed,
-            rejected,
-            expired,
-            ..
-        } = self;
+        let Self { threads, max_threads, active, idle, largest, queued, .. } = self;
+        let Self { completed, rejected, expired, .. } = self;
         write!(
             f,
             "threads {threads} of {max_threads} (active {active}, idle {idle}, largest {largest}), \
@@ -96,10 +83,7 @@ impl QueueWait {
     ];
 
     pub(super) fn record(&mut self, wait: Duration) {
-        let bucket = Self::BOUNDS
-            .iter()
-            .take_while(|bound| wait > **bound)
-            .count();
+        let bucket = Self::BOUNDS.iter().take_while(|bound| wait > **bound).count();
         self.counts[bucket] += 1;
         self.sum = self.sum.saturating_add(wait);
     }
@@ -108,10 +92,7 @@ impl QueueWait {
 impl Serialize for QueueWait {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_struct("QueueWait", 3)?;
-        fields.serialize_field(
-            "bounds_seconds",
-            &Self::BOUNDS.map(|bound| bound.as_secs_f64()),
-        )?;
+        fields.serialize_field("bounds_seconds", &Self::BOUNDS.map(|bound| bound.as_secs_f64()))?;
         fields.serialize_field("counts", &self.counts)?;
         fields.serialize_field("sum_seconds", &self.sum.as_secs_f64())?;
         fields.end()

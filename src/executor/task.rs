@@ -13,7 +13,7 @@ pub trait Task: Send + Sync {
 
     /// Called exactly once for each accepted task that was not cancelled, after its slot is free
     /// and the counts are updated: whoever learns of the result here can submit again at once.
-    /// It must not block, because the calling thread already counts as available.
+    /// Neither it nor the task's destructor may block: the thread already counts as available.
     fn finish(&self, outcome: Outcome);
 
     /// A few words for reports and dumps. Called from another thread, perhaps during `run`.

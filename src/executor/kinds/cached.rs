@@ -4,11 +4,8 @@ use super::Defaults;
 use super::jdk::ThreadPoolExecutor;
 use crate::executor::{Admission, Load, Policy, Queue};
 
-pub(super) const DEFAULTS: Defaults = Defaults {
-    min_threads: 0,
-    max_threads: 2048,
-    queue: Queue::Bounded(0),
-};
+pub(super) const DEFAULTS: Defaults =
+    Defaults { min_threads: 0, max_threads: 2048, queue: Queue::Bounded(0) };
 
 pub(super) struct CachedThreadPool;
 

@@ -7,21 +7,14 @@ use super::Defaults;
 use super::tomcat::TaskQueue;
 use crate::executor::{Admission, Load, Policy, Queue};
 
-pub(super) const DEFAULTS: Defaults = Defaults {
-    min_threads: 0,
-    max_threads: 2048,
-    queue: Queue::Bounded(1024),
-};
+pub(super) const DEFAULTS: Defaults =
+    Defaults { min_threads: 0, max_threads: 2048, queue: Queue::Bounded(1024) };
 
 pub(super) struct EagerThreadPool;
 
 impl Policy for EagerThreadPool {
     fn admit(&mut self, load: &Load) -> Admission {
         let submitted_count = load.submitted + 1;
-        TaskQueue {
-            load,
-            submitted_count,
-        }
-        .execute()
+        TaskQueue { load, submitted_count }.execute()
     }
 }

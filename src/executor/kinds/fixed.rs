@@ -5,11 +5,8 @@
 use super::{Defaults, jdk};
 use crate::executor::{Admission, Load, Options, Policy, Queue, Settings};
 
-pub(super) const DEFAULTS: Defaults = Defaults {
-    min_threads: 200,
-    max_threads: 200,
-    queue: Queue::Bounded(0),
-};
+pub(super) const DEFAULTS: Defaults =
+    Defaults { min_threads: 200, max_threads: 200, queue: Queue::Bounded(0) };
 
 pub(super) struct FixedThreadPool;
 

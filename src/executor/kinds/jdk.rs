@@ -18,9 +18,7 @@ impl Policy for ThreadPoolExecutor {
 
     /// Core threads for the tasks at hand, and others only for what overflows the queue.
     fn wanted_threads(&self, load: &Load) -> usize {
-        let overflow = load
-            .submitted
-            .saturating_sub(load.settings.queue.capacity());
+        let overflow = load.submitted.saturating_sub(load.settings.queue.capacity());
         load.submitted.min(load.settings.min_threads).max(overflow)
     }
 

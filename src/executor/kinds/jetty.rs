@@ -11,11 +11,8 @@ use std::time::{Duration, Instant};
 use super::Defaults;
 use crate::executor::{Admission, Claim, Load, Options, Policy, Queue, Settings};
 
-pub(super) const DEFAULTS: Defaults = Defaults {
-    min_threads: 8,
-    max_threads: 200,
-    queue: Queue::Bounded(1024),
-};
+pub(super) const DEFAULTS: Defaults =
+    Defaults { min_threads: 8, max_threads: 200, queue: Queue::Bounded(1024) };
 
 /// Threads in the high half; in the low half, idle threads minus queued jobs.
 #[derive(Clone, Copy, Default)]
@@ -185,5 +182,36 @@ impl Policy for QueuedThreadPool {
             load.settings.reserved_threads,
             threshold.saturating_duration_since(load.now),
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::executor::Kinds;
+
+    #[test]
+    fn j2_three_threads_retire_in_each_idle_timeout_after_a_pause() {
+        let options = Options {
+            min_threads: Some(2),
+            idle_timeout: Some(Duration::from_secs(1)),
+            max_evict_count: Some(3),
+            ..Options::default()
+        };
+        let settings = &Kinds::default().get("jetty").unwrap().settings(&options).unwrap();
+        let mut load = Load { settings, threads: 10, submitted: 0, now: Instant::now() };
+        let mut pool = QueuedThreadPool::default();
+        (0..10).for_each(|_| pool.thread_added(&load));
+
+        let after_each_second = [(); 5].map(|()| {
+            load.now += settings.idle_timeout;
+            for _ in 0..pool.counts.threads() {
+                if pool.may_retire(&load) {
+                    pool.thread_removed();
+                }
+            }
+            pool.counts.threads()
+        });
+        assert_eq!(after_each_second, [10, 7, 4, 2, 2]);
     }
 }

@@ -28,11 +28,7 @@ pub struct Defaults {
 
 impl Default for Defaults {
     fn default() -> Self {
-        Self {
-            min_threads: 10,
-            max_threads: 200,
-            queue: Queue::Bounded(1024),
-        }
+        Self { min_threads: 10, max_threads: 200, queue: Queue::Bounded(1024) }
     }
 }
 
@@ -54,14 +50,10 @@ impl Kind {
     pub fn settings(&self, options: &Options) -> Result<Settings, SettingsError> {
         let defaults = self.defaults;
         let at_least = options.min_threads.unwrap_or(0).min(MOST_THREADS);
-        let max_threads = options
-            .max_threads
-            .unwrap_or(defaults.max_threads.max(at_least));
+        let max_threads = options.max_threads.unwrap_or(defaults.max_threads.max(at_least));
         let mut settings = Settings {
             kind: self.clone(),
-            min_threads: options
-                .min_threads
-                .unwrap_or(defaults.min_threads.min(max_threads)),
+            min_threads: options.min_threads.unwrap_or(defaults.min_threads.min(max_threads)),
             max_threads,
             queue: options.queue.unwrap_or(defaults.queue),
             idle_timeout: options.idle_timeout.unwrap_or(Duration::from_secs(60)),
@@ -163,11 +155,7 @@ impl Default for Kinds {
     fn default() -> Self {
         let mut kinds = Self(Vec::new());
         kinds
-            .register(
-                "tomcat",
-                Defaults::default(),
-                tomcat::StandardThreadExecutor::default,
-            )
+            .register("tomcat", Defaults::default(), tomcat::StandardThreadExecutor::default)
             .register("jetty", jetty::DEFAULTS, jetty::QueuedThreadPool::default)
             .register("jdk", Defaults::default(), || jdk::ThreadPoolExecutor)
             .register("fixed", fixed::DEFAULTS, || fixed::FixedThreadPool)

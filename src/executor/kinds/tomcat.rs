@@ -17,11 +17,7 @@ pub(super) struct StandardThreadExecutor {
 impl Policy for StandardThreadExecutor {
     fn admit(&mut self, load: &Load) -> Admission {
         let submitted_count = self.submitted_count.fetch_add(1, Relaxed) + 1;
-        let admission = TaskQueue {
-            load,
-            submitted_count,
-        }
-        .execute();
+        let admission = TaskQueue { load, submitted_count }.execute();
         if admission == Admission::Reject {
             self.submitted_count.fetch_sub(1, Relaxed);
         }
@@ -33,16 +29,11 @@ impl Policy for StandardThreadExecutor {
     }
 
     fn wanted_threads(&self, load: &Load) -> usize {
-        self.submitted_count
-            .load(Relaxed)
-            .max(load.settings.min_threads)
+        self.submitted_count.load(Relaxed).max(load.settings.min_threads)
     }
 
     fn dump(&self, _: &Load) -> Option<String> {
-        Some(format!(
-            "submitted_count {}",
-            self.submitted_count.load(Relaxed)
-        ))
+        Some(format!("submitted_count {}", self.submitted_count.load(Relaxed)))
     }
 }
 

@@ -38,10 +38,7 @@ pub(super) struct Alerts {
 
 impl Alerts {
     pub(super) fn new(report_interval: Duration, now: Instant) -> Self {
-        let warning = || Warning {
-            pending: None,
-            not_before: now,
-        };
+        let warning = || Warning { pending: None, not_before: now };
         Self {
             refusals: warning(),
             spawns: warning(),
@@ -62,11 +59,7 @@ impl Alerts {
     }
 
     pub(super) fn spawn_failed(&mut self, error: String) {
-        self.call_reporter |= self
-            .spawns
-            .pending
-            .replace(Alert::SpawnFailed(error))
-            .is_none();
+        self.call_reporter |= self.spawns.pending.replace(Alert::SpawnFailed(error)).is_none();
     }
 
     /// The next alert that is due. A stopped pool holds none back.
@@ -82,9 +75,7 @@ impl Alerts {
 
     fn next_due(&self) -> Option<Instant> {
         let held = [&self.spawns, &self.refusals].into_iter();
-        held.filter(|warning| warning.pending.is_some())
-            .map(|warning| warning.not_before)
-            .min()
+        held.filter(|warning| warning.pending.is_some()).map(|warning| warning.not_before).min()
     }
 }
 

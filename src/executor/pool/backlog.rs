@@ -51,12 +51,7 @@ impl Backlog {
             Lane::InTurn => &mut self.in_turn,
             Lane::Ahead | Lane::Reserved => &mut self.ahead,
         };
-        jobs.push_back(Job {
-            id,
-            task,
-            admitted,
-            lane,
-        });
+        jobs.push_back(Job { id, task, admitted, lane });
         id
     }
 
@@ -65,12 +60,10 @@ impl Backlog {
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Job> {
-        [&mut self.in_turn, &mut self.ahead]
-            .into_iter()
-            .find_map(|jobs| {
-                let index = jobs.binary_search_by_key(&id, |job| job.id).ok()?;
-                jobs.remove(index)
-            })
+        [&mut self.in_turn, &mut self.ahead].into_iter().find_map(|jobs| {
+            let index = jobs.binary_search_by_key(&id, |job| job.id).ok()?;
+            jobs.remove(index)
+        })
     }
 
     /// The id and admission time of the oldest among the last `count` to start.

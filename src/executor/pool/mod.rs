@@ -69,11 +69,7 @@ impl Pool {
         let ticket = match state.admit() {
             Ok(lane) => {
                 let (job, waiting) = state.enqueue(task, lane);
-                Ok(Ticket {
-                    pool: self.id,
-                    job,
-                    waiting,
-                })
+                Ok(Ticket { pool: self.id, job, waiting })
             }
             Err(rejection) => Err(rejection),
         };

@@ -43,11 +43,7 @@ pub(super) struct Roster {
 
 impl Roster {
     pub(super) fn join(&mut self, name: Arc<str>, signal: Signal) -> Seat {
-        let worker = Worker {
-            name,
-            activity: Activity::Between,
-            signal,
-        };
+        let worker = Worker { name, activity: Activity::Between, signal };
         if let Some(seat) = self.vacant.pop() {
             self.seats[seat.0] = worker;
             return seat;

@@ -21,9 +21,7 @@ impl Pool {
     pub(in crate::executor) fn shutdown(&self, deadline: Duration) -> Stopped {
         let start = sync::now();
         self.close();
-        let patience = self
-            .lock()
-            .ask(|policy, _| policy.interrupt_after(deadline));
+        let patience = self.lock().ask(|policy, _| policy.interrupt_after(deadline));
         if patience < deadline {
             self.await_stop(start + patience);
             self.interrupt();
@@ -33,10 +31,7 @@ impl Pool {
         let mut state = self.lock();
         let refused = state.refuse_backlog(Rejection::ShutDown);
         self.unlock(state, Wake::Nobody);
-        let stopped = Stopped {
-            stuck: self.running(),
-            abandoned: refused.len(),
-        };
+        let stopped = Stopped { stuck: self.running(), abandoned: refused.len() };
         refused.into_iter().for_each(Refused::finish);
         self.interrupt();
         stopped

@@ -98,11 +98,7 @@ impl State {
         }
         let overtakes = self.waiting() > 0;
         let grew = (admission == Admission::Grow || self.threads == 0) && self.add_thread();
-        Ok(if grew && overtakes {
-            Lane::Ahead
-        } else {
-            Lane::InTurn
-        })
+        Ok(if grew && overtakes { Lane::Ahead } else { Lane::InTurn })
     }
 
     /// Whether a task can start at once on a reserved thread. If so, the caller must enqueue it.

@@ -47,10 +47,8 @@ impl Pool {
             .collect();
         drop(state);
 
-        let mut lines = vec![
-            format!("executor {} ({settings}) is {phase}", self.name),
-            stats.to_string(),
-        ];
+        let mut lines =
+            vec![format!("executor {} ({settings}) is {phase}", self.name), stats.to_string()];
         lines.extend(policy);
         lines.extend(describe(busy).iter().map(Running::to_string));
         lines.extend(idle.iter().map(|thread| format!("{thread} idle")));

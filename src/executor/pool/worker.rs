@@ -40,10 +40,8 @@ impl Pool {
             timed_out = match step {
                 Step::Run(job) => {
                     let returned = contain(|| job.task.run());
-                    ended = Some((
-                        job,
-                        returned.map_or(Outcome::Panicked, |()| Outcome::Completed),
-                    ));
+                    ended =
+                        Some((job, returned.map_or(Outcome::Panicked, |()| Outcome::Completed)));
                     false
                 }
                 Step::Park(timeout) => !signal.wait(timeout),
