@@ -161,6 +161,17 @@ fn one_wake_reaches_every_task_of_a_batch() {
 }
 
 #[test]
+fn r2_a_worker_does_not_retire_past_a_task_that_woke_nobody() {
+    check(settings("tomcat", 0, 1, 0), 1, |pool| {
+        round_trip(pool);
+        let task = Probe::new();
+        pool.submit_unwoken(task.clone()).unwrap();
+        pool.wake();
+        task.completes();
+    });
+}
+
+#[test]
 fn a_signal_that_crosses_a_timeout_does_no_harm() {
     check(settings("tomcat", 1, 1, 0), 2, |pool| {
         round_trip(pool);
