@@ -1,0 +1,117 @@
+//! Counts wrong passwords, and locks out whoever sends too many.
+//!
+//! Counts are kept for a name and a client together, so a stranger cannot lock a user out. A
+//! password counts from the moment it arrives, not from when it has been hashed: guesses sent side
+//! by side, or while the hashers are busy, get no more tries than guesses sent in turn.
+
+use std::time::{Duration, Instant};
+
+use super::{Client, Recent};
+
+const TRIES: usize = 5;
+/// How long a count lasts after its last try, and so how long a lock-out does.
+const LOCK_OUT: Duration = Duration::from_secs(300);
+const TRACKED: usize = 10_000;
+
+/// A keyed SHA-256, which stands for text that must not be kept.
+pub type Digest = [u8; 32];
+
+/// Who is trying.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Claimant {
+    pub name: Digest,
+    pub name_exists: bool,
+    pub client: Client,
+}
+
+pub struct Attempts {
+    existing: Recent<Claimant, Tries>,
+    /// Kept apart, so that a flood of invented names cannot push out a real lock-out.
+    invented: Recent<Claimant, Tries>,
+}
+
+struct Tries {
+    wrong: usize,
+    /// The different passwords that have no verdict yet.
+    open: Vec<Digest>,
+    last: Instant,
+}
+
+impl Attempts {
+    pub fn new() -> Self {
+        Self { existing: Recent::new(TRACKED), invented: Recent::new(TRACKED) }
+    }
+
+    /// Counts a try, or says how long the lock-out has left.
+    pub fn begin(&mut self, who: Claimant, password: Digest, now: Instant) -> Result<(), Duration> {
+        let tries = self.tries(who, now);
+        if !tries.open.contains(&password) {
+            if tries.wrong + tries.open.len() >= TRIES {
+                return Err(tries.last + LOCK_OUT - now);
+            }
+            tries.open.push(password);
+            tries.last = now;
+        }
+        Ok(())
+    }
+
+    /// Records a wrong password, and says whether it was the last one allowed.
+    pub fn fail(&mut self, who: Claimant, password: Digest, now: Instant) -> bool {
+        let tries = self.tries(who, now);
+        let Some(index) = tries.open.iter().position(|open| *open == password) else {
+            return false;
+        };
+        tries.open.swap_remove(index);
+        tries.wrong += 1;
+        tries.wrong == TRIES
+    }
+
+    pub fn succeed(&mut self, who: Claimant) {
+        self.existing.remove(&who);
+    }
+
+    fn tries(&mut self, who: Claimant, now: Instant) -> &mut Tries {
+        let table = if who.name_exists { &mut self.existing } else { &mut self.invented };
+        let fresh = || Tries { wrong: 0, open: Vec::new(), last: now };
+        let tries = table.entry(who, fresh);
+        if now >= tries.last + LOCK_OUT {
+            *tries = fresh();
+        }
+        tries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ann() -> Claimant {
+        Claimant { name: [0; 32], name_exists: true, client: Client::new(None) }
+    }
+
+    #[test]
+    fn a_lock_out_outlasts_invented_names_and_ends_on_time() {
+        let (mut attempts, start) = (Attempts::new(), Instant::now());
+        for round in 1..=TRIES {
+            assert_eq!(attempts.begin(ann(), [1; 32], start), Ok(()));
+            assert_eq!(attempts.fail(ann(), [1; 32], start), round == TRIES);
+        }
+        for number in 0..3 * TRACKED as u32 {
+            let client = Client::new(Some(number.to_be_bytes().into()));
+            let invented = Claimant { name_exists: false, client, ..ann() };
+            assert_eq!(attempts.begin(invented, [1; 32], start), Ok(()));
+        }
+        let second = Duration::from_secs(1);
+        assert_eq!(attempts.begin(ann(), [2; 32], start + LOCK_OUT - second), Err(second));
+        assert_eq!(attempts.begin(ann(), [2; 32], start + LOCK_OUT), Ok(()));
+    }
+
+    #[test]
+    fn passwords_without_a_verdict_count_once_each() {
+        let (mut attempts, now) = (Attempts::new(), Instant::now());
+        for guess in (0..5).cycle().take(100) {
+            assert_eq!(attempts.begin(ann(), [guess; 32], now), Ok(()));
+        }
+        assert_eq!(attempts.begin(ann(), [5; 32], now), Err(LOCK_OUT));
+    }
+}
