@@ -36,6 +36,37 @@ impl Error {
         Self(Box::new(Failure { status, message: None, cause: None }))
     }
 
+    /// A 400 whose message the client sees.
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// A 404.
+    pub fn not_found() -> Self {
+        Self::from_status(StatusCode::NOT_FOUND)
+    }
+
+    /// A 413 that says what was too large, and the limit.
+    pub(super) fn too_large(what: &str, limit: impl fmt::Display, unit: &str) -> Self {
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("{what} is over the limit of {limit} {unit}"),
+        )
+    }
+
+    /// The same error with a cause, which goes to the log only.
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        self.0.cause = Some(cause.into());
+        self
+    }
+
+    /// What is left of the error once its cause has been logged.
+    pub(super) fn without_cause(&self) -> Self {
+        let (status, message) = (self.0.status, self.0.message.clone());
+        Self(Box::new(Failure { status, message, cause: None }))
+    }
+
     /// A 500 whose cause goes to the log only.
     pub fn internal(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         let status = StatusCode::INTERNAL_SERVER_ERROR;
@@ -104,11 +135,7 @@ fn carried<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Error> {
 impl<E: StdError + Send + Sync + 'static> From<E> for Error {
     fn from(error: E) -> Self {
         match carried(&error) {
-            Some(Error(failure)) if failure.cause.is_none() => Self(Box::new(Failure {
-                status: failure.status,
-                message: failure.message.clone(),
-                cause: None,
-            })),
+            Some(carried) if carried.cause().is_none() => carried.without_cause(),
             _ => Self::internal(error),
         }
     }

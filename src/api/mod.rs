@@ -1,22 +1,51 @@
 //! What an app is written against. Nothing here depends on tokio or hyper.
 
+mod app;
 mod body;
+mod context;
+mod cookies;
 mod error;
+mod fault;
+mod fields;
+mod forward;
 mod handler;
+mod head;
+mod hosting;
+mod multipart;
 mod path;
+mod pattern;
+mod payload;
 mod peer;
+pub mod reply;
 mod request;
 mod request_body;
+mod router;
+mod running;
+mod session;
 mod session_store;
+pub mod testing;
 
+pub use app::App;
 pub use body::Body;
 #[doc(hidden)]
 pub use body::{Content, Producer};
+pub use bytes::Bytes;
+pub use context::Context;
+pub use cookies::{Cookie, SameSite};
 pub use error::{Error, Result};
+pub use fields::Fields;
 pub use handler::{Handler, Response};
+#[doc(hidden)]
+pub use hosting::{Environment, Instance, PublicFiles};
 pub use http;
+pub use http::{Method, StatusCode};
+pub use log;
+pub use multipart::{Multipart, Part};
 pub use path::{BadPath, CleanPath, EncodedSlash};
 pub use peer::{Peer, User};
+pub use reply::{ResponseExt, escape_html};
 pub use request::Request;
 pub use request_body::RequestBody;
+pub use running::Next;
+pub use session::{Session, SessionView};
 pub use session_store::SessionStore;

@@ -95,8 +95,17 @@ impl CleanPath {
 
     /// The path percent-encoded again, fit for a `Location` header.
     pub fn encoded(&self) -> Cow<'_, str> {
-        utf8_percent_encode(&self.0, ESCAPED).into()
+        encode(&self.0)
     }
+
+    pub(super) fn into_string(self) -> String {
+        self.0
+    }
+}
+
+/// Percent-encodes a canonical path, or a leading part of one.
+pub(super) fn encode(path: &str) -> Cow<'_, str> {
+    utf8_percent_encode(path, ESCAPED).into()
 }
 
 impl fmt::Display for CleanPath {

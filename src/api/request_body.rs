@@ -30,8 +30,13 @@ impl RequestBody {
 
     /// The next piece without a copy, or `None` at the end.
     pub fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
-        self.fill_buf()?;
-        Ok(Some(std::mem::take(&mut self.in_hand)).filter(|piece| !piece.is_empty()))
+        self.next_piece_within(usize::MAX)
+    }
+
+    /// As [`next_piece`](Self::next_piece), leaving what is past `most` bytes for later.
+    pub(super) fn next_piece_within(&mut self, most: usize) -> io::Result<Option<Bytes>> {
+        let length = self.fill_buf()?.len().min(most);
+        Ok((length > 0).then(|| self.in_hand.split_to(length)))
     }
 }
 

@@ -1,0 +1,218 @@
+//! The builder that declares an app, and its start.
+
+use std::any::{Any, TypeId};
+use std::panic::Location;
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+
+use super::context::States;
+use super::pattern::UrlPattern;
+use super::router::{Declaration, Router};
+use super::running::{Filter, Running, Settings, Started, StopHook};
+use super::{
+    Context, Environment, Error, Handler, Instance, Next, Request, Response, Result, fault,
+};
+
+/// A web application: routes, filters, hooks and state.
+///
+/// ```
+/// use quaycat::{App, reply, testing::Client};
+///
+/// let app = App::new()
+///     .get("/", |_| Ok(reply::text("Hello")))
+///     .get("/hi/{name}", |request| Ok(reply::text(format!("Hi, {}", request.param("name")?))));
+///
+/// assert_eq!(Client::new(app)?.get("/hi/you").text(), "Hi, you");
+/// # Ok::<(), quaycat::Error>(())
+/// ```
+///
+/// Mistakes, such as two routes for one method and path, are reported when the app starts.
+#[derive(Default)]
+#[must_use]
+pub struct App {
+    declarations: Vec<Declaration>,
+    filters: Vec<(String, &'static Location<'static>, Filter)>,
+    setups: Vec<Setup>,
+    hooks: Vec<Hook>,
+    states: States,
+    settings: Settings,
+}
+
+type Setup = Box<dyn FnOnce(App, &Context) -> Result<App> + Send>;
+type StartHook = Box<dyn FnOnce(&mut Context) -> Result<()> + Send>;
+
+enum Hook {
+    Start(StartHook),
+    Stop(StopHook),
+}
+
+macro_rules! method_routes {
+    ($($name:ident $method:ident),*) => {$(
+        #[doc = concat!("Adds a [`route`](Self::route) for `", stringify!($method), "`.")]
+        #[track_caller]
+        pub fn $name<F>(self, path: &str, handler: F) -> Self
+        where
+            F: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+        {
+            self.route(Method::$method, path, handler)
+        }
+    )*};
+}
+
+impl App {
+    /// An app that serves nothing but its `public/` folder.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    method_routes!(get GET, post POST, put PUT, patch PATCH, delete DELETE);
+
+    /// Answers one method at a path, in which `{name}` matches a segment and a final `{*name}`
+    /// matches the rest.
+    ///
+    /// The most specific route wins, in whatever order they are declared. `HEAD` falls to `GET`,
+    /// `OPTIONS` lists the methods, and any other method gets a 405.
+    #[track_caller]
+    pub fn route<F>(self, method: Method, path: &str, handler: F) -> Self
+    where
+        F: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.declare(Some(method), path, Box::new(handler))
+    }
+
+    /// Answers every method at a servlet pattern: `/exact`, `/prefix/*`, `*.extension`, `""` for
+    /// the app's root, or `/` for whatever nothing else matches.
+    #[track_caller]
+    pub fn servlet<F>(self, pattern: &str, handler: F) -> Self
+    where
+        F: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.handler(pattern, handler)
+    }
+
+    /// As [`servlet`](Self::servlet), for a type that implements [`Handler`].
+    #[track_caller]
+    pub fn handler(self, pattern: &str, handler: impl Handler) -> Self {
+        self.declare(None, pattern, Box::new(handler))
+    }
+
+    #[track_caller]
+    fn declare(mut self, method: Option<Method>, pattern: &str, handler: Box<dyn Handler>) -> Self {
+        let (pattern, at) = (pattern.to_owned(), Location::caller());
+        self.declarations.push(Declaration { method, pattern, handler, at });
+        self
+    }
+
+    /// Runs around every request, for a file too, whose path matches a servlet pattern.
+    ///
+    /// Filters run in the order declared, and not again for a forward or an include. `/*` matches
+    /// everything, and `/` only the app's root.
+    #[track_caller]
+    pub fn filter<F>(mut self, pattern: &str, filter: F) -> Self
+    where
+        F: Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.filters.push((pattern.to_owned(), Location::caller(), Box::new(filter)));
+        self
+    }
+
+    /// Makes the reply for errors of this status. A reply of 200 is given the error's status.
+    pub fn error_page<F>(mut self, status: StatusCode, page: F) -> Self
+    where
+        F: Fn(&mut Request, &Error) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.settings.error_pages.insert(status, Box::new(page));
+        self
+    }
+
+    /// As [`error_page`](Self::error_page), for every status that has no page of its own.
+    pub fn default_error_page<F>(mut self, page: F) -> Self
+    where
+        F: Fn(&mut Request, &Error) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.settings.default_error_page = Some(Box::new(page));
+        self
+    }
+
+    /// Shares a value with every handler, through [`Request::state`].
+    pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
+        self.states.insert(TypeId::of::<T>(), Arc::new(state));
+        self
+    }
+
+    /// Declares more of the app once its parameters are known, before any start hook runs.
+    pub fn setup(
+        mut self,
+        setup: impl FnOnce(App, &Context) -> Result<App> + Send + 'static,
+    ) -> Self {
+        self.setups.push(Box::new(setup));
+        self
+    }
+
+    /// Runs before the first request, in the order declared. An error or a panic fails the start.
+    pub fn on_start(
+        mut self,
+        hook: impl FnOnce(&mut Context) -> Result<()> + Send + 'static,
+    ) -> Self {
+        self.hooks.push(Hook::Start(Box::new(hook)));
+        self
+    }
+
+    /// Runs after the last request, in reverse order. If a start hook fails, the stop hooks
+    /// declared before it run.
+    pub fn on_stop(mut self, hook: impl FnOnce(&Context) -> Result<()> + Send + 'static) -> Self {
+        self.hooks.push(Hook::Stop(Box::new(hook)));
+        self
+    }
+
+    /// Sets the most bytes of a form, JSON, text or include that are held in memory: 2 MiB.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.settings.limits.memory = bytes;
+        self
+    }
+
+    /// Sets the most fields of a form, or parts of an upload: 1,000.
+    pub fn field_limit(mut self, count: usize) -> Self {
+        self.settings.limits.fields = count;
+        self
+    }
+
+    /// Sets the most bytes of a multipart upload: 1 GiB. The server's own limit also applies.
+    pub fn upload_limit(mut self, bytes: u64) -> Self {
+        self.settings.limits.upload = bytes;
+        self
+    }
+
+    /// Checks the declarations and runs the start hooks. The error's `Display` says what failed.
+    #[doc(hidden)]
+    pub fn start(self, environment: Environment) -> Result<Box<dyn Instance>> {
+        fault::install_panic_hook();
+        fault::catch(|| Ok(Box::new(self.build(environment)?) as Box<dyn Instance>))
+    }
+
+    fn build(mut self, environment: Environment) -> Result<Started> {
+        let mut context = Context { environment, states: States::new() };
+        context.states.append(&mut self.states);
+        while !self.setups.is_empty() {
+            let setup = self.setups.remove(0);
+            self = setup(self, &context)?;
+            context.states.append(&mut self.states);
+        }
+        let router = Router::new(self.declarations).map_err(Error::internal)?;
+        let filters = self.filters.into_iter().map(|(pattern, at, filter)| {
+            let mistake = |why| Error::internal(format!("the filter `{pattern}` at {at} {why}"));
+            Ok((UrlPattern::parse(&pattern).map_err(mistake)?, filter))
+        });
+        let filters = filters.collect::<Result<_>>()?;
+        let mut running = Running::new(context, router, filters, self.settings);
+        for hook in self.hooks {
+            match hook {
+                // Caught here, so that the stop hooks do not run in the middle of an unwind.
+                Hook::Start(hook) => fault::catch(|| hook(&mut running.context))?,
+                Hook::Stop(hook) => running.on_stop(hook),
+            }
+        }
+        Ok(Started(Arc::new(running)))
+    }
+}

@@ -1,0 +1,78 @@
+//! What a running app knows about itself: parameters, folders, shared state and limits.
+
+use std::any::{Any, TypeId, type_name};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::{Environment, Error, Result};
+
+/// An app's parameters, folders and shared state.
+pub struct Context {
+    pub(super) environment: Environment,
+    pub(super) states: States,
+}
+
+pub(super) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;
+
+impl Context {
+    /// The app's name.
+    pub fn name(&self) -> &str {
+        &self.environment.name
+    }
+
+    /// Where the app is served, such as `/shop`. Empty for `ROOT`.
+    pub fn context_path(&self) -> &str {
+        &self.environment.context_path
+    }
+
+    /// A parameter from `app.toml` or the server's conf.
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.environment.params.get(name).map(String::as_str)
+    }
+
+    /// As [`param`](Self::param), parsed. The error names the parameter.
+    pub fn param_as<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        let parsed = self.param(name).map(str::parse).transpose();
+        parsed.map_err(|error| Error::internal(format!("the parameter `{name}`: {error}")))
+    }
+
+    /// The app's own folder, for templates and the like. A redeploy replaces it.
+    pub fn root(&self) -> &Path {
+        &self.environment.root
+    }
+
+    /// A folder that survives redeploys and restarts, created if need be.
+    pub fn data_dir(&self) -> Result<&Path> {
+        created(&self.environment.data_dir)
+    }
+
+    /// A folder for scratch files, created if need be.
+    pub fn temp_dir(&self) -> Result<&Path> {
+        created(&self.environment.temp_dir)
+    }
+
+    /// Shares a value with every handler, replacing any of the same type.
+    pub fn set_state<T: Any + Send + Sync>(&mut self, state: T) {
+        self.states.insert(TypeId::of::<T>(), Arc::new(state));
+    }
+
+    /// The shared value of this type. A 500 if there is none.
+    pub fn state<T: Any + Send + Sync>(&self) -> Result<Arc<T>> {
+        let state = self.states.get(&TypeId::of::<T>()).cloned();
+        state.and_then(|state| state.downcast().ok()).ok_or_else(|| {
+            Error::internal(format!("the app has no state of type {}", type_name::<T>()))
+        })
+    }
+}
+
+fn created(folder: &Path) -> Result<&Path> {
+    match DirBuilder::new().recursive(true).mode(0o700).create(folder) {
+        Ok(()) => Ok(folder),
+        Err(error) => Err(Error::internal(format!("cannot create {}: {error}", folder.display()))),
+    }
+}

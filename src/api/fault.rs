@@ -1,0 +1,68 @@
+//! Turns panics into errors, and logs each failure once.
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::cell::{Cell, RefCell};
+use std::fmt::{self, Display, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use super::{Error, Result};
+
+thread_local! {
+    /// Whether a panic on this thread would land in [`catch`].
+    static CATCHING: Cell<bool> = const { Cell::new(false) };
+    /// Where the last such panic happened, which its payload does not say.
+    static PLACE: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// Keeps the panics that [`catch`] reports off standard error. All others go where they did.
+pub(crate) fn install_panic_hook() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let previous = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            let Some(location) = panic.location().filter(|_| CATCHING.get()) else {
+                return previous(panic);
+            };
+            // Whoever sets RUST_BACKTRACE wants the usual report as well.
+            if Backtrace::capture().status() == BacktraceStatus::Captured {
+                previous(panic);
+            }
+            // The slot is gone only while the thread exits, and then the place is left out.
+            let _ = PLACE.try_with(|place| place.replace(format!(" at {location}")));
+        }));
+    });
+}
+
+/// Runs app code. A panic becomes a 500 whose cause gives its place and message.
+pub(crate) fn catch<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = CATCHING.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(run));
+    CATCHING.set(outer);
+    result.unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        let place = PLACE.try_with(RefCell::take).unwrap_or_default();
+        Err(Error::internal(format!("panicked{place}: {text}")))
+    })
+}
+
+/// Logs an error that has a cause. One without is an answer, not a fault.
+pub(super) fn report(doing: fmt::Arguments<'_>, error: &Error) {
+    if error.cause().is_some() {
+        log::error!(target: "app", "{}", OneLine(format_args!("{doing} failed: {error}")));
+    }
+}
+
+/// Shows text with its control characters escaped, so that it cannot forge a line of the log.
+pub(crate) struct OneLine<T>(pub T);
+
+impl<T: Display> Display for OneLine<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.to_string().chars().try_for_each(|c| match c {
+            '\u{2028}' | '\u{2029}' => c.escape_default().fmt(f),
+            c if c.is_control() => c.escape_default().fmt(f),
+            c => f.write_char(c),
+        })
+    }
+}

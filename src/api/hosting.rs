@@ -1,0 +1,54 @@
+//! The seam between the container and an app, the same for built-in, embedded and native apps.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Handler, SessionStore};
+
+/// What the container gives an app when it starts.
+#[derive(Clone)]
+pub struct Environment {
+    /// The app's name, for the log.
+    pub name: String,
+    /// Where the app is served, such as `/shop`. Empty for `ROOT`.
+    pub context_path: String,
+    /// The parameters of `app.toml`, after the server's conf has overridden them.
+    pub params: BTreeMap<String, String>,
+    /// The app's own folder.
+    pub root: PathBuf,
+    /// A folder that survives redeploys. It is created on first use.
+    pub data_dir: PathBuf,
+    /// A folder for scratch files. It is created on first use.
+    pub temp_dir: PathBuf,
+    /// The app's sessions.
+    pub sessions: Arc<dyn SessionStore>,
+    /// The app's `public/` folder, if it has one.
+    pub public: Option<Arc<dyn PublicFiles>>,
+}
+
+/// An app's `public/` folder. Paths are canonical and within the app. Both methods may block.
+pub trait PublicFiles: Send + Sync {
+    /// Whether the container has something to serve at `path`.
+    fn contains(&self, path: &str) -> bool;
+
+    /// Opens the file at `path`.
+    fn open(&self, path: &str) -> io::Result<File>;
+}
+
+/// An app that has started.
+///
+/// `handle` turns the app's errors and panics into replies, and has logged them. So has the
+/// producer of a streamed reply, whose error then only carries a status.
+///
+/// Dropping the instance runs the stop hooks. A producer that is still alive delays them until it
+/// is dropped too, so whichever goes last must be dropped on a thread that may block.
+pub trait Instance: Handler {
+    /// Whether a mapping other than the default, a route or a filter matches this path within the
+    /// app, which then must not be served from `public/` without asking `handle`.
+    ///
+    /// It runs none of the app's own code and never blocks.
+    fn claims(&self, path: &str) -> bool;
+}

@@ -1,0 +1,266 @@
+//! Reads a `multipart/form-data` body, in bounded memory.
+//!
+//! The parser buffers whatever it is given, so it gets one small piece whenever it has run dry.
+//! A large part goes to a file in the app's temporary folder, which is removed with its [`Part`].
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
+use std::pin::pin;
+use std::sync::mpsc::{self, Sender, TryRecvError};
+use std::task::{self, Poll, Waker};
+
+use bytes::Bytes;
+use tempfile::{NamedTempFile, TempPath};
+
+use super::{Context, Error, Request, RequestBody, Result};
+
+/// A part larger than this goes to disk. It is also the most that the parser gets at once.
+const PIECE: usize = 64 * 1024;
+/// The most bytes in the names and type of one part.
+const MAX_LABELS: usize = 4096;
+
+/// The parts of an upload, in the order sent.
+#[derive(Debug)]
+pub struct Multipart(Vec<Part>);
+
+/// One field or file of an upload. Dropping it removes its temporary file.
+#[derive(Debug)]
+pub struct Part {
+    name: String,
+    file_name: Option<String>,
+    content_type: Option<String>,
+    size: u64,
+    data: Data,
+    memory_limit: usize,
+}
+
+#[derive(Debug)]
+enum Data {
+    Memory(Vec<u8>),
+    /// Closed, so that many parts do not use up the server's descriptors.
+    Disk(TempPath),
+}
+
+impl Request {
+    /// Reads a whole `multipart/form-data` upload. A 415 for another type of body, and a 413 past
+    /// the app's [`upload_limit`](super::App::upload_limit) or
+    /// [`field_limit`](super::App::field_limit).
+    pub fn multipart(&mut self) -> Result<Multipart> {
+        self.expect_type("multipart/form-data")?;
+        let boundary = multer::parse_boundary(self.header("content-type").unwrap_or_default());
+        let boundary = boundary.map_err(malformed)?;
+        let limits = self.limits();
+        check_size(self.declared_length().unwrap_or(0), limits.upload)?;
+
+        let (sender, receiver) = mpsc::channel();
+        let pieces = futures_util::stream::poll_fn(move |_| match receiver.try_recv() {
+            Ok(piece) => Poll::Ready(Some(Ok::<Bytes, Infallible>(piece))),
+            Err(TryRecvError::Empty) => Poll::Pending,
+            Err(TryRecvError::Disconnected) => Poll::Ready(None),
+        });
+        let mut parser = multer::Multipart::new(pieces, boundary);
+        let body = self.take_body();
+        let mut feed = Feed { body, parser: Some(sender), total: 0, limit: limits.upload };
+
+        let mut parts = Vec::new();
+        let mut memory_left = limits.memory;
+        while let Some(mut field) = feed.drive(parser.next_field())? {
+            if parts.len() == limits.fields {
+                return Err(Error::too_large("the upload", limits.fields, "parts"));
+            }
+            let mut part = Part::labelled(&field, limits.memory)?;
+            let next = || feed.drive(field.chunk());
+            (part.data, part.size) = receive(next, PIECE.min(memory_left), self.context())?;
+            if let Data::Memory(bytes) = &part.data {
+                memory_left -= bytes.len();
+            }
+            parts.push(part);
+        }
+        // Reading to the end keeps the connection usable.
+        while feed.next_piece()?.is_some() {}
+        Ok(Multipart(parts))
+    }
+}
+
+/// Gives the body to the parser.
+struct Feed {
+    body: RequestBody,
+    /// Dropped at the end of the body.
+    parser: Option<Sender<Bytes>>,
+    total: u64,
+    limit: u64,
+}
+
+impl Feed {
+    /// Runs one step of the parser, giving it more whenever it has run dry.
+    fn drive<T>(&mut self, step: impl Future<Output = multer::Result<T>>) -> Result<T> {
+        let mut step = pin!(step);
+        let start = self.total;
+        loop {
+            let polled = step.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
+            if let Poll::Ready(result) = polled {
+                return result.map_err(malformed);
+            }
+            // Data comes out as it goes in, so only a preamble or headers can pile up.
+            if self.total - start > 2 * PIECE as u64 {
+                return Err(malformed("no part starts where one should"));
+            }
+            match (self.next_piece()?, &self.parser) {
+                (Some(piece), Some(parser)) => parser.send(piece)?,
+                (None, Some(_)) => self.parser = None,
+                (_, None) => return Err(malformed("it ends too early")),
+            }
+        }
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Bytes>> {
+        let piece = self.body.next_piece_within(PIECE)?;
+        self.total += piece.as_ref().map_or(0, Bytes::len) as u64;
+        check_size(self.total, self.limit)?;
+        Ok(piece)
+    }
+}
+
+/// Collects one part and its size, moving to disk once it outgrows `room`.
+fn receive(
+    mut next: impl FnMut() -> Result<Option<Bytes>>,
+    room: usize,
+    context: &Context,
+) -> Result<(Data, u64)> {
+    let mut held = Vec::new();
+    while let Some(piece) = next()? {
+        if held.len() + piece.len() <= room {
+            held.extend_from_slice(&piece);
+            continue;
+        }
+        let mut file = NamedTempFile::with_prefix_in("upload-", context.temp_dir()?)?;
+        file.write_all(&held)?;
+        file.write_all(&piece)?;
+        while let Some(piece) = next()? {
+            file.write_all(&piece)?;
+        }
+        let size = file.as_file().metadata()?.len();
+        return Ok((Data::Disk(file.into_temp_path()), size));
+    }
+    let size = held.len() as u64;
+    Ok((Data::Memory(held), size))
+}
+
+fn check_size(size: u64, limit: u64) -> Result<()> {
+    if size > limit { Err(Error::too_large("the upload", limit, "bytes")) } else { Ok(()) }
+}
+
+fn malformed(why: impl std::fmt::Display) -> Error {
+    Error::bad_request(format!("the multipart body is malformed: {why}"))
+}
+
+impl Multipart {
+    /// The first part of this name.
+    pub fn get(&self, name: &str) -> Option<&Part> {
+        self.0.iter().find(|part| part.name == name)
+    }
+
+    /// Takes out the first part of this name, to [`save`](Part::save) it.
+    pub fn take(&mut self, name: &str) -> Option<Part> {
+        Some(self.0.remove(self.0.iter().position(|part| part.name == name)?))
+    }
+
+    /// The text of the first part of this name. A 400 if there is none.
+    pub fn text(&self, name: &str) -> Result<String> {
+        self.get(name).ok_or_else(|| Error::bad_request(format!("`{name}` is missing")))?.text()
+    }
+
+    /// Every part.
+    pub fn parts(&self) -> &[Part] {
+        &self.0
+    }
+}
+
+impl IntoIterator for Multipart {
+    type Item = Part;
+    type IntoIter = std::vec::IntoIter<Part>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl Part {
+    fn labelled(field: &multer::Field<'_>, memory_limit: usize) -> Result<Self> {
+        let content_type = field.content_type().map(AsRef::as_ref);
+        let labels = [field.name(), field.file_name(), content_type];
+        if labels.into_iter().flatten().map(str::len).sum::<usize>() > MAX_LABELS {
+            return Err(Error::too_large("the name of a part", MAX_LABELS, "bytes"));
+        }
+        let file_name = field.file_name().and_then(|path| path.rsplit(['/', '\\']).next());
+        let file_name = file_name.map(|name| name.replace(char::is_control, ""));
+        Ok(Self {
+            name: field.name().unwrap_or_default().to_owned(),
+            file_name: file_name.filter(|name| !matches!(name.as_str(), "" | "." | "..")),
+            content_type: content_type.map(str::to_owned),
+            size: 0,
+            data: Data::Memory(Vec::new()),
+            memory_limit,
+        })
+    }
+
+    /// The name of the form's field.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The client's name for the file, without any folders. `None` for a plain field, and for a
+    /// file input that was left empty.
+    pub fn file_name(&self) -> Option<&str> {
+        self.file_name.as_deref()
+    }
+
+    /// The type that the client claims.
+    pub fn content_type(&self) -> Option<&str> {
+        self.content_type.as_deref()
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Reads the part from its start.
+    pub fn reader(&self) -> Result<Box<dyn Read + '_>> {
+        Ok(match &self.data {
+            Data::Memory(bytes) => Box::new(bytes.as_slice()),
+            Data::Disk(path) => Box::new(File::open(path)?),
+        })
+    }
+
+    /// All of the part. A 413 past the app's [`memory_limit`](super::App::memory_limit).
+    pub fn bytes(&self) -> Result<Cow<'_, [u8]>> {
+        match &self.data {
+            Data::Memory(bytes) => Ok(bytes.into()),
+            Data::Disk(path) if self.size <= self.memory_limit as u64 => Ok(fs::read(path)?.into()),
+            Data::Disk(_) => Err(Error::too_large("a part", self.memory_limit, "bytes")),
+        }
+    }
+
+    /// As [`bytes`](Self::bytes), as text. A 400 if it is not UTF-8.
+    pub fn text(&self) -> Result<String> {
+        String::from_utf8(self.bytes()?.into_owned())
+            .map_err(|_| Error::bad_request(format!("`{}` is not UTF-8", self.name)))
+    }
+
+    /// Keeps the part as a file at `path`, replacing any that is there.
+    pub fn save(self, path: impl AsRef<Path>) -> io::Result<()> {
+        match self.data {
+            Data::Memory(bytes) => fs::write(path, bytes),
+            Data::Disk(spilled) => {
+                spilled.persist(&path).or_else(|failure| match failure.error.kind() {
+                    ErrorKind::CrossesDevices => fs::copy(&failure.path, path).map(drop),
+                    _ => Err(failure.error),
+                })
+            }
+        }
+    }
+}

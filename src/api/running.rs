@@ -1,0 +1,238 @@
+//! A started app: takes a request through the filters to its handler, and finishes the reply.
+//!
+//! However a request ends, its session is let go, its pending headers reach the reply, and a fault
+//! is logged once. The stop hooks run when the last holder of [`Running`] is gone.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use http::header::{ALLOW, RETRY_AFTER};
+use http::{HeaderValue, Method, StatusCode};
+
+use super::pattern::UrlPattern;
+use super::payload::Limits;
+use super::router::{Found, Router};
+use super::{
+    Body, Content, Context, Error, Handler, Instance, Producer, Request, Response, Result,
+};
+use super::{fault, reply};
+
+pub(super) type Filter = Box<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
+pub(super) type StopHook = Box<dyn FnOnce(&Context) -> Result<()> + Send>;
+type ErrorPage = Box<dyn Fn(&mut Request, &Error) -> Result<Response> + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Settings {
+    pub error_pages: HashMap<StatusCode, ErrorPage>,
+    pub default_error_page: Option<ErrorPage>,
+    pub limits: Limits,
+}
+
+pub(super) struct Running {
+    pub context: Context,
+    pub router: Router,
+    pub settings: Settings,
+    filters: Vec<(UrlPattern, Filter)>,
+    /// Never locked: the mutex only spares the hooks from having to be `Sync`.
+    stop_hooks: Mutex<Vec<StopHook>>,
+}
+
+/// The cause of an error reply, left in its extensions for the test client to show.
+#[derive(Clone)]
+pub(super) struct Cause(pub String);
+
+/// The filters that are still to run, and then the handler.
+pub struct Next<'a> {
+    app: &'a Running,
+    filters: &'a [(UrlPattern, Filter)],
+}
+
+impl Next<'_> {
+    /// Passes the request on, and gives what came of it.
+    pub fn run(self, request: &mut Request) -> Result<Response> {
+        let mut filters = self.filters.iter();
+        match filters.find(|(pattern, _)| pattern.matches(request.original_path())) {
+            Some((_, filter)) => {
+                filter(request, Next { app: self.app, filters: filters.as_slice() })
+            }
+            None => self.app.dispatch(request),
+        }
+    }
+}
+
+/// The container's handle on a [`Running`] app.
+pub(super) struct Started(pub Arc<Running>);
+
+impl Instance for Started {
+    fn claims(&self, path: &str) -> bool {
+        self.0.router.matches(path)
+            || self.0.filters.iter().any(|(pattern, _)| pattern.matches(path))
+            || is_private(path)
+    }
+}
+
+impl Handler for Started {
+    fn handle(&self, request: &mut Request) -> Result<Response> {
+        let app = &self.0;
+        request.app = Some(Arc::clone(app));
+        let outcome = fault::catch(|| match is_private(request.original_path()) {
+            true => Err(Error::not_found()),
+            false => Next { app, filters: &app.filters }.run(request),
+        });
+        let mut response = outcome.unwrap_or_else(|error| app.error_reply(request, &error));
+        if let Err(error) = request.close_session() {
+            report(request, &error);
+            response = error.to_response();
+        }
+        for (name, value) in request.reply_headers.get_mut().drain(..) {
+            response.headers_mut().append(name, value);
+        }
+        if response.body().as_bytes().is_none() {
+            response = response.map(|body| match body.into_content() {
+                Content::Stream(produce) => supervised(produce, request),
+                content => Body::from_content(content),
+            });
+        }
+        request.app = None;
+        Ok(response)
+    }
+}
+
+impl Running {
+    pub fn new(
+        context: Context,
+        router: Router,
+        filters: Vec<(UrlPattern, Filter)>,
+        settings: Settings,
+    ) -> Self {
+        Self { context, router, settings, filters, stop_hooks: Mutex::default() }
+    }
+
+    pub fn on_stop(&mut self, hook: StopHook) {
+        self.stop_hooks().push(hook);
+    }
+
+    fn stop_hooks(&mut self) -> &mut Vec<StopHook> {
+        self.stop_hooks.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Answers the request's target path from a route, a file or the default mapping.
+    pub fn dispatch(&self, request: &mut Request) -> Result<Response> {
+        let (method, path) = (request.method(), request.target_path());
+        if let Some(found) = self.router.find(method, path) {
+            return self.call(found, request);
+        }
+        let mut methods = self.router.methods(path);
+        let public = self.context.environment.public.as_ref();
+        if public.is_some_and(|public| public.contains(path)) {
+            if methods.is_empty() || matches!(*method, Method::GET | Method::HEAD) {
+                return Ok(Response::new(Body::from_content(Content::Public(path.to_owned()))));
+            }
+            methods.insert("GET");
+        }
+        if methods.is_empty() {
+            return self.call(self.router.fallback().ok_or_else(Error::not_found)?, request);
+        }
+        methods.extend(methods.contains("GET").then_some("HEAD"));
+        methods.insert("OPTIONS");
+        request.add_reply_header(ALLOW, Vec::from_iter(methods).join(", ").try_into()?);
+        match *method {
+            Method::OPTIONS => Ok(reply::status(StatusCode::NO_CONTENT)),
+            _ => Err(Error::from_status(StatusCode::METHOD_NOT_ALLOWED)),
+        }
+    }
+
+    fn call(&self, found: Found, request: &mut Request) -> Result<Response> {
+        request.route = Some(found.target);
+        if request.included_path().is_none() {
+            request.servlet_length = found.servlet_length;
+        }
+        self.router.target(found.target).handler.handle(request)
+    }
+
+    #[cold]
+    fn error_reply(&self, request: &mut Request, error: &Error) -> Response {
+        report(request, error);
+        let status = error.status();
+        let page = self.settings.error_pages.get(&status);
+        let page = page.or(self.settings.default_error_page.as_ref());
+        let page = page.map(|page| request.as_get(|request| page(request, error)));
+        let mut response = match page {
+            Some(Ok(response)) => response,
+            Some(Err(failure)) => {
+                let failure = Error::internal(format!("its error page failed too: {failure}"));
+                report(request, &failure);
+                error.to_response()
+            }
+            None => error.to_response(),
+        };
+        if response.status() == StatusCode::OK {
+            *response.status_mut() = status;
+        }
+        if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().entry(RETRY_AFTER).or_insert(HeaderValue::from_static("1"));
+        }
+        if error.cause().is_some() {
+            response.extensions_mut().insert(Cause(error.to_string()));
+        }
+        response
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        while let Some(hook) = self.stop_hooks().pop() {
+            if let Err(error) = fault::catch(|| hook(&self.context)) {
+                let error = Error::internal(error.to_string());
+                fault::report(format_args!("a stop hook of {}", self.context.name()), &error);
+            }
+        }
+    }
+}
+
+/// Whether only forwards and includes may reach this path, as in any servlet container.
+fn is_private(path: &str) -> bool {
+    ["/WEB-INF", "/META-INF"].iter().any(|folder| {
+        path.split_at_checked(folder.len()).is_some_and(|(start, rest)| {
+            (rest.is_empty() || rest.starts_with('/')) && start.eq_ignore_ascii_case(folder)
+        })
+    })
+}
+
+fn report(request: &Request, error: &Error) {
+    fault::report(format_args!("{} {}", request.method, request.path), error);
+}
+
+/// Makes a producer keep the app alive, and log its own faults, but not the client's leaving.
+fn supervised(produce: Producer, request: &Request) -> Body {
+    let doing = format!("{} {}", request.method, request.path);
+    // A tuple drops in order, so the app also outlives a producer that is never run.
+    let held = (produce, Arc::clone(request.running()));
+    Body::stream(move |out| {
+        let (produce, _app) = { held };
+        let mut out = Watched { out, has_failed: false };
+        fault::catch(|| produce(&mut out)).map_err(|error| {
+            if !out.has_failed {
+                fault::report(format_args!("{doing}"), &error);
+            }
+            error.without_cause()
+        })
+    })
+}
+
+/// Remembers whether the client stopped taking the reply.
+struct Watched<'a> {
+    out: &'a mut dyn Write,
+    has_failed: bool,
+}
+
+impl Write for Watched<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write(bytes).inspect_err(|_| self.has_failed = true)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush().inspect_err(|_| self.has_failed = true)
+    }
+}

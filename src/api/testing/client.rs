@@ -1,0 +1,253 @@
+//! Plays the container and a browser for one app.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, COOKIE};
+use http::response::Parts;
+use http::{HeaderMap, Method, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use super::MemorySessions;
+use super::folder::Folder;
+use super::jar::Jar;
+use crate::api::running::Cause;
+use crate::api::{App, Body, CleanPath, Content, Environment, Error, Instance, Peer, PublicFiles};
+use crate::api::{Request, RequestBody, Response, Result, SessionStore, reply};
+
+/// Sends requests straight to an app, and keeps its cookies as a browser does.
+///
+/// Targets include the context path. Redirects are not followed. A target or a header that is not
+/// valid HTTP is a mistake in the test, and panics.
+pub struct Client {
+    host: Arc<Host>,
+    jar: Mutex<Jar>,
+}
+
+struct Host {
+    instance: Box<dyn Instance>,
+    environment: Environment,
+    peer: Peer,
+    /// After `instance`, so that the stop hooks still find their folders.
+    _folders: TempDir,
+}
+
+/// Sets up the surroundings of an app under test.
+#[derive(Default)]
+#[must_use]
+pub struct ClientBuilder {
+    context_path: String,
+    params: BTreeMap<String, String>,
+    root: Option<PathBuf>,
+    peer: Peer,
+    sessions: Option<Arc<dyn SessionStore>>,
+}
+
+/// A whole reply.
+#[derive(Debug)]
+pub struct TestResponse {
+    head: Parts,
+    body: Bytes,
+}
+
+impl ClientBuilder {
+    /// Serves the app at this path, such as `/shop`, instead of at the root.
+    pub fn context_path(mut self, path: &str) -> Self {
+        self.context_path = path.trim_end_matches('/').to_owned();
+        self
+    }
+
+    /// Sets a parameter. `app.toml` is not read.
+    pub fn param(mut self, name: &str, value: &str) -> Self {
+        self.params.insert(name.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Sets the app's folder, which holds `public/`. The default is the current one.
+    pub fn root(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.root = Some(folder.into());
+        self
+    }
+
+    /// Sets who the requests come from.
+    pub fn peer(mut self, peer: Peer) -> Self {
+        self.peer = peer;
+        self
+    }
+
+    /// Keeps sessions in this store, instead of a new [`MemorySessions`].
+    pub fn sessions(mut self, store: Arc<dyn SessionStore>) -> Self {
+        self.sessions = Some(store);
+        self
+    }
+
+    /// Starts the app, with data and temporary folders that are removed when it stops.
+    pub fn start(self, app: App) -> Result<Client> {
+        self.start_with(|environment| app.start(environment))
+    }
+
+    #[doc(hidden)]
+    pub fn start_with(
+        self,
+        start: impl FnOnce(Environment) -> Result<Box<dyn Instance>>,
+    ) -> Result<Client> {
+        let folders = TempDir::new()?;
+        let root = self.root.map_or_else(std::env::current_dir, Ok)?;
+        let environment = Environment {
+            name: self.context_path.strip_prefix('/').unwrap_or("ROOT").to_owned(),
+            context_path: self.context_path,
+            params: self.params,
+            data_dir: folders.path().join("data"),
+            temp_dir: folders.path().join("temp"),
+            sessions: self.sessions.unwrap_or_else(|| Arc::new(MemorySessions::default())),
+            public: Some(Arc::new(Folder(root.join("public")))),
+            root,
+        };
+        let instance = start(environment.clone())?;
+        let host = Host { instance, environment, peer: self.peer, _folders: folders };
+        Ok(Client { host: Arc::new(host), jar: Mutex::default() })
+    }
+}
+
+impl Client {
+    /// Starts an app at the root, with no parameters.
+    pub fn new(app: App) -> Result<Self> {
+        Self::builder().start(app)
+    }
+
+    /// Sets up the app's surroundings first.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Another browser, with no cookies yet, on the same running app.
+    pub fn visitor(&self) -> Self {
+        Self { host: Arc::clone(&self.host), jar: Mutex::default() }
+    }
+
+    /// Sends a `GET`.
+    pub fn get(&self, target: &str) -> TestResponse {
+        self.request(Method::GET, target)
+    }
+
+    /// Sends any method, with no body.
+    pub fn request(&self, method: Method, target: &str) -> TestResponse {
+        let request = http::Request::builder().method(method).uri(target).body(Bytes::new());
+        self.send(request.expect("a valid target"))
+    }
+
+    /// Sends a `POST` with a body of this type.
+    pub fn post(&self, target: &str, content_type: &str, body: impl Into<Bytes>) -> TestResponse {
+        let request = http::Request::post(target).header(CONTENT_TYPE, content_type);
+        self.send(request.body(body.into()).expect("a valid target and type"))
+    }
+
+    /// Sends a `POST` of a form.
+    pub fn post_form(&self, target: &str, fields: &[(&str, &str)]) -> TestResponse {
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.post(target, "application/x-www-form-urlencoded", body)
+    }
+
+    /// Sends a `POST` of JSON.
+    pub fn post_json(&self, target: &str, value: &impl Serialize) -> TestResponse {
+        self.post(target, "application/json", serde_json::to_vec(value).expect("a JSON value"))
+    }
+
+    /// Sends any request, whose body may be [`Bytes`].
+    pub fn send(&self, request: http::Request<impl Into<RequestBody>>) -> TestResponse {
+        let (mut head, body) = request.into_parts();
+        if let Some(cookies) = self.jar().header(head.uri.path()) {
+            head.headers.append(COOKIE, cookies.try_into().expect("cookies came in a header"));
+        }
+        let is_head = head.method == Method::HEAD;
+        let response = self.host.answer(head, body.into());
+        let (mut head, body) = response.unwrap_or_else(|error| error.to_response()).into_parts();
+        self.jar().update(&head.headers);
+        let mut bytes = Vec::new();
+        if !is_head && let Err(error) = self.host.read(body.into_content(), &mut bytes) {
+            head.extensions.insert(Cause(format!("the reply was cut short: {error}")));
+        }
+        let response = TestResponse { head, body: bytes.into() };
+        if let Some(cause) = response.failure() {
+            eprintln!("the app failed: {cause}");
+        }
+        response
+    }
+
+    fn jar(&self) -> MutexGuard<'_, Jar> {
+        self.jar.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Host {
+    fn answer(&self, head: http::request::Parts, body: RequestBody) -> Result<Response> {
+        let path = CleanPath::parse(head.uri.path());
+        let path = path.map_err(|error| Error::bad_request(error.to_string()))?;
+        let context = &self.environment.context_path;
+        let within = match path.as_str().strip_prefix(context) {
+            Some("") => return Ok(reply::redirect(&format!("{}/", path.encoded()))),
+            Some(within) if within.starts_with('/') => within,
+            _ => return Err(Error::not_found()),
+        };
+        if !self.instance.claims(within) && self.public()?.contains(within) {
+            return Ok(Response::new(Body::from_content(Content::Public(within.into()))));
+        }
+        let mut request = Request::from_parts(head, path, context.len(), self.peer.clone(), body);
+        self.instance.handle(&mut request)
+    }
+
+    fn read(&self, content: Content, into: &mut Vec<u8>) -> Result<()> {
+        match content {
+            Content::Full(bytes) => into.extend_from_slice(&bytes),
+            Content::Stream(produce) => produce(into)?,
+            Content::Public(path) => drop(self.public()?.open(&path)?.read_to_end(into)?),
+        }
+        Ok(())
+    }
+
+    fn public(&self) -> Result<&dyn PublicFiles> {
+        self.environment.public.as_deref().ok_or_else(Error::not_found)
+    }
+}
+
+impl TestResponse {
+    /// The status.
+    pub fn status(&self) -> StatusCode {
+        self.head.status
+    }
+
+    /// The first header of this name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head.headers.get(name)?.to_str().ok()
+    }
+
+    /// All the headers.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.head.headers
+    }
+
+    /// The body.
+    pub fn bytes(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The body as text.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// The body as JSON.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(serde_json::from_slice(&self.body)?)
+    }
+
+    /// What the server would have logged: the cause of an error, a panic, or a stream cut short.
+    pub fn failure(&self) -> Option<&str> {
+        self.head.extensions.get().map(|Cause(cause)| cause.as_str())
+    }
+}

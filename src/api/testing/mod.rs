@@ -1,0 +1,21 @@
+//! Tests an app without a socket.
+//!
+//! ```
+//! use quaycat::{App, reply, testing::Client};
+//!
+//! let app = App::new().post("/greet", |request| {
+//!     Ok(reply::text(format!("Hello, {}", request.form()?.require("name")?)))
+//! });
+//! let client = Client::new(app)?;
+//! assert_eq!(client.post_form("/greet", &[("name", "you")]).text(), "Hello, you");
+//! assert_eq!(client.get("/greet").status(), 405);
+//! # Ok::<(), quaycat::Error>(())
+//! ```
+
+mod client;
+mod folder;
+mod jar;
+mod sessions;
+
+pub use client::{Client, ClientBuilder, TestResponse};
+pub use sessions::MemorySessions;
