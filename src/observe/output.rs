@@ -7,7 +7,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -66,6 +66,11 @@ impl Output {
     /// Moves on to whichever file has the name now. If that fails, lines go where they went before.
     pub(super) fn reopen(&mut self) {
         let Some((path, _)) = &self.named else { return };
+        let identity = |found: fs::Metadata| (found.dev(), found.ino());
+        // Opening a named pipe again would wait for a reader.
+        if fs::metadata(path).map(identity).ok() == self.file.metadata().map(identity).ok() {
+            return;
+        }
         match append_to(path) {
             Ok(file) => self.file = file,
             Err(error) => tracing::error!("cannot reopen the log {}: {error}", path.display()),

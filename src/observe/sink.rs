@@ -16,6 +16,8 @@ use super::{Throttle, lock};
 const CAPACITY: usize = 16 << 20;
 /// A batch of this size is written without lingering.
 const LARGE_BATCH: usize = 256 << 10;
+/// How many outputs may wait their turn. Past that, the newest takes the lines of the one before.
+const REDIRECTS: usize = 16;
 const FLUSH_WAIT: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -33,8 +35,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     lines: Vec<u8>,
-    /// The output for `lines` from this offset on. With none, lines are not wanted.
-    redirect: Option<(usize, Option<Output>)>,
+    /// Each output, and the offset in `lines` where it takes over. With none, lines are not wanted.
+    redirects: Vec<(usize, Option<Output>)>,
     reopen: bool,
     hurry: bool,
     closed: bool,
@@ -79,9 +81,10 @@ impl Sink {
     /// Sends later lines to `output`, and earlier ones where they were going.
     pub(super) fn redirect(&self, output: Option<Output>) {
         let mut state = self.hurry();
-        let skipped = state.redirect.take();
-        let offset = skipped.as_ref().map_or(state.lines.len(), |(offset, _)| *offset);
-        state.redirect = Some((offset, output));
+        let offset = state.lines.len();
+        // Reloads must not pile up open files behind a stuck writer.
+        let skipped = (state.redirects.len() >= REDIRECTS).then(|| state.redirects.pop()).flatten();
+        state.redirects.push((skipped.as_ref().map_or(offset, |(offset, _)| *offset), output));
         // Closing the skipped file is I/O.
         drop(state);
     }
@@ -90,8 +93,10 @@ impl Sink {
         self.hurry().reopen = true;
     }
 
-    /// Waits a bounded time for everything asked so far to be done.
+    /// Waits a bounded time for everything asked so far to be done, and reports any loss.
     pub(super) fn flush(&self) {
+        // The server log's report about itself has to be part of what is flushed.
+        self.0.report_loss();
         let state = self.hurry();
         let batch = state.batches_taken + 1;
         drop(wait(&self.0.written, state, FLUSH_WAIT, |state| state.batches_written < batch));
@@ -124,23 +129,23 @@ impl Shared {
         loop {
             let mut state = self.await_batch(linger);
             mem::swap(&mut batch, &mut state.lines);
-            let (redirect, closed) = (state.redirect.take(), state.closed);
+            let (redirects, closed) = (mem::take(&mut state.redirects), state.closed);
             let reopen = mem::take(&mut state.reopen);
             state.hurry = false;
             state.batches_taken += 1;
             drop(state);
 
-            let mut lines = &batch[..];
-            // The old output may have rotated the very file that the new one has open.
-            let reopen = reopen || (redirect.is_some() && output.is_some());
-            if let Some((offset, next)) = redirect {
-                self.write(&mut output, &lines[..offset]);
-                (output, lines) = (next, &lines[offset..]);
+            if reopen {
+                output.iter_mut().for_each(Output::reopen);
             }
-            if let (true, Some(output)) = (reopen, &mut output) {
-                output.reopen();
+            let mut start = 0;
+            for (offset, next) in redirects {
+                self.write(&mut output, &batch[start..offset]);
+                (output, start) = (next, offset);
+                // Its file may have been rotated since it was opened.
+                output.iter_mut().for_each(Output::reopen);
             }
-            self.write(&mut output, lines);
+            self.write(&mut output, &batch[start..]);
             batch.clear();
             batch.shrink_to(4 * LARGE_BATCH);
 
