@@ -1,1 +1,14 @@
-//! Passes requests to other HTTP servers.
+//! Apps that are other HTTP servers: a reverse proxy, and a supervisor for those that we start.
+
+mod address;
+mod backend;
+mod proxy;
+mod settings;
+mod supervisor;
+mod sys;
+
+pub use address::Address;
+pub use backend::Backend;
+pub use proxy::Proxy;
+pub use settings::{Limits, Settings};
+pub use supervisor::{Launch, ProcessState, ProcessStatus, Supervision, Supervisor};

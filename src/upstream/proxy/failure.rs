@@ -1,0 +1,55 @@
+//! The ways that a proxied request goes wrong.
+
+use std::{fmt, io};
+
+use http::StatusCode;
+
+use crate::api::Error;
+
+pub(super) enum Failure {
+    /// No connection was made, so nothing was sent.
+    Unreachable(io::Error),
+    /// The supervised program is not running, so nothing was sent.
+    Restarting,
+    /// The upstream closed or reset the connection too soon.
+    Closed,
+    /// The upstream neither read nor wrote for too long.
+    Silent,
+    /// What the upstream sent is not a reply that can be passed on.
+    Malformed(&'static str),
+    /// The request's own body failed.
+    Client(Error),
+}
+
+impl Failure {
+    /// What the client is told, which names no address.
+    pub fn into_error(self) -> Error {
+        let (status, reason) = match self {
+            Self::Client(error) => return error,
+            Self::Restarting => (StatusCode::SERVICE_UNAVAILABLE, "the app is restarting"),
+            Self::Unreachable(error) if error.kind() != io::ErrorKind::TimedOut => {
+                (StatusCode::BAD_GATEWAY, "the app cannot be reached")
+            }
+            Self::Unreachable(_) | Self::Silent => {
+                (StatusCode::GATEWAY_TIMEOUT, "the app did not answer in time")
+            }
+            Self::Closed => (StatusCode::BAD_GATEWAY, "the app closed the connection"),
+            Self::Malformed(_) => (StatusCode::BAD_GATEWAY, "the app's reply is malformed"),
+        };
+        Error::new(status, reason)
+    }
+}
+
+/// Continues the upstream's name, for the log.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(error) => write!(f, "cannot be reached: {error}"),
+            Self::Restarting => f.write_str("is restarting"),
+            Self::Closed => f.write_str("closed the connection before the end of its reply"),
+            Self::Silent => f.write_str("was silent for too long"),
+            Self::Malformed(what) => write!(f, "sent {what}"),
+            Self::Client(error) => write!(f, "was not sent a whole request: {error}"),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The headers that belong to one connection, and so stop at a proxy (RFC 9110, 7.6.1).
+
+use http::header::{CONNECTION, HOST, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
+
+use crate::exchange::Exchange;
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+/// The items of a list header, over all its lines.
+pub(super) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// Whether a list header has `word`, in any letter case.
+pub(super) fn lists(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
+    items(headers, name).any(|item| item.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// Removes the hop-by-hop headers, and those that `Connection` names.
+pub(super) fn strip(headers: &mut HeaderMap) {
+    let named: Vec<HeaderName> = items(headers, CONNECTION)
+        .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|item| HeaderName::from_bytes(item).ok())
+        .filter(|name| name != HOST)
+        .collect();
+    for name in named {
+        headers.remove(name);
+    }
+    while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
+        headers.remove(name);
+    }
+}
+
+/// The protocols that the client asks for, if it may have them. It may not have more HTTP: later
+/// requests in such a tunnel would reach the upstream without passing the filters.
+pub(super) fn asked_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
+    let headers = &exchange.head.headers;
+    let protocols = headers.get(UPGRADE)?;
+    let is_http = |protocol: &[u8]| {
+        let name = protocol.to_ascii_lowercase();
+        ["h2", "http/", "tls/"].iter().any(|start| name.starts_with(start.as_bytes()))
+    };
+    let is_allowed = exchange.head.version == Version::HTTP_11
+        && exchange.upload.is_none()
+        && lists(headers, CONNECTION, "upgrade")
+        && !items(headers, UPGRADE).any(is_http);
+    is_allowed.then(|| protocols.clone())
+}

@@ -1,0 +1,161 @@
+//! Translates paths: a request's to the upstream's, and those in its reply back again.
+
+use std::borrow::Cow;
+
+use http::header::{CONTENT_LOCATION, Entry, LOCATION, SET_COOKIE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use crate::api::{CleanPath, EncodedSlash, Error, Result};
+
+/// A request's path, encoded, and where the app's own part of it ends.
+pub(super) struct Paths<'a> {
+    whole: Cow<'a, str>,
+    context_end: usize,
+}
+
+/// The server as the client sees it.
+pub(super) struct Origin<'a> {
+    pub host: Option<&'a HeaderValue>,
+    pub secure: bool,
+}
+
+impl<'a> Paths<'a> {
+    /// `raw` is the path as the client wrote it.
+    pub fn new(path: &'a CleanPath, raw: &str, context_length: usize) -> Result<Self> {
+        let mut whole = path.encoded();
+        let has_kept_escapes = path.as_str().contains('%')
+            && CleanPath::parse_with(raw, EncodedSlash::Keep).is_ok_and(|kept| kept == *path);
+        if has_kept_escapes {
+            // An upstream that decodes the slashes must find nothing to climb with.
+            if path.as_str().replace("%2F", "/").split('/').any(|name| matches!(name, "." | "..")) {
+                let reason = "the path has a dot segment beside an encoded slash";
+                return Err(Error::new(StatusCode::BAD_REQUEST, reason));
+            }
+            whole = whole.replace("%25", "%").into();
+        }
+        // Encoding changes lengths but not the number of segments.
+        let context = path.as_str().get(..context_length).unwrap_or_default().trim_end_matches('/');
+        let depth = context.bytes().filter(|&byte| byte == b'/').count();
+        let context_end = whole.match_indices('/').nth(depth).map_or(whole.len(), |(at, _)| at);
+        Ok(Self { whole, context_end })
+    }
+
+    pub fn unchanged(raw: &'a str) -> Self {
+        Self { whole: raw.into(), context_end: 0 }
+    }
+
+    /// The app's own path. It is empty for the root.
+    pub fn context(&self) -> &str {
+        &self.whole[..self.context_end]
+    }
+
+    /// The path to ask the upstream for, in two pieces.
+    pub fn target<'b>(&'b self, prefix: Option<&'b str>) -> [&'b str; 2] {
+        match [prefix.unwrap_or(self.context()), &self.whole[self.context_end..]] {
+            ["", ""] => ["/", ""],
+            pieces => pieces,
+        }
+    }
+
+    /// Makes redirects and cookies name what the client sees. `authority` is the upstream's own.
+    pub fn rewrite(
+        &self,
+        headers: &mut HeaderMap,
+        prefix: Option<&str>,
+        authority: &str,
+        origin: &Origin,
+    ) {
+        let prefix = prefix.filter(|prefix| *prefix != self.context());
+        for name in [LOCATION, CONTENT_LOCATION] {
+            edit(headers, name, |url| {
+                self.public_url(str::from_utf8(url).ok()?, prefix, authority, origin)
+            });
+        }
+        if let Some(prefix) = prefix {
+            edit(headers, SET_COOKIE, |cookie| Some(self.public_cookie(cookie, prefix)));
+        }
+    }
+
+    fn public_url(
+        &self,
+        url: &str,
+        prefix: Option<&str>,
+        authority: &str,
+        origin: &Origin,
+    ) -> Option<Vec<u8>> {
+        let host = origin.host.and_then(|host| host.to_str().ok());
+        let (start, path) = match split_url(url) {
+            None if url.starts_with('/') => (Cow::from(""), url),
+            None => return None,
+            Some((named, path)) if host.is_some_and(|host| is_same_host(host, named)) => {
+                (url[..url.len() - path.len()].into(), path)
+            }
+            Some((named, path)) if is_same_host(authority, named) => {
+                let scheme = if origin.secure { "https" } else { "http" };
+                (format!("{scheme}://{}", host?).into(), path)
+            }
+            Some(_) => return None,
+        };
+        let path = match prefix.and_then(|prefix| below(prefix, path)) {
+            Some(rest) => Cow::from([self.context(), rest].concat()),
+            None => path.into(),
+        };
+        // With its start gone, a path must neither be empty nor read as `//host`.
+        let lead = match path.as_bytes() {
+            _ if !start.is_empty() => &start,
+            [b'/', b'/' | b'\\', ..] => "/.",
+            [b'/', ..] => "",
+            _ => "/",
+        };
+        Some([lead, &path].concat().into())
+    }
+
+    fn public_cookie(&self, cookie: &[u8], prefix: &str) -> Vec<u8> {
+        let mut parts: Vec<Cow<[u8]>> = cookie.split(|&byte| byte == b';').map(Cow::from).collect();
+        // Browsers refuse such a cookie with any path but the root.
+        if !cookie.get(..7).is_some_and(|start| start.eq_ignore_ascii_case(b"__Host-")) {
+            for attribute in &mut parts[1..] {
+                if let Some((name, path)) = str::from_utf8(attribute).unwrap_or("").split_once('=')
+                    && name.trim().eq_ignore_ascii_case("path")
+                    && let Some(rest) = below(prefix, path.trim())
+                {
+                    // `/shop/` would keep the cookie from `/shop` itself.
+                    let path = [self.context(), if rest == "/" { "" } else { rest }].concat();
+                    let path = if path.is_empty() { "/" } else { &path };
+                    *attribute = format!("{name}={path}").into_bytes().into();
+                }
+            }
+        }
+        parts.join(&b';')
+    }
+}
+
+fn edit(headers: &mut HeaderMap, name: HeaderName, change: impl Fn(&[u8]) -> Option<Vec<u8>>) {
+    if headers.contains_key(&name)
+        && let Entry::Occupied(mut entry) = headers.entry(name)
+    {
+        for value in entry.iter_mut() {
+            if let Some(Ok(changed)) = change(value.as_bytes()).map(HeaderValue::try_from) {
+                *value = changed;
+            }
+        }
+    }
+}
+
+/// The authority of an HTTP URL, and all that follows it.
+fn split_url(url: &str) -> Option<(&str, &str)> {
+    let (scheme, rest) = url.split_once("//")?;
+    let is_http = ["", "http:", "https:"].iter().any(|known| known.eq_ignore_ascii_case(scheme));
+    is_http.then(|| rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len())))
+}
+
+fn is_same_host(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|host| host.strip_suffix(":80").unwrap_or(host));
+    one.eq_ignore_ascii_case(other)
+}
+
+/// What follows `prefix`, if that is whole segments at the start of `path`.
+fn below<'a>(prefix: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix(prefix)
+        .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#', ';']))
+}

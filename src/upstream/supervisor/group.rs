@@ -1,0 +1,139 @@
+//! A program and all that it starts, as one process group that cannot outlive the server.
+//!
+//! Beside each group runs a guard: a shell that waits on a pipe which only the server holds open.
+//! However the server ends, the kernel closes the pipe, and the guard kills the group. The group's
+//! leader is reaped only after the last signal is sent, so its id cannot have passed to a stranger.
+
+use std::fs;
+use std::io::{self, PipeWriter};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
+
+use crate::upstream::sys;
+
+/// Ignores the signals that a terminal or a service manager sends to everything at once.
+const GUARD: &str =
+    r#"trap "" HUP INT QUIT TERM; read group || exit; read _; kill -s KILL -- "-$group""#;
+
+/// What systemd says to the server alone. A child that saw these would answer in its place.
+const SERVICE_VARIABLES: [&str; 6] = [
+    "NOTIFY_SOCKET",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+    "LISTEN_PID",
+    "LISTEN_FDS",
+    "LISTEN_FDNAMES",
+];
+
+/// A running process group. Dropping it kills it.
+pub(super) struct Group {
+    leader: Child,
+    /// Taken when the group is killed.
+    guard: Option<Guard>,
+}
+
+struct Guard {
+    shell: Child,
+    lifeline: PipeWriter,
+}
+
+impl Group {
+    /// Starts `command` as the leader of a new group, with all its output going to `output`.
+    pub fn spawn(mut command: Command, output: PipeWriter) -> io::Result<Self> {
+        let guard = Guard::spawn()?;
+        for name in SERVICE_VARIABLES {
+            command.env_remove(name);
+        }
+        command.stdout(output.try_clone()?).stderr(output).process_group(0);
+        sys::announce_before_exec(&mut command, guard.lifeline.try_clone()?);
+        let leader = command.spawn().map_err(|error| explain(&command, &error))?;
+        Ok(Self { leader, guard: Some(guard) })
+    }
+
+    pub fn id(&self) -> Pid {
+        Pid::from_child(&self.leader)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // This fails only if nobody is left.
+        let _ = kill_process_group(self.id(), signal);
+    }
+
+    /// Whether every process has exited, reaped or not.
+    pub fn is_gone(&self) -> bool {
+        // The state follows the name, which is in brackets and may hold anything.
+        let has_exited = |stat: String| {
+            stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['Z', 'X']))
+        };
+        self.read_each("stat").all(has_exited)
+    }
+
+    /// Resident bytes that are neither files nor shared memory, summed over the group.
+    pub fn private_memory(&self) -> u64 {
+        let private_pages = |statm: String| {
+            let mut pages = statm.split(' ').skip(1).map_while(|field| field.parse::<u64>().ok());
+            pages.next()?.checked_sub(pages.next()?)
+        };
+        let pages: u64 = self.read_each("statm").filter_map(private_pages).sum();
+        pages * rustix::param::page_size() as u64
+    }
+
+    /// Kills what is left of the group, and says how its leader ended.
+    pub fn kill(&mut self) -> io::Result<ExitStatus> {
+        if let Some(guard) = self.guard.take() {
+            self.signal(Signal::KILL);
+            // In case the leader has moved itself to another group.
+            let _ = self.leader.kill();
+            drop(guard);
+            self.leader.wait()?;
+            // Where the server is process 1, the leader's orphans become its children.
+            while let Ok(_) | Err(Errno::INTR) = waitpgid(self.id(), WaitOptions::empty()) {}
+        }
+        self.leader.wait()
+    }
+
+    /// One file from /proc for each process in the group.
+    fn read_each(&self, file: &str) -> impl Iterator<Item = String> {
+        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+            let process = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            let is_member = sys::group_of(process) == Some(self.id());
+            let text = is_member.then(|| fs::read(entry.path().join(file)))?.ok()?;
+            Some(String::from_utf8_lossy(&text).into_owned())
+        })
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = self.kill();
+    }
+}
+
+impl Guard {
+    fn spawn() -> io::Result<Self> {
+        let (input, lifeline) = io::pipe()?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", GUARD, "quaycat-guard"]).env_clear().process_group(0);
+        command.stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self { shell: command.spawn().map_err(|error| explain(&command, &error))?, lifeline })
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let _ = self.shell.kill();
+        let _ = self.shell.wait();
+    }
+}
+
+fn explain(command: &Command, error: &io::Error) -> io::Error {
+    let program = command.get_program().display();
+    let problem = match command.get_current_dir().filter(|folder| !folder.is_dir()) {
+        Some(folder) => format!("{} is not a folder", folder.display()),
+        None => error.to_string(),
+    };
+    io::Error::new(error.kind(), format!("cannot run `{program}`: {problem}"))
+}
