@@ -1,0 +1,159 @@
+//! Which requests a filter is for.
+
+use std::net::IpAddr;
+
+use http::header::HOST;
+
+use super::pattern::Pattern;
+use super::rule::Original;
+use crate::api::CleanPath;
+use crate::config::{Complaint, FromValue, Result, Table};
+use crate::exchange::Exchange;
+
+/// A filter and the requests that it is for.
+pub type Scoped<T> = (Scope, T);
+
+/// The keys that every filter has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scope {
+    pub app: Option<String>,
+    hosts: Vec<HostName>,
+    /// Empty for every path.
+    paths: Vec<Pattern>,
+    except: Vec<Pattern>,
+}
+
+/// A name, or a wildcard that is kept as `.example.com`.
+#[derive(Clone, Debug, PartialEq)]
+struct HostName(String);
+
+/// Where a request is going.
+pub struct Place<'a> {
+    pub exchange: &'a Exchange,
+    /// The app's name and context path.
+    app: Option<(&'a str, &'a str)>,
+    /// Without its port.
+    pub host: Option<&'a str>,
+    /// The paths that it had before rewrites.
+    earlier: &'a [CleanPath],
+    welcome: &'a [String],
+}
+
+/// The filters for exactly this place.
+pub fn covering<'a, T>(filters: &'a [Scoped<T>], place: &Place) -> impl Iterator<Item = &'a T> {
+    filters.iter().filter(|(scope, _)| scope.covers(place)).map(|(_, filter)| filter)
+}
+
+/// The filters for any place that this one may stand for.
+pub fn guarding<'a, T>(filters: &'a [Scoped<T>], place: &Place) -> impl Iterator<Item = &'a T> {
+    filters.iter().filter(|(scope, _)| scope.guards(place)).map(|(_, filter)| filter)
+}
+
+impl Scope {
+    pub fn read(table: &mut Table) -> Result<Self> {
+        let scope = Self {
+            app: table.get("app")?,
+            hosts: table.list("host")?,
+            paths: table.list("paths")?,
+            except: table.list("except")?,
+        };
+        if scope.app.as_ref().is_some_and(|app| app.is_empty() || app.starts_with('/')) {
+            let fix = r#"write the name, as in "shop" for /shop or "ROOT" for /"#;
+            return Err(table.mistake("app", "is not an app's name", fix));
+        }
+        Ok(scope)
+    }
+
+    /// Whether the request's path, before or after a rewrite, is one of this scope's.
+    pub fn covers(&self, place: &Place) -> bool {
+        self.has_host(place) && self.has_path(place, Pattern::matches)
+    }
+
+    /// As [`covers`](Self::covers), but true in every doubtful case.
+    pub fn guards(&self, place: &Place) -> bool {
+        let matches =
+            |pattern: &Pattern, path: &str| pattern.matches_any_spelling(path, place.welcome);
+        (place.host.is_none() || self.has_host(place)) && self.has_path(place, matches)
+    }
+
+    /// What this scope's paths start from: its app's context path, or nothing. `None` if the
+    /// request is for another app.
+    pub fn base<'a>(&self, place: &Place<'a>) -> Option<&'a str> {
+        match (&self.app, place.app) {
+            (None, _) => Some(""),
+            (Some(wanted), Some((name, context))) if wanted == name => Some(context),
+            _ => None,
+        }
+    }
+
+    pub fn has_host(&self, place: &Place) -> bool {
+        let is_listed = |host| self.hosts.iter().any(|name| name.matches(host));
+        self.hosts.is_empty() || place.host.is_some_and(is_listed)
+    }
+
+    fn has_path(&self, place: &Place, matches: impl Fn(&Pattern, &str) -> bool) -> bool {
+        let Some(base) = self.base(place) else { return false };
+        let paths = place.earlier.iter().chain([&place.exchange.path]);
+        paths.filter_map(|path| below(path, base)).any(|path| {
+            (self.paths.is_empty() || self.paths.iter().any(|pattern| matches(pattern, path)))
+                && !self.except.iter().any(|pattern| pattern.matches(path))
+        })
+    }
+}
+
+/// The part of `path` below `base`. The base itself is `/`.
+pub fn below<'a>(path: &'a CleanPath, base: &str) -> Option<&'a str> {
+    match path.as_str().strip_prefix(base)? {
+        "" => Some("/"),
+        rest => rest.starts_with('/').then_some(rest),
+    }
+}
+
+impl<'a> Place<'a> {
+    pub fn new(
+        exchange: &'a Exchange,
+        app: Option<(&'a str, usize)>,
+        welcome: &'a [String],
+    ) -> Self {
+        let host = exchange.head.headers.get(HOST).and_then(|host| host.to_str().ok());
+        let host = host.map(|host| match host.rsplit_once(':') {
+            Some((name, port)) if !port.ends_with(']') => name,
+            _ => host,
+        });
+        Self {
+            exchange,
+            app: app.map(|(name, length)| (name, &exchange.path.as_str()[..length])),
+            host: host.filter(|host| !host.is_empty()),
+            earlier: exchange.head.extensions.get().map_or(&[], |Original { paths, .. }| paths),
+            welcome,
+        }
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.exchange.peer.address.map(|address| address.ip())
+    }
+}
+
+impl HostName {
+    fn matches(&self, host: &str) -> bool {
+        let (host, name) = (host.trim_end_matches('.').as_bytes(), self.0.as_bytes());
+        let start = if name.starts_with(b".") { host.len().saturating_sub(name.len()) } else { 0 };
+        host[start..].eq_ignore_ascii_case(name)
+    }
+}
+
+impl FromValue for HostName {
+    fn from_text(text: &str) -> std::result::Result<Self, Complaint> {
+        let text = text.trim().trim_end_matches('.');
+        let name = text.strip_prefix("*.").unwrap_or(text);
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
+        if name.split('.').all(is_label) || name.starts_with('[') && name.ends_with(']') {
+            return Ok(Self(text.trim_start_matches('*').into()));
+        }
+        let fix = r#"write "example.com" or "*.example.com", in ASCII and with no port"#;
+        Err(Complaint::new("is not a host name", fix))
+    }
+}
