@@ -132,6 +132,21 @@ impl Catalog {
         .await?
     }
 
+    /// Whether `path` leads to anything. Reads no content. Blocks.
+    pub(super) fn exists(&self, path: &str) -> bool {
+        if let Some(entry) = self.remembered(path).filter(|entry| self.age(entry) < TRUSTED) {
+            return !matches!(entry.found, Found::Nothing);
+        }
+        let now = self.now();
+        // A failure counts as something, so that serving it reports the failure.
+        let is_missing =
+            matches!(self.resolve(&self.root.folder(), path), Ok((_, Opened::Nothing)));
+        if is_missing {
+            self.remember(path, Found::Nothing, now);
+        }
+        !is_missing
+    }
+
     pub(super) fn open_file(&self, path: &str) -> io::Result<File> {
         match self.resolve(&self.root.folder(), path)? {
             (_, Opened::File(file, _)) => Ok(file),
@@ -142,7 +157,7 @@ impl Catalog {
 
     fn trusted(self: &Arc<Self>, path: &str) -> Option<Arc<Entry>> {
         let entry = self.remembered(path)?;
-        let age = Duration::from_millis(self.now().saturating_sub(entry.checked.load(Relaxed)));
+        let age = self.age(&entry);
         if (RECHECKED..TRUSTED).contains(&age) && !entry.is_due.swap(true, Relaxed) {
             self.recheck_soon(entry.clone());
         }
@@ -266,6 +281,10 @@ impl Catalog {
         }
         other.remove(key);
         entry
+    }
+
+    fn age(&self, entry: &Entry) -> Duration {
+        Duration::from_millis(self.now().saturating_sub(entry.checked.load(Relaxed)))
     }
 
     fn now(&self) -> u64 {

@@ -30,7 +30,7 @@ pub use settings::Settings;
 use self::catalog::{Catalog, Entry, Found};
 use self::representation::Purpose;
 use self::resource::{Choice, Resource};
-use crate::api::{CleanPath, Error};
+use crate::api::{CleanPath, Error, PublicFiles};
 use crate::compress;
 use crate::exchange::{Reply, reply_from_error};
 
@@ -74,30 +74,22 @@ impl PublicFolder {
         }
     }
 
-    /// Whether `within` names a file that would be served. Blocks.
-    pub fn contains(&self, within: &str) -> bool {
-        self.open_file(within).is_ok()
-    }
-
-    /// Opens the file that would be served for `within`. Blocks.
-    pub fn open_file(&self, within: &str) -> io::Result<File> {
-        self.catalog.open_file(within)
-    }
-
-    /// Serves the single page in place of a missing one. A missing script or image stays a 404.
-    async fn fall_back(&self, head: &Parts, within: &str) -> Option<Reply> {
+    /// The single page, if it stands in for `missing`. A missing script or image stays a 404.
+    fn fallback_for(&self, missing: &str, wants_html: bool) -> Option<&str> {
         let page = self.catalog.settings.fallback.as_deref()?;
-        let has_extension = media_type::extension(within).is_some();
+        let is_page = wants_html || media_type::extension(missing).is_none();
+        (is_page && !root::is_hidden(missing)).then_some(page)
+    }
+
+    async fn fall_back(&self, head: &Parts, within: &str) -> Option<Reply> {
         let accept = head.headers.get(ACCEPT).and_then(|accept| accept.to_str().ok());
-        let wants_page = accept.is_some_and(|accept| accept.contains("text/html"));
-        if root::is_hidden(within) || (has_extension && !wants_page) {
-            return None;
-        }
+        let wants_html = accept.is_some_and(|accept| accept.contains("text/html"));
+        let page = self.fallback_for(within, wants_html)?;
         let mut reply = match self.catalog.look_up(page).await {
             Ok(entry) => self.answer(&entry, &head.headers, Purpose::of(head)).await?,
             Err(error) => failure(page, &error),
         };
-        if has_extension {
+        if media_type::extension(within).is_some() {
             reply.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
         }
         Some(reply)
@@ -135,6 +127,17 @@ impl PublicFolder {
     ) -> io::Result<Reply> {
         let (representation, source) = self.catalog.prepare(resource, choice).await?;
         Ok(representation.reply(asked, purpose, source))
+    }
+}
+
+impl PublicFiles for PublicFolder {
+    fn contains(&self, within: &str) -> bool {
+        let fallback = self.fallback_for(within, false);
+        self.catalog.exists(within) || fallback.is_some_and(|page| self.catalog.exists(page))
+    }
+
+    fn open(&self, within: &str) -> io::Result<File> {
+        self.catalog.open_file(within)
     }
 }
 

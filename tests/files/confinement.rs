@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
+use quaycat::PublicFiles;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::site::Site;
@@ -39,10 +40,10 @@ async fn only_regular_visible_files_inside_are_served() {
     let irregular = ["/loop", "/pipe", "/socket", &long];
     for target in [&hidden[..], &private, &outside, &irregular].concat() {
         assert_eq!(site.get(target, &[]).await.status, 404, "{target}");
-        assert!(!site.folder.contains(target), "{target}");
+        assert!(!site.folder.contains(target) && site.folder.open(target).is_err(), "{target}");
     }
     for raw in ["../app.toml", "/a/../../app.toml", secret.to_str().unwrap(), "/page.txt\0"] {
-        assert!(!site.folder.contains(raw), "{raw}");
+        assert!(!site.folder.contains(raw) && site.folder.open(raw).is_err(), "{raw}");
     }
     for target in ["/.well-known/security.txt", "/a/inside", "/page.txt"] {
         assert_eq!(site.get(target, &[("accept-encoding", "gzip")]).await.text(), "public");

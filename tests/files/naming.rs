@@ -3,6 +3,7 @@
 use std::io::read_to_string;
 
 use http::StatusCode;
+use quaycat::PublicFiles;
 use quaycat::files::Settings;
 
 use crate::site::{Answer, Site, head, read};
@@ -38,6 +39,7 @@ async fn folders_redirect_and_then_give_their_welcome_file() {
     for name in ["index.html", "index.htm", "old café/index.htm", "bare/a.txt"] {
         site.write(name, name);
     }
+    assert!(site.folder.contains("/bare") && !site.folder.contains("/bare/"));
     for (target, location) in [
         ("", "/shop/"),
         ("/old%20caf%C3%A9?a=%2F", "/shop/old%20caf%C3%A9/?a=%2F"),
@@ -89,6 +91,7 @@ async fn the_fallback_stands_in_for_pages_and_not_for_assets() {
     assert_eq!((dotted.text(), dotted.header("vary")), ("page", "Accept"));
     assert_eq!(site.get("/gone.js", &[("accept", "*/*")]).await.status, 404);
     assert_eq!(site.get("/.git/config", &browser).await.status, 404);
+    assert!(site.folder.contains("/orders/8") && !site.folder.contains("/lost.js"));
 }
 
 #[tokio::test]
@@ -100,7 +103,7 @@ async fn an_error_page_ignores_the_method_conditions_and_ranges() {
     let page = Answer::of(page).await;
     assert_eq!((page.status, page.text(), page.header("etag")), (410, "not here", ""));
     assert!(site.folder.serve_as(StatusCode::GONE, &head, "/none.html").await.is_none());
-    assert_eq!(read_to_string(site.folder.open_file("/404.html").unwrap()).unwrap(), "not here");
+    assert_eq!(read_to_string(site.folder.open("/404.html").unwrap()).unwrap(), "not here");
 }
 
 #[test]
