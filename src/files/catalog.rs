@@ -252,7 +252,7 @@ impl Catalog {
         if !path.ends_with('/') {
             return Ok((path.into(), folder.open(path)?));
         }
-        for welcome in &self.settings.welcome {
+        for welcome in self.settings.welcome() {
             let name = format!("{path}{welcome}");
             if let opened @ (Opened::File(..) | Opened::Unreadable) = folder.open(&name)? {
                 return Ok((name, opened));

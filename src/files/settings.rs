@@ -8,7 +8,7 @@ use crate::config::{self, Complaint, FromValue, Table};
 /// How an app's static files are served.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    pub(super) welcome: Vec<String>,
+    welcome: Vec<String>,
     /// Starts with a slash.
     pub(super) fallback: Option<String>,
     pub(super) precompressed: bool,
@@ -49,6 +49,11 @@ impl Settings {
             cache_control: table.get_or("cache_control", default.cache_control)?,
             cache_control_for: table.section("cache_control_for", |table| table.each(read_rule))?,
         })
+    }
+
+    /// The files that a path ending in a slash may lead to.
+    pub fn welcome(&self) -> &[String] {
+        &self.welcome
     }
 
     /// The `Content-Type` of the file called `name`.
