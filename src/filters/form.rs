@@ -43,7 +43,7 @@ pub struct Step {
 pub fn endpoint<'a>(logins: &'a [Scoped<Login>], place: &Place) -> Option<(&'a Form, Step)> {
     logins.iter().find_map(|(scope, login)| {
         let Prompt::Form(form) = &login.prompt else { return None };
-        let base = scope.base(place).filter(|_| scope.has_host(place))?;
+        let base = scope.base(place).filter(|_| scope.guards_host(place))?;
         let path = below(&place.exchange.path, base)?;
         let is_logout = path == form.logout_path.as_str();
         (is_logout || path == form.login_path.as_str())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::HeaderValue;
 use http::header::{CONTENT_TYPE, X_FRAME_OPTIONS};
 
+use crate::api::escape_html;
 use crate::config::{Result, Table};
 use crate::exchange::{Reply, ReplyBody};
 
@@ -35,7 +36,7 @@ impl Page {
         let mut html = String::from(pieces.next().unwrap_or_default());
         for piece in pieces {
             match values.iter().find_map(|(name, value)| Some((value, piece.strip_prefix(name)?))) {
-                Some((value, rest)) => html.extend([&escape(value), rest]),
+                Some((value, rest)) => html.extend([&escape_html(value), rest]),
                 None => html.extend(["{{", piece]),
             }
         }
@@ -45,9 +46,4 @@ impl Page {
         headers.insert(X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
         reply
     }
-}
-
-fn escape(text: &str) -> String {
-    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&#39;")];
-    entities.iter().fold(text.into(), |text, (plain, entity)| text.replace(plain, entity))
 }

@@ -66,14 +66,14 @@ impl Scope {
 
     /// Whether the request's path, before or after a rewrite, is one of this scope's.
     pub fn covers(&self, place: &Place) -> bool {
-        self.has_host(place) && self.has_path(place, Pattern::matches)
+        self.has_host(place.host) && self.has_path(place, Pattern::matches)
     }
 
     /// As [`covers`](Self::covers), but true in every doubtful case.
     pub fn guards(&self, place: &Place) -> bool {
         let matches =
             |pattern: &Pattern, path: &str| pattern.matches_any_spelling(path, place.welcome);
-        (place.host.is_none() || self.has_host(place)) && self.has_path(place, matches)
+        self.guards_host(place) && self.has_path(place, matches)
     }
 
     /// What this scope's paths start from: its app's context path, or nothing. `None` if the
@@ -81,14 +81,20 @@ impl Scope {
     pub fn base<'a>(&self, place: &Place<'a>) -> Option<&'a str> {
         match (&self.app, place.app) {
             (None, _) => Some(""),
-            (Some(wanted), Some((name, context))) if wanted == name => Some(context),
+            (Some(wanted), Some((name, context))) if is_named(name, wanted) => Some(context),
             _ => None,
         }
     }
 
-    pub fn has_host(&self, place: &Place) -> bool {
+    /// Also true for a request that names no host, and for an alias of a listed virtual host.
+    pub fn guards_host(&self, place: &Place) -> bool {
+        let virtual_host = || place.app?.0.rsplit_once('@').map(|(_, host)| host);
+        place.host.is_none() || self.has_host(place.host) || self.has_host(virtual_host())
+    }
+
+    fn has_host(&self, host: Option<&str>) -> bool {
         let is_listed = |host| self.hosts.iter().any(|name| name.matches(host));
-        self.hosts.is_empty() || place.host.is_some_and(is_listed)
+        self.hosts.is_empty() || host.is_some_and(is_listed)
     }
 
     fn has_path(&self, place: &Place, matches: impl Fn(&Pattern, &str) -> bool) -> bool {
@@ -99,6 +105,12 @@ impl Scope {
                 && !self.except.iter().any(|pattern| pattern.matches(path))
         })
     }
+}
+
+/// Whether a filter's `app` stands for the app called `name`. `shop` stands for every host's, and
+/// `shop@example.com` for one.
+pub fn is_named(name: &str, wanted: &str) -> bool {
+    name == wanted || name.rsplit_once('@').is_some_and(|(base, _)| base == wanted)
 }
 
 /// The part of `path` below `base`. The base itself is `/`.
