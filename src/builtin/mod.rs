@@ -2,12 +2,19 @@
 
 pub mod workload;
 
-use crate::api::App;
+use crate::api::{App, reply};
 
-/// The names that `builtin = "..."` accepts.
-pub const NAMES: &[&str] = &["workload"];
+/// An app that `builtin = "NAME"` selects.
+#[derive(Clone, Copy)]
+pub struct Builtin {
+    pub name: &'static str,
+    pub make: fn() -> App,
+}
 
-/// The built-in app of this name.
-pub fn app(name: &str) -> Option<App> {
-    (name == "workload").then(workload::app)
+/// All of them.
+pub const APPS: [Builtin; 2] =
+    [Builtin { name: "workload", make: workload::app }, Builtin { name: "welcome", make: welcome }];
+
+fn welcome() -> App {
+    App::new().get("/", |_| Ok(reply::html(include_str!("welcome.html"))))
 }

@@ -8,17 +8,22 @@ use super::value::{Node, Value};
 use super::{Origin, Result, Table};
 
 /// A parsed settings file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Document {
-    root: Node,
+    pub(super) root: Node,
     /// Where relative paths start.
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
 }
 
 impl Document {
     /// Reads and parses a file.
     pub fn open(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
+        Self::open_as(path, path)
+    }
+
+    /// Reads and parses a file that users know by another path, as when it came out of a zip.
+    pub fn open_as(path: &Path, shown_as: &Path) -> Result<Self> {
+        let name = shown_as.display().to_string();
         let unreadable = |error| {
             let fix = "check the path, and that the file is saved as UTF-8";
             Origin::new(&*name).mistake(format!("cannot read the file: {error}"), fix)
@@ -54,28 +59,46 @@ impl Document {
         // TOML's own parser splits the key, so that quoted parts may hold dots.
         let line = format!("{key} = 0");
         let mut keys = DeValue::Table(DeTable::parse(&line).map_err(|_| malformed())?.into_inner());
-        let mut node = &mut self.root;
+        let mut names = Vec::new();
         while let DeValue::Table(table) = keys {
             let (name, rest) = table.into_iter().next().ok_or_else(malformed)?;
-            let Value::Table(entries) = &mut node.value else {
-                return Err(origin.mistake("this key is below a plain value", "shorten the key"));
-            };
-            let name = name.into_inner();
-            let index = entries.iter().position(|(key, _)| *key == name).unwrap_or_else(|| {
-                let empty = Node { origin: origin.clone(), value: Value::Table(Vec::new()) };
-                entries.push((name.into_owned(), empty));
-                entries.len() - 1
-            });
-            node = &mut entries[index].1;
+            names.push(name.into_inner().into_owned());
             keys = rest.into_inner();
         }
-        *node = Node { origin, value };
+        let node = |value| Node { origin: origin.clone(), value };
+        let nest = |inner, name| node(Value::Table(vec![(name, inner)]));
+        overlay(&mut self.root, &names.into_iter().rfold(node(value), nest));
         Ok(())
+    }
+
+    /// Lays `other` over this one. Sections are merged key by key; anything else is replaced.
+    pub fn overlay(&mut self, other: &Self) {
+        overlay(&mut self.root, &other.root);
+    }
+
+    /// This document, less one top-level key.
+    pub fn without(mut self, key: &str) -> Self {
+        if let Value::Table(entries) = &mut self.root.value {
+            entries.retain(|(name, _)| name != key);
+        }
+        self
     }
 
     /// Reads the top level with `read`, then reports any key that it did not ask for.
     pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
         Table::read_node(&self.root, String::new(), &self.folder, read)
+    }
+}
+
+fn overlay(under: &mut Node, over: &Node) {
+    let (Value::Table(entries), Value::Table(others)) = (&mut under.value, &over.value) else {
+        return under.clone_from(over);
+    };
+    for (key, other) in others {
+        match entries.iter_mut().find(|(name, _)| name == key) {
+            Some((_, entry)) => overlay(entry, other),
+            None => entries.push((key.clone(), other.clone())),
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Reads one section's keys, and remembers which were asked for so as to report the others.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::value::{Node, expand};
-use super::{ByteSize, FromValue, Mistake, Origin, Result, Value, did_you_mean};
+use super::{ByteSize, Document, FromValue, Mistake, Origin, Result, Value, did_you_mean};
 
 /// One section of a settings file.
 pub struct Table<'a> {
@@ -64,6 +65,31 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// A whole number within `range`, if it is set.
+    pub fn optional_count(
+        &mut self,
+        key: &str,
+        range: RangeInclusive<usize>,
+    ) -> Result<Option<usize>> {
+        match self.get(key)? {
+            Some(count) if !range.contains(&count) => {
+                let fix = format!("write a number from {} to {}", range.start(), range.end());
+                Err(self.mistake(key, format!("cannot be {count}"), fix))
+            }
+            count => Ok(count),
+        }
+    }
+
+    /// A whole number within `range`, or its default.
+    pub fn count(
+        &mut self,
+        key: &str,
+        default: usize,
+        range: RangeInclusive<usize>,
+    ) -> Result<usize> {
+        Ok(self.optional_count(key, range)?.unwrap_or(default))
+    }
+
     /// A number of bytes, or its default.
     pub fn size(&mut self, key: &str, default: u64) -> Result<u64> {
         Ok(self.get_or(key, ByteSize(default))?.0)
@@ -112,8 +138,13 @@ impl<'a> Table<'a> {
         key: &str,
         read: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<T> {
-        let empty = Node { origin: self.origin.clone(), value: Value::Table(Vec::new()) };
+        let empty = self.empty();
         Self::read_node(self.ask(key).unwrap_or(&empty), self.dotted(key), self.folder, read)
+    }
+
+    /// What `read` gives when no key is set.
+    pub fn defaults<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
+        Self::read_node(&self.empty(), self.name.clone(), self.folder, read)
     }
 
     /// Reads a section only if it is there.
@@ -167,6 +198,12 @@ impl<'a> Table<'a> {
         self.entries.iter().map(|(key, _)| read(self, key)).collect()
     }
 
+    /// This section as a document of its own, to be read again later.
+    pub fn to_document(&self) -> Document {
+        let root = Node { origin: self.origin.clone(), value: Value::Table(self.entries.into()) };
+        Document { root, folder: self.folder.into() }
+    }
+
     /// Where `key` was written, or else its section.
     pub fn origin(&self, key: &str) -> Origin {
         self.find(key).map_or(self.origin, |node| &node.origin).clone()
@@ -175,6 +212,10 @@ impl<'a> Table<'a> {
     /// A mistake at `key`. `problem` continues the key's name, as in "must be above zero".
     pub fn mistake(&self, key: &str, problem: impl AsRef<str>, fix: impl Into<String>) -> Mistake {
         self.origin(key).mistake(format!("`{}` {}", self.dotted(key), problem.as_ref()), fix)
+    }
+
+    fn empty(&self) -> Node {
+        Node { origin: self.origin.clone(), value: Value::Table(Vec::new()) }
     }
 
     fn unknown(&self, key: &str) -> Mistake {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Origin;
 
 /// A value as it was written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     /// Any scalar.
     Text(String),
@@ -20,7 +20,7 @@ pub enum Value {
 }
 
 /// A value and where it was written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub(super) origin: Origin,
     pub(super) value: Value,

@@ -1,12 +1,13 @@
 //! What a request may ask of its connection.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Gate;
+use super::Allowance;
 
 /// The connection under a request.
 pub trait Link {
@@ -14,9 +15,9 @@ pub trait Link {
     /// Never ready on HTTP/2, where a client that leaves has its request's future dropped.
     fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()>;
 
-    /// On HTTP/2, the gate that keeps this connection to its part of an executor with this many
-    /// threads. `executor` tells executors apart.
-    fn executor_share(&self, executor: usize, threads: usize) -> Option<Gate>;
+    /// On HTTP/2, this connection's part of an executor that has `threads`. `executor` tells
+    /// executors apart.
+    fn allowance(&self, executor: usize, threads: usize) -> Option<Arc<Allowance>>;
 
     /// Has `protocol` take the connection over, if the reply is a 101. It runs in the connection's
     /// own task, so the connection limit, write timeout and shutdown deadline go on applying.

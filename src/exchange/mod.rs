@@ -1,18 +1,22 @@
 //! A request and its reply as the I/O threads see them, whatever the protocol.
 
+mod allowance;
 mod gate;
 mod link;
 mod reply;
 mod retirement;
 mod upload;
 
+use std::borrow::Cow;
 use std::rc::Rc;
+use std::time::Duration;
 
 use http::request::Parts;
 
+pub use allowance::{Allowance, most_of};
 pub use gate::{Gate, Pass};
 pub use link::{Duplex, Link, Protocol, Tunnel};
-pub use reply::{Reply, ReplyBody, refuse, reply_from_error};
+pub use reply::{Reply, ReplyBody, add_slash, refuse, reply_from_error};
 pub use retirement::Retirement;
 pub use upload::{Upload, UploadProgress};
 
@@ -30,4 +34,16 @@ pub struct Exchange {
     pub upload: Option<Box<Upload>>,
     /// The connection that it came on.
     pub link: Rc<dyn Link>,
+    /// How long the client may go without reading the reply.
+    pub write_timeout: Duration,
+}
+
+/// The host that a request asks for: in lower case, with no port and no final dot.
+pub fn host_name(head: &Parts) -> Option<Cow<'_, str>> {
+    let host = head.headers.get(http::header::HOST)?.to_str().ok()?;
+    let name =
+        host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
+    let name = name.trim_end_matches('.');
+    let has_capitals = name.bytes().any(|byte| byte.is_ascii_uppercase());
+    Some(if has_capitals { name.to_ascii_lowercase().into() } else { name.into() })
 }

@@ -5,10 +5,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::header::LOCATION;
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 
-use crate::api::{Content, Error};
+use crate::api::{CleanPath, Content, Error};
 
 /// A reply. The connector sets its framing headers, and drops the body for HEAD, 204 and 304.
 pub type Reply = http::Response<ReplyBody>;
@@ -75,4 +77,20 @@ pub fn reply_from_error(error: &Error) -> Reply {
 /// A refusal with this status, and the reason in plain text.
 pub fn refuse(status: StatusCode, reason: impl Into<String>) -> Reply {
     reply_from_error(&Error::new(status, reason))
+}
+
+/// Sends the client from a folder's path to the same path with a final slash.
+pub fn add_slash(head: &Parts, path: &CleanPath) -> Reply {
+    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let Ok(location) = HeaderValue::try_from(format!("{}/{query}", path.encoded())) else {
+        return reply_from_error(&Error::from_status(StatusCode::BAD_REQUEST));
+    };
+    let mut reply = Reply::default();
+    // Clients turn any other method into a GET when they follow a 301.
+    *reply.status_mut() = match head.method {
+        Method::GET | Method::HEAD => StatusCode::MOVED_PERMANENTLY,
+        _ => StatusCode::PERMANENT_REDIRECT,
+    };
+    reply.headers_mut().insert(LOCATION, location);
+    reply
 }

@@ -47,6 +47,11 @@ pub struct UploadProgress {
 }
 
 impl UploadProgress {
+    /// Whether all of the body has been read.
+    pub fn is_finished(&self) -> bool {
+        self.remaining.load(Relaxed) == 0
+    }
+
     /// Whether what is left is known and small enough to discard.
     pub fn leaves_connection_usable(&self) -> bool {
         self.remaining.load(Relaxed) <= DISCARD_BYTES

@@ -20,6 +20,7 @@ mod handle;
 mod kinds;
 mod policy;
 mod pool;
+mod reach;
 mod report;
 mod settings;
 mod stats;

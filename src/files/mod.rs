@@ -20,7 +20,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use http::header::{ACCEPT, ALLOW, LOCATION, RANGE, VARY};
+use http::header::{ACCEPT, ALLOW, RANGE, VARY};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
@@ -32,7 +32,7 @@ use self::representation::Purpose;
 use self::resource::{Choice, Resource};
 use crate::api::{CleanPath, Error, PublicFiles};
 use crate::compress;
-use crate::exchange::{Reply, reply_from_error};
+use crate::exchange::{Reply, add_slash, reply_from_error};
 
 /// One app's static files. Nothing outside the folder can be reached through it.
 pub struct PublicFolder {
@@ -58,7 +58,7 @@ impl PublicFolder {
             Err(error) => return Some(failure(within, &error)),
         };
         match &entry.found {
-            Found::Folder if reads => Some(redirect_to_folder(head, path)),
+            Found::Folder if reads => Some(add_slash(head, path)),
             Found::Nothing if reads => self.fall_back(head, within).await,
             Found::File(_) if !reads => Some(method_not_allowed()),
             _ => self.answer(&entry, &head.headers, Purpose::of(head)).await,
@@ -93,6 +93,11 @@ impl PublicFolder {
             reply.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
         }
         Some(reply)
+    }
+
+    /// The names tried for a folder, in order.
+    pub fn welcome_files(&self) -> &[String] {
+        self.catalog.settings.welcome()
     }
 
     async fn answer(&self, entry: &Entry, asked: &HeaderMap, purpose: Purpose) -> Option<Reply> {
@@ -139,20 +144,6 @@ impl PublicFiles for PublicFolder {
     fn open(&self, within: &str) -> io::Result<File> {
         self.catalog.open_file(within)
     }
-}
-
-fn redirect_to_folder(head: &Parts, path: &CleanPath) -> Reply {
-    let location = match head.uri.query() {
-        Some(query) => format!("{}/?{query}", path.encoded()),
-        None => format!("{}/", path.encoded()),
-    };
-    let Ok(location) = HeaderValue::try_from(location) else {
-        return plain(StatusCode::BAD_REQUEST);
-    };
-    let mut reply = Reply::default();
-    *reply.status_mut() = StatusCode::MOVED_PERMANENTLY;
-    reply.headers_mut().insert(LOCATION, location);
-    reply
 }
 
 fn method_not_allowed() -> Reply {
