@@ -12,8 +12,33 @@ mod api;
 pub use api::*;
 
 #[cfg(feature = "server")]
+pub mod executor;
+#[cfg(feature = "server")]
+pub use server::{Server, ServerBuilder, ServerError};
+
+#[cfg(feature = "server")]
+mod bridge;
+#[cfg(feature = "server")]
+mod connector;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod deploy;
+#[cfg(feature = "server")]
+mod dispatch;
+#[cfg(feature = "server")]
+mod server;
+#[cfg(feature = "server")]
+mod sync;
+#[cfg(feature = "server")]
+mod sys;
+
+// Public only for the binary and for tests. They are no part of the API.
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod builtin;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod compress;
@@ -26,8 +51,6 @@ pub mod credentials;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod exchange;
-#[cfg(feature = "server")]
-pub mod executor;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod files;
@@ -46,8 +69,6 @@ pub mod proxied;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod sessions;
-#[cfg(feature = "server")]
-mod sync;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod tls;

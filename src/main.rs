@@ -1,3 +1,5 @@
 //! The `quaycat` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    quaycat::cli::main()
+}

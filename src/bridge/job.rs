@@ -1,0 +1,215 @@
+//! A request as a task on an executor, and the I/O thread's wait for it.
+//!
+//! The job, not the request's future, owns the app and the passes: a client that leaves frees
+//! neither while a thread is still at work for it. The answer is published in `finish`, after the
+//! thread's slot and the passes are free, so a client that has its reply always finds room again.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use http::{Method, StatusCode, Uri, request, response};
+
+use super::clearance::{Clearance, unavailable};
+use super::streamer::{Rest, Streamer};
+use super::{Runner, batch};
+use crate::api::{Error, Producer, Request};
+use crate::compress::Negotiated;
+use crate::exchange::{Link, Reply, reply_from_error};
+use crate::executor::{Executor, Outcome, Rejection, Task, Ticket};
+
+/// What a thread is wanted for.
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
+pub(super) enum Work {
+    Handle(Request, Negotiated),
+    Produce(response::Parts, Producer),
+}
+
+/// What comes back to the I/O thread.
+pub(super) enum Answer {
+    Reply(Reply),
+    /// The container is to serve this path of `public/`, under this head.
+    Public(response::Parts, String),
+    /// A streamed body that has to wait for its passes.
+    Unproduced(response::Parts, Producer),
+}
+
+impl From<Error> for Answer {
+    fn from(error: Error) -> Self {
+        Self::Reply(reply_from_error(&error))
+    }
+}
+
+pub(super) struct Job {
+    runner: Arc<Runner>,
+    write_timeout: Duration,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    work: Option<(Work, Clearance)>,
+    /// What is being served, for reports.
+    line: Option<(Method, Uri)>,
+    /// The request's head goes home to be freed, which lets hyper reuse its read buffer.
+    head: Option<request::Parts>,
+    answer: Option<Answer>,
+    /// The end of a streamed body, held until `finish`.
+    tail: Option<Rest>,
+    is_published: bool,
+    waiter: Option<Waker>,
+}
+
+impl Job {
+    /// Runs `work` on the runner's executor. Gives the answer, and the head of a handled request.
+    pub async fn perform(
+        runner: &Arc<Runner>,
+        work: (Work, Clearance),
+        line: (Method, Uri),
+        write_timeout: Duration,
+        link: &dyn Link,
+    ) -> (Answer, Option<request::Parts>) {
+        let state = Mutex::new(State { work: Some(work), line: Some(line), ..State::default() });
+        let job = Arc::new(Self { runner: runner.clone(), write_timeout, state });
+        let mut queued = match job.submit() {
+            Ok(queued) => queued,
+            Err(rejection) => return (unavailable(rejection).into(), None),
+        };
+        poll_fn(|cx| {
+            let mut state = job.lock();
+            if state.is_published
+                && let Some(answer) = state.answer.take()
+            {
+                queued.0 = None;
+                if state.head.is_some() {
+                    state.line = None;
+                }
+                return Poll::Ready((answer, state.head.take()));
+            }
+            state.waiter = Some(cx.waker().clone());
+            drop(state);
+            // The end of input may be only a half-close, so it counts only against a request that
+            // waits behind a saturated pool, and even that one gets an answer.
+            if queued.0.is_some() && link.poll_input_ended(cx).is_ready() && queued.withdraw() {
+                return Poll::Ready((unavailable(Rejection::Saturated).into(), None));
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    fn submit(self: &Arc<Self>) -> Result<Queued, Rejection> {
+        let lane = &self.runner.lane;
+        loop {
+            let executor = &lane.current().executor;
+            match executor.submit_unwoken(self.clone()) {
+                Ok(ticket) => {
+                    batch::owe_wake(executor);
+                    return Ok(Queued(ticket.is_waiting().then(|| (executor.clone(), ticket))));
+                }
+                // A reload replaced it just now.
+                Err(Rejection::ShutDown) if !lane.current().executor.same_as(executor) => {}
+                Err(rejection) => return Err(rejection),
+            }
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn publish(mut state: MutexGuard<'_, State>) {
+        state.is_published = true;
+        let waiter = state.waiter.take();
+        drop(state);
+        if let Some(waiter) = waiter {
+            waiter.wake();
+        }
+    }
+
+    /// Writes a streamed body here and now if the passes are free, or else hands it back.
+    fn produce(
+        &self,
+        head: response::Parts,
+        producer: Producer,
+        clearance: &mut Clearance,
+    ) -> Option<Answer> {
+        let Some(crowd) = clearance.try_stream(&self.runner.lane) else {
+            return Some(Answer::Unproduced(head, producer));
+        };
+        let commit = |reply| {
+            let mut state = self.lock();
+            state.answer = Some(Answer::Reply(reply));
+            Self::publish(state);
+        };
+        let report =
+            |error: &Error| tracing::error!("{}: the reply failed: {error}", self.describe());
+        match Streamer::new(head, crowd, self.write_timeout, &commit).run(producer, report) {
+            Rest::Whole(reply) => return Some(Answer::Reply(reply)),
+            rest => self.lock().tail = Some(rest),
+        }
+        None
+    }
+}
+
+impl Task for Job {
+    fn run(&self) {
+        let Some((work, mut clearance)) = self.lock().work.take() else { return };
+        let (answer, request_head) = match work {
+            Work::Handle(request, encoding) => {
+                let (answer, head) = self.runner.handle(request, encoding);
+                (answer, Some(head))
+            }
+            Work::Produce(head, producer) => (Answer::Unproduced(head, producer), None),
+        };
+        let answer = match answer {
+            Answer::Unproduced(head, producer) => self.produce(head, producer, &mut clearance),
+            answer => Some(answer),
+        };
+        if answer.is_some() {
+            let mut state = self.lock();
+            (state.answer, state.head) = (answer, request_head);
+        }
+    }
+
+    fn finish(&self, outcome: Outcome) {
+        let mut state = self.lock();
+        let (unrun, tail) = (state.work.take(), state.tail.take());
+        match outcome {
+            _ if state.is_published => {}
+            Outcome::Completed => {}
+            Outcome::Panicked => {
+                state.answer = Some(Error::from_status(StatusCode::INTERNAL_SERVER_ERROR).into());
+            }
+            Outcome::Refused(rejection) => state.answer = Some(unavailable(rejection).into()),
+        }
+        Self::publish(state);
+        drop(unrun);
+        if let Some(Rest::Tail(pipe, last)) = tail {
+            pipe.finish(last);
+        }
+    }
+
+    fn describe(&self) -> String {
+        match &self.lock().line {
+            Some((method, uri)) => format!("{}: {method} {uri}", self.runner.app),
+            None => self.runner.app.clone(),
+        }
+    }
+}
+
+/// A job that stands behind a saturated pool. It is withdrawn if its client leaves.
+struct Queued(Option<(Executor, Ticket)>);
+
+impl Queued {
+    fn withdraw(&mut self) -> bool {
+        self.0.take().is_some_and(|(executor, ticket)| executor.cancel(&ticket))
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}

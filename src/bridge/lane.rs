@@ -1,0 +1,105 @@
+//! One named executor as requests use it. The pool behind the name can be replaced under load.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+
+use crate::exchange::{Allowance, Gate, most_of};
+use crate::executor::Executor;
+
+/// Where handlers run: Dubbo's dispatcher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dispatch {
+    /// On the executor.
+    #[default]
+    All,
+    /// On the I/O thread, unless that would mean waiting for a client.
+    Direct,
+}
+
+/// A named executor, with the gates that share out its threads.
+pub struct Lane {
+    current: ArcSwap<Current>,
+    /// By app name, so that a new version of a hung app gets no second helping.
+    allowances: Mutex<HashMap<String, Arc<Allowance>>>,
+}
+
+pub(super) struct Current {
+    pub executor: Executor,
+    pub dispatch: Dispatch,
+    pub limits: Limits,
+    pub streaming: Gate,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Limits {
+    /// How many tasks run before any has to queue.
+    pub threads: usize,
+    /// A gate lets as many wait as the executor itself would have taken in.
+    longest_line: usize,
+    pub queue_timeout: Duration,
+}
+
+impl Current {
+    fn new(executor: Executor, dispatch: Dispatch) -> Self {
+        let settings = executor.settings();
+        let threads = settings.threads_before_queueing();
+        let held_back = settings.max_threads - most_of(most_of(threads));
+        let longest_line = settings.queue.capacity().saturating_add(held_back);
+        let limits = Limits { threads, longest_line, queue_timeout: settings.queue_timeout };
+        Self { executor, dispatch, limits, streaming: Gate::new(most_of(threads), longest_line) }
+    }
+}
+
+impl Lane {
+    /// A lane that leads to `executor`.
+    pub fn new(executor: Executor, dispatch: Dispatch) -> Self {
+        let current = ArcSwap::from_pointee(Current::new(executor, dispatch));
+        Self { current, allowances: Mutex::default() }
+    }
+
+    /// Sends new requests to `executor`, which may be the present one, resized.
+    pub fn redirect(&self, executor: Executor, dispatch: Dispatch) {
+        let mut next = Current::new(executor, dispatch);
+        let present = self.current();
+        if next.limits == present.limits {
+            next.streaming = present.streaming.clone();
+        } else {
+            self.allowances.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        }
+        self.current.store(Arc::new(next));
+    }
+
+    /// The executor in force.
+    pub fn executor(&self) -> Executor {
+        self.current().executor.clone()
+    }
+
+    /// Where handlers run.
+    pub fn dispatch(&self) -> Dispatch {
+        self.current().dispatch
+    }
+
+    /// How many requests wait at this lane's gates, before they reach the executor's queue.
+    pub fn held_back(&self) -> usize {
+        let allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
+        let apps = allowances.values().map(|app| app.running.waiting() + app.streaming.waiting());
+        self.current().streaming.waiting() + apps.sum::<usize>()
+    }
+
+    /// The part of this lane that an app may use when it has to share.
+    pub fn allowance(&self, app: &str) -> Arc<Allowance> {
+        let Limits { threads, longest_line, .. } = self.current().limits;
+        let mut allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
+        allowances.retain(|_, allowance| Arc::strong_count(allowance) > 1);
+        let fresh = || Arc::new(Allowance::new(most_of(threads), longest_line));
+        allowances.entry(app.into()).or_insert_with(fresh).clone()
+    }
+
+    pub(super) fn current(&self) -> Guard<Arc<Current>> {
+        self.current.load()
+    }
+}

@@ -1,0 +1,150 @@
+//! Runs the app code that writes a streamed body.
+//!
+//! Nothing is sent until the first flush or a full buffer. So a short body still goes back whole,
+//! with its length, and an early failure still gets its own status.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::response::Parts;
+
+use super::clearance::Crowd;
+use super::pipe::{PipeWriter, pipe};
+use crate::api::{Error, Producer};
+use crate::exchange::{Reply, ReplyBody, reply_from_error};
+
+const BUFFER: usize = 64 << 10;
+
+/// What remains to be done once the thread's slot is free.
+pub(super) enum Rest {
+    /// Nothing has been sent: this is the whole reply.
+    Whole(Reply),
+    /// These bytes end the body. Dropping it instead cuts the reply.
+    Tail(PipeWriter, Bytes),
+    /// The reply has been cut.
+    Nothing,
+}
+
+pub(super) struct Streamer<'a> {
+    /// Until the reply is committed.
+    head: Option<Parts>,
+    commit: &'a dyn Fn(Reply),
+    pipe: Option<PipeWriter>,
+    buffer: Vec<u8>,
+    declared: Option<u64>,
+    written: u64,
+    crowd: Crowd,
+    write_timeout: Duration,
+    is_client_gone: bool,
+}
+
+/// The length that the handler promised for a streamed body.
+pub(super) fn declared_length(head: &Parts) -> Option<u64> {
+    head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// The reply to HEAD, for which the body is never written.
+pub(super) fn without_body(head: Parts) -> Reply {
+    let (_, body) = pipe(declared_length(&head));
+    Reply::from_parts(head, ReplyBody::stream(body))
+}
+
+impl<'a> Streamer<'a> {
+    /// `commit` is given the reply when its head has to go ahead of the rest.
+    pub fn new(
+        head: Parts,
+        crowd: Crowd,
+        write_timeout: Duration,
+        commit: &'a dyn Fn(Reply),
+    ) -> Self {
+        Self {
+            declared: declared_length(&head),
+            head: Some(head),
+            commit,
+            pipe: None,
+            buffer: Vec::new(),
+            written: 0,
+            crowd,
+            write_timeout,
+            is_client_gone: false,
+        }
+    }
+
+    /// Runs `producer`. A failure that is the app's fault is given to `report`.
+    pub fn run(mut self, producer: Producer, report: impl FnOnce(&Error)) -> Rest {
+        let result = producer(&mut self).and_then(|()| match self.declared {
+            Some(declared) if declared != self.written => Err(Error::internal(format!(
+                "it declared a Content-Length of {declared} and wrote {} bytes",
+                self.written
+            ))),
+            _ => Ok(()),
+        });
+        if let Err(error) = &result
+            && error.cause().is_some()
+            && !self.is_client_gone
+        {
+            report(error);
+        }
+        match (result, self.head, self.pipe) {
+            (Ok(()), Some(head), _) => {
+                Rest::Whole(Reply::from_parts(head, ReplyBody::Full(self.buffer.into())))
+            }
+            (Err(error), Some(_), _) => Rest::Whole(reply_from_error(&error)),
+            (Ok(()), _, Some(pipe)) => Rest::Tail(pipe, self.buffer.into()),
+            _ => Rest::Nothing,
+        }
+    }
+
+    fn send(&mut self) -> io::Result<()> {
+        // The bytes that complete a declared length wait for the producer to succeed.
+        if self.declared == Some(self.written) {
+            return Ok(());
+        }
+        let piece = Bytes::from(std::mem::take(&mut self.buffer));
+        if let Some(head) = self.head.take() {
+            let (writer, body) = pipe(self.declared);
+            writer.send(piece, &self.crowd, self.write_timeout)?;
+            self.pipe = Some(writer);
+            (self.commit)(Reply::from_parts(head, ReplyBody::stream(body)));
+            return Ok(());
+        }
+        let pipe = self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        pipe.send(piece, &self.crowd, self.write_timeout).inspect_err(|_| {
+            // A producer that ignores this error must not be able to end the reply cleanly.
+            self.pipe = None;
+            self.is_client_gone = true;
+        })
+    }
+}
+
+impl Write for Streamer<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(declared) = self.declared
+            && self.written + bytes.len() as u64 > declared
+        {
+            // Counted, so that the reply fails even if the producer carries on.
+            self.written += bytes.len() as u64;
+            let problem = format!("it wrote more than its Content-Length of {declared}");
+            return Err(io::Error::other(problem));
+        }
+        if self.buffer.len() >= BUFFER {
+            self.send()?;
+        }
+        let bytes = &bytes[..bytes.len().min(BUFFER - self.buffer.len().min(BUFFER))];
+        if !self.buffer.is_empty() && self.buffer.len() + bytes.len() > BUFFER / 16 {
+            self.buffer.reserve_exact(BUFFER - self.buffer.len());
+        }
+        self.buffer.extend_from_slice(bytes);
+        self.written += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.declared.is_some_and(|declared| self.written > declared) {
+            return Ok(());
+        }
+        self.send()
+    }
+}

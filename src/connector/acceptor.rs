@@ -1,0 +1,138 @@
+//! The threads that accept connections.
+//!
+//! At the connection limit, or out of descriptors, accepting pauses and idle connections are asked
+//! to make way. If the limit still holds after [`PATIENCE`], those waiting are refused with a 503.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::Listener;
+use super::opening::Accepted;
+use super::port::{Port, Seat};
+use crate::observe::Throttle;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const BACK_OFF: Duration = Duration::from_millis(5);
+/// How many connections beyond the limit may be open just to be told so.
+const REFUSALS_AT_ONCE: usize = 64;
+
+/// Dropping this takes in what the kernel has already accepted, and closes the listener.
+pub(super) struct Acceptors {
+    /// The threads stop when this is closed.
+    stop: Option<PipeWriter>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Acceptors {
+    pub fn start(listener: Listener, port: &Arc<Port>) -> io::Result<Self> {
+        let (stopped, stop) = io::pipe()?;
+        let acceptor = Arc::new(Acceptor { listener, stopped, port: port.clone() });
+        let mut acceptors = Self { stop: Some(stop), threads: Vec::new() };
+        let settings = &port.rules().settings;
+        for number in 1..=settings.acceptor_threads {
+            let acceptor = acceptor.clone();
+            let thread = thread::Builder::new().name(format!("{}-accept-{number}", settings.name));
+            acceptors.threads.push(thread.spawn(move || acceptor.run())?);
+        }
+        Ok(acceptors)
+    }
+}
+
+impl Drop for Acceptors {
+    fn drop(&mut self) {
+        self.stop = None;
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Acceptor {
+    listener: Listener,
+    stopped: PipeReader,
+    port: Arc<Port>,
+}
+
+impl Acceptor {
+    fn run(&self) {
+        let mut crowded_since = None;
+        loop {
+            let (has_client, is_stopped) = self.wait(crowded_since.is_some());
+            if is_stopped {
+                return self.accept_backlog();
+            }
+            let got_in = !has_client || self.admit(crowded_since);
+            // Under a steady crowd this stays set, so that the refusals stay prompt.
+            crowded_since = if got_in { None } else { crowded_since.or(Some(Instant::now())) };
+            if !got_in || !has_client || !self.port.is_crowded() {
+                self.port.set_crowded(!got_in);
+            }
+        }
+    }
+
+    /// Waits for a client or the stop. While crowded it also returns when the crowd has gone.
+    fn wait(&self, was_refusing: bool) -> (bool, bool) {
+        let mut sources = [
+            PollFd::new(&self.listener.socket, PollFlags::IN),
+            PollFd::new(&self.stopped, PollFlags::IN),
+        ];
+        let calm = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        let _ = poll(&mut sources, (was_refusing || self.port.is_crowded()).then_some(&calm));
+        (!sources[0].revents().is_empty(), !sources[1].revents().is_empty())
+    }
+
+    /// Takes one client in, or says that there was no room.
+    fn admit(&self, crowded_since: Option<Instant>) -> bool {
+        static WARNING: Throttle = Throttle::new(Duration::from_secs(10));
+        let trouble = match self.port.try_admit(0).map(|seat| self.accept(seat, false)) {
+            Some(Ok(_)) => return true,
+            Some(Err(error)) => format!("cannot accept a connection: {error}; see `ulimit -n`"),
+            None => {
+                let is_hopeless = crowded_since.is_some_and(|since| since.elapsed() > PATIENCE);
+                if is_hopeless
+                    && let Some(seat) = self.port.try_admit(REFUSALS_AT_ONCE)
+                    && self.accept(seat, true).is_ok()
+                {
+                    return false;
+                }
+                format!("max_connections ({}) is reached", self.port.rules().max_connections)
+            }
+        };
+        if WARNING.allow() {
+            tracing::warn!("{}: {trouble}", self.listener.address());
+        }
+        thread::sleep(BACK_OFF);
+        false
+    }
+
+    /// These clients believe that they are connected, so they are served.
+    fn accept_backlog(&self) {
+        let backlog = self.port.rules().settings.backlog.into();
+        for _ in 0..backlog {
+            let seat = self.port.try_admit(backlog);
+            if !matches!(seat.map(|seat| self.accept(seat, false)), Some(Ok(true))) {
+                return;
+            }
+        }
+    }
+
+    /// Hands one connection to an I/O thread. `false` means that none was waiting.
+    fn accept(&self, seat: Seat, is_refused: bool) -> io::Result<bool> {
+        match self.listener.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
+            Ok((socket, address)) => {
+                let unmapped = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port());
+                let peer = address.as_socket().map(unmapped);
+                self.port.services.io_threads.assign(Accepted { socket, peer, seat, is_refused });
+                Ok(true)
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The I/O threads: each is a single-threaded runtime that keeps the connections it is given.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc as blocking};
+use std::thread;
+
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::opening::{self, Accepted};
+
+/// How many disk reads and other blocking chores one I/O thread may have running on its behalf.
+const HELPER_THREADS: usize = 16;
+
+/// The I/O threads. They end when this is dropped.
+pub struct IoThreads {
+    threads: Vec<IoThread>,
+    next: AtomicUsize,
+}
+
+struct IoThread {
+    /// Bounded by the connection limit: each entry holds a seat.
+    inbox: UnboundedSender<Accepted>,
+    connections: Arc<AtomicUsize>,
+}
+
+impl IoThreads {
+    /// Starts `count` threads, named `NAME-1` and so on.
+    pub fn start(name: &str, count: usize) -> io::Result<Self> {
+        let threads = (1..=count).map(|number| IoThread::start(format!("{name}-{number}")));
+        Ok(Self { threads: threads.collect::<io::Result<_>>()?, next: AtomicUsize::new(0) })
+    }
+
+    /// How many connections each thread has.
+    pub fn connections(&self) -> Vec<usize> {
+        self.threads.iter().map(|thread| thread.connections.load(Relaxed)).collect()
+    }
+
+    /// Gives a connection to the thread that has fewest, taking turns among equals.
+    pub(super) fn assign(&self, accepted: Accepted) {
+        let (before, from) =
+            self.threads.split_at(self.next.fetch_add(1, Relaxed) % self.threads.len());
+        let least = from.iter().chain(before).min_by_key(|thread| thread.connections.load(Relaxed));
+        if let Some(thread) = least {
+            thread.connections.fetch_add(1, Relaxed);
+            let _ = thread.inbox.send(accepted);
+        }
+    }
+}
+
+impl IoThread {
+    fn start(name: String) -> io::Result<Self> {
+        let (inbox, arrivals) = unbounded_channel();
+        let connections = Arc::new(AtomicUsize::new(0));
+        let counter = connections.clone();
+        let (report, started) = blocking::channel();
+        thread::Builder::new().name(name.clone()).spawn(move || {
+            let mut builder = Builder::new_current_thread();
+            builder.enable_all().max_blocking_threads(HELPER_THREADS).thread_name(name + "-aux");
+            match builder.build_local(LocalOptions::default()) {
+                Ok(runtime) => {
+                    let _ = report.send(Ok(()));
+                    runtime.block_on(serve_arrivals(arrivals, counter));
+                    runtime.shutdown_background();
+                }
+                Err(error) => drop(report.send(Err(error))),
+            }
+        })?;
+        started.recv().map_err(io::Error::other)??;
+        Ok(Self { inbox, connections })
+    }
+}
+
+async fn serve_arrivals(mut arrivals: UnboundedReceiver<Accepted>, connections: Arc<AtomicUsize>) {
+    while let Some(accepted) = arrivals.recv().await {
+        let counted = Counted(connections.clone());
+        tokio::task::spawn_local(async move {
+            opening::serve(accepted).await;
+            drop(counted);
+        });
+    }
+}
+
+struct Counted(Arc<AtomicUsize>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

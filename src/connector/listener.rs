@@ -1,0 +1,163 @@
+//! Listening sockets: TCP, Unix, or inherited from systemd.
+
+use std::fs::{self, Permissions};
+use std::net::SocketAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use socket2::{SockAddr, Socket, Type};
+
+use super::Settings;
+use crate::config::{self, Complaint, FromValue};
+
+/// The kernel takes no more from us while it holds this much unsent. That bounds what a client
+/// that never reads can pin, and lets a slow reader's progress show within the write timeout.
+const UNSENT_BYTES: u32 = 256 << 10;
+
+/// Where a connector listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// The address, unless it is a Unix socket's.
+    pub fn socket_addr(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(address) => Some(*address),
+            Self::Unix(_) => None,
+        }
+    }
+
+    /// Whether the two could not both be bound.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tcp(a), Self::Tcp(b)) => {
+                let is_any = a.ip().is_unspecified() || b.ip().is_unspecified();
+                let shares_ip = a.ip() == b.ip() || (is_any && a.is_ipv4() == b.is_ipv4());
+                a.port() == b.port() && a.port() != 0 && shares_ip
+            }
+            _ => self == other,
+        }
+    }
+
+    fn of(socket: &Socket) -> io::Result<Self> {
+        let address = socket.local_addr()?;
+        Ok(match address.as_socket() {
+            Some(address) => Self::Tcp(address),
+            None => Self::Unix(address.as_pathname().unwrap_or(Path::new("")).into()),
+        })
+    }
+}
+
+impl FromValue for Address {
+    fn from_text(text: &str) -> Result<Self, Complaint> {
+        match text.strip_prefix("unix:") {
+            Some(path) => Ok(Self::Unix(path.into())),
+            None => SocketAddr::from_text(text).map(Self::Tcp),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// A socket that is listening. Dropping it removes the file of a Unix socket that it made.
+pub struct Listener {
+    pub(super) socket: Socket,
+    address: Address,
+    made_file: bool,
+}
+
+impl Listener {
+    /// Takes the `inherited` socket that has this connector's address, or else binds a new one.
+    ///
+    /// `[::]` also serves IPv4 unless `ipv6_only`, which leaves that to another connector.
+    pub fn open(
+        settings: &Settings,
+        ipv6_only: bool,
+        inherited: &mut Vec<Socket>,
+    ) -> config::Result<Self> {
+        let wanted = |socket: &Socket| Address::of(socket).is_ok_and(|at| at == settings.listen);
+        let listener = match inherited.iter().position(wanted) {
+            Some(index) => Self::adopt(inherited.swap_remove(index), false),
+            None => bind(settings, ipv6_only).and_then(|socket| Self::adopt(socket, true)),
+        };
+        listener.map_err(|error| {
+            let fix = match error.kind() {
+                io::ErrorKind::AddrInUse => "stop the program that uses it, or choose another",
+                io::ErrorKind::PermissionDenied => {
+                    "choose a port above 1023 or a folder you may write to, or grant CAP_NET_BIND_SERVICE"
+                }
+                io::ErrorKind::AddrNotAvailable => "use an address that this machine has",
+                _ => "choose another address",
+            };
+            let problem = format!("cannot listen on {}: {error}", settings.listen);
+            settings.listen_origin.mistake(problem, fix)
+        })
+    }
+
+    fn adopt(socket: Socket, is_ours: bool) -> io::Result<Self> {
+        let address = Address::of(&socket)?;
+        socket.set_nonblocking(true)?;
+        if let Address::Tcp(_) = address {
+            // Accepted sockets inherit both, which saves two system calls on each.
+            socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
+        }
+        Ok(Self { socket, made_file: is_ours && address.socket_addr().is_none(), address })
+    }
+
+    /// The address as bound.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let (true, Address::Unix(path)) = (self.made_file, &self.address) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn bind(settings: &Settings, ipv6_only: bool) -> io::Result<Socket> {
+    let address = match &settings.listen {
+        Address::Tcp(address) => SockAddr::from(*address),
+        Address::Unix(path) => {
+            remove_if_stale(path)?;
+            SockAddr::unix(path)?
+        }
+    };
+    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(ipv6_only)?;
+    }
+    socket.bind(&address)?;
+    if let (Some(path), Some(mode)) = (address.as_pathname(), settings.socket_mode) {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    socket.listen(settings.backlog.into())?;
+    Ok(socket)
+}
+
+/// A killed server leaves its socket file behind, with nobody answering on it.
+fn remove_if_stale(path: &Path) -> io::Result<()> {
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    if is_socket && UnixStream::connect(path).is_err_and(refused) {
+        fs::remove_file(path)?;
+    }
+    Ok(())
+}

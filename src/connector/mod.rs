@@ -1,0 +1,84 @@
+//! Accepts connections and speaks HTTP on them.
+//!
+//! Acceptor threads give each connection to the least loaded I/O thread, where it stays. One task
+//! serves it from the first byte to the close, under one watchdog. Requests leave through the
+//! dispatcher, which is all that a connector knows of apps.
+
+mod acceptor;
+mod connection;
+mod framing;
+mod http1;
+mod http2;
+mod intake;
+mod io_threads;
+mod listener;
+mod opening;
+mod port;
+mod service;
+mod settings;
+mod socket;
+mod watchdog;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use io_threads::IoThreads;
+pub use listener::{Address, Listener};
+pub use port::{Rules, Services};
+pub use settings::Settings;
+
+use acceptor::Acceptors;
+use port::Port;
+
+/// One listening address and its connections.
+pub struct Connector {
+    port: Arc<Port>,
+    address: Address,
+    acceptors: Option<Acceptors>,
+}
+
+impl Connector {
+    /// Starts accepting on `listener`.
+    pub fn start(listener: Listener, rules: Rules, services: Services) -> io::Result<Self> {
+        let address = listener.address().clone();
+        let port = Arc::new(Port::new(address.socket_addr(), rules, services));
+        let acceptors = Some(Acceptors::start(listener, &port)?);
+        Ok(Self { port, address, acceptors })
+    }
+
+    /// The address as bound, with the port that the system chose for port 0.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The rules in force.
+    pub fn rules(&self) -> Arc<Rules> {
+        self.port.rules()
+    }
+
+    /// Applies new rules, to open connections too where that is possible.
+    pub fn set_rules(&self, rules: Rules) {
+        self.port.set_rules(rules);
+    }
+
+    /// How many connections are open.
+    pub fn connections(&self) -> usize {
+        self.port.open_connections()
+    }
+
+    /// Stops listening. Open connections finish their requests, and are cut at `deadline`.
+    pub fn begin_drain(&mut self, deadline: Instant) {
+        self.port.begin_drain(deadline);
+        self.acceptors = None;
+    }
+
+    /// After [`begin_drain`](Self::begin_drain), waits until no connection is left.
+    pub fn await_drained(&self, deadline: Instant) {
+        // Connections cut themselves at the deadline; only a blocked I/O thread overstays.
+        let limit = deadline + Duration::from_secs(1);
+        while self.connections() > 0 && Instant::now() < limit {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+}

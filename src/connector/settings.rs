@@ -1,0 +1,93 @@
+//! The keys of a `[connector.NAME]` section.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
+
+use super::Address;
+use crate::api::EncodedSlash;
+use crate::config::{Origin, Result, Table};
+use crate::{proxied, tls};
+
+/// hyper's read buffer, which no request head can outgrow.
+pub(super) const READ_BUFFER: usize = 408 << 10;
+
+/// One connector's settings. `docs/configuration.md` describes each.
+#[derive(Clone)]
+pub struct Settings {
+    pub name: String,
+    pub listen: Address,
+    pub listen_origin: Origin,
+    pub socket_mode: Option<u32>,
+    pub backlog: u16,
+    pub acceptor_threads: usize,
+    pub max_connections: Option<NonZeroUsize>,
+    pub keep_alive_timeout: Duration,
+    pub head_timeout: Duration,
+    pub body_timeout: Duration,
+    pub write_timeout: Duration,
+    pub max_head_size: usize,
+    pub max_headers: Option<NonZeroUsize>,
+    pub max_requests: Option<NonZeroU32>,
+    pub title_case_headers: bool,
+    pub encoded_slash: EncodedSlash,
+    pub http2: bool,
+    pub http2_streams: u32,
+    pub http2_running: usize,
+    pub tls: Option<tls::Settings>,
+    pub proxied: proxied::Settings,
+}
+
+impl Settings {
+    /// Reads a section, in which `listen` defaults to `default_port` on loopback.
+    pub fn read(name: &str, table: &mut Table, default_port: u16) -> Result<Self> {
+        let tls = table.optional_section("tls", tls::Settings::read)?;
+        let default_port = if tls.is_some() && default_port == 8080 { 8443 } else { default_port };
+        let listen = match table.get("listen")? {
+            Some(Address::Unix(path)) => Address::Unix(table.folder().join(path)),
+            Some(address) => address,
+            None => Address::Tcp(([127, 0, 0, 1], default_port).into()),
+        };
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let slashes = [("reject", EncodedSlash::Reject), ("keep", EncodedSlash::Keep)];
+        Ok(Self {
+            name: name.into(),
+            listen,
+            listen_origin: table.origin("listen"),
+            socket_mode: read_socket_mode(table)?,
+            backlog: table.count("backlog", 4096, 1..=65_535)? as u16,
+            acceptor_threads: table.count("acceptor_threads", cores.div_ceil(16), 1..=64)?,
+            max_connections: table.get("max_connections")?,
+            keep_alive_timeout: table.timeout("keep_alive_timeout", Duration::from_secs(75))?,
+            head_timeout: table.timeout("head_timeout", Duration::from_secs(20))?,
+            body_timeout: table.timeout("body_timeout", Duration::from_secs(30))?,
+            write_timeout: table.timeout("write_timeout", Duration::from_secs(60))?,
+            max_head_size: read_max_head_size(table)?,
+            max_headers: table
+                .optional_count("max_headers", 1..=10_000)?
+                .and_then(NonZeroUsize::new),
+            max_requests: table.get("max_requests")?,
+            title_case_headers: table.get_or("title_case_headers", false)?,
+            encoded_slash: table.choice("encoded_slash", &slashes)?.unwrap_or_default(),
+            http2: table.get_or("http2", true)?,
+            http2_streams: table.count("http2_streams", 100, 1..=4096)? as u32,
+            http2_running: table.count("http2_running", 20, 1..=4096)?,
+            tls,
+            proxied: proxied::Settings::read(table)?,
+        })
+    }
+}
+
+fn read_max_head_size(table: &mut Table) -> Result<usize> {
+    match table.size("max_head_size", 32 << 10)? as usize {
+        size @ 1024..=READ_BUFFER => Ok(size),
+        _ => Err(table.mistake("max_head_size", "is out of range", "write from 1KiB to 408KiB")),
+    }
+}
+
+fn read_socket_mode(table: &mut Table) -> Result<Option<u32>> {
+    let Some(digits) = table.get::<String>("socket_mode")? else { return Ok(None) };
+    match u32::from_str_radix(&digits, 8) {
+        Ok(mode @ ..=0o777) => Ok(Some(mode)),
+        _ => Err(table.mistake("socket_mode", "is not a file mode", r#"write it like "660""#)),
+    }
+}

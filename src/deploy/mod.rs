@@ -1,0 +1,24 @@
+//! Keeps the apps that are served in step with the conf and the `webapps` folders.
+//!
+//! A new version is started beside the old one, on a thread of its own. Only when it is up does
+//! the table change; the old one is stopped once its last request has ended. A version that fails
+//! changes nothing but the app's status.
+
+mod app_settings;
+mod archive;
+mod deployer;
+mod fleet;
+mod layout;
+mod name;
+mod routing;
+mod scan;
+mod settings;
+mod slot;
+mod version;
+mod work;
+
+pub use deployer::{Deployer, Facilities, Plan};
+pub use name::AppName;
+pub use settings::{AppFactory, Settings};
+pub use slot::{AppState, AppStatus};
+pub use work::WorkFolder;

@@ -1,0 +1,59 @@
+//! An app's name, and the path that it is served at.
+
+use std::fmt;
+
+use crate::api::CleanPath;
+
+/// Names an app: `shop` is served at `/shop`, `ROOT` at `/`, and `api#v2` at `/api/v2`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AppName {
+    /// `None` for the default host.
+    pub host: Option<String>,
+    base: String,
+}
+
+impl AppName {
+    /// `None` if no request's path could match it.
+    pub fn new(host: Option<&str>, base: &str) -> Option<Self> {
+        let name = Self { host: host.map(Into::into), base: base.into() };
+        let is_segment = |segment: &str| {
+            let reserved = |c: char| "/\\".contains(c) || c.is_control();
+            !segment.is_empty() && !segment.starts_with('.') && !segment.contains(reserved)
+        };
+        base.split('#').all(is_segment).then_some(name)
+    }
+
+    /// The app that is served at `path`, such as `/shop` or `/`.
+    pub fn at(host: Option<&str>, path: &CleanPath) -> Option<Self> {
+        match path.as_str().trim_matches('/') {
+            "" => Self::new(host, "ROOT"),
+            "ROOT" => None,
+            path if path.contains('#') => None,
+            path => Self::new(host, &path.replace('/', "#")),
+        }
+    }
+
+    /// The name without its host, as its folder or zip is called.
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
+    /// Such as `/shop`. Empty for `ROOT`.
+    pub fn context_path(&self) -> String {
+        match self.base.as_str() {
+            "ROOT" => String::new(),
+            base => format!("/{}", base.replace('#', "/")),
+        }
+    }
+}
+
+/// Unique in the server, and usable as a file name: `shop`, or `shop@example.com`.
+impl fmt::Display for AppName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            Some(host) => write!(f, "{}@{host}", self.base),
+            None if self.base.contains('@') => write!(f, "{}@", self.base),
+            None => f.write_str(&self.base),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Builds the dispatcher's table from the apps as they stand.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::fleet::Fleet;
+use super::slot::Slot;
+use super::version::Version;
+use super::{AppName, AppState};
+use crate::bridge::Runner;
+use crate::dispatch::{Host, Mount, Table, Target};
+
+pub(super) fn table(fleet: &Fleet) -> Table {
+    let mut tenants: HashMap<&str, usize> = HashMap::new();
+    let running = fleet.slots.values().filter_map(|slot| slot.running.as_ref());
+    for version in running.filter(|version| version.instance.is_some()) {
+        *tenants.entry(&version.settings.executor).or_default() += 1;
+    }
+    let mut hosts: HashMap<Option<&String>, Host> = HashMap::new();
+    for (name, slot) in &fleet.slots {
+        if let Some(mount) = mount(fleet, name, slot, &tenants) {
+            hosts.entry(name.host.as_ref()).or_default().add(mount);
+        }
+    }
+    let mut table = Table::default();
+    table.filters = Some(fleet.plan.filters.clone()).filter(|filters| !filters.is_empty());
+    table.default_host = hosts.remove(&None).unwrap_or_default();
+    for host in fleet.plan.settings.hosts.iter().skip(1) {
+        table.add_host(&host.names, hosts.remove(&host.names.first()).unwrap_or_default());
+    }
+    table
+}
+
+fn mount(
+    fleet: &Fleet,
+    name: &AppName,
+    slot: &Slot,
+    tenants: &HashMap<&str, usize>,
+) -> Option<Mount> {
+    let running = slot.running.as_ref();
+    let target = match (running, slot.state()) {
+        (Some(version), _) => target(fleet, name, version, tenants),
+        (None, AppState::Stopped) => Target::Unavailable("this app is stopped"),
+        (None, AppState::Failed) => Target::Unavailable("this app did not start; the log says why"),
+        // Until a first version is up, its paths stay with whichever app had them.
+        (None, _) => return None,
+    };
+    let max_body_size = running.and_then(|version| version.settings.max_body_size);
+    Some(Mount {
+        name: name.base().into(),
+        context_path: name.context_path(),
+        meter: fleet.facilities.recorder.meter(&name.to_string()),
+        max_body_size: max_body_size.unwrap_or(fleet.plan.settings.max_body_size),
+        target,
+        retirement: running.map(|version| version.retirement.clone()).unwrap_or_default(),
+    })
+}
+
+fn target(
+    fleet: &Fleet,
+    name: &AppName,
+    version: &Version,
+    tenants: &HashMap<&str, usize>,
+) -> Target {
+    if let Some(backend) = &version.backend {
+        return Target::Upstream(backend.clone());
+    }
+    let executor = version.settings.executor.as_str();
+    let runner = version.instance.as_ref().map(|instance| {
+        // A reload may have dropped this version's executor, along with the section that named it.
+        let lanes = &fleet.plan.lanes;
+        let (lane, is_shared) = match lanes.get(executor) {
+            Some(lane) => (lane, tenants[executor] > 1),
+            None => (&lanes["default"], true),
+        };
+        let app = name.to_string();
+        Arc::new(Runner {
+            instance: instance.clone(),
+            allowance: is_shared.then(|| lane.allowance(&app)),
+            lane: lane.clone(),
+            compression: fleet.plan.compression.clone(),
+            app,
+        })
+    });
+    Target::Local { runner, files: version.files.clone() }
+}

@@ -1,0 +1,129 @@
+//! The conf file's keys about hosts, apps and deploying.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::AppName;
+use super::app_settings::AppSettings;
+use crate::api::App;
+use crate::config::{Document, Result, Table};
+
+/// Makes an app that is compiled into the server, each time that it starts.
+pub type AppFactory = Arc<dyn Fn() -> App + Send + Sync>;
+
+/// What to deploy, and how.
+#[derive(Clone)]
+pub struct Settings {
+    /// The default host is first.
+    pub(super) hosts: Vec<HostSettings>,
+    /// Each `[app.NAME]` section, to be laid over that app's own `app.toml`.
+    pub(super) sections: BTreeMap<AppName, Section>,
+    pub(super) max_body_size: u64,
+    /// `None` turns hot deployment off.
+    pub(super) scan_interval: Option<Duration>,
+    pub(super) start_timeout: Duration,
+    pub(super) unpack: UnpackLimits,
+}
+
+#[derive(Clone)]
+pub(super) struct HostSettings {
+    /// The name and its aliases. Empty for the default host.
+    pub names: Vec<String>,
+    pub webapps: Option<PathBuf>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Section {
+    pub document: Document,
+    /// The app's folder or zip, if it is not in `webapps`.
+    pub source: Option<PathBuf>,
+    /// It says what to run, so it needs no folder.
+    pub stands_alone: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct UnpackLimits {
+    pub bytes: u64,
+    pub entries: usize,
+}
+
+impl Settings {
+    /// Reads its keys from the top level. An app may name only one of `executors`.
+    pub fn read(table: &mut Table, executors: &[&str]) -> Result<Self> {
+        let mut sections = BTreeMap::new();
+        let mut hosts = vec![read_host(table, Vec::new(), executors, &mut sections)?];
+        table.named_sections("host", |name, table| {
+            let mut names = vec![name.to_owned()];
+            names.extend(table.list::<String>("aliases")?);
+            for name in &mut names {
+                *name = host_name(name, table)?;
+                if hosts.iter().any(|host| host.names.contains(name)) {
+                    let problem = format!("the host name {name} is given twice");
+                    return Err(table.origin("aliases").mistake(problem, "remove one of them"));
+                }
+            }
+            hosts.push(read_host(table, names, executors, &mut sections)?);
+            Ok(())
+        })?;
+        let max_body_size = table.size("max_body_size", 100 << 20)?;
+        table.section("deploy", |table| {
+            let scan_interval = table.timeout("scan_interval", Duration::from_millis(250))?;
+            Ok(Self {
+                hosts,
+                sections,
+                max_body_size,
+                scan_interval: table.get_or("watch", true)?.then_some(scan_interval),
+                start_timeout: table.timeout("start_timeout", Duration::from_secs(120))?,
+                unpack: UnpackLimits {
+                    bytes: table.size("max_unpacked_size", 2 << 30)?,
+                    entries: table.get_or("max_zip_entries", 100_000)?,
+                },
+            })
+        })
+    }
+
+    pub(super) fn webapps_of(&self, name: &AppName) -> Option<&PathBuf> {
+        let host = self.hosts.iter().find(|host| host.names.first() == name.host.as_ref());
+        host?.webapps.as_ref()
+    }
+}
+
+fn read_host(
+    table: &mut Table,
+    names: Vec<String>,
+    executors: &[&str],
+    sections: &mut BTreeMap<AppName, Section>,
+) -> Result<HostSettings> {
+    table.named_sections("app", |base, table| {
+        let name = AppName::new(names.first().map(String::as_str), base).ok_or_else(|| {
+            let fix =
+                r##"write [app.shop] for /shop, [app.ROOT] for /, or [app."api#v2"] for /api/v2"##;
+            table.origin("").mistake(format!("`{base}` cannot name an app"), fix)
+        })?;
+        let source = table.path("source")?;
+        let stands_alone = AppSettings::read(table, executors)?.stands_alone();
+        let document = table.to_document().without("source");
+        sections.insert(name, Section { document, source, stands_alone });
+        Ok(())
+    })?;
+    let webapps = table.path("webapps")?;
+    if let Some(folder) = webapps.as_ref().filter(|folder| folder.is_file()) {
+        let problem = format!("is {}, which is not a folder", folder.display());
+        return Err(table.mistake("webapps", problem, "name the folder that holds the apps"));
+    }
+    Ok(HostSettings { names, webapps })
+}
+
+fn host_name(written: &str, table: &Table) -> Result<String> {
+    let name = written.trim().trim_end_matches('.').to_lowercase();
+    let labels = name.strip_prefix("*.").unwrap_or(&name);
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if !labels.starts_with('.') && !labels.is_empty() && labels.chars().all(is_allowed) {
+        return Ok(name);
+    }
+    let fix =
+        r#"write it like "example.com" or "*.example.com": no scheme or port, and in punycode"#;
+    Err(table.origin("aliases").mistake(format!("`{written}` is not a host name"), fix))
+}

@@ -1,0 +1,66 @@
+//! The server's own folder: apps' data, which lasts, and scratch space, which does not.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use tempfile::TempDir;
+
+use super::AppName;
+
+/// The `work` folder. Nothing is made in it until something needs it.
+pub struct WorkFolder {
+    path: PathBuf,
+    /// This process's scratch folder, and the lock that tells other servers it is in use.
+    scratch: Mutex<Option<(TempDir, File)>>,
+}
+
+impl WorkFolder {
+    /// Uses `path`, which need not exist yet.
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, scratch: Mutex::new(None) }
+    }
+
+    pub(super) fn data_of(&self, app: &AppName) -> PathBuf {
+        self.path.join("data").join(app.to_string())
+    }
+
+    /// A new, private folder that is removed on drop, or else by the next server to start.
+    pub(super) fn scratch(&self) -> Result<TempDir, String> {
+        let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut make = || {
+            let (own, _) = match &mut *scratch {
+                Some(claimed) => claimed,
+                unclaimed => unclaimed.insert(claim(&self.path.join("tmp"))?),
+            };
+            tempfile::Builder::new().prefix("").tempdir_in(own)
+        };
+        make().map_err(|error: io::Error| {
+            let path = self.path.display();
+            format!("cannot write in {path}: {error}; set `work` to a folder that the server may write in")
+        })
+    }
+
+    /// Removes the scratch folder.
+    pub fn clear(&self) {
+        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+}
+
+fn claim(parent: &Path) -> io::Result<(TempDir, File)> {
+    DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+    // Held while sweeping, so that nobody's folder is swept between its making and its locking.
+    let turn = File::open(parent)?;
+    turn.lock()?;
+    for left in fs::read_dir(parent)?.flatten().map(|entry| entry.path()) {
+        if File::open(&left).is_ok_and(|folder| folder.try_lock().is_ok()) {
+            let _ = fs::remove_dir_all(left);
+        }
+    }
+    let own = tempfile::Builder::new().prefix("").tempdir_in(parent)?;
+    let lock = File::open(&own)?;
+    lock.lock()?;
+    Ok((own, lock))
+}

@@ -1,0 +1,81 @@
+//! Finds the app for a request, and takes the request through the conf's filters to it.
+//!
+//! The table of hosts and apps is immutable. A deploy or reload builds a new one and swaps it in,
+//! and a request keeps only the app that it was given.
+
+mod mount;
+mod table;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use http::StatusCode;
+
+pub use mount::{Mount, Target};
+pub use table::{Host, Table};
+
+use crate::api::Error;
+use crate::exchange::{Exchange, Reply, reply_from_error};
+use crate::filters::Filters;
+use crate::observe::Record;
+
+/// Routes requests by the table in force.
+#[derive(Default)]
+pub struct Dispatcher {
+    table: ArcSwap<Table>,
+}
+
+impl Dispatcher {
+    /// Routes new requests by `table`.
+    pub fn publish(&self, table: Table) {
+        self.table.store(Arc::new(table));
+    }
+
+    /// Answers a request, on its I/O thread.
+    pub async fn dispatch(&self, exchange: Exchange, record: &mut Record) -> Reply {
+        let table = self.table.load();
+        if let Some(filters) = table.filters.clone() {
+            drop(table);
+            return Box::pin(self.dispatch_filtered(&filters, exchange, record)).await;
+        }
+        let mount = table.find(&exchange);
+        drop(table);
+        match mount {
+            Some(mount) => {
+                record.attribute(&mount.meter);
+                mount.serve(exchange).await
+            }
+            None => not_found(),
+        }
+    }
+
+    async fn dispatch_filtered(
+        &self,
+        filters: &Filters,
+        mut exchange: Exchange,
+        record: &mut Record,
+    ) -> Reply {
+        if let Some(redirect) = filters.rewrite(&mut exchange) {
+            return redirect;
+        }
+        let mount = self.table.load().find(&exchange);
+        if let Some(mount) = &mount {
+            record.attribute(&mount.meter);
+        }
+        let app = mount.as_ref().map(|mount| (&*mount.name, mount.context_path.len()));
+        let welcome = mount.as_ref().map_or(&[][..], |mount| mount.welcome_files());
+        let (refusal, decoration) = filters.admit_with(&mut exchange, app, welcome).await;
+        record.identify(&exchange.peer);
+        let mut reply = match (refusal, mount) {
+            (Some(reply), _) => reply,
+            (None, Some(mount)) => mount.serve(exchange).await,
+            (None, None) => not_found(),
+        };
+        decoration.apply(&mut reply);
+        reply
+    }
+}
+
+fn not_found() -> Reply {
+    reply_from_error(&Error::from_status(StatusCode::NOT_FOUND))
+}

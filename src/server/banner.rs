@@ -1,0 +1,57 @@
+//! What the server prints once it is up.
+
+use std::fmt::Write;
+
+use super::admin;
+use super::running::{Endpoint, Running};
+use crate::bridge::Dispatch;
+use crate::connector::Address;
+use crate::deploy::AppState;
+
+pub(super) fn render(server: &Running) -> String {
+    let conf = server
+        .source
+        .file
+        .as_ref()
+        .map_or("the default conf".into(), |file| file.display().to_string());
+    let mut banner = format!("Quaycat {} with {conf}\n", env!("CARGO_PKG_VERSION"));
+    let mut line = |label: &str, text: &str| _ = writeln!(banner, "  {label:<9} {text}");
+    let endpoints = server.endpoints();
+    for endpoint in &endpoints {
+        line(&endpoint.name, &base_url(endpoint));
+    }
+    for executor in &server.in_force.load().settings.executors {
+        let direct = if executor.dispatch == Dispatch::Direct { ", dispatcher direct" } else { "" };
+        line("executor", &format!("{}: {}{direct}", executor.name, executor.pool));
+    }
+    let mut apps = server.deployer.apps();
+    apps.retain(|app| app.state == AppState::Running && app.host.is_none());
+    let paths: Vec<&str> = apps.iter().map(|app| &*app.path).collect();
+    match paths.len() {
+        0 => line("apps", "none yet"),
+        1..=12 => line("apps", &paths.join(" ")),
+        count => line("apps", &format!("{count}, listed in /status")),
+    }
+    let is_public = |endpoint: &&Endpoint| {
+        endpoint.name != admin::NAME && endpoint.address.socket_addr().is_some()
+    };
+    if let Some(endpoint) = endpoints.iter().find(is_public) {
+        let path = match apps.iter().find(|app| app.kind == Some("workload")) {
+            Some(workload) => format!("{}/hello", workload.name.context_path()),
+            None => {
+                format!("{}/", apps.first().map(|app| app.name.context_path()).unwrap_or_default())
+            }
+        };
+        let url = base_url(endpoint).replace("/0.0.0.0:", "/127.0.0.1:").replace("[::]", "[::1]");
+        line("try", &format!("wrk -t1 -c64 -d10s {url}{path}"));
+    }
+    banner
+}
+
+fn base_url(endpoint: &Endpoint) -> String {
+    match &endpoint.address {
+        Address::Tcp(address) if endpoint.is_tls => format!("https://{address}"),
+        Address::Tcp(address) => format!("http://{address}"),
+        unix => unix.to_string(),
+    }
+}

@@ -1,0 +1,100 @@
+//! The set of connectors, and changing it without closing a port that stays.
+
+use std::io;
+use std::time::Instant;
+
+use socket2::Socket;
+
+use super::admin;
+use super::settings::Settings;
+use crate::config::Result;
+use crate::connector::{self, Connector, Listener, Rules, Services};
+
+/// Loads each connector's certificates, which is all of [`Connectors::prepare`] but the binding.
+pub(super) fn load_rules(settings: &Settings) -> Result<Vec<Rules>> {
+    settings.listeners().map(Rules::load).collect()
+}
+
+#[derive(Default)]
+pub(super) struct Connectors {
+    pub open: Vec<Connector>,
+    /// Removed by a reload, with connections still to finish.
+    draining: Vec<Connector>,
+    /// Sockets from systemd that no connector has taken.
+    inherited: Vec<Socket>,
+}
+
+/// Each connector's rules, with a listener if it is new. Dropping this changes nothing.
+pub(super) struct Prepared(Vec<(Rules, Option<Listener>)>);
+
+/// Whether `connector` goes on listening for `wanted`, which a change of name need not prevent.
+fn continues(connector: &Connector, wanted: &connector::Settings) -> bool {
+    let present = &connector.rules().settings;
+    let is_any_port = wanted.listen.socket_addr().is_some_and(|address| address.port() == 0);
+    let name_matters = is_any_port || present.name == admin::NAME || wanted.name == admin::NAME;
+    present.listen == wanted.listen && (present.name == wanted.name || !name_matters)
+}
+
+impl Connectors {
+    pub fn inheriting(inherited: Vec<Socket>) -> Self {
+        Self { inherited, ..Self::default() }
+    }
+
+    /// Binds the addresses that are new.
+    pub fn prepare(&mut self, settings: &Settings) -> Result<Prepared> {
+        let prepared = load_rules(settings)?.into_iter().map(|rules| {
+            let wanted = &rules.settings;
+            let is_new = !self.open.iter().any(|connector| continues(connector, wanted));
+            let port = wanted.listen.socket_addr().map(|address| address.port());
+            let mut others = settings.listeners().filter_map(|other| other.listen.socket_addr());
+            let has_ipv4_twin = others
+                .any(|other| other.is_ipv4() && other.port() != 0 && Some(other.port()) == port);
+            let listener =
+                is_new.then(|| Listener::open(wanted, has_ipv4_twin, &mut self.inherited));
+            Ok((rules, listener.transpose()?))
+        });
+        prepared.collect::<Result<_>>().map(Prepared)
+    }
+
+    /// Starts the new connectors, and drains those that are no longer wanted.
+    pub fn commit(
+        &mut self,
+        prepared: Prepared,
+        services: impl Fn(&str) -> Services,
+        deadline: Instant,
+    ) -> io::Result<()> {
+        let mut previous = std::mem::take(&mut self.open);
+        let mut outcome = Ok(());
+        for (rules, listener) in prepared.0 {
+            if let Some(listener) = listener {
+                let services = services(&rules.settings.name);
+                match Connector::start(listener, rules, services) {
+                    Ok(connector) => self.open.push(connector),
+                    Err(error) => outcome = Err(error),
+                }
+            } else if let Some(index) =
+                previous.iter().position(|old| continues(old, &rules.settings))
+            {
+                previous[index].set_rules(rules);
+                self.open.push(previous.remove(index));
+            }
+        }
+        previous.iter_mut().for_each(|connector| connector.begin_drain(deadline));
+        self.draining.retain(|connector| connector.connections() > 0);
+        self.draining.append(&mut previous);
+        outcome
+    }
+
+    /// Takes out the connectors for which `is_meant` holds, and stops them listening.
+    pub fn begin_drain(
+        &mut self,
+        is_meant: impl Fn(&str) -> bool,
+        deadline: Instant,
+    ) -> Vec<Connector> {
+        let meant =
+            self.open.extract_if(.., |connector| is_meant(&connector.rules().settings.name));
+        let mut draining: Vec<Connector> = meant.chain(self.draining.drain(..)).collect();
+        draining.iter_mut().for_each(|connector| connector.begin_drain(deadline));
+        draining
+    }
+}

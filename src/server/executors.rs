@@ -1,0 +1,103 @@
+//! The named executors: their conf sections, and changing them while they serve.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::bridge::{Dispatch, Lane};
+use crate::config::{Complaint, FromValue, Origin, Result, Table, did_you_mean};
+use crate::executor::{self, Executor, Kinds, Options, Queue};
+
+pub(super) type Lanes = BTreeMap<String, Arc<Lane>>;
+
+/// One `[executor.NAME]`.
+pub(super) struct ExecutorSettings {
+    pub name: String,
+    pub pool: executor::Settings,
+    pub dispatch: Dispatch,
+    origin: Origin,
+}
+
+/// Reads every section, and adds `default` if it is left out.
+pub(super) fn read(table: &mut Table, kinds: &Kinds) -> Result<Vec<ExecutorSettings>> {
+    let mut executors =
+        table.named_sections("executor", |name, table| read_one(name, table, kinds))?;
+    if executors.iter().all(|executor| executor.name != "default") {
+        executors.insert(0, table.defaults(|table| read_one("default", table, kinds))?);
+    }
+    Ok(executors)
+}
+
+fn read_one(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSettings> {
+    let word = table.get_or("kind", String::from("tomcat"))?;
+    let kind = kinds.get(word.trim()).ok_or_else(|| {
+        table.mistake("kind", format!("cannot be `{word}`"), did_you_mean(&word, &kinds.names()))
+    })?;
+    let options = Options {
+        min_threads: table.get("min_threads")?,
+        max_threads: table.get("max_threads")?,
+        queue: table.get("queue")?,
+        idle_timeout: table.get("idle_timeout")?,
+        queue_timeout: table.get("queue_timeout")?,
+        core_timeout: table.get("core_timeout")?,
+        reserved_threads: table.get("reserved_threads")?,
+        max_evict_count: table.get("max_evict_count")?,
+        low_threads_threshold: table.get("low_threads_threshold")?,
+    };
+    let pool = kind.settings(&options);
+    let dispatchers = [("all", Dispatch::All), ("direct", Dispatch::Direct)];
+    Ok(ExecutorSettings {
+        name: name.into(),
+        pool: pool.map_err(|error| table.origin(error.key).mistake(error.problem, error.fix))?,
+        dispatch: table.choice("dispatcher", &dispatchers)?.unwrap_or_default(),
+        origin: table.origin("kind"),
+    })
+}
+
+impl FromValue for Queue {
+    fn from_text(text: &str) -> std::result::Result<Self, Complaint> {
+        if text.trim().eq_ignore_ascii_case("unbounded") {
+            return Ok(Self::Unbounded);
+        }
+        let fix = r#"write how many requests may wait, 0 for direct hand-off, or "unbounded""#;
+        text.trim()
+            .parse()
+            .map(Self::Bounded)
+            .map_err(|_| Complaint::new("is not a queue length", fix))
+    }
+}
+
+/// Executors that are ready to be put in force. Dropping this changes nothing.
+pub(super) struct Prepared<'a>(Vec<(&'a ExecutorSettings, Executor)>);
+
+/// Starts the executors that are new, or of a new kind.
+pub(super) fn prepare<'a>(wanted: &'a [ExecutorSettings], lanes: &Lanes) -> Result<Prepared<'a>> {
+    let prepared = wanted.iter().map(|wanted| {
+        let present = lanes.get(&wanted.name).map(|lane| lane.executor());
+        let executor = match present.filter(|present| present.settings().kind == wanted.pool.kind) {
+            Some(present) => present,
+            None => Executor::start(&wanted.name, wanted.pool.clone())
+                .map_err(|error| wanted.origin.mistake(error.problem, error.fix))?,
+        };
+        Ok((wanted, executor))
+    });
+    prepared.collect::<Result<_>>().map(Prepared)
+}
+
+impl Prepared<'_> {
+    /// Gives the new lanes. An executor that is replaced drains by itself, once nothing holds it.
+    pub fn commit(self, lanes: &Lanes) -> Lanes {
+        let committed = self.0.into_iter().map(|(wanted, executor)| {
+            // These settings are valid and of the executor's own kind, so this cannot fail.
+            let _ = executor.resize(wanted.pool.clone());
+            let lane = match lanes.get(&wanted.name) {
+                Some(lane) => {
+                    lane.redirect(executor, wanted.dispatch);
+                    lane.clone()
+                }
+                None => Arc::new(Lane::new(executor, wanted.dispatch)),
+            };
+            (wanted.name.clone(), lane)
+        });
+        committed.collect()
+    }
+}

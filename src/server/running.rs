@@ -1,0 +1,243 @@
+//! A server's life: start, reload and shutdown.
+//!
+//! Start and reload both do everything that can fail first, and only then change anything.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+
+use super::connectors::{self, Connectors};
+use super::executors::{self, Lanes};
+use super::settings::Settings;
+use super::{ConfSource, ServerError, admin, housekeeping};
+use crate::connector::{Address, IoThreads, Services};
+use crate::deploy::{AppFactory, AppName, Deployer, Facilities, Plan, WorkFolder};
+use crate::filters::Filters;
+use crate::observe::{self, Recorder};
+use crate::sessions::Sessions;
+use crate::{files, sys};
+
+/// The least time that stop hooks get, when draining has used up the rest.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// What the conf in force gave. A reload replaces it whole.
+pub(super) struct InForce {
+    pub settings: Settings,
+    pub lanes: Lanes,
+    filters: Arc<Filters>,
+}
+
+impl InForce {
+    fn plan(&self) -> Plan {
+        Plan {
+            settings: self.settings.deploy.clone(),
+            lanes: self.lanes.clone(),
+            filters: self.filters.clone(),
+            compression: self.settings.compression.clone(),
+        }
+    }
+}
+
+/// A connector, as it is shown.
+pub(super) struct Endpoint {
+    pub name: String,
+    pub address: Address,
+    pub is_tls: bool,
+    pub connections: usize,
+    pub max_connections: usize,
+}
+
+pub(super) struct Running {
+    pub source: ConfSource,
+    pub started: Instant,
+    pub in_force: ArcSwap<InForce>,
+    pub deployer: Arc<Deployer>,
+    pub sessions: Arc<Sessions>,
+    pub services: Services,
+    work: Arc<WorkFolder>,
+    admin_services: OnceLock<Services>,
+    connectors: Mutex<Connectors>,
+    is_stopping: AtomicBool,
+    /// Held for the whole of a reload. Nothing that answers the admin port's reads waits for it.
+    reloading: Mutex<()>,
+}
+
+impl Running {
+    pub fn start(
+        source: ConfSource,
+        embedded: BTreeMap<AppName, AppFactory>,
+    ) -> Result<Arc<Self>, ServerError> {
+        let settings = source.read()?;
+        let recorder = Arc::new(Recorder::default());
+        let mut connectors = Connectors::inheriting(sys::inherited_sockets());
+        let listeners = connectors.prepare(&settings)?;
+        observe::install_log(&settings.log)?;
+        recorder.install(recorder.prepare(settings.access_log.as_ref())?);
+        files::set_cache_size(settings.file_cache_size as _);
+        let lanes = executors::prepare(&settings.executors, &Lanes::new())?.commit(&Lanes::new());
+        let sessions = Arc::new(Sessions::open(settings.sessions.clone(), &settings.work)?);
+        let work = Arc::new(WorkFolder::new(settings.work.clone()));
+        let io_threads = Arc::new(IoThreads::start("io", settings.io_threads)?);
+        let services = Services { io_threads, dispatcher: Arc::default(), recorder };
+        let filters = Arc::new(Filters::new(&settings.filters, None));
+        let in_force = Arc::new(InForce { settings, lanes, filters });
+        let facilities = Facilities {
+            dispatcher: services.dispatcher.clone(),
+            recorder: services.recorder.clone(),
+            sessions: sessions.clone(),
+            work: work.clone(),
+            embedded,
+        };
+        let running = Arc::new(Self {
+            source,
+            started: Instant::now(),
+            deployer: Deployer::start(facilities, in_force.plan())?,
+            in_force: ArcSwap::new(in_force),
+            sessions,
+            services,
+            work,
+            admin_services: OnceLock::new(),
+            connectors: Mutex::new(connectors),
+            is_stopping: AtomicBool::new(false),
+            reloading: Mutex::new(()),
+        });
+        running.open_connectors(listeners)?;
+        running.warn_of_idle_guards();
+        housekeeping::start(&running)?;
+        Ok(running)
+    }
+
+    pub fn reload(self: &Arc<Self>) -> Result<(), ServerError> {
+        let _reloading = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.is_stopping() {
+            return Err(ServerError("the server is stopping".into()));
+        }
+        let (present, recorder) = (self.in_force.load_full(), &self.services.recorder);
+        let settings = self.source.read()?;
+        let listeners = self.connectors().prepare(&settings)?;
+        let access_log = recorder.prepare(settings.access_log.as_ref())?;
+        let executors = executors::prepare(&settings.executors, &present.lanes)?;
+        observe::install_log(&settings.log)?;
+
+        recorder.install(access_log);
+        files::set_cache_size(settings.file_cache_size as _);
+        let lanes = executors.commit(&present.lanes);
+        warn_of_fixed_keys(&present.settings, &settings);
+        let filters = Arc::new(Filters::new(&settings.filters, Some(&present.filters)));
+        let in_force = Arc::new(InForce { settings, lanes, filters });
+        self.in_force.store(in_force.clone());
+        self.deployer.replan(in_force.plan());
+        self.open_connectors(listeners)?;
+        self.warn_of_idle_guards();
+        for executor in &in_force.settings.executors {
+            tracing::info!("reloaded: executor {} is {}", executor.name, executor.pool);
+        }
+        Ok(())
+    }
+
+    /// Fails readiness, stops accepting, drains, stops apps, saves sessions and flushes logs.
+    pub fn shut_down(&self) {
+        self.is_stopping.store(true, SeqCst);
+        let _no_reload = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
+        let in_force = self.in_force.load_full();
+        std::thread::sleep(in_force.settings.shutdown_delay);
+        let deadline = Instant::now() + in_force.settings.shutdown_timeout;
+        let draining = self.connectors().begin_drain(|name| name != admin::NAME, deadline);
+        self.deployer.begin_shutdown();
+        draining.iter().for_each(|connector| connector.await_drained(deadline));
+        for (name, lane) in &in_force.lanes {
+            let stopped =
+                lane.executor().shutdown(deadline.saturating_duration_since(Instant::now()));
+            for stuck in stopped.stuck {
+                tracing::warn!("executor {name} did not drain within shutdown_timeout: {stuck}");
+            }
+        }
+        self.deployer.finish_shutdown(deadline.max(Instant::now() + LAST_WORDS));
+        if let Err(error) = self.sessions.close() {
+            tracing::error!("the latest changes to sessions were not saved: {error}");
+        }
+        self.work.clear();
+        // Whoever watches the admin port sees the drain to its end, and is then simply cut off.
+        self.connectors().begin_drain(|_| true, Instant::now());
+        self.services.recorder.flush();
+        tracing::info!("stopped");
+        observe::flush_log();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let connectors = self.connectors();
+        let endpoints = connectors.open.iter().map(|connector| {
+            let rules = connector.rules();
+            Endpoint {
+                name: rules.settings.name.clone(),
+                address: connector.address().clone(),
+                is_tls: rules.identity.is_some(),
+                connections: connector.connections(),
+                max_connections: rules.max_connections,
+            }
+        });
+        endpoints.collect()
+    }
+
+    /// Picks up renewed certificates.
+    pub fn refresh_certificates(&self) {
+        let rules: Vec<_> =
+            self.connectors().open.iter().map(|connector| connector.rules()).collect();
+        rules
+            .iter()
+            .filter_map(|rules| rules.identity.as_ref())
+            .for_each(|identity| identity.refresh());
+    }
+
+    fn open_connectors(
+        self: &Arc<Self>,
+        listeners: connectors::Prepared,
+    ) -> Result<(), ServerError> {
+        let settings = &self.in_force.load_full().settings;
+        if settings.admin.is_some() && self.admin_services.get().is_none() {
+            let services = admin::start(Arc::downgrade(self))?;
+            self.admin_services.get_or_init(|| services);
+        }
+        let services = |name: &str| {
+            self.admin_services
+                .get()
+                .filter(|_| name == admin::NAME)
+                .unwrap_or(&self.services)
+                .clone()
+        };
+        let deadline = Instant::now() + settings.shutdown_timeout;
+        Ok(self.connectors().commit(listeners, services, deadline)?)
+    }
+
+    /// A filter whose `app` is misspelt guards nothing.
+    fn warn_of_idle_guards(&self) {
+        let apps = self.deployer.apps();
+        for (guarded, _) in self.in_force.load().settings.filters.app_names() {
+            if !apps.iter().any(|app| app.name.base() == guarded) {
+                tracing::warn!("a filter is set for the app {guarded}, but there is no such app");
+            }
+        }
+    }
+
+    fn connectors(&self) -> MutexGuard<'_, Connectors> {
+        self.connectors.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn warn_of_fixed_keys(present: &Settings, next: &Settings) {
+    let fixed = [
+        ("io_threads", present.io_threads != next.io_threads),
+        ("work", present.work != next.work),
+        ("[sessions]", present.sessions != next.sessions),
+    ];
+    for (key, _) in fixed.iter().filter(|(_, is_changed)| *is_changed) {
+        tracing::warn!("the change to {key} takes effect at the next start");
+    }
+}

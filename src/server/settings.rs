@@ -1,0 +1,126 @@
+//! The conf file as a whole.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::admin;
+use super::executors::{self, ExecutorSettings};
+use crate::config::{Document, Result, Table};
+use crate::executor::Kinds;
+use crate::observe::{AccessLogSettings, LogSettings};
+use crate::{compress, connector, deploy, files, filters, sessions};
+
+/// What the `quaycat` command serves when there is no conf file.
+pub(crate) const DEFAULT_CONF: &str = r#"
+[app.ROOT]
+builtin = "welcome"
+
+[app.bench]
+builtin = "workload"
+"#;
+
+/// Where settings come from, at the start and on each reload.
+#[derive(Clone, Default)]
+pub(crate) struct ConfSource {
+    pub file: Option<PathBuf>,
+    /// Stands in for the file when there is none.
+    pub text: &'static str,
+    pub assignments: Vec<String>,
+    pub kinds: Kinds,
+}
+
+impl ConfSource {
+    pub fn document(&self) -> Result<Document> {
+        let mut document = match &self.file {
+            Some(file) => Document::open(file)?,
+            None => Document::parse("the default conf", self.text, PathBuf::new())?,
+        };
+        self.assignments.iter().try_for_each(|assignment| document.set(assignment))?;
+        Ok(document)
+    }
+
+    pub(super) fn read(&self) -> Result<Settings> {
+        self.document()?.read(|table| Settings::read(table, &self.kinds))
+    }
+}
+
+/// Every setting. `docs/configuration.md` describes each.
+pub(super) struct Settings {
+    pub io_threads: usize,
+    pub work: PathBuf,
+    pub shutdown_delay: Duration,
+    pub shutdown_timeout: Duration,
+    pub stuck_request_warning: Duration,
+    pub file_cache_size: u64,
+    pub connectors: Vec<connector::Settings>,
+    pub executors: Vec<ExecutorSettings>,
+    pub admin: Option<admin::Settings>,
+    pub deploy: deploy::Settings,
+    pub filters: filters::Settings,
+    pub compression: compress::Settings,
+    pub sessions: sessions::Settings,
+    pub log: LogSettings,
+    pub access_log: Option<AccessLogSettings>,
+}
+
+impl Settings {
+    fn read(table: &mut Table, kinds: &Kinds) -> Result<Self> {
+        let executors = executors::read(table, kinds)?;
+        let executor_names: Vec<&str> = executors.iter().map(|executor| &*executor.name).collect();
+        // Half the cores, as the handlers need the others.
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let settings = Self {
+            io_threads: table.count("io_threads", cores.div_ceil(2), 1..=1024)?,
+            work: table.path("work")?.unwrap_or_else(|| table.folder().join("work")),
+            shutdown_delay: table.get_or("shutdown_delay", Duration::ZERO)?,
+            shutdown_timeout: table.timeout("shutdown_timeout", Duration::from_secs(25))?,
+            stuck_request_warning: table
+                .timeout("stuck_request_warning", Duration::from_secs(60))?,
+            file_cache_size: table.size("file_cache_size", files::DEFAULT_CACHE_SIZE as u64)?,
+            connectors: read_connectors(table)?,
+            admin: table.section("admin", admin::Settings::read)?,
+            deploy: deploy::Settings::read(table, &executor_names)?,
+            filters: filters::Settings::read(table)?,
+            compression: table.section("compression", compress::Settings::read)?,
+            sessions: table.section("sessions", sessions::Settings::read)?,
+            log: table.section("log", LogSettings::read)?,
+            access_log: table.optional_section("access_log", AccessLogSettings::read)?,
+            executors,
+        };
+        settings.check_addresses()?;
+        Ok(settings)
+    }
+
+    /// Every connector, with the admin port's last.
+    pub fn listeners(&self) -> impl Iterator<Item = &connector::Settings> {
+        self.connectors.iter().chain(self.admin.as_ref().map(|admin| &admin.connector))
+    }
+
+    fn check_addresses(&self) -> Result<()> {
+        for (index, later) in self.listeners().enumerate() {
+            let clashes = |earlier: &&connector::Settings| earlier.listen.overlaps(&later.listen);
+            if let Some(earlier) = self.listeners().take(index).find(clashes) {
+                let (first, second, address) = (&earlier.name, &later.name, &later.listen);
+                let problem = format!("`{first}` and `{second}` both listen on {address}");
+                return Err(later.listen_origin.mistake(problem, "give each its own `listen`"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_connectors(table: &mut Table) -> Result<Vec<connector::Settings>> {
+    let read = |name: &str, table: &mut Table| match name {
+        admin::NAME => {
+            let fix = "rename it; the admin port's keys go under [admin]";
+            Err(table.origin("").mistake("a connector cannot be named `admin`", fix))
+        }
+        name => connector::Settings::read(name, table, 8080),
+    };
+    let named = table.named_sections("connector", read)?;
+    if named.is_empty() {
+        return Ok(vec![table.defaults(|table| read("http", table))?]);
+    }
+    Ok(named)
+}

@@ -1,0 +1,67 @@
+//! Runs a server as a process of its own: limits, signals, and telling systemd.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::running::Running;
+use super::{ServerBuilder, ServerError, banner};
+use crate::observe;
+
+pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
+    // The usual soft limit of 1,024 descriptors exists for `select`, which nothing here uses.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+        // Listening before the start, so that an early signal still gets a clean stop.
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut hang_up = signal(SignalKind::hangup())?;
+        // Past a file size limit, a write should fail and not end the process.
+        let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+        let server = builder.start().inspect_err(|_| observe::flush_log())?;
+        observe::flush_log();
+        // Nobody may be reading, and that is no reason to stop.
+        let _ = std::io::stdout().write_all(banner::render(&server.0).as_bytes());
+        notify(&[NotifyState::Ready]);
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = hang_up.recv() => {
+                    let running = server.0.clone();
+                    tokio::task::spawn_blocking(move || reload(&running));
+                }
+            }
+        }
+        tracing::info!("draining; press Ctrl-C to stop at once");
+        notify(&[NotifyState::Stopping]);
+        tokio::select! {
+            _ = tokio::task::spawn_blocking(move || drop(server)) => Ok(()),
+            _ = interrupt.recv() => std::process::exit(130),
+        }
+    })
+}
+
+fn reload(server: &Arc<Running>) {
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        notify(&[NotifyState::Reloading, now]);
+    }
+    // First, so that log rotation works even while the conf has a mistake.
+    observe::reopen_log();
+    server.services.recorder.reopen();
+    if let Err(error) = server.reload() {
+        tracing::error!("not reloaded, and nothing has changed: {error}");
+    }
+    notify(&[NotifyState::Ready]);
+}
+
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}

@@ -1,0 +1,22 @@
+//! Builds native apps for tests, all in one target folder.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+/// Builds the package in `folder`, from the project's root, and gives its library.
+pub fn build_app(folder: &str, library: &str) -> PathBuf {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("apps");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+    super::run(
+        cargo.arg("build").env("CARGO_PROFILE_DEV_DEBUG", "false").arg("--target-dir").arg(&target),
+    );
+    target.join(format!("debug/lib{library}.so"))
+}
+
+/// The library of `tests/apps/probe`.
+pub fn probe_library() -> &'static Path {
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| build_app("tests/apps/probe", "probe"));
+    &LIBRARY
+}

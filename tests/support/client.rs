@@ -1,0 +1,152 @@
+//! An HTTP/1 client that sends exactly the bytes it is given.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use super::PATIENCE;
+
+/// One connection.
+pub struct Client(BufReader<TcpStream>);
+
+/// A reply, with its body decoded.
+#[derive(Debug, Default)]
+pub struct Reply {
+    /// Such as `HTTP/1.1`.
+    pub version: String,
+    /// The status code.
+    pub status: u16,
+    /// As they were sent.
+    pub headers: Vec<(String, String)>,
+    /// Empty until it has been read.
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    /// The first header with this name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let found = self.headers.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.as_str())
+    }
+
+    /// The body as text.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into()
+    }
+}
+
+impl Client {
+    /// Connects.
+    pub fn connect(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    /// The socket.
+    pub fn stream(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    /// Sends bytes.
+    #[track_caller]
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.stream().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    /// Sends an HTTP/1.1 head, given its method and target, such as `GET /`.
+    #[track_caller]
+    pub fn request(&mut self, line: &str, headers: &[&str]) -> &mut Self {
+        let has_host = headers.iter().any(|header| header.starts_with("Host:"));
+        let all = headers.iter().copied().chain((!has_host).then_some("Host: localhost"));
+        let lines: String = all.flat_map(|header| [header, "\r\n"]).collect();
+        self.send(format!("{line} HTTP/1.1\r\n{lines}\r\n"))
+    }
+
+    /// Sends a GET and reads its reply.
+    #[track_caller]
+    pub fn get(&mut self, path: &str) -> Reply {
+        self.request(&format!("GET {path}"), &[]).reply()
+    }
+
+    /// Sends a POST and reads its reply.
+    #[track_caller]
+    pub fn post(&mut self, path: &str, body: impl AsRef<[u8]>) -> Reply {
+        let length = format!("Content-Length: {}", body.as_ref().len());
+        self.request(&format!("POST {path}"), &[&length]).send(body).reply()
+    }
+
+    /// Reads a head and no more.
+    #[track_caller]
+    pub fn head(&mut self) -> Reply {
+        self.try_head().unwrap()
+    }
+
+    /// Reads a whole reply.
+    #[track_caller]
+    pub fn reply(&mut self) -> Reply {
+        self.try_reply().unwrap()
+    }
+
+    /// Reads a whole reply. One that is cut short is an error.
+    pub fn try_reply(&mut self) -> io::Result<Reply> {
+        let mut reply = self.try_head()?;
+        if matches!(reply.status, 100..200 | 204 | 304) {
+            return Ok(reply);
+        }
+        if let Some(length) = reply.header("content-length") {
+            reply.body = vec![0; length.parse().unwrap()];
+            self.0.read_exact(&mut reply.body)?;
+        } else if reply.header("transfer-encoding").is_some() {
+            while let chunk @ [_, ..] = &self.chunk()?[..] {
+                reply.body.extend(chunk);
+            }
+        } else {
+            self.0.read_to_end(&mut reply.body)?;
+        }
+        Ok(reply)
+    }
+
+    /// Reads one chunk of a chunked body. The last is empty.
+    pub fn chunk(&mut self) -> io::Result<Vec<u8>> {
+        let mut chunk = vec![0; usize::from_str_radix(&self.line()?, 16).unwrap()];
+        self.0.read_exact(&mut chunk)?;
+        self.line()?;
+        Ok(chunk)
+    }
+
+    /// Waits for the server's next move, and says whether it was to close.
+    pub fn is_closed(&mut self) -> bool {
+        match self.0.fill_buf() {
+            Ok(rest) => rest.is_empty(),
+            Err(error) => error.kind() == io::ErrorKind::ConnectionReset,
+        }
+    }
+
+    fn try_head(&mut self) -> io::Result<Reply> {
+        let line = self.line()?;
+        let mut reply = Reply {
+            version: line[..8].into(),
+            status: line[9..12].parse().unwrap(),
+            ..Reply::default()
+        };
+        while let Some((name, value)) = self.line()?.split_once(':') {
+            reply.headers.push((name.into(), value.trim().into()));
+        }
+        Ok(reply)
+    }
+
+    fn line(&mut self) -> io::Result<String> {
+        let mut line = String::new();
+        self.0.read_line(&mut line)?;
+        line.strip_suffix("\r\n").map(Into::into).ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+impl Read for Client {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
