@@ -1,5 +1,8 @@
 //! The `quaycat` command.
 
+mod compare;
+mod tools;
+
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -26,6 +29,10 @@ enum Command {
     Run(ConfOptions),
     /// Validate the conf as `run` would, without binding anything
     Check(ConfOptions),
+    #[command(flatten)]
+    Tool(tools::Command),
+    #[command(flatten)]
+    Compare(compare::Command),
 }
 
 #[derive(Args, Clone)]
@@ -60,6 +67,8 @@ pub fn main() -> ExitCode {
     let outcome = match line.command.unwrap_or(Command::Run(line.conf)) {
         Command::Run(conf) => run(&conf),
         Command::Check(conf) => check(&conf),
+        Command::Tool(command) => tools::run(command),
+        Command::Compare(command) => compare::run(command),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

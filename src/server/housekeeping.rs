@@ -29,7 +29,7 @@ type Stuck = HashMap<String, (String, Duration)>;
 /// Warns once when a request passes the threshold, and says so when it ends.
 fn warn_of_stuck_requests(server: &Running, mut known: Stuck) -> Stuck {
     let in_force = server.in_force.load_full();
-    let running = in_force.lanes.values().flat_map(|lane| lane.executor().running());
+    let running = server.executors().into_values().flat_map(|executor| executor.running);
     let mut stuck = Stuck::new();
     for request in running.filter(|request| request.age >= in_force.settings.stuck_request_warning)
     {

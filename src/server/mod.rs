@@ -5,6 +5,7 @@ mod banner;
 mod builder;
 mod connectors;
 mod executors;
+mod figures;
 mod housekeeping;
 mod running;
 mod settings;

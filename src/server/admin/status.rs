@@ -4,28 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::bridge::Dispatch;
 use crate::deploy::AppStatus;
-use crate::executor::Stats;
+use crate::server::figures::ExecutorFigures;
 use crate::server::running::Running;
 
 #[derive(Serialize)]
 pub(super) struct Status {
     version: &'static str,
     uptime_seconds: f64,
-    executors: BTreeMap<String, ExecutorStatus>,
+    executors: BTreeMap<String, ExecutorFigures>,
     connectors: BTreeMap<String, ConnectorStatus>,
     /// How many connections each I/O thread has.
     io_threads: Vec<usize>,
     apps: BTreeMap<String, AppStatus>,
-}
-
-#[derive(Serialize)]
-struct ExecutorStatus {
-    #[serde(flatten)]
-    stats: Stats,
-    dispatcher: Dispatch,
-    held_back: usize,
 }
 
 #[derive(Serialize)]
@@ -37,12 +28,6 @@ struct ConnectorStatus {
 }
 
 pub(super) fn of(server: &Running) -> Status {
-    let in_force = server.in_force.load_full();
-    let executors = in_force.lanes.iter().map(|(name, lane)| {
-        let (stats, dispatcher, held_back) =
-            (lane.executor().stats(), lane.dispatch(), lane.held_back());
-        (name.clone(), ExecutorStatus { stats, dispatcher, held_back })
-    });
     let connectors = server.endpoints().into_iter().map(|endpoint| {
         let status = ConnectorStatus {
             address: endpoint.address.to_string(),
@@ -55,7 +40,7 @@ pub(super) fn of(server: &Running) -> Status {
     Status {
         version: env!("CARGO_PKG_VERSION"),
         uptime_seconds: server.started.elapsed().as_secs_f64(),
-        executors: executors.collect(),
+        executors: server.executors(),
         connectors: connectors.collect(),
         io_threads: server.services.io_threads.connections(),
         apps: server.deployer.apps().into_iter().map(|app| (app.name.to_string(), app)).collect(),

@@ -1,0 +1,35 @@
+//! Every executor's figures, in one form for all that shows them.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::running::Running;
+use crate::bridge::Dispatch;
+use crate::executor::{self, Stats};
+
+/// One executor at one instant.
+#[derive(Serialize)]
+pub(super) struct ExecutorFigures {
+    #[serde(flatten)]
+    pub stats: Stats,
+    pub dispatcher: Dispatch,
+    /// Requests waiting at a gate, before the executor's queue.
+    pub held_back: usize,
+    #[serde(skip)]
+    pub running: Vec<executor::Running>,
+}
+
+impl Running {
+    /// By name. It waits for no executor.
+    pub fn executors(&self) -> BTreeMap<String, ExecutorFigures> {
+        let in_force = self.in_force.load_full();
+        let figures = in_force.lanes.iter().map(|(name, lane)| {
+            let executor = lane.executor();
+            let (dispatcher, held_back) = (lane.dispatch(), lane.held_back());
+            let (stats, running) = (executor.stats(), executor.running());
+            (name.clone(), ExecutorFigures { stats, dispatcher, held_back, running })
+        });
+        figures.collect()
+    }
+}
