@@ -1,1 +1,16 @@
-//! The C interface between the container and a native app.
+//! The C interface between the container and a native app, and the app's side of it.
+//!
+//! The two sides may come from different compilers, with different allocators and different copies
+//! of `std`. So only C-layout values cross, whoever allocates also frees, and no panic leaves the
+//! side where it began. `docs/abi.md` describes the protocol.
+
+#![allow(unsafe_code)]
+
+mod entry;
+mod host;
+mod tables;
+mod values;
+
+pub use entry::{Export, app_table};
+pub use tables::*;
+pub use values::{Buffer, Handle, Outcome, Slice};

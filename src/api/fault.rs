@@ -48,7 +48,7 @@ pub(crate) fn catch<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Logs an error that has a cause. One without is an answer, not a fault.
-pub(super) fn report(doing: fmt::Arguments<'_>, error: &Error) {
+pub(crate) fn report(doing: fmt::Arguments<'_>, error: &Error) {
     if error.cause().is_some() {
         log::error!(target: "app", "{}", OneLine(format_args!("{doing} failed: {error}")));
     }

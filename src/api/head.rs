@@ -10,7 +10,7 @@ use http::{HeaderMap, Uri, Version};
 use super::Peer;
 
 /// A head that stays with the container.
-pub trait HeadSource: Sync {
+pub(crate) trait HeadSource: Sync {
     /// The value of the `index`th header of this name.
     fn header(&self, name: &str, index: usize) -> Option<&[u8]>;
     fn query(&self) -> Option<&str>;

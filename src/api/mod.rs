@@ -5,7 +5,7 @@ mod body;
 mod context;
 mod cookies;
 mod error;
-mod fault;
+pub(crate) mod fault;
 mod fields;
 mod forward;
 mod handler;
@@ -35,6 +35,7 @@ pub use cookies::{Cookie, SameSite};
 pub use error::{Error, Result};
 pub use fields::Fields;
 pub use handler::{Handler, Response};
+pub(crate) use head::HeadSource;
 #[doc(hidden)]
 pub use hosting::{Environment, Instance, PublicFiles};
 pub use http;

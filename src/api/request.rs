@@ -54,8 +54,7 @@ impl Request {
     }
 
     /// A request whose head stays with the container. `path` is canonical.
-    #[doc(hidden)]
-    pub fn lent(
+    pub(crate) fn lent(
         source: &'static dyn HeadSource,
         method: Method,
         path: &'static str,
@@ -135,6 +134,11 @@ impl Request {
     /// The path within the app that the client asked for, whatever has been forwarded since.
     pub fn original_path(&self) -> &str {
         &self.path[self.context_length..]
+    }
+
+    /// The context path and the [`original_path`](Self::original_path) together.
+    pub fn full_path(&self) -> &str {
+        &self.path
     }
 
     /// The part of the path that selected the handler: `/api` under the mapping `/api/*`.

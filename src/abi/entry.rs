@@ -1,0 +1,192 @@
+//! The entry points of a native app, and the macro that exports them.
+//!
+//! Every one that can reach the app's own code runs inside [`Outcome::of`], which stops panics.
+
+use std::ffi::{OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use http::Method;
+
+use super::content;
+use super::host::{self, Arriving, LentHead, Out, Services};
+use super::{
+    AppTable, Buffer, Call, Handle, HostTable, Outcome, Payload, Preamble, Settings, Slice,
+};
+use crate::api::{App, Content, Environment, Error, Instance, Producer, Request, RequestBody};
+use crate::api::{Response, fault};
+
+/// Up to this size, copying a body costs less than handing it over.
+const COPIED_UP_TO: usize = 2048;
+
+/// Makes this library a native app, given a function that returns its [`App`](crate::App).
+///
+/// ```
+/// use quaycat::{App, reply};
+///
+/// fn app() -> App {
+///     App::new().get("/", |_| Ok(reply::text("Hello")))
+/// }
+///
+/// quaycat::export_app!(app);
+/// ```
+///
+/// The crate's type must be `cdylib`, and it must not set `panic = "abort"`.
+#[macro_export]
+macro_rules! export_app {
+    ($app:expr) => {
+        #[cfg(panic = "abort")]
+        ::core::compile_error!(
+            "a native app must unwind: with panic = \"abort\", one panic would end the whole server"
+        );
+
+        const _: () = {
+            struct QuaycatExport;
+
+            impl $crate::abi::Export for QuaycatExport {
+                const APP: fn() -> $crate::App = $app;
+            }
+
+            #[unsafe(export_name = "quaycat_app")]
+            extern "C" fn quaycat_entry() -> *const $crate::abi::AppTable {
+                static TABLE: $crate::abi::AppTable = $crate::abi::app_table::<QuaycatExport>();
+                &TABLE
+            }
+        };
+    };
+}
+
+/// Names the app that a library exports.
+pub trait Export {
+    const APP: fn() -> App;
+}
+
+/// The table for one app.
+pub const fn app_table<E: Export>() -> AppTable {
+    AppTable { preamble: Preamble::of::<AppTable>(), start: start::<E>, claims, handle, produce }
+}
+
+unsafe extern "C" fn start<E: Export>(
+    host: *const Preamble,
+    settings: &Settings,
+    services: Handle,
+    instance: &mut Handle,
+) -> Outcome {
+    Outcome::of(|| {
+        fault::install_panic_hook();
+        // SAFETY: a table of any version starts with a preamble.
+        unsafe { &*host }.check::<HostTable>("the server", "the app").map_err(Error::internal)?;
+        // SAFETY: the check showed a whole table, which is static. Settings are lent for this call.
+        let (host, environment) = unsafe {
+            let host = &*host.cast::<HostTable>();
+            (host, environment(settings, Services { host, handle: services }))
+        };
+        host::forward_logs(host, &environment.name);
+        *instance = Handle::new(Exported { host, instance: E::APP().start(environment)? });
+        Ok(())
+    })
+}
+
+/// What the container's handle on an instance points to.
+struct Exported {
+    host: &'static HostTable,
+    instance: Box<dyn Instance>,
+}
+
+/// # Safety
+/// Everything that `settings` points to must be alive.
+unsafe fn environment(settings: &Settings, services: Services) -> Environment {
+    let services = Arc::new(services);
+    // SAFETY: the caller's promise, and `Settings` says which slices are UTF-8.
+    unsafe {
+        let folder = |path: Slice| OsStr::from_bytes(path.bytes()).into();
+        let params = std::slice::from_raw_parts(settings.params, settings.param_count).iter();
+        Environment {
+            name: settings.name.text().into(),
+            context_path: settings.context_path.text().into(),
+            params: params.map(|[name, value]| (name.text().into(), value.text().into())).collect(),
+            root: folder(settings.root),
+            data_dir: folder(settings.data_dir),
+            temp_dir: folder(settings.temp_dir),
+            sessions: services.clone(),
+            public: Some(services),
+        }
+    }
+}
+
+unsafe extern "C" fn claims(instance: *mut c_void, path: Slice) -> bool {
+    // SAFETY: the container holds the handle that `start` made, and lends UTF-8 for this call.
+    let (app, path) = unsafe { (&*instance.cast::<Exported>(), path.text()) };
+    // If in doubt, the filters must get their say.
+    fault::catch(|| Ok(app.instance.claims(path))).unwrap_or(true)
+}
+
+unsafe extern "C" fn handle(
+    instance: *mut c_void,
+    call: &Call,
+    whole: Buffer,
+    arriving: Handle,
+) -> Outcome {
+    Outcome::of(|| {
+        // SAFETY: the container holds the handle that `start` made.
+        let Exported { host, instance } = unsafe { &*instance.cast::<Exported>() };
+        let body = match arriving.is_none() {
+            true => whole.into_bytes().into(),
+            false => RequestBody::streaming(Arriving { host, handle: arriving }),
+        };
+        let head = LentHead { host, call };
+        let head = &raw const head;
+        // SAFETY: all three last until this call returns. They are only called static inside
+        // `request`, which lends them for no longer than itself and is shown below to end here.
+        let (head, method, path): (&'static LentHead, _, &'static str) =
+            unsafe { (&*head, call.method.bytes(), call.path.text()) };
+        let method = Method::from_bytes(method)?;
+        let mut request = Request::lent(head, method, path, call.context_length, body);
+        let response = instance.handle(&mut request);
+        if request.context_path().as_ptr() != path.as_ptr() {
+            // The app has swapped the request for another, and could keep it past its loan.
+            std::process::abort();
+        }
+        send(host, call, response?);
+        Ok(())
+    })
+}
+
+fn send(host: &'static HostTable, call: &Call, response: Response) {
+    for (name, value) in response.headers() {
+        // SAFETY: the reply is lent until `handle` returns, and the slices outlive this call.
+        unsafe { (host.reply_header)(call.reply, Slice::new(name), Slice::new(value)) };
+    }
+    let status = response.status().as_u16();
+    let finish = |kind, lent, given, object| {
+        // SAFETY: as above.
+        unsafe { (host.reply_body)(call.reply, status, Payload { kind, lent, given, object }) };
+    };
+    match response.into_body().into_content() {
+        Content::Full(bytes) if bytes.len() <= COPIED_UP_TO => {
+            finish(content::LENT, Slice::new(&bytes), Buffer::NONE, Handle::NONE);
+        }
+        Content::Full(bytes) => {
+            finish(content::GIVEN, Slice::NONE, Buffer::new(bytes), Handle::NONE)
+        }
+        Content::Stream(producer) => {
+            let pending = Pending { host, producer: Some(producer) };
+            finish(content::STREAM, Slice::NONE, Buffer::NONE, Handle::new(pending));
+        }
+        Content::Public(path) => {
+            finish(content::PUBLIC, Slice::new(&path), Buffer::NONE, Handle::NONE)
+        }
+    }
+}
+
+/// What the container's handle on a producer points to. The producer keeps its instance alive.
+struct Pending {
+    host: &'static HostTable,
+    producer: Option<Producer>,
+}
+
+unsafe extern "C" fn produce(producer: *mut c_void, out: *mut c_void) -> Outcome {
+    // SAFETY: the container holds the only handle on what `send` made.
+    let Pending { host, producer } = unsafe { &mut *producer.cast::<Pending>() };
+    Outcome::of(|| producer.take().map_or(Ok(()), |produce| produce(&mut Out { host, out })))
+}
