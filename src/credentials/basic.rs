@@ -33,6 +33,6 @@ impl Credentials {
 /// The `WWW-Authenticate` value that asks for Basic credentials.
 pub fn basic_challenge(realm: &str) -> HeaderValue {
     let realm = realm.replace(char::is_control, " ").replace('\\', r"\\").replace('"', "\\\"");
-    HeaderValue::try_from(format!(r#"Basic realm="{realm}", charset="UTF-8""#))
+    HeaderValue::try_from(format!(r#"Basic realm="{realm}", charset="UTF-8""#).into_bytes())
         .expect("only control characters are invalid in a header value")
 }

@@ -85,6 +85,6 @@ impl FromValue for Name {
 impl FromValue for Text {
     fn from_text(text: &str) -> std::result::Result<Self, Complaint> {
         let complaint = |_| Complaint::new("is not a header's value", "write it on one line");
-        text.trim().try_into().map(Self).map_err(complaint)
+        text.trim().as_bytes().try_into().map(Self).map_err(complaint)
     }
 }

@@ -32,7 +32,7 @@ impl Https {
             return None;
         }
         let target = requested_target(place.exchange);
-        (!target.starts_with(ACME_CHALLENGES)).then(|| match place.host {
+        (!target.starts_with(ACME_CHALLENGES)).then(|| match &place.host {
             Some(host) => redirect(self.status, format!("https://{host}{}{target}", self.port)),
             None => refuse(StatusCode::FORBIDDEN, "this is served only over HTTPS"),
         })

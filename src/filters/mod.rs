@@ -62,17 +62,9 @@ impl Filters {
         Some(reply)
     }
 
-    /// Runs every other filter. `app` is the chosen app's name and the length of its context path.
-    /// With no reply the request goes on, to `exchange.path` as it now is, which is in the same app.
-    pub async fn admit(
-        &self,
-        exchange: &mut Exchange,
-        app: Option<(&str, usize)>,
-    ) -> (Option<Reply>, Decoration) {
-        self.admit_with(exchange, app, &[]).await
-    }
-
-    /// As [`admit`](Self::admit), for an app with its own names for welcome files.
+    /// Runs every other filter, with the chosen app's name, the length of its context path and its
+    /// welcome files. With no reply the request goes on, to `exchange.path` as it now is, which is
+    /// in the same app.
     pub async fn admit_with(
         &self,
         exchange: &mut Exchange,

@@ -1,14 +1,13 @@
 //! Which requests a filter is for.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
-
-use http::header::HOST;
 
 use super::pattern::Pattern;
 use super::rule::Original;
 use crate::api::CleanPath;
 use crate::config::{Complaint, FromValue, Result, Table};
-use crate::exchange::Exchange;
+use crate::exchange::{Exchange, host_name};
 
 /// A filter and the requests that it is for.
 pub type Scoped<T> = (Scope, T);
@@ -32,8 +31,8 @@ pub struct Place<'a> {
     pub exchange: &'a Exchange,
     /// The app's name and context path.
     app: Option<(&'a str, &'a str)>,
-    /// Without its port.
-    pub host: Option<&'a str>,
+    /// In lowercase, and without its port.
+    pub host: Option<Cow<'a, str>>,
     /// The paths that it had before rewrites.
     earlier: &'a [CleanPath],
     welcome: &'a [String],
@@ -66,7 +65,7 @@ impl Scope {
 
     /// Whether the request's path, before or after a rewrite, is one of this scope's.
     pub fn covers(&self, place: &Place) -> bool {
-        self.has_host(place.host) && self.has_path(place, Pattern::matches)
+        self.has_host(place.host.as_deref()) && self.has_path(place, Pattern::matches)
     }
 
     /// As [`covers`](Self::covers), but true in every doubtful case.
@@ -89,7 +88,9 @@ impl Scope {
     /// Also true for a request that names no host, and for an alias of a listed virtual host.
     pub fn guards_host(&self, place: &Place) -> bool {
         let virtual_host = || place.app?.0.rsplit_once('@').map(|(_, host)| host);
-        place.host.is_none() || self.has_host(place.host) || self.has_host(virtual_host())
+        place.host.is_none()
+            || self.has_host(place.host.as_deref())
+            || self.has_host(virtual_host())
     }
 
     fn has_host(&self, host: Option<&str>) -> bool {
@@ -127,15 +128,10 @@ impl<'a> Place<'a> {
         app: Option<(&'a str, usize)>,
         welcome: &'a [String],
     ) -> Self {
-        let host = exchange.head.headers.get(HOST).and_then(|host| host.to_str().ok());
-        let host = host.map(|host| match host.rsplit_once(':') {
-            Some((name, port)) if !port.ends_with(']') => name,
-            _ => host,
-        });
         Self {
             exchange,
             app: app.map(|(name, length)| (name, &exchange.path.as_str()[..length])),
-            host: host.filter(|host| !host.is_empty()),
+            host: host_name(&exchange.head).filter(|host| !host.is_empty()),
             earlier: exchange.head.extensions.get().map_or(&[], |Original { paths, .. }| paths),
             welcome,
         }
@@ -148,9 +144,7 @@ impl<'a> Place<'a> {
 
 impl HostName {
     fn matches(&self, host: &str) -> bool {
-        let (host, name) = (host.trim_end_matches('.').as_bytes(), self.0.as_bytes());
-        let start = if name.starts_with(b".") { host.len().saturating_sub(name.len()) } else { 0 };
-        host[start..].eq_ignore_ascii_case(name)
+        if self.0.starts_with('.') { host.ends_with(&self.0) } else { host == self.0 }
     }
 }
 
@@ -163,7 +157,7 @@ impl FromValue for HostName {
                 && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
         };
         if name.split('.').all(is_label) || name.starts_with('[') && name.ends_with(']') {
-            return Ok(Self(text.trim_start_matches('*').into()));
+            return Ok(Self(text.trim_start_matches('*').to_ascii_lowercase()));
         }
         let fix = r#"write "example.com" or "*.example.com", in ASCII and with no port"#;
         Err(Complaint::new("is not a host name", fix))

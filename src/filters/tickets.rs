@@ -139,7 +139,7 @@ mod tests {
 
     fn log_in(tickets: &Tickets, account: Option<&Account>, now: Instant) -> HeaderMap {
         let cookie = format!("a=é; {COOKIE_NAME}={}", tickets.issue(account.unwrap(), TERM, now));
-        HeaderMap::from_iter([(COOKIE, cookie.try_into().unwrap())])
+        HeaderMap::from_iter([(COOKIE, cookie.as_bytes().try_into().unwrap())])
     }
 
     #[test]
