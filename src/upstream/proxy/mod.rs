@@ -20,13 +20,13 @@ mod tunnel;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use http::StatusCode;
 use http::header::HOST;
+use http::{Method, StatusCode};
 
 use super::settings::{Prefix, Url};
 use super::{Limits, Settings, Supervisor};
 use crate::api::{Error, Result};
-use crate::exchange::{Exchange, Reply, Retirement, reply_from_error};
+use crate::exchange::{Exchange, Reply, Retirement, add_slash, reply_from_error};
 use call::Call;
 use connection::Connection;
 use failure::Failure;
@@ -141,6 +141,12 @@ impl Proxy {
 
         let mut route =
             Route { index: upstreams.servers.choose(&upstreams.limits), tried: Vec::new() };
+        let prefix = upstreams.servers.get(route.index).prefix();
+        if matches!(head.method, Method::GET | Method::HEAD)
+            && request.paths.hides_missing_slash(prefix)
+        {
+            return Ok(add_slash(head, path));
+        }
         let mut pooled = pool::take(upstreams, route.index, is_repeatable);
         let (call, reply, host) = loop {
             let is_pooled = pooled.is_some();

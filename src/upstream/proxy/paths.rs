@@ -49,6 +49,11 @@ impl<'a> Paths<'a> {
         &self.whole[..self.context_end]
     }
 
+    /// Whether `/shop` would be sent as `/`, so that the page's relative links would break.
+    pub fn hides_missing_slash(&self, prefix: Option<&str>) -> bool {
+        prefix == Some("") && self.context_end == self.whole.len()
+    }
+
     /// The path to ask the upstream for, in two pieces.
     pub fn target<'b>(&'b self, prefix: Option<&'b str>) -> [&'b str; 2] {
         match [prefix.unwrap_or(self.context()), &self.whole[self.context_end..]] {
