@@ -1,0 +1,13 @@
+//! Upstream apps, through the real binary.
+
+mod failures;
+mod forwarding;
+mod private;
+mod programs;
+mod rig;
+mod settings;
+mod streaming;
+mod supervisor;
+#[path = "../support/mod.rs"]
+pub mod support;
+mod wire;
