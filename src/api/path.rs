@@ -25,7 +25,11 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 /// A decoded path that starts with `/` and has no empty, `.` or `..` segment, no backslash and no
 /// control character. Only [`CleanPath::parse`] makes one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct CleanPath(String);
+pub struct CleanPath {
+    text: String,
+    /// Whether each `%` in `text` starts an escape that [`EncodedSlash::Keep`] left there.
+    has_escapes: bool,
+}
 
 /// What to do with `%2F` in a path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,7 +63,7 @@ impl CleanPath {
     pub fn parse_with(raw: &str, slash: EncodedSlash) -> Result<Self, BadPath> {
         let segments = raw.strip_prefix('/').ok_or(BadPath("does not start with a slash"))?;
         if is_clean(raw.as_bytes()) {
-            return Ok(Self(raw.to_owned()));
+            return Ok(Self { text: raw.to_owned(), has_escapes: false });
         }
         let mut path = String::with_capacity(raw.len());
         let mut segments = segments.split('/').peekable();
@@ -85,21 +89,22 @@ impl CleanPath {
         if path.is_empty() {
             path.push('/');
         }
-        Ok(Self(path))
+        Ok(Self { has_escapes: slash == EncodedSlash::Keep && path.contains('%'), text: path })
     }
 
     /// The decoded path.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// The path percent-encoded again, fit for a `Location` header.
     pub fn encoded(&self) -> Cow<'_, str> {
-        encode(&self.0)
+        const BUT_ESCAPES: &AsciiSet = &ESCAPED.remove(b'%');
+        utf8_percent_encode(&self.text, if self.has_escapes { BUT_ESCAPES } else { ESCAPED }).into()
     }
 
     pub(super) fn into_string(self) -> String {
-        self.0
+        self.text
     }
 }
 
@@ -110,7 +115,7 @@ pub(super) fn encode(path: &str) -> Cow<'_, str> {
 
 impl fmt::Display for CleanPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }
 

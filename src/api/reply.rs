@@ -79,7 +79,9 @@ impl ResponseExt for Response {
     }
 
     fn with_header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Result<Self> {
-        self.headers_mut().insert(HeaderName::try_from(name.as_ref())?, value.as_ref().try_into()?);
+        // From a `str`, the `http` crate would take only ASCII.
+        let value = HeaderValue::from_bytes(value.as_ref().as_bytes())?;
+        self.headers_mut().insert(HeaderName::try_from(name.as_ref())?, value);
         Ok(self)
     }
 }

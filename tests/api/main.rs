@@ -1,0 +1,12 @@
+//! The app API, built in and through really built native libraries.
+
+mod behaviour;
+mod bodies;
+mod libraries;
+mod loading;
+mod paths;
+mod probe;
+mod routing;
+mod sessions;
+mod support;
+mod workload;
