@@ -1,6 +1,6 @@
 //! The `quaycat` command.
 
-mod compare;
+pub mod compare;
 mod tools;
 
 use std::error::Error;

@@ -42,6 +42,13 @@ pub struct Mistake {
     fix: String,
 }
 
+impl Mistake {
+    /// What is wrong, without the place and the fix.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
+}
+
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { origin: Origin { source, line }, problem, fix } = self;

@@ -7,7 +7,7 @@ use crate::config::{ByteSize, Result, Table, did_you_mean};
 use crate::{files, sessions, upstream};
 
 /// One app's settings.
-pub(super) struct AppSettings {
+pub struct AppSettings {
     pub builtin: Option<Builtin>,
     /// A file in `lib/`. Needed only when there are several.
     pub library: Option<String>,

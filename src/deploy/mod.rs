@@ -17,6 +17,7 @@ mod slot;
 mod version;
 mod work;
 
+pub use app_settings::AppSettings;
 pub use deployer::{Deployer, Facilities, Plan};
 pub use name::AppName;
 pub use settings::{AppFactory, Settings};

@@ -47,7 +47,7 @@ fn mount(
     };
     let max_body_size = running.and_then(|version| version.settings.max_body_size);
     Some(Mount {
-        name: name.base().into(),
+        name: name.to_string(),
         context_path: name.context_path(),
         meter: fleet.facilities.recorder.meter(&name.to_string()),
         max_body_size: max_body_size.unwrap_or(fleet.plan.settings.max_body_size),

@@ -11,12 +11,12 @@ use super::scan::{Recipe, Source};
 use super::settings::UnpackLimits;
 use super::{AppFactory, AppName, WorkFolder, archive, layout};
 use crate::api::{Environment, Instance, PublicFiles};
-use crate::compress;
 use crate::config::Document;
 use crate::exchange::Retirement;
 use crate::files::PublicFolder;
 use crate::sessions::Sessions;
 use crate::upstream::Backend;
+use crate::{compress, loader};
 
 /// Everything needed to start a version, on a thread of its own.
 pub(super) struct Order {
@@ -116,7 +116,10 @@ impl Version {
         } else if let Some(app) = &order.embedded {
             ("embedded", app().start(self.environment(order))?)
         } else if let Some(library) = self.library(order)? {
-            return Err(format!("{} is a library, which is not served", library.display()).into());
+            if self.scratch.is_none() {
+                self.scratch = Some(order.work.scratch()?);
+            }
+            ("native", loader::load(&library, self.environment(order))?)
         } else {
             return Ok(());
         };

@@ -144,7 +144,9 @@ unsafe extern "C" fn reply_body(reply: *mut c_void, status: u16, body: Payload) 
             content::STREAM => native::stream(library, body.object),
             content::PUBLIC => Body::from_content(Content::Public(str::from_utf8(lent)?.into())),
             _ => {
-                return Err(Error::internal("the app's reply is of a kind too new for this server"));
+                return Err(Error::internal(
+                    "the app's reply is of a kind too new for this server",
+                ));
             }
         };
         Ok(())

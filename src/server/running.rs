@@ -15,7 +15,7 @@ use super::settings::Settings;
 use super::{ConfSource, ServerError, admin, housekeeping};
 use crate::connector::{Address, IoThreads, Services};
 use crate::deploy::{AppFactory, AppName, Deployer, Facilities, Plan, WorkFolder};
-use crate::filters::Filters;
+use crate::filters::{self, Filters};
 use crate::observe::{self, Recorder};
 use crate::sessions::Sessions;
 use crate::{files, sys};
@@ -220,7 +220,7 @@ impl Running {
     fn warn_of_idle_guards(&self) {
         let apps = self.deployer.apps();
         for (guarded, _) in self.in_force.load().settings.filters.app_names() {
-            if !apps.iter().any(|app| app.name.base() == guarded) {
+            if !apps.iter().any(|app| filters::is_named(&app.name.to_string(), guarded)) {
                 tracing::warn!("a filter is set for the app {guarded}, but there is no such app");
             }
         }
