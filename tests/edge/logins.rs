@@ -1,0 +1,190 @@
+//! Basic and form logins.
+
+use quaycat::credentials::hash_password;
+
+use crate::rig::{PASSWORD, USERS, ask, basic, read, shop, shop_site};
+use crate::support::{Reply, Server, curl, eventually};
+
+/// All of the shop needs a login of this kind, and `/admin` needs staff.
+fn conf(kind: &str) -> String {
+    format!(
+        "[connector.http]\ntrusted_proxies = '127.0.0.1'\n{}
+         [[filter]]\ntype = '{kind}'\napp = 'shop'\npaths = '/admin/*'\nroles = 'staff'
+         [[filter]]\ntype = '{kind}'\napp = 'shop'\n",
+        *USERS
+    )
+}
+
+fn post_login(server: &Server, fields: [&str; 3], headers: &[&str]) -> Reply {
+    let pairs = ["username", "password", "next"].into_iter().zip(fields);
+    let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    let length = format!("Content-Length: {}", form.len());
+    server.connect().request("POST /shop/login", &[headers, &[&length]].concat()).send(form).reply()
+}
+
+/// Logs in, and gives the `Cookie` header.
+fn cookie(server: &Server, name: &str) -> String {
+    let reply = post_login(server, [name, PASSWORD, ""], &[]);
+    let (cookie, attributes) = reply.header("set-cookie").unwrap().split_once("; ").unwrap();
+    assert_eq!(attributes, "Path=/; HttpOnly; SameSite=Lax");
+    format!("Cookie: theme=dark; {cookie}")
+}
+
+#[test]
+fn basic_login_checks_password_and_roles() {
+    let public = "[[filter]]\ntype = 'headers'\nset = { Cache-Control = 'public, max-age=9' }";
+    let server = shop(&(conf("basic_login") + public));
+    let challenge = r#"Basic realm="Restricted", charset="UTF-8""#;
+    assert_eq!(server.get("/shop/").header("www-authenticate"), Some(challenge));
+    let plan = server.url("/shop/admin/plan.txt");
+    let printed = curl(&["-u", &format!("ann:{PASSWORD}"), "-w", " %header{cache-control}", &plan]);
+    assert_eq!(printed, "admin/plan.txt private, max-age=9");
+    for (header, statuses) in [
+        (basic("bob", PASSWORD), [200, 403]),
+        (basic("ann", "wrong"), [401, 401]),
+        (basic("Ann", PASSWORD), [401, 401]),
+        ("Authorization: Basic ???".into(), [401, 401]),
+        // Ann's password in Latin-1.
+        ("Authorization: basic YW5uOnPpc2FtZTogb3V2cmU=".into(), [200, 200]),
+    ] {
+        let status = |line| ask(&server, line, &[&header]).status;
+        assert_eq!(["GET /shop/", "GET /shop/admin/"].map(status), statuses, "{header}");
+    }
+}
+
+#[test]
+fn a_lock_out_is_for_one_name_and_client_and_survives_a_reload() {
+    let server = shop(&conf("basic_login"));
+    let attempt = |name, password| ask(&server, "GET /shop/", &[&basic(name, password)]);
+    assert_eq!(attempt("ann", PASSWORD).status, 200);
+    for name in ["ann", "nobody"] {
+        assert_eq!([name; 6].map(|name| attempt(name, "x").status), [401, 401, 401, 401, 401, 429]);
+    }
+    server.await_log("locked out ann from 127.0.0.1");
+    assert!(server.reload(&conf("basic_login")));
+    let locked = attempt("ann", PASSWORD);
+    assert!(locked.status == 429 && locked.header("retry-after").is_some());
+    assert_eq!(attempt("bob", PASSWORD).status, 200);
+    let elsewhere = [&basic("ann", PASSWORD), "X-Forwarded-For: 192.0.2.1"];
+    assert_eq!(ask(&server, "GET /shop/", &elsewhere).status, 200);
+}
+
+#[test]
+fn guesses_side_by_side_get_five_tries_and_right_passwords_all_pass() {
+    let server = shop(&conf("basic_login"));
+    let count = |status, header: &dyn Fn(usize) -> String| {
+        let mut clients: Vec<_> = (0..30).map(|_| server.connect()).collect();
+        for (number, client) in clients.iter_mut().enumerate() {
+            client.request("GET /shop/", &[&header(number)]);
+        }
+        clients.iter_mut().map(|client| client.reply()).filter(|it| it.status == status).count()
+    };
+    assert_eq!(count(200, &|_| basic("ann", PASSWORD)), 30);
+    assert_eq!(count(429, &|number| basic("ann", &number.to_string())), 25);
+}
+
+#[test]
+fn form_login_returns_to_the_page_and_logout_ends_it() {
+    let server = shop(&conf("form_login"));
+    let asked = server.get("/shop/admin/plan.txt?a=1&b=%20");
+    let page = server.get(asked.header("location").unwrap());
+    assert!(
+        page.text().contains(r#"value="/shop/admin/plan.txt?a=1&amp;b=%20""#),
+        "{}",
+        page.text()
+    );
+    assert_eq!(page.header("cache-control"), Some("no-store"));
+    assert_eq!(ask(&server, "POST /shop/admin/", &[]).status, 403);
+
+    let wrong = post_login(&server, ["ann", "wrong", "/shop/x"], &[]);
+    assert!(wrong.status == 403 && wrong.text().contains("password is wrong"));
+    assert_eq!(wrong.header("set-cookie"), None);
+    let right = post_login(&server, ["ann", PASSWORD, "/shop/x?y"], &[]);
+    assert_eq!((right.status, right.header("location")), (303, Some("/shop/x?y")));
+
+    let [ann, bob] = ["ann", "bob"].map(|name| cookie(&server, name));
+    let status = |cookie: &str| ask(&server, "GET /shop/admin/", &[cookie]).status;
+    assert_eq!([&ann, &bob, "Cookie: quaycat_login=AAAA"].map(status), [200, 403, 303]);
+    assert_eq!(ask(&server, "GET /shop/logout", &[&ann]).status, 200);
+    assert_eq!(status(&ann), 200);
+    let out = ask(&server, "POST /shop/logout", &[&ann]);
+    assert!(out.header("set-cookie").unwrap().ends_with("Max-Age=0"));
+    assert_eq!(status(&ann), 303);
+}
+
+#[test]
+fn form_login_stays_on_this_site() {
+    let server = shop(&conf("form_login"));
+    for (next, location) in [
+        ("https://other.test/", "/shop/"),
+        ("//other.test", "/shop/"),
+        ("javascript:alert(1)", "/shop/"),
+        ("/\\other.test", "/%5Cother.test"),
+        ("/\t/other.test\r\nA: b", "/%09/other.test%0D%0AA:%20b"),
+    ] {
+        let reply = post_login(&server, ["ann", PASSWORD, next], &[]);
+        assert_eq!(reply.header("location"), Some(location));
+    }
+    for (header, status) in [
+        ("Origin: http://localhost", 303),
+        ("Origin: http://localhost:81", 403),
+        ("Origin: null", 403),
+        ("Sec-Fetch-Site: same-origin", 303),
+        ("Sec-Fetch-Site: same-site", 403),
+    ] {
+        assert_eq!(
+            post_login(&server, ["ann", PASSWORD, ""], &[header]).status,
+            status,
+            "{header}"
+        );
+        assert_eq!(ask(&server, "POST /shop/logout", &[header]).status, status, "{header}");
+    }
+    assert_eq!(ask(&server, "POST /shop/login", &["Content-Length: 999999"]).status, 413);
+}
+
+#[test]
+fn an_operators_page_is_filled_in_with_text_only() {
+    let site = shop_site(&format!("{}[[filter]]\ntype = 'form_login'\npage = 'in.html'", *USERS));
+    let server = site.write("in.html", "\u{feff}{{action}} {{next}} {{other}}{{message}}").start();
+    let page = server.get("/login?next=/'%26%7B%7Baction%7D%7D%3Cb%3E").text();
+    assert_eq!(page, "/login /&#39;&amp;{{action}}%3Cb%3E {{other}}");
+}
+
+#[test]
+fn a_reload_keeps_logins_but_follows_the_users() {
+    for kind in ["form_login", "basic_login"] {
+        let (conf, server) = (conf(kind), shop(&conf(kind)));
+        let proof =
+            if kind == "form_login" { cookie(&server, "ann") } else { basic("ann", PASSWORD) };
+        let served = || {
+            ["GET /shop/", "GET /shop/admin/"]
+                .map(|line| ask(&server, line, &[&proof]).status == 200)
+        };
+        assert_eq!(served(), [true, true]);
+        let hash = USERS.split('\'').nth(1).unwrap();
+        for (changed, expected) in [
+            (conf.clone(), [true, true]),
+            (conf.replace("['staff']", "[]"), [true, false]),
+            (conf.replace(hash, &hash_password("new")), [false, false]),
+            (conf.replace("\nann =", "\neve ="), [false, false]),
+        ] {
+            assert!(server.reload(&changed));
+            assert_eq!(served(), expected, "{changed}");
+        }
+    }
+}
+
+#[test]
+fn a_realm_may_be_any_text() {
+    let server = shop(&format!("{}[[filter]]\ntype = 'basic_login'\nrealm = 'Café \"1\"'", *USERS));
+    let challenge = r#"Basic realm="Café \"1\"", charset="UTF-8""#;
+    assert_eq!(server.get("/shop/").header("www-authenticate"), Some(challenge));
+}
+
+#[test]
+fn the_request_carries_its_user_on() {
+    let server =
+        shop(&(conf("basic_login") + "[access_log]\nfile = 'access.log'\nformat = '%u %s'"));
+    ask(&server, "GET /shop/", &[&basic("bob", PASSWORD)]);
+    eventually("the request is logged", || read(&server.site, "access.log") == "bob 200\n");
+}

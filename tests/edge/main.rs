@@ -1,0 +1,13 @@
+//! TLS, proxies in front, and the conf file's filters.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod filters;
+mod forwarding;
+mod guards;
+mod logins;
+mod mistakes;
+mod nginx;
+mod rig;
+mod tls;
