@@ -1,0 +1,3 @@
+//! The adaptive executor beside hand-tuned pools.
+
+fn main() {}
