@@ -1,0 +1,98 @@
+//! A native app whose handlers do whatever a test of the container needs, misbehaving included.
+
+use std::io::{self, Read};
+use std::net::TcpStream;
+
+use quaycat::{App, Body, Error, Request, Response, ResponseExt, Result, StatusCode, reply};
+
+quaycat::export_app!(app);
+
+fn app() -> App {
+    App::new()
+        .servlet("/hello", |_| Ok(reply::text("hello")))
+        .servlet("/thread", |_| Ok(reply::text(thread_name())))
+        .servlet("/hold", hold)
+        .servlet("/panic", |_| panic!("the probe was asked to"))
+        .servlet("/describe/*", describe)
+        .servlet("/count", count_body)
+        .servlet("/echo", |request| Ok(reply::text(Body::from_reader(request.take_body()))))
+        .servlet("/reply", custom_reply)
+        .servlet("/stream", stream)
+        .servlet("/session", count_in_session)
+        .servlet("/version", |request| {
+            Ok(reply::text(request.context().param("version").unwrap_or("none").to_owned()))
+        })
+}
+
+/// The name that the system knows, since this library's own `std` did not start the thread.
+fn thread_name() -> String {
+    std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default().trim().into()
+}
+
+/// Blocks until the test's gate lets go.
+fn wait_at(gate: Option<u16>) -> io::Result<()> {
+    let Some(port) = gate else { return Ok(()) };
+    TcpStream::connect(("127.0.0.1", port))?.read_to_end(&mut Vec::new()).map(drop)
+}
+
+fn hold(request: &mut Request) -> Result<Response> {
+    wait_at(Some(request.query().parse("gate")?))?;
+    Ok(reply::text("released"))
+}
+
+fn describe(request: &mut Request) -> Result<Response> {
+    let peer = request.peer();
+    let address = peer.address.map(|address| address.ip().to_string()).unwrap_or_default();
+    let mut text = format!("path {}\npeer {address}\nsecure {}\n", request.path(), peer.secure);
+    for (name, value) in request.headers() {
+        text += &format!("{name}: {}\n", value.to_str()?);
+    }
+    Ok(reply::text(text))
+}
+
+fn count_body(request: &mut Request) -> Result<Response> {
+    Ok(reply::text(io::copy(request.body(), &mut io::sink())?.to_string()))
+}
+
+/// Answers `body`, with `status`, and every other query field as a header.
+fn custom_reply(request: &mut Request) -> Result<Response> {
+    let mut response = reply::text("");
+    for (name, value) in request.query().iter() {
+        match name {
+            "body" => *response.body_mut() = value.to_owned().into(),
+            "status" => *response.status_mut() = value.parse()?,
+            _ => response = response.with_header(name, value)?,
+        }
+    }
+    Ok(response)
+}
+
+/// Streams `bytes`, flushes if there is `flush`, waits at `gate`, and ends as `end` says.
+fn stream(request: &mut Request) -> Result<Response> {
+    let query = request.query();
+    let (bytes, gate) = (query.parse("bytes").unwrap_or(5), query.parse("gate").ok());
+    let (flushes, end) = (query.get("flush").is_some(), query.get("end").map(str::to_owned));
+    let response = reply::text(Body::stream(move |out| {
+        io::copy(&mut io::repeat(b'x').take(bytes), out)?;
+        if flushes {
+            out.flush()?;
+        }
+        wait_at(gate)?;
+        match end.as_deref() {
+            Some("panic") => panic!("the probe was asked to"),
+            Some("error") => Err(Error::new(StatusCode::CONFLICT, "the probe was asked to")),
+            _ => Ok(()),
+        }
+    }));
+    match query.get("length") {
+        Some(length) => response.with_header("content-length", length),
+        None => Ok(response),
+    }
+}
+
+fn count_in_session(request: &mut Request) -> Result<Response> {
+    let session = request.session()?;
+    let count = session.get::<u64>("count").unwrap_or(0) + 1;
+    session.set("count", count)?;
+    Ok(reply::text(count.to_string()))
+}

@@ -1,0 +1,68 @@
+//! The connection limit, running out of descriptors, and the spread over I/O threads.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::{Client, Gate, Server, Site};
+
+#[test]
+fn connections_spread_evenly_over_the_io_threads() {
+    let server = Server::start("io_threads = 4\nconnector.http.acceptor_threads = 1");
+    let mut clients: Vec<Client> = (0..40).map(|_| server.connect()).collect();
+    assert!(clients.iter_mut().all(|client| client.get("/bench/hello").status == 200));
+    assert_eq!(server.status()["io_threads"], json!([10, 10, 10, 10]));
+}
+
+#[test]
+fn both_thread_counts_can_be_set() {
+    let server = Server::start("io_threads = 3\nconnector.http.acceptor_threads = 2");
+    let count = |prefix| {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap();
+        let names = threads
+            .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("comm")).ok());
+        names.filter(|name| name.starts_with(prefix)).count()
+    };
+    crate::support::eventually("they are named", || {
+        (count("io-"), count("http-accept-")) == (3, 2)
+    });
+    assert!((0..20).all(|_| server.get("/bench/hello").status == 200));
+}
+
+#[test]
+fn at_the_limit_idle_connections_make_way() {
+    let server = Server::start("connector.http.max_connections = 1");
+    let mut idle = server.connect();
+    idle.get("/bench/hello");
+    assert_eq!(server.get("/bench/hello").status, 200);
+    assert!(idle.is_closed());
+}
+
+#[test]
+fn at_the_limit_with_all_busy_a_newcomer_is_refused() {
+    let (server, gate) =
+        (Server::with_probe("connector.http.max_connections = 1"), Gate::default());
+    let mut busy = server.connect();
+    busy.request(&format!("GET {}", gate.on("/probe/hold")), &["Connection: close"]);
+    let held = gate.arrival();
+    let refusal = server.get("/probe/hello");
+    assert_eq!((refusal.status, refusal.header("retry-after")), (503, Some("1")));
+    server.await_log("max_connections (1) is reached");
+    drop(held);
+    assert_eq!(busy.reply().status, 200);
+    server.await_status("/connectors/http/connections", 0);
+    assert_eq!(server.get("/probe/hello").status, 200);
+}
+
+#[test]
+fn running_out_of_descriptors_is_survived() {
+    let site = Site::new("io_threads = 1\nconnector.http.max_connections = 1000");
+    let mut limited = Command::new("prlimit");
+    limited.args(["--nofile=64", env!("CARGO_BIN_EXE_quaycat")]).current_dir(site.path(""));
+    let server = site.start_command(limited.args(Site::arguments()));
+    let mut clients: Vec<Client> = (0..80).map(|_| server.connect()).collect();
+    clients.iter_mut().for_each(|client| _ = client.request("GET /bench/hello", &[]));
+    assert!(clients.iter_mut().all(|client| client.reply().status == 200));
+    server.await_log("cannot accept a connection: Too many open files");
+    assert_eq!(server.log().matches("cannot accept a connection: Too many open files").count(), 1);
+}

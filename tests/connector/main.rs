@@ -1,0 +1,14 @@
+//! The connector and the hand-off, through the real binary over real sockets.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod bodies;
+mod capacity;
+mod heads;
+mod http2;
+mod listeners;
+mod replies;
+mod saturation;
+mod shutdown;
+mod timeouts;
