@@ -1,0 +1,206 @@
+//! Which of an app's files go into its zip, and the writing of that zip.
+//!
+//! Everything goes in but sources, build output and what may be secret. A link is packed as what
+//! it points to, and only if the server would have followed it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use super::project::{Manifest, Project};
+use super::{Result, cannot};
+
+/// At the top of a cargo package.
+const CARGO_FILES: [&str; 8] =
+    ["Cargo.toml", "Cargo.lock", "src", "tests", "benches", "examples", "target", "vendor"];
+const SECRET_ENDINGS: [&str; 6] = [".pem", ".key", ".p12", ".pfx", "id_rsa", "id_ed25519"];
+/// Cargo and other tools mark their output folders with a file of this name.
+pub(super) const CACHE_TAG: &str = "CACHEDIR.TAG";
+
+/// The user's exceptions to the rules.
+#[derive(clap::Args, Clone)]
+pub(super) struct Selection {
+    /// Pack this file or folder of the app, and all that is in it, whatever the usual rules say
+    #[arg(long, value_name = "PATH", value_parser = within_app)]
+    include: Vec<PathBuf>,
+    /// Leave out this file or folder of the app
+    #[arg(long, value_name = "PATH", value_parser = within_app)]
+    pub exclude: Vec<PathBuf>,
+}
+
+fn within_app(text: &str) -> std::result::Result<PathBuf, &'static str> {
+    let parts = Path::new(text).components().filter(|part| *part != Component::CurDir);
+    let path: PathBuf = parts.collect();
+    let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+    if !is_plain || path.as_os_str().is_empty() {
+        return Err("write it from the app's folder, as in data/seed.db");
+    }
+    Ok(path)
+}
+
+/// Tells one state of a file from another.
+#[derive(PartialEq)]
+pub(super) struct Stamp([i64; 4]);
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        Self([file.ino() as i64, file.len() as i64, file.mtime(), file.mtime_nsec()])
+    }
+}
+
+/// The files of a zip. Two are equal if they would make the same zip.
+#[derive(Default, PartialEq)]
+pub(super) struct Contents {
+    /// By name in the zip.
+    files: BTreeMap<String, (PathBuf, Stamp)>,
+    /// Left out for a reason that the user may not expect.
+    pub withheld: Vec<PathBuf>,
+}
+
+struct Walk<'a> {
+    project: &'a Project,
+    manifest: &'a Manifest,
+    selection: &'a Selection,
+    contents: Contents,
+    /// The folders being read, canonical, to notice a link that leads back into one.
+    trail: Vec<PathBuf>,
+}
+
+impl Contents {
+    pub fn gather(project: &Project, manifest: &Manifest, selection: &Selection) -> Result<Self> {
+        let mut walk =
+            Walk { project, manifest, selection, contents: Self::default(), trail: Vec::new() };
+        walk.visit(Path::new(""), false)?;
+        selection.include.iter().try_for_each(|path| walk.visit(path, true))?;
+        Ok(walk.contents)
+    }
+
+    /// Adds something that cargo built to a folder of the zip.
+    pub fn add_built(&mut self, folder: &str, file: &Path) -> Result {
+        self.add(&Path::new(folder).join(file.file_name().unwrap_or_default()), file)
+    }
+
+    fn add(&mut self, name: &Path, file: &Path) -> Result {
+        let name = name.to_str().filter(|name| !name.contains('\\'));
+        let name = name.ok_or("its name is not UTF-8, or holds a backslash");
+        let name = name.map_err(cannot("pack", file))?;
+        let stamp = Stamp::from(&file.metadata().map_err(cannot("pack", file))?);
+        self.files.insert(name.into(), (file.into(), stamp));
+        Ok(())
+    }
+
+    pub fn has_folder(&self, folder: &str) -> bool {
+        self.files.keys().any(|name| Path::new(name).starts_with(folder))
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Writes under a hidden name and then renames, so that a server never sees half a zip.
+    pub fn write_zip(&self, output: &Path, method: CompressionMethod) -> Result {
+        let write = || -> Result {
+            let folder = output.parent().unwrap_or(output);
+            fs::create_dir_all(folder)?;
+            let mut hidden = tempfile::Builder::new();
+            let fresh = hidden.permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            let mut zip = ZipWriter::new(BufWriter::new(fresh.as_file()));
+            for (name, (path, _)) in &self.files {
+                let mut file = File::open(path).map_err(cannot("read", path))?;
+                let metadata = file.metadata()?;
+                let options = SimpleFileOptions::default()
+                    .compression_method(method)
+                    .unix_permissions(if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 })
+                    .large_file(metadata.len() > u64::from(u32::MAX / 2));
+                zip.start_file(name, options)?;
+                io::copy(&mut file, &mut zip)?;
+            }
+            zip.finish()?.flush()?;
+            fresh.as_file().sync_all()?;
+            Ok(fresh.persist(output).map(drop)?)
+        };
+        Ok(write().map_err(cannot("write", output))?)
+    }
+}
+
+impl Walk<'_> {
+    /// Takes in `relative` and, if it is a folder, what it holds.
+    fn visit(&mut self, relative: &Path, is_forced: bool) -> Result {
+        let path = self.project.folder.join(relative);
+        let real = path.canonicalize().map_err(cannot("pack", &path))?;
+        if !is_forced && !real.starts_with(self.bound_of(relative, &real)) {
+            let fix = format!("add --include {0} or --exclude {0}", relative.display());
+            let place = if relative.starts_with("public") { "public/" } else { "the app" };
+            return Err(format!("{} is a link out of {place}: {fix}", path.display()).into());
+        }
+        if real.is_file() {
+            return self.contents.add(relative, &real);
+        }
+        if !real.is_dir() || self.trail.contains(&real) {
+            return Ok(());
+        }
+        self.trail.push(real);
+        for entry in fs::read_dir(&path).map_err(cannot("read", &path))? {
+            let child = relative.join(entry?.file_name());
+            let Selection { include, exclude } = self.selection;
+            if exclude.contains(&child) || include.contains(&child) {
+                continue;
+            }
+            if is_forced || !(self.is_litter(&child) || self.withhold(&child)) {
+                self.visit(&child, is_forced)?;
+            }
+        }
+        self.trail.pop();
+        Ok(())
+    }
+
+    /// The folder that a link at `relative` has to stay within.
+    fn bound_of(&self, relative: &Path, real: &Path) -> PathBuf {
+        match relative.strip_prefix("public") {
+            // public/ itself may be a link, as to a front end's output.
+            Ok(within) if within.as_os_str().is_empty() => real.into(),
+            Ok(_) => self.trail[1].clone(),
+            Err(_) => self.project.folder.clone(),
+        }
+    }
+
+    /// Whether this is source code, build output or a tool's own file.
+    fn is_litter(&self, relative: &Path) -> bool {
+        let name = relative.file_name().unwrap_or_default().to_string_lossy();
+        let path = self.project.folder.join(relative);
+        let is_tools_own = name.starts_with(".git") || name == ".DS_Store" || name.ends_with('~');
+        if is_tools_own || relative.starts_with("public") {
+            return is_tools_own;
+        }
+        let is_top = relative.components().count() == 1;
+        let is_rust = is_top && CARGO_FILES.contains(&&*name)
+            || name.ends_with(".rs")
+            || path.join("Cargo.toml").exists();
+        is_rust && self.project.is_cargo_package()
+            || path.join(CACHE_TAG).exists() && !name.starts_with('.')
+            || is_top && name.ends_with(".zip")
+            || name == "node_modules" && !self.manifest.stands_alone
+    }
+
+    /// Leaves out, and notes, what may be secret.
+    fn withhold(&mut self, relative: &Path) -> bool {
+        let name = relative.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        // Libraries bring certificates and hidden files of their own, and need them.
+        if relative.iter().any(|part| part == "node_modules" || part == "site-packages") {
+            return false;
+        }
+        let is_key = SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending));
+        let is_secret = name.starts_with('.') && name != ".well-known"
+            || name.ends_with(".env")
+            || is_key && !relative.starts_with("public");
+        if is_secret {
+            self.contents.withheld.push(relative.into());
+        }
+        is_secret
+    }
+}

@@ -1,0 +1,249 @@
+//! `quaycat dev`: serves one app, and follows changes to its folder.
+//!
+//! Each version is packed into a private `webapps` folder, so it is deployed exactly as in
+//! production. That folder, the sessions and the app's data are all in the app's target folder.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, io};
+
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use zip::CompressionMethod;
+
+use super::cargo::{self, Mode};
+use super::contents::{CACHE_TAG, Contents, Selection, Stamp};
+use super::project::Project;
+use super::{Result, cannot, create};
+use crate::api::{App, reply};
+use crate::server::{Server, ServerBuilder};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// No library is ever unloaded, so after this many versions the process starts afresh. That is
+/// well short of the loader's limits, even for libraries that take several thread-local keys.
+const VERSIONS_PER_PROCESS: usize = 100;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Options {
+    /// The app's folder
+    dir: PathBuf,
+    /// Override one key of the server, as in --set connector.http.listen=127.0.0.1:9000
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub(super) fn run(options: &Options) -> Result {
+    let project = Project::open(&options.dir)?;
+    let home = make_home(&project)?;
+    let zip = home.join(format!("webapps/{}.zip", project.name.base()));
+    let mut workbench = Workbench {
+        project,
+        selection: &options.selection,
+        zip,
+        stop: Stop::listen()?,
+        sources: Vec::new(),
+        seen: Snapshot::new(),
+        packed: None,
+        versions: 0,
+    };
+    let builder = configure(&workbench.project, &home, &options.set)?;
+    builder.check()?;
+    // An earlier run's version may no longer match the source, or this binary.
+    let _ = fs::remove_file(&workbench.zip);
+    workbench.rebuild();
+    if workbench.stop.is_asked {
+        return Ok(());
+    }
+    let server = builder.start()?;
+    announce(&server, &workbench.project);
+    while workbench.versions < VERSIONS_PER_PROCESS && workbench.await_change() {
+        workbench.rebuild();
+    }
+    drop(server);
+    if workbench.stop.is_asked {
+        return Ok(());
+    }
+    println!("Restarting, to let go of {VERSIONS_PER_PROCESS} old versions");
+    let mut arguments = env::args_os();
+    let error = Command::new(arguments.next().unwrap_or_default()).args(arguments).exec();
+    Err(format!("cannot restart: {error}").into())
+}
+
+/// Makes the folder that the server may write in.
+fn make_home(project: &Project) -> Result<PathBuf> {
+    let target = match project.is_cargo_package() {
+        true => cargo::target_folder(&project.folder)?,
+        false => project.folder.join("target"),
+    };
+    let shared = target.join("quaycat-dev");
+    // Cargo marks only a target folder that it made itself.
+    let marked = if project.is_cargo_package() && !target.exists() { &target } else { &shared };
+    // These keep it out of zips, backups and git.
+    let marks =
+        [(CACHE_TAG, "Signature: 8a477f597d28d172789f06886806bc55\n"), (".gitignore", "*\n")];
+    for (name, content) in marks.iter().filter(|(name, _)| !marked.join(name).exists()) {
+        create(&marked.join(name), content)?;
+    }
+    let home = shared.join(project.name.base());
+    fs::create_dir_all(home.join("webapps")).map_err(cannot("create", &home))?;
+    Ok(home)
+}
+
+fn configure(project: &Project, home: &Path, overrides: &[String]) -> Result<ServerBuilder> {
+    let in_toml = |text: &str| toml::Value::from(text).to_string();
+    let mut builder = Server::builder()
+        .set(format!("webapps={}", in_toml(&home.join("webapps").to_string_lossy())))
+        .set(format!("work={}", in_toml(&home.join("work").to_string_lossy())))
+        .set("admin.listen=127.0.0.1:0")
+        .set("deploy.scan_interval=50ms")
+        .set("shutdown_timeout=2s");
+    // A mistake in app.toml is reported by the build, which can be tried again.
+    if let Some(executor) = project.manifest().ok().and_then(|manifest| manifest.executor) {
+        builder = builder.set(format!("executor.{}.kind=tomcat", in_toml(&executor)));
+    }
+    let path = app_path(project);
+    if path != "/" {
+        builder = builder.app("ROOT", move || {
+            let path = path.clone();
+            App::new().get("/", move |_| Ok(reply::redirect(&path)))
+        });
+    }
+    Ok(overrides.iter().fold(builder, ServerBuilder::set))
+}
+
+fn app_path(project: &Project) -> String {
+    format!("{}/", project.name.context_path())
+}
+
+fn announce(server: &Server, project: &Project) {
+    crate::observe::flush_log();
+    println!("Watching {}; Ctrl-C stops", project.folder.display());
+    for connector in ["http", "admin"] {
+        if let Some(address) = server.address(connector) {
+            println!("  {connector:<9} http://{address}");
+        }
+    }
+    let origin = server.address("http").map(|address| format!("http://{address}"));
+    println!("  {:<9} {}{}", "apps", origin.unwrap_or_default(), app_path(project));
+}
+
+type Snapshot = BTreeMap<PathBuf, Stamp>;
+
+struct Workbench<'a> {
+    project: Project,
+    selection: &'a Selection,
+    zip: PathBuf,
+    stop: Stop,
+    /// What the last good build read, which may lie outside the app's folder.
+    sources: Vec<PathBuf>,
+    /// The files as they were when the last build began.
+    seen: Snapshot,
+    packed: Option<Contents>,
+    versions: usize,
+}
+
+impl Workbench<'_> {
+    fn rebuild(&mut self) {
+        self.seen = self.snapshot();
+        match self.pack() {
+            Err(error) if !self.stop.is_asked => {
+                let serving = self
+                    .packed
+                    .as_ref()
+                    .map_or("nothing is served yet", |_| "the last good version is still serving");
+                eprintln!("error: {error}\nWaiting for a change; {serving}");
+            }
+            _ => {}
+        }
+    }
+
+    fn pack(&mut self) -> Result {
+        let mode = Mode::Debug { pause: &mut || self.stop.pause() };
+        let (contents, built) = self.project.prepare(self.selection, mode)?;
+        self.sources = built.sources();
+        if self.packed.as_ref() != Some(&contents) {
+            contents.write_zip(&self.zip, CompressionMethod::Stored)?;
+            self.packed = Some(contents);
+            self.versions += 1;
+        }
+        Ok(())
+    }
+
+    /// Waits until the files have changed and then kept still. False if it is time to stop.
+    fn await_change(&mut self) -> bool {
+        let mut previous = None;
+        while !self.stop.pause() {
+            let present = self.snapshot();
+            if present != self.seen && previous.as_ref() == Some(&present) {
+                return true;
+            }
+            previous = Some(present);
+        }
+        false
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let mut snapshot = Snapshot::new();
+        note_files(&self.project.folder, &mut snapshot);
+        // With the slash, it is followed if it is a link.
+        note_files(&self.project.folder.join("public/"), &mut snapshot);
+        let stamp = |path: &PathBuf| Some((path.clone(), Stamp::from(&path.metadata().ok()?)));
+        snapshot.extend(self.sources.iter().filter_map(stamp));
+        snapshot
+    }
+}
+
+/// Notes the files under `folder` that a person may edit.
+fn note_files(folder: &Path, snapshot: &mut Snapshot) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (name, path) = (entry.file_name(), entry.path());
+        if name.as_encoded_bytes().starts_with(b".") && name != ".well-known" {
+            continue;
+        }
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            let is_output = path.join(CACHE_TAG).exists()
+                || name == "target" && folder.join("Cargo.toml").exists();
+            if name != "node_modules" && !is_output {
+                note_files(&path, snapshot);
+            }
+        } else if let Some(file) = path.metadata().ok().filter(|file| file.is_file()) {
+            snapshot.insert(path, Stamp::from(&file));
+        }
+    }
+}
+
+/// Listens for Ctrl-C, SIGTERM and the closing of the terminal.
+struct Stop {
+    runtime: Runtime,
+    signals: [Signal; 3],
+    is_asked: bool,
+}
+
+impl Stop {
+    fn listen() -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        let [interrupt, terminate, hang_up] = runtime.block_on(async { kinds.map(signal) });
+        Ok(Self { runtime, signals: [interrupt?, terminate?, hang_up?], is_asked: false })
+    }
+
+    /// Waits a moment, and says whether it is time to stop.
+    fn pause(&mut self) -> bool {
+        let [interrupt, terminate, hang_up] = &mut self.signals;
+        self.is_asked |= self.runtime.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => true,
+                _ = terminate.recv() => true,
+                _ = hang_up.recv() => true,
+                () = tokio::time::sleep(POLL_INTERVAL) => false,
+            }
+        });
+        self.is_asked
+    }
+}

@@ -1,0 +1,64 @@
+//! `quaycat passwd`: a password's hash, alone on standard output.
+
+use std::io::{self, BufRead, IsTerminal, Read};
+
+use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
+
+use super::Result;
+use crate::credentials::hash_password;
+
+/// In bytes. A terminal's line holds four times as many.
+const LONGEST_PASSWORD: usize = 1024;
+
+pub(super) fn run() -> Result {
+    let password = if io::stdin().is_terminal() { ask_twice()? } else { read_line()? };
+    println!("{}", hash_password(&password));
+    eprintln!(r#"Next, put it in the conf file under [admin]: users = {{ NAME = "THE HASH" }}"#);
+    Ok(())
+}
+
+fn read_line() -> Result<String> {
+    let mut line = Vec::new();
+    io::stdin().lock().take(2 * LONGEST_PASSWORD as u64).read_until(b'\n', &mut line)?;
+    password_in(&line)
+}
+
+fn ask_twice() -> Result<String> {
+    let password = ask("Password: ")?;
+    if ask("The same again: ")? != password {
+        return Err("the two passwords differ".into());
+    }
+    Ok(password)
+}
+
+fn ask(prompt: &str) -> Result<String> {
+    let mut terminal = io::stdin();
+    let usual = tcgetattr(&terminal)?;
+    let interrupt = usual.special_codes[SpecialCodeIndex::VINTR];
+    let mut silent = usual.clone();
+    // Ctrl-C ends the line instead of the process, which would leave the echo off.
+    silent.local_modes -= LocalModes::ECHO | LocalModes::ISIG;
+    silent.special_codes[SpecialCodeIndex::VEOL] = interrupt;
+    tcsetattr(&terminal, OptionalActions::Now, &silent)?;
+    eprint!("{prompt}");
+    let mut buffer = [0; 4 * LONGEST_PASSWORD];
+    // A terminal gives one line to each read.
+    let length = terminal.read(&mut buffer);
+    tcsetattr(&terminal, OptionalActions::Now, &usual)?;
+    eprintln!();
+    match &buffer[..length?] {
+        [.., last] if *last == interrupt => Err("interrupted".into()),
+        line => password_in(line),
+    }
+}
+
+fn password_in(line: &[u8]) -> Result<String> {
+    let line = str::from_utf8(line).map_err(|_| "the password is not UTF-8")?;
+    match line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+        "" => Err("the password is empty".into()),
+        long if long.len() > LONGEST_PASSWORD => {
+            Err(format!("the password is longer than {LONGEST_PASSWORD} bytes").into())
+        }
+        password => Ok(password.into()),
+    }
+}

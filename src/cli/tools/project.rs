@@ -1,0 +1,93 @@
+//! An app's source folder, and the steps from it to the files of its zip.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::cargo::{self, Built, Mode};
+use super::contents::{Contents, Selection};
+use super::{Result, cannot};
+use crate::config::Document;
+use crate::deploy::{AppName, AppSettings};
+
+pub(super) struct Project {
+    /// Canonical.
+    pub folder: PathBuf,
+    pub name: AppName,
+}
+
+/// What the tools need to know of `app.toml`.
+#[derive(Default)]
+pub(super) struct Manifest {
+    pub executor: Option<String>,
+    /// It names a `command`, an `upstream` or a `builtin`, so it needs no library or `public/`.
+    pub stands_alone: bool,
+}
+
+impl Project {
+    pub fn open(folder: &Path) -> Result<Self> {
+        fs::read_dir(folder).map_err(cannot("read the app's folder", folder))?;
+        let name = name_of(folder)?;
+        Ok(Self { folder: folder.canonicalize()?, name })
+    }
+
+    pub fn is_cargo_package(&self) -> bool {
+        self.folder.join("Cargo.toml").is_file()
+    }
+
+    /// Reads and validates `app.toml`, if there is one.
+    pub fn manifest(&self) -> Result<Manifest> {
+        let path = self.folder.join("app.toml");
+        if !path.exists() {
+            return Ok(Manifest::default());
+        }
+        let document = Document::open(&path)?;
+        let keys: toml::Table = fs::read_to_string(&path)?.parse()?;
+        let executor = keys.get("executor").and_then(|name| name.as_str());
+        // Only the server knows which executors and environment variables it has.
+        let executors = [executor.unwrap_or("default")];
+        match document.read(|table| AppSettings::read(table, &executors)) {
+            Err(mistake) if !mistake.problem().contains("environment variable") => {
+                return Err(mistake.into());
+            }
+            _ => {}
+        }
+        Ok(Manifest {
+            executor: executor.map(Into::into),
+            stands_alone: ["command", "upstream", "builtin"]
+                .iter()
+                .any(|key| keys.contains_key(*key)),
+        })
+    }
+
+    /// Builds the app, if it is a package, and lists what its zip holds.
+    pub fn prepare(&self, selection: &Selection, mode: Mode) -> Result<(Contents, Built)> {
+        let manifest = self.manifest()?;
+        let is_package = self.is_cargo_package();
+        let built = if is_package { cargo::build(&self.folder, mode)? } else { Built::default() };
+        let mut contents = Contents::gather(self, &manifest, selection)?;
+        if manifest.stands_alone {
+            built.programs.iter().try_for_each(|program| contents.add_built("bin", program))?;
+            return Ok((contents, built));
+        }
+        built.libraries.iter().try_for_each(|library| contents.add_built("lib", library))?;
+        if is_package && built.libraries.is_empty() {
+            let fix = r#"add crate-type = ["cdylib"] under [lib] in Cargo.toml"#;
+            return Err(format!("the package builds no library that can be loaded: {fix}").into());
+        }
+        if !contents.has_folder("public") && !contents.has_folder("lib") {
+            let needs = "files in public/, a Cargo.toml, or a `command` in app.toml";
+            let folder = self.folder.display();
+            return Err(format!("{folder} has nothing to serve: an app needs {needs}").into());
+        }
+        Ok((contents, built))
+    }
+}
+
+/// The name of the app in a folder that exists.
+pub(super) fn name_of(folder: &Path) -> Result<AppName> {
+    let folder =
+        if folder.file_name().is_some() { folder.into() } else { folder.canonicalize()? };
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let fix = "rename the folder to what should follow the / in its URL";
+    Ok(AppName::new(None, &name).ok_or(format!("`{name}` cannot name an app: {fix}"))?)
+}
