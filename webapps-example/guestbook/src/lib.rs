@@ -1,0 +1,47 @@
+//! A guestbook: SQLite, accounts, sessions, templates and an upload.
+//!
+//! Run it with `quaycat dev webapps-example/guestbook`.
+
+mod accounts;
+mod csrf;
+mod database;
+mod entries;
+mod page;
+#[cfg(test)]
+mod tests;
+
+use quaycat::{App, Next, Request, Response, ResponseExt, Result};
+
+use database::Database;
+
+quaycat::export_app!(app);
+
+fn app() -> App {
+    App::new()
+        .on_start(|context| {
+            // The data folder outlives each version of the app.
+            let database = Database::open(&context.data_dir()?.join("guestbook.sqlite"))?;
+            context.set_state(database);
+            Ok(())
+        })
+        .upload_limit(entries::LARGEST_UPLOAD)
+        .filter("/*", add_security_headers)
+        .filter("/*", csrf::check)
+        .get("/", entries::list)
+        .post("/entries", entries::add)
+        .get("/pictures/{id}", entries::picture)
+        .get("/signup", accounts::blank_form)
+        .post("/signup", accounts::sign_up)
+        .get("/login", accounts::blank_form)
+        .post("/login", accounts::log_in)
+        .post("/logout", accounts::log_out)
+        .default_error_page(page::error)
+}
+
+/// No script runs, no other site frames a page, and no browser guesses at an upload's type.
+fn add_security_headers(request: &mut Request, next: Next) -> Result<Response> {
+    let policy = "default-src 'self'; script-src 'none'; frame-ancestors 'none'";
+    next.run(request)?
+        .with_header("content-security-policy", policy)?
+        .with_header("x-content-type-options", "nosniff")
+}
