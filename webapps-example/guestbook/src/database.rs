@@ -1,13 +1,17 @@
 //! All the SQL. Handlers may block, so they simply call it.
+//!
+//! During a redeploy, two versions of the app are in one process, each with its own SQLite. The
+//! locks that SQLite takes only keep other processes out. So each use also locks the data folder,
+//! and WAL mode, which holds locks between uses, stays off.
 
-use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
-use rusqlite::{Connection, OptionalExtension, Result, Row};
+use quaycat::Result;
+use rusqlite::{Connection, OptionalExtension, Row};
 
-// During a redeploy two versions have the file open. With WAL, neither holds up the other's reads.
 const SCHEMA: &str = "
-    PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS users (
         name TEXT PRIMARY KEY COLLATE NOCASE,
         password_hash TEXT NOT NULL
@@ -21,7 +25,10 @@ const SCHEMA: &str = "
     );
 ";
 
-pub struct Database(Mutex<Connection>);
+pub struct Database {
+    connection: Mutex<Connection>,
+    folder: PathBuf,
+}
 
 pub struct User {
     pub name: String,
@@ -37,27 +44,28 @@ pub struct Entry {
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Result<Self> {
-        let connection = Connection::open(path)?;
-        connection.execute_batch(SCHEMA)?;
-        Ok(Self(Mutex::new(connection)))
+    pub fn open(folder: &Path) -> Result<Self> {
+        let connection = Mutex::new(Connection::open(folder.join("guestbook.sqlite"))?);
+        let database = Self { connection, folder: folder.into() };
+        database.with(|db| db.execute_batch(SCHEMA))?;
+        Ok(database)
     }
 
     /// False if the name is taken.
     pub fn add_user(&self, name: &str, password_hash: &str) -> Result<bool> {
         let sql = "INSERT INTO users VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        Ok(self.connection().execute(sql, (name, password_hash))? == 1)
+        self.with(|db| Ok(db.execute(sql, (name, password_hash))? == 1))
     }
 
     pub fn user(&self, name: &str) -> Result<Option<User>> {
         let sql = "SELECT name, password_hash FROM users WHERE name = ?1";
         let user = |row: &Row| Ok(User { name: row.get(0)?, password_hash: row.get(1)? });
-        self.connection().query_row(sql, [name], user).optional()
+        self.with(|db| db.query_row(sql, [name], user).optional())
     }
 
     pub fn add_entry(&self, author: &str, message: &str, picture: Option<&[u8]>) -> Result<()> {
         let sql = "INSERT INTO entries (author, message, picture) VALUES (?1, ?2, ?3)";
-        self.connection().execute(sql, (author, message, picture)).map(drop)
+        self.with(|db| db.execute(sql, (author, message, picture)).map(drop))
     }
 
     /// Up to `count` entries, from the id `from` back in time.
@@ -68,15 +76,18 @@ impl Database {
             let (id, author, written, message, has_picture) = row.try_into()?;
             Ok(Entry { id, author, written, message, has_picture })
         };
-        self.connection().prepare(sql)?.query_map((from, count), entry)?.collect()
+        self.with(|db| db.prepare(sql)?.query_map((from, count), entry)?.collect())
     }
 
     pub fn picture(&self, id: i64) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT picture FROM entries WHERE id = ?1 AND picture IS NOT NULL";
-        self.connection().query_row(sql, [id], |row| row.get(0)).optional()
+        self.with(|db| db.query_row(sql, [id], |row| row.get(0)).optional())
     }
 
-    fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = File::open(&self.folder)?;
+        turn.lock()?;
+        Ok(work(&connection)?)
     }
 }

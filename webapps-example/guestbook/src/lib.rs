@@ -10,7 +10,8 @@ mod page;
 #[cfg(test)]
 mod tests;
 
-use quaycat::{App, Next, Request, Response, ResponseExt, Result};
+use quaycat::http::header::{CONTENT_SECURITY_POLICY, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use quaycat::{App, Next, Request, Response, Result};
 
 use database::Database;
 
@@ -20,7 +21,7 @@ fn app() -> App {
     App::new()
         .on_start(|context| {
             // The data folder outlives each version of the app.
-            let database = Database::open(&context.data_dir()?.join("guestbook.sqlite"))?;
+            let database = Database::open(context.data_dir()?)?;
             context.set_state(database);
             Ok(())
         })
@@ -41,7 +42,7 @@ fn app() -> App {
 /// No script runs, no other site frames a page, and no browser guesses at an upload's type.
 fn add_security_headers(request: &mut Request, next: Next) -> Result<Response> {
     let policy = "default-src 'self'; script-src 'none'; frame-ancestors 'none'";
-    next.run(request)?
-        .with_header("content-security-policy", policy)?
-        .with_header("x-content-type-options", "nosniff")
+    request.add_reply_header(CONTENT_SECURITY_POLICY, HeaderValue::from_static(policy));
+    request.add_reply_header(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    next.run(request)
 }

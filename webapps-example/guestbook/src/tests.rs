@@ -112,5 +112,6 @@ fn errors_have_pages() {
     for path in ["/book/nowhere", "/book/pictures/7"] {
         let reply = start().get(path);
         assert!(reply.status() == 404 && reply.text().contains("no such page"), "{path}");
+        assert!(reply.header("content-security-policy").is_some());
     }
 }
