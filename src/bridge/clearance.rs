@@ -86,13 +86,14 @@ async fn wait_at(gate: &Gate, lane: &Lane, link: &dyn Link) -> Result<Pass> {
         () = poll_fn(|cx| link.poll_input_ended(cx)) => return Err(unavailable(Rejection::Saturated)),
         () = tokio::time::sleep(deadline) => Rejection::Expired,
     };
+    lane.count(rejection);
     if WARNING.allow() {
         let executor = lane.executor();
         tracing::warn!(
             "executor {}: refused a request because its app, its connection or streaming \
              requests already have all the threads they may ({rejection}); {}",
             executor.name(),
-            executor.stats(),
+            lane.stats(),
         );
     }
     Err(unavailable(rejection))

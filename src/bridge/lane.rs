@@ -1,13 +1,14 @@
 //! One named executor as requests use it. The pool behind the name can be replaced under load.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 
 use crate::exchange::{Allowance, Gate, most_of};
-use crate::executor::Executor;
+use crate::executor::{Executor, Rejection, Stats};
 
 /// Where handlers run: Dubbo's dispatcher.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -32,6 +33,14 @@ pub(super) struct Current {
     pub dispatch: Dispatch,
     pub limits: Limits,
     pub streaming: Gate,
+    /// These start from zero with each new executor, as its own counts do.
+    refusals: Arc<Refusals>,
+}
+
+#[derive(Default)]
+struct Refusals {
+    rejected: AtomicU64,
+    expired: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +59,8 @@ impl Current {
         let held_back = settings.max_threads - most_of(most_of(threads));
         let longest_line = settings.queue.capacity().saturating_add(held_back);
         let limits = Limits { threads, longest_line, queue_timeout: settings.queue_timeout };
-        Self { executor, dispatch, limits, streaming: Gate::new(most_of(threads), longest_line) }
+        let streaming = Gate::new(most_of(threads), longest_line);
+        Self { executor, dispatch, limits, streaming, refusals: Arc::default() }
     }
 }
 
@@ -65,6 +75,9 @@ impl Lane {
     pub fn redirect(&self, executor: Executor, dispatch: Dispatch) {
         let mut next = Current::new(executor, dispatch);
         let present = self.current();
+        if next.executor.same_as(&present.executor) {
+            next.refusals = present.refusals.clone();
+        }
         if next.limits == present.limits {
             next.streaming = present.streaming.clone();
         } else {
@@ -76,6 +89,21 @@ impl Lane {
     /// The executor in force.
     pub fn executor(&self) -> Executor {
         self.current().executor.clone()
+    }
+
+    /// The executor's figures, with the requests that were refused at a gate counted in.
+    pub fn stats(&self) -> Stats {
+        let current = self.current();
+        let mut stats = current.executor.stats();
+        stats.rejected += current.refusals.rejected.load(Relaxed);
+        stats.expired += current.refusals.expired.load(Relaxed);
+        stats
+    }
+
+    /// Counts a request that was refused at a gate.
+    pub(super) fn count(&self, rejection: Rejection) {
+        let Refusals { rejected, expired } = &*self.current().refusals;
+        if rejection == Rejection::Expired { expired } else { rejected }.fetch_add(1, Relaxed);
     }
 
     /// Where handlers run.
