@@ -1,45 +1,66 @@
-//! The admin port. It has its own I/O thread and executor, so it answers when all others are full.
+//! The admin port: an app with its own I/O thread and executor, so it answers when others are full.
+//!
+//! Whatever may be slow (a command, a password's hash) first takes one of a few [`Seats`]. There
+//! are fewer seats than threads, so figures and health always find a thread.
 
+mod access;
+mod census;
+mod dashboard;
+mod health;
+mod manager;
+mod metrics;
+mod process;
+mod provenance;
+mod settings;
 mod status;
 
 use std::io;
 use std::sync::{Arc, Weak};
 
 use http::StatusCode;
+use tokio::sync::Semaphore as Seats;
 
+pub(super) use settings::Settings;
+
+use self::access::{Doorman, Need};
+use self::census::Census;
+use self::manager::Manager;
+use self::status::Status;
 use super::running::Running;
-use crate::api::{Error, Handler, Instance, Request, Response, Result};
+use crate::api::{App, Environment, Error, Request, Response, ResponseExt, Result, reply};
 use crate::bridge::{Dispatch, Lane, Runner};
-use crate::config::{self, Table};
-use crate::connector::{self, IoThreads, Services};
+use crate::connector::{IoThreads, Services};
 use crate::dispatch::{self, Dispatcher, Mount, Target};
 use crate::executor::{Executor, Kinds, Options};
 use crate::observe::Recorder;
 
 pub(super) const NAME: &str = "admin";
 
-/// `[admin]`.
-pub(super) struct Settings {
-    pub connector: connector::Settings,
-}
-
-impl Settings {
-    /// `None` if the port is turned off.
-    pub fn read(table: &mut Table) -> config::Result<Option<Self>> {
-        let settings = Self { connector: connector::Settings::read(NAME, table, 8081)? };
-        Ok(table.get_or("enabled", true)?.then_some(settings))
-    }
-}
+const COMMAND_SEATS: usize = 64;
+const PASSWORD_SEATS: usize = 32;
+const THREADS: usize = COMMAND_SEATS + PASSWORD_SEATS + 32;
+const LARGEST_UPLOAD: u64 = 1 << 30;
 
 /// Starts what the admin connector needs.
 pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
-    let options = Options { min_threads: Some(0), max_threads: Some(16), ..Options::default() };
+    let options =
+        Options { min_threads: Some(0), max_threads: Some(THREADS), ..Options::default() };
     let kind = Kinds::default().get("tomcat").ok_or(io::ErrorKind::NotFound)?;
     let executor = kind.settings(&options).and_then(|settings| Executor::start(NAME, settings));
+    let executor = executor.map_err(io::Error::other)?;
+    let admin = Admin {
+        server,
+        doorman: Doorman::new(Seats::new(PASSWORD_SEATS)),
+        commands: Seats::new(COMMAND_SEATS),
+        census: Arc::new(Census::new(executor.clone())),
+        manager: Manager::default(),
+    };
+    let environment = admin.environment();
+    let instance = environment.and_then(|environment| app(admin).start(environment));
     let runner = Runner {
         app: NAME.into(),
-        instance: Arc::new(Admin { server }),
-        lane: Arc::new(Lane::new(executor.map_err(io::Error::other)?, Dispatch::All)),
+        instance: instance.map_err(|error| io::Error::other(error.to_string()))?.into(),
+        lane: Arc::new(Lane::new(executor, Dispatch::All)),
         allowance: None,
         compression: Default::default(),
     };
@@ -49,7 +70,7 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
         name: NAME.into(),
         context_path: String::new(),
         meter: recorder.meter(NAME),
-        max_body_size: 1 << 30,
+        max_body_size: LARGEST_UPLOAD,
         target: Target::Local { runner: Some(Arc::new(runner)), files: None },
         retirement: Arc::default(),
     });
@@ -58,28 +79,105 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
     Ok(Services { io_threads: Arc::new(IoThreads::start("admin-io", 1)?), dispatcher, recorder })
 }
 
+fn app(admin: Admin) -> App {
+    dashboard::add_to(App::new())
+        .state(admin)
+        .filter("/*", |request, next| {
+            provenance::shield_reply(request);
+            let (admin, server) = Admin::of(request)?;
+            let need = need_of(request.path());
+            if let Some(need) = need {
+                let in_force = server.in_force.load_full();
+                let settings = in_force.settings.admin.as_ref().ok_or_else(closed)?;
+                admin.doorman.admit(request, settings, need)?;
+            }
+            let is_command = need.is_some_and(|need| need >= Need::Inspect);
+            let seat = is_command.then(|| admin.commands.try_acquire()).transpose();
+            let _seat = seat.map_err(|_| unavailable("too many commands are under way"))?;
+            next.run(request)
+        })
+        .get("/health", health::ready)
+        .get("/health/live", health::live)
+        .get("/health/ready", health::ready)
+        .get("/status", |request| {
+            let json = serde_json::to_vec_pretty(&Admin::status(request)?)?;
+            reply::text(json).with_header("content-type", "application/json")
+        })
+        .get("/metrics", |request| {
+            let text = metrics::render(&Admin::status(request)?);
+            reply::text(text).with_header("content-type", metrics::CONTENT_TYPE)
+        })
+        .post("/reload", reload)
+        .servlet("/manager/text/*", |request| {
+            let (admin, server) = Admin::of(request)?;
+            admin.manager.answer(request, &server)
+        })
+}
+
+/// `None` for what anybody may ask.
+fn need_of(path: &str) -> Option<Need> {
+    match path.strip_prefix("/manager/text/") {
+        Some(command) if manager::only_reads(command) => Some(Need::Inspect),
+        _ if path.starts_with("/manager") || path == "/reload" => Some(Need::Change),
+        _ if matches!(path, "/health" | "/health/live" | "/health/ready") => None,
+        _ => Some(Need::Watch),
+    }
+}
+
+fn reload(request: &mut Request) -> Result<Response> {
+    let (_, server) = Admin::of(request)?;
+    tracing::info!("{} asked for a reload", access::user_name(request));
+    Ok(match server.reload() {
+        Ok(()) => reply::text("OK - Reloaded\n"),
+        Err(error) => {
+            tracing::error!("not reloaded: {error}");
+            reply::text(format!("FAIL - Not reloaded: {error}\n"))
+                .with_status(StatusCode::UNPROCESSABLE_ENTITY)
+        }
+    })
+}
+
 struct Admin {
     server: Weak<Running>,
+    doorman: Doorman,
+    commands: Seats,
+    census: Arc<Census>,
+    manager: Manager,
 }
 
-impl Handler for Admin {
-    fn handle(&self, request: &mut Request) -> Result<Response> {
-        let server =
-            self.server.upgrade().ok_or(Error::from_status(StatusCode::SERVICE_UNAVAILABLE))?;
-        match request.path() {
-            "/status" => {
-                let json = serde_json::to_vec_pretty(&status::of(&server))?;
-                Ok(http::Response::builder()
-                    .header("content-type", "application/json")
-                    .body(json.into())?)
-            }
-            _ => Err(Error::from_status(StatusCode::NOT_FOUND)),
-        }
+impl Admin {
+    fn of(request: &Request) -> Result<(Arc<Self>, Arc<Running>)> {
+        let admin = request.state::<Self>()?;
+        let server = admin.server.upgrade().ok_or_else(closed)?;
+        Ok((admin, server))
+    }
+
+    fn status(request: &Request) -> Result<Status> {
+        let (admin, server) = Self::of(request)?;
+        Ok(Status::of(&server, &admin.census))
+    }
+
+    /// The admin app keeps no files and opens no session.
+    fn environment(&self) -> Result<Environment> {
+        let server = self.server.upgrade().ok_or_else(closed)?;
+        Ok(Environment {
+            name: NAME.into(),
+            context_path: String::new(),
+            params: Default::default(),
+            root: Default::default(),
+            data_dir: Default::default(),
+            temp_dir: std::env::temp_dir(),
+            // No app's name starts with a dot.
+            sessions: server.sessions.store(".admin", Default::default()),
+            public: None,
+        })
     }
 }
 
-impl Instance for Admin {
-    fn claims(&self, _: &str) -> bool {
-        true
-    }
+fn closed() -> Error {
+    unavailable("the admin port is closing")
+}
+
+fn unavailable(reason: &str) -> Error {
+    Error::new(StatusCode::SERVICE_UNAVAILABLE, reason)
 }

@@ -1,48 +1,161 @@
-//! The figures behind `/status`.
+//! The server's figures at one moment: `/status` as it is, and the source of `/metrics`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
+use super::census::Census;
+use super::process::Usage;
 use crate::deploy::AppStatus;
+use crate::observe::{self, Figures, LATENCY_BOUNDS};
 use crate::server::figures::ExecutorFigures;
 use crate::server::running::Running;
 
+const MOST_RUNNING: usize = 1000;
+const LONGEST_REQUEST: usize = 512;
+
 #[derive(Serialize)]
 pub(super) struct Status {
-    version: &'static str,
-    uptime_seconds: f64,
-    executors: BTreeMap<String, ExecutorFigures>,
-    connectors: BTreeMap<String, ConnectorStatus>,
+    pub version: &'static str,
+    pub uptime_seconds: f64,
+    pub stopping: bool,
+    pub executors: BTreeMap<String, ExecutorFigures>,
+    pub connectors: BTreeMap<String, ConnectorStatus>,
     /// How many connections each I/O thread has.
     io_threads: Vec<usize>,
-    apps: BTreeMap<String, AppStatus>,
+    pub apps: BTreeMap<String, AppFigures>,
+    /// Those of all present apps, and those that reached no app.
+    requests: Requests,
+    /// Oldest first.
+    running: Vec<RunningRequest>,
+    pub process: Option<Usage>,
+    pub lost_log_lines: BTreeMap<&'static str, u64>,
+    #[serde(skip)]
+    pub meters: Vec<Figures>,
 }
 
 #[derive(Serialize)]
-struct ConnectorStatus {
+pub(super) struct ConnectorStatus {
     address: String,
     tls: bool,
-    connections: usize,
-    max_connections: usize,
+    pub connections: usize,
+    pub max_connections: usize,
 }
 
-pub(super) fn of(server: &Running) -> Status {
-    let connectors = server.endpoints().into_iter().map(|endpoint| {
-        let status = ConnectorStatus {
-            address: endpoint.address.to_string(),
-            tls: endpoint.is_tls,
-            connections: endpoint.connections,
-            max_connections: endpoint.max_connections,
-        };
-        (endpoint.name, status)
-    });
-    Status {
-        version: env!("CARGO_PKG_VERSION"),
-        uptime_seconds: server.started.elapsed().as_secs_f64(),
-        executors: server.executors(),
-        connectors: connectors.collect(),
-        io_threads: server.services.io_threads.connections(),
-        apps: server.deployer.apps().into_iter().map(|app| (app.name.to_string(), app)).collect(),
+#[derive(Serialize)]
+pub(super) struct AppFigures {
+    #[serde(flatten)]
+    pub status: AppStatus,
+    /// `None` while the store does not answer.
+    pub sessions: Option<usize>,
+    requests: Requests,
+}
+
+#[derive(Serialize)]
+struct Requests {
+    total: u64,
+    by_status: BTreeMap<&'static str, u64>,
+    in_flight: u64,
+    bytes_sent: u64,
+    latency: Latency,
+}
+
+/// In the same form as an executor's `queue_wait`.
+#[derive(Serialize)]
+struct Latency {
+    bounds_seconds: [f64; LATENCY_BOUNDS.len()],
+    counts: [u64; LATENCY_BOUNDS.len() + 1],
+    sum_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct RunningRequest {
+    executor: String,
+    thread: String,
+    request: String,
+    age_seconds: f64,
+}
+
+impl Status {
+    pub fn of(server: &Running, census: &Arc<Census>) -> Self {
+        let apps = server.deployer.apps();
+        let names: Vec<String> = apps.iter().map(|app| app.name.to_string()).collect();
+        let sessions = census.counts(&server.sessions, names.clone());
+        let (executors, meters) = (server.executors(), server.services.recorder.snapshot());
+        let apps = names.into_iter().zip(apps).map(|(name, status)| {
+            let requests = Requests::of(meters.iter().filter(|meter| meter.app == name));
+            let figures = AppFigures { status, sessions: sessions.get(&name).copied(), requests };
+            (name, figures)
+        });
+        let connectors = server.endpoints().into_iter().map(|endpoint| {
+            let status = ConnectorStatus {
+                address: endpoint.address.to_string(),
+                tls: endpoint.is_tls,
+                connections: endpoint.connections,
+                max_connections: endpoint.max_connections,
+            };
+            (endpoint.name, status)
+        });
+        let lost_access_lines = server.services.recorder.lost_lines();
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            uptime_seconds: server.started.elapsed().as_secs_f64(),
+            stopping: server.is_stopping(),
+            running: oldest_running(&executors),
+            executors,
+            connectors: connectors.collect(),
+            io_threads: server.services.io_threads.connections(),
+            apps: apps.collect(),
+            requests: Requests::of(meters.iter()),
+            process: Usage::now(),
+            lost_log_lines: [("access", lost_access_lines), ("server", observe::lost_log_lines())]
+                .into(),
+            meters,
+        }
     }
+}
+
+impl Requests {
+    fn of<'a>(meters: impl Iterator<Item = &'a Figures>) -> Self {
+        let meters: Vec<&Figures> = meters.collect();
+        let total = |part: &dyn Fn(&Figures) -> u64| meters.iter().copied().map(part).sum();
+        let by_status = by_status(&Figures::default()).into_iter().enumerate();
+        let took: Duration = meters.iter().map(|meter| meter.latency_sum).sum();
+        Self {
+            total: total(&Figures::requests),
+            by_status: by_status
+                .map(|(index, (class, _))| (class, total(&|meter| self::by_status(meter)[index].1)))
+                .collect(),
+            in_flight: total(&|meter| meter.in_flight),
+            bytes_sent: total(&|meter| meter.bytes_sent),
+            latency: Latency {
+                bounds_seconds: LATENCY_BOUNDS.map(|bound| bound.as_secs_f64()),
+                counts: std::array::from_fn(|bucket| total(&|meter| meter.latency[bucket])),
+                sum_seconds: took.as_secs_f64(),
+            },
+        }
+    }
+}
+
+/// Finished requests, by how they ended.
+pub(super) fn by_status(meter: &Figures) -> [(&'static str, u64); 6] {
+    let classes = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
+    std::array::from_fn(|i| (classes[i], *meter.by_class.get(i).unwrap_or(&meter.abandoned)))
+}
+
+fn oldest_running(executors: &BTreeMap<String, ExecutorFigures>) -> Vec<RunningRequest> {
+    let mut all: Vec<_> = executors
+        .iter()
+        .flat_map(|(name, executor)| executor.running.iter().map(move |running| (name, running)))
+        .collect();
+    all.sort_by_key(|(_, running)| std::cmp::Reverse(running.age));
+    let oldest = all.into_iter().take(MOST_RUNNING).map(|(executor, running)| RunningRequest {
+        executor: executor.clone(),
+        thread: running.thread.clone(),
+        request: running.task.chars().take(LONGEST_REQUEST).collect(),
+        age_seconds: running.age.as_secs_f64(),
+    });
+    oldest.collect()
 }

@@ -1,0 +1,167 @@
+//! The figures in Prometheus's text format.
+//!
+//! A label's value is a fixed word, or the name of an app, executor or connector. Nothing that a
+//! client sends becomes one, so the number of series is bounded by the conf.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::health::is_serving;
+use super::status::{Status, by_status};
+use crate::executor::QueueWait;
+use crate::observe::LATENCY_BOUNDS;
+use crate::server::figures::ExecutorFigures;
+
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// The end of a metric's name, its help, and how it is read.
+type ExecutorMetric = (&'static str, &'static str, fn(&ExecutorFigures) -> u64);
+
+const EXECUTOR_METRICS: [ExecutorMetric; 15] = [
+    ("threads", "Threads, idle or active.", |e| e.stats.threads as u64),
+    ("idle_threads", "Threads with no request.", |e| e.stats.idle as u64),
+    ("active_threads", "Threads with a request.", |e| e.stats.active as u64),
+    ("largest_threads", "The most threads at once.", |e| e.stats.largest as u64),
+    ("min_threads", "The setting in force.", |e| e.stats.min_threads as u64),
+    ("max_threads", "The setting in force.", |e| e.stats.max_threads as u64),
+    ("queued", "Requests waiting for a thread.", |e| e.stats.queued as u64),
+    ("submitted", "Requests queued or running.", |e| e.stats.submitted_count as u64),
+    ("held_back", "Requests waiting for their app's share.", |e| e.held_back as u64),
+    ("completed_total", "Requests that ran.", |e| e.stats.completed),
+    ("rejected_total", "Requests refused for want of room.", |e| e.stats.rejected),
+    ("expired_total", "Requests refused after queue_timeout.", |e| e.stats.expired),
+    ("cancelled_total", "Requests whose client left the queue.", |e| e.stats.cancelled),
+    ("panicked_total", "Tasks that panicked.", |e| e.stats.panicked),
+    ("failed_spawns_total", "Threads that would not start.", |e| e.stats.failed_spawns),
+];
+
+pub(super) fn render(status: &Status) -> String {
+    let mut page = Page::default();
+    server(&mut page, status);
+    executors(&mut page, status);
+    requests(&mut page, status);
+    apps(&mut page, status);
+    page.text
+}
+
+fn server(page: &mut Page, status: &Status) {
+    page.family("quaycat_build_info", "The version.").add(&[("version", status.version)], 1);
+    page.family("quaycat_uptime_seconds", "Time since the start.").add(&[], status.uptime_seconds);
+    page.family("quaycat_ready", "1 until the server begins to stop.")
+        .add(&[], u8::from(!status.stopping));
+    page.family("quaycat_connections", "Open connections.")
+        .each("connector", status.connectors.iter().map(|(name, c)| (name, c.connections)));
+    page.family("quaycat_max_connections", "The limit on open connections.")
+        .each("connector", status.connectors.iter().map(|(name, c)| (name, c.max_connections)));
+    page.family("quaycat_log_lost_lines_total", "Lines lost to a full or slow disk.")
+        .each("log", status.lost_log_lines.iter());
+    let Some(usage) = &status.process else { return };
+    page.family("process_cpu_seconds_total", "User and system time.").add(&[], usage.cpu_seconds);
+    page.family("process_resident_memory_bytes", "Memory in use.").add(&[], usage.resident_bytes);
+    page.family("process_threads", "Threads of every kind.").add(&[], usage.threads);
+    page.family("process_open_fds", "Open descriptors.").add(&[], usage.descriptors);
+    if let Some(most) = usage.max_descriptors {
+        page.family("process_max_fds", "The limit on descriptors.").add(&[], most);
+    }
+}
+
+fn executors(page: &mut Page, status: &Status) {
+    let executors = || status.executors.iter();
+    page.family("quaycat_executor_info", "The kind in force.");
+    for (name, executor) in executors() {
+        page.add(&[("executor", name), ("kind", &executor.stats.kind)], 1);
+    }
+    for (metric, help, read) in EXECUTOR_METRICS {
+        page.family(&format!("quaycat_executor_{metric}"), help)
+            .each("executor", executors().map(|(name, executor)| (name, read(executor))));
+    }
+    let age = |e: &ExecutorFigures| e.running.iter().map(|r| r.age).max().unwrap_or_default();
+    page.family("quaycat_executor_oldest_request_seconds", "Age of the longest-running request.")
+        .each("executor", executors().map(|(name, e)| (name, age(e).as_secs_f64())));
+    page.begin("quaycat_executor_queue_wait_seconds", "histogram", "Time waited for a thread.");
+    for (name, executor) in executors() {
+        let QueueWait { counts, sum } = &executor.stats.queue_wait;
+        page.histogram(("executor", name), &QueueWait::BOUNDS, counts, *sum);
+    }
+}
+
+fn requests(page: &mut Page, status: &Status) {
+    let meters = || status.meters.iter();
+    page.family("quaycat_requests_total", "Finished requests, by class of status.");
+    for meter in meters() {
+        for (class, count) in by_status(meter) {
+            page.add(&[("app", &meter.app), ("status", class)], count);
+        }
+    }
+    page.family("quaycat_requests_in_flight", "Requests begun and not finished.")
+        .each("app", meters().map(|meter| (&meter.app, meter.in_flight)));
+    page.family("quaycat_response_bytes_total", "Bytes of reply bodies.")
+        .each("app", meters().map(|meter| (&meter.app, meter.bytes_sent)));
+    page.begin("quaycat_request_duration_seconds", "histogram", "Time from head to last byte.");
+    for meter in meters() {
+        page.histogram(("app", &meter.app), &LATENCY_BOUNDS, &meter.latency, meter.latency_sum);
+    }
+}
+
+fn apps(page: &mut Page, status: &Status) {
+    let apps = || status.apps.iter().map(|(name, app)| (name, &app.status));
+    page.family("quaycat_app_up", "1 if the app is serving.")
+        .each("app", apps().map(|(name, app)| (name, u8::from(is_serving(app)))));
+    page.family("quaycat_app_deploy_failed", "1 if the app's latest version did not start.")
+        .each("app", apps().map(|(name, app)| (name, u8::from(app.error.is_some()))));
+    page.family("quaycat_app_deploys_total", "Versions that have started.")
+        .each("app", apps().map(|(name, app)| (name, app.version)));
+    page.family("quaycat_app_restarts_total", "Restarts of the app's own process.")
+        .each("app", apps().filter_map(|(name, app)| Some((name, app.process.as_ref()?.restarts))));
+    page.family("quaycat_sessions", "Sessions. Absent while the store does not answer.")
+        .each("app", status.apps.iter().filter_map(|(name, app)| Some((name, app.sessions?))));
+}
+
+/// The text so far. Samples go to the family that was begun last.
+#[derive(Default)]
+struct Page {
+    text: String,
+    family: String,
+}
+
+impl Page {
+    /// Begins a counter or a gauge, which Prometheus tells apart by name.
+    fn family(&mut self, name: &str, help: &str) -> &mut Self {
+        self.begin(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        self
+    }
+
+    fn begin(&mut self, name: &str, kind: &str, help: &str) {
+        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        self.family = name.into();
+    }
+
+    fn add(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        self.sample("", labels, value);
+    }
+
+    fn each(&mut self, label: &str, values: impl Iterator<Item = (impl AsRef<str>, impl Display)>) {
+        values.for_each(|(name, value)| self.add(&[(label, name.as_ref())], value));
+    }
+
+    /// `counts` are not cumulative, and have one more bucket than `bounds`.
+    fn histogram(&mut self, of: (&str, &str), bounds: &[Duration], counts: &[u64], sum: Duration) {
+        let bounds = bounds.iter().map(|bound| bound.as_secs_f64().to_string());
+        let mut so_far = 0;
+        for (bound, count) in bounds.chain(["+Inf".into()]).zip(counts) {
+            so_far += count;
+            self.sample("_bucket", &[of, ("le", &bound)], so_far);
+        }
+        self.sample("_sum", &[of], sum.as_secs_f64());
+        self.sample("_count", &[of], so_far);
+    }
+
+    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
+        let escape =
+            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let pairs: Vec<String> =
+            labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text))).collect();
+        let labels = if pairs.is_empty() { "".into() } else { format!("{{{}}}", pairs.join(",")) };
+        self.text += &format!("{}{suffix}{labels} {value}\n", self.family);
+    }
+}

@@ -1,0 +1,48 @@
+//! The keys of `[admin]`.
+
+use http::uri::Authority;
+
+use super::NAME;
+use crate::config::{Result, Table};
+use crate::connector;
+use crate::credentials::Users;
+
+/// `docs/admin.md` describes each.
+pub(in crate::server) struct Settings {
+    pub connector: connector::Settings,
+    pub(super) users: Users,
+    /// In lower case.
+    pub(super) hosts: Vec<String>,
+    pub(super) require_login: bool,
+}
+
+impl Settings {
+    /// `None` if the port is turned off.
+    pub fn read(table: &mut Table) -> Result<Option<Self>> {
+        let settings = Self {
+            connector: connector::Settings::read(NAME, table, 8081)?,
+            users: table.section("users", Users::read)?,
+            hosts: read_hosts(table)?,
+            require_login: table.get_or("require_login", false)?,
+        };
+        Ok(table.get_or("enabled", true)?.then_some(settings))
+    }
+
+    /// Whether only this machine can connect.
+    pub(super) fn is_loopback(&self) -> bool {
+        let address = self.connector.listen.socket_addr();
+        address.is_none_or(|address| address.ip().to_canonical().is_loopback())
+    }
+}
+
+fn read_hosts(table: &mut Table) -> Result<Vec<String>> {
+    let hosts: Vec<String> = table.list("hosts")?;
+    let is_name = |host: &str| {
+        !host.contains('*') && host.parse::<Authority>().is_ok_and(|parsed| parsed.host() == host)
+    };
+    if let Some(host) = hosts.iter().find(|host| !is_name(host)) {
+        let fix = r#"write whole names with no scheme or port, like ["ops.example.com"]"#;
+        return Err(table.mistake("hosts", format!("cannot hold `{host}`"), fix));
+    }
+    Ok(hosts.iter().map(|host| host.trim_end_matches('.').to_ascii_lowercase()).collect())
+}

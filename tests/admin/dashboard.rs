@@ -1,0 +1,32 @@
+//! The dashboard in a real browser.
+
+use std::process::Command;
+
+use crate::support::{Gate, Site, run};
+
+#[test]
+fn the_page_draws_the_figures_and_shows_markup_as_text() {
+    let site = Site::new("");
+    site.write("webapps/<img src=x>/app.toml", "'<marquee>' = 1").add_probe("probe");
+    let server = site.start();
+    let (gate, mut client) = (Gate::default(), server.connect());
+    client.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
+    let _held = gate.arrival();
+
+    let mut chromium = Command::new("timeout");
+    chromium.args(["120", "chromium", "--headless", "--disable-gpu", "--disable-quic"]);
+    chromium.args(["--no-first-run", "--disable-background-networking", "--disable-sync"]);
+    chromium.args(["--disable-component-update", "--virtual-time-budget=2500", "--dump-dom"]);
+    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+    chromium.arg(format!("--user-data-dir={}", site.path("chromium").display()));
+    let page = run(chromium.arg(format!("http://{}/", server.address("admin"))));
+
+    assert_eq!(page.matches("<figure").count(), 6, "{page}");
+    let running = format!("probe: GET {}", gate.on("/probe/hold"));
+    for shown in [">live<", "trace teal", &running, "/&lt;img src=x&gt;", "&lt;marquee&gt;"] {
+        assert!(page.contains(shown), "no {shown} in {page}");
+    }
+    for absent in ["<img src=\"x\"", "<marquee", "NaN", "undefined"] {
+        assert!(!page.contains(absent), "{absent} in {page}");
+    }
+}

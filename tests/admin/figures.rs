@@ -1,0 +1,171 @@
+//! `/status`, `/metrics` and health, in good times and bad.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::TcpListener;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::rig::{OPS, ask, command, connect, login, with_shop, with_user};
+use crate::support::{Gate, Server, Signal, Site, eventually, run};
+
+#[track_caller]
+fn assert_answers(server: &Server) {
+    for line in ["GET /status", "GET /metrics", "GET /health/live", "GET /health/ready"] {
+        assert_eq!(ask(server, line, &[&OPS]).status, 200, "{line}");
+    }
+}
+
+#[track_caller]
+fn assert_metrics(server: &Server, samples: &[&str]) {
+    let metrics = server.admin("/metrics").text();
+    for sample in samples {
+        assert!(metrics.lines().any(|line| line == *sample), "no {sample} in\n{metrics}");
+    }
+    let file = File::open(server.site.write("metrics", metrics).path("metrics")).unwrap();
+    run(Command::new("promtool").args(["check", "metrics"]).stdin(file));
+}
+
+#[test]
+fn requests_sessions_and_the_process_are_counted() {
+    let server = Server::with_probe("");
+    for path in ["/probe/hello", "/probe/session", "/probe/session", "/probe/panic", "/nowhere"] {
+        server.get(path);
+    }
+    server.await_status("/requests/total", 5);
+    server.await_status("/apps/probe/sessions", 2);
+    server.await_status("/executors/default/completed", 4);
+    let status = server.status();
+    let by_status = json!({"1xx": 0, "2xx": 3, "3xx": 0, "4xx": 0, "5xx": 1, "abandoned": 0});
+    assert_eq!(status["apps"]["probe"]["requests"]["by_status"], by_status);
+    let process = |field: &str| status["process"][field].as_u64().unwrap();
+    assert_eq!(process("pid"), u64::from(server.pid()));
+    assert!(process("resident_bytes").abs_diff(server.proc_status("VmRSS") << 10) < 8 << 20);
+    assert!((5..100).contains(&process("descriptors")) && (10..100).contains(&process("threads")));
+    assert_metrics(
+        &server,
+        &[
+            r#"quaycat_requests_total{app="probe",status="2xx"} 3"#,
+            r#"quaycat_requests_total{app="(none)",status="4xx"} 1"#,
+            r#"quaycat_request_duration_seconds_bucket{app="probe",le="60"} 4"#,
+            r#"quaycat_request_duration_seconds_bucket{app="probe",le="+Inf"} 4"#,
+            r#"quaycat_executor_queue_wait_seconds_count{executor="default"} 4"#,
+            r#"quaycat_executor_info{executor="default",kind="tomcat"} 1"#,
+            r#"quaycat_sessions{app="probe"} 2"#,
+        ],
+    );
+}
+
+#[test]
+fn labels_are_escaped_and_clients_add_none() {
+    let server = Site::new("").write("webapps/a\"b/public/index.html", "").start();
+    server.await_status("/apps/bench/sessions", 0);
+    let series = || server.admin("/metrics").text().lines().count();
+    let before = series();
+    for number in 0..50 {
+        server.connect().request(&format!("M{number} /{number}"), &["Host: a.example"]).reply();
+        server.get(&format!("/bench/{number}"));
+    }
+    assert_eq!(series(), before);
+    assert_metrics(&server, &[r#"quaycat_app_up{app="a\"b"} 1"#]);
+}
+
+#[test]
+fn a_saturated_executor_is_shown_with_what_it_is_running() {
+    let server = Server::with_probe("[executor.default]\nmax_threads = 2\nqueue = 1");
+    let (gate, mut clients) = (Gate::default(), Vec::new());
+    let mut send = |tag: &str| {
+        clients.push(server.connect());
+        clients.last_mut().unwrap().request(&format!("GET {}&{tag}", gate.on("/probe/hold")), &[]);
+    };
+    let _held = ["first", "second"].map(|tag| {
+        send(tag);
+        gate.arrival()
+    });
+    send("queued");
+    server.await_status("/executors/default/submitted_count", 3);
+    assert_eq!(server.get("/probe/hello").status, 503);
+
+    assert_answers(&server);
+    let running = &server.status()["running"];
+    assert_eq!(running.as_array().unwrap().len(), 2);
+    assert_eq!(running[0]["request"], format!("probe: GET {}&first", gate.on("/probe/hold")));
+    assert!(running[0]["thread"].as_str().unwrap().contains("default"));
+    assert!(running[0]["age_seconds"].as_f64() > running[1]["age_seconds"].as_f64());
+    assert_metrics(
+        &server,
+        &[
+            r#"quaycat_executor_active_threads{executor="default"} 2"#,
+            r#"quaycat_executor_queued{executor="default"} 1"#,
+            r#"quaycat_executor_submitted{executor="default"} 3"#,
+            r#"quaycat_executor_rejected_total{executor="default"} 1"#,
+        ],
+    );
+}
+
+#[test]
+fn stalled_uploads_hold_up_only_other_commands() {
+    let server = Server::start(&with_user(""));
+    command(&server, "list");
+    let upload = |number: usize| {
+        let mut client = connect(&server);
+        let line = format!("PUT /manager/text/deploy?path=/app{number}");
+        client.request(&line, &[&OPS, "Content-Length: 9999999"]);
+        client.stream().write_all(&[0; 2 << 20]).unwrap();
+        client
+    };
+    let begun = || fs::read_dir(server.site.path("webapps")).unwrap().count();
+    let mut uploads = vec![upload(0)];
+    eventually("an upload has begun", || begun() == 1);
+    let second = command(&server, "deploy?path=/app0&war=/none.zip");
+    assert_eq!(second, "FAIL - The application [/app0] is already being serviced\n");
+
+    uploads.extend((1..64).map(upload));
+    eventually("all have begun", || begun() == 64);
+    assert_eq!(ask(&server, "GET /manager/text/list", &[&OPS]).status, 503);
+    assert_answers(&server);
+    drop(uploads);
+    eventually("nothing is left of them", || begun() == 0);
+}
+
+#[test]
+fn a_flood_of_wrong_passwords_does_not_hold_up_a_known_user() {
+    let server = Server::start(&with_user("require_login = true"));
+    assert_answers(&server);
+    let mut guesses: Vec<_> = (0..200).map(|_| connect(&server)).collect();
+    for (number, client) in guesses.iter_mut().enumerate() {
+        client.request("GET /status", &[&login(&format!("user{number}"), "guess")]);
+    }
+    assert_answers(&server);
+    let statuses: Vec<u16> = guesses.iter_mut().map(|client| client.reply().status).collect();
+    assert!(statuses.iter().all(|status| [401, 429, 503].contains(status)), "{statuses:?}");
+    assert!(statuses.contains(&503), "every guess was given a thread to wait on");
+}
+
+#[test]
+fn a_session_store_that_hangs_costs_only_the_count() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let store = silent.local_addr().unwrap();
+    let server = Server::start(&with_user(&format!(
+        "[sessions]\nstore='redis://{store}'\nstore_timeout='5m'"
+    )));
+    assert_answers(&server);
+    assert_eq!(server.status()["apps"]["bench"]["sessions"], Value::Null);
+    assert_metrics(&server, &[r#"quaycat_app_up{app="bench"} 1"#]);
+}
+
+#[test]
+fn readiness_fails_for_a_named_app_that_is_down_and_once_stopping() {
+    let server = with_shop(&format!("shutdown_delay = '5m'\n{}", with_user("")));
+    let ready = |query: &str| server.admin(&format!("/health/ready{query}")).status;
+    assert_eq!((ready("?app=bench&app=shop"), ready("?app=missing")), (200, 503));
+    command(&server, "stop?path=/shop");
+    assert_eq!((ready("?app=bench&app=shop"), ready("")), (503, 200));
+
+    server.signal(Signal::TERM);
+    eventually("readiness fails", || ready("") == 503);
+    assert_eq!(server.admin("/health/live").status, 200);
+    assert_eq!(server.get("/bench/hello").status, 200);
+    assert_metrics(&server, &["quaycat_ready 0"]);
+}

@@ -1,0 +1,12 @@
+//! The admin port, the logs and systemd, through the real binary.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod access;
+mod dashboard;
+mod figures;
+mod logs;
+mod manager;
+mod rig;
+mod systemd;

@@ -1,0 +1,146 @@
+//! Tomcat's manager API, through the `tomcatmanager` client and by hand.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::rig::{OPS, PASSWORD, app_zip, ask, command, connect, with_shop, with_user};
+use crate::support::{Gate, Server, run};
+
+static CLIENT: LazyLock<String> = LazyLock::new(|| {
+    let root = env!("CARGO_MANIFEST_DIR");
+    run(Command::new("bash").arg(format!("{root}/.ci/setup/admin")));
+    format!("{root}/target/tomcatmanager/bin/tomcat-manager")
+});
+
+/// Whether the client succeeded, and what it printed.
+fn client(server: &Server, words: &str) -> (bool, String) {
+    let mut client = Command::new(&*CLIENT);
+    client.current_dir(server.site.path("")).env("no_proxy", "*").env("COLUMNS", "200");
+    client.args(["--noconfig", "--user", "ops", "--password", PASSWORD, "--timeout", "40"]);
+    let url = format!("http://{}/manager", server.address("admin"));
+    let output = client.arg(url).args(words.split(' ')).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn succeeds(server: &Server, words: &str) -> String {
+    let (is_success, printed) = client(server, words);
+    assert!(is_success, "{words}: {printed}");
+    printed
+}
+
+fn put(server: &Server, query: &str, zip: &[u8]) -> String {
+    let (line, length) = (format!("PUT /manager/text/deploy?{query}"), zip.len());
+    let headers = [&*OPS, &*format!("Content-Length: {length}")];
+    connect(server).request(&line, &headers).send(zip).reply().text()
+}
+
+#[test]
+fn the_client_takes_an_app_through_its_life() {
+    let server = Server::start(&with_user(""));
+    server.site.write("one.zip", app_zip("one")).write("two.zip", app_zip("two"));
+    succeeds(&server, "deploy local one.zip /api/v2");
+    assert_eq!(server.get("/api/v2/").text(), "one");
+    let (is_success, printed) = client(&server, "deploy local two.zip /api/v2");
+    assert!(!is_success && printed.contains("already exists"), "{printed}");
+    succeeds(
+        &server,
+        &format!("redeploy server {} /api/v2", server.site.path("two.zip").display()),
+    );
+    assert_eq!(server.get("/api/v2/").text(), "two");
+
+    succeeds(&server, "stop /api/v2");
+    assert_eq!(server.get("/api/v2/").status, 503);
+    let list = succeeds(&server, "list --raw");
+    assert!(list.contains("/api/v2:stopped:0:api#v2\n"), "{list}");
+    assert!(list.contains("/bench:running:0:bench\n"), "{list}");
+    succeeds(&server, "start /api/v2");
+    succeeds(&server, "reload /api/v2");
+    assert_eq!(server.status()["apps"]["api#v2"]["version"], 4);
+
+    succeeds(&server, "undeploy /api/v2");
+    assert_eq!(server.get("/api/v2/").status, 404);
+    assert_eq!(server.site.path("webapps").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn the_client_sees_threads_and_sessions_and_expires_them() {
+    let server = Server::with_probe(&with_user(""));
+    let cookie = server.get("/probe/session").header("set-cookie").unwrap().to_owned();
+    let cookie = format!("Cookie: {}", cookie.split(';').next().unwrap());
+    let visit = || server.connect().request("GET /probe/session", &[&cookie]).reply().text();
+    let (gate, mut waiting) = (Gate::default(), server.connect());
+    waiting.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
+    let _held = gate.arrival();
+
+    assert!(succeeds(&server, "serverinfo").contains("Quaycat/"));
+    assert!(succeeds(&server, "threaddump").contains("probe: GET /probe/hold?gate="));
+    assert!(succeeds(&server, "sessions /probe").contains("[<1] minutes: [1] sessions"));
+    assert!(command(&server, "list").contains("\n/probe:running:1:probe\n"));
+    command(&server, "sessions?path=/probe&idle=0");
+    assert!(command(&server, "expire?path=/probe&idle=5").contains("[0] sessions were expired"));
+    assert_eq!(visit(), "2");
+    assert!(succeeds(&server, "expire /probe 0").contains("[1] sessions were expired"));
+    assert_eq!(visit(), "1");
+}
+
+#[test]
+fn a_bad_upload_leaves_the_old_version_and_a_good_one_replaces_a_folder() {
+    let server = with_shop(&with_user(""));
+    assert!(put(&server, "path=/shop&update=true", b"not a zip").starts_with("FAIL - Failed to"));
+    assert_eq!(server.get("/shop/").text(), "folder");
+    assert!(put(&server, "path=/fresh", b"").starts_with("FAIL - Failed to"));
+    assert_eq!(server.get("/fresh/").status, 404);
+    let refusal = put(&server, "path=/shop", &vec![0; 20 << 20]);
+    assert_eq!(refusal, "FAIL - Application already exists at path [/shop]\n");
+    assert!(put(&server, "path=/bench&update=true", &app_zip("")).contains("conf file"));
+
+    let deployed = put(&server, "path=/shop&update=true", &app_zip("zip"));
+    assert_eq!(deployed, "OK - Deployed application at context path [/shop]\n");
+    assert_eq!(server.get("/shop/").text(), "zip");
+    assert!(put(&server, "path=/", &app_zip("root")).ends_with("context path [/]\n"));
+    assert_eq!(server.get("/").text(), "root");
+    assert!(command(&server, "undeploy?path=/shop").starts_with("OK - Undeployed"));
+    assert!(!server.site.path("webapps/shop").exists());
+}
+
+#[test]
+fn mistakes_get_one_line_that_starts_with_fail() {
+    let server = with_shop(&with_user(""));
+    for (asked, reason) in [
+        ("stop", "Invalid context path [null]"),
+        ("stop?path=shop", "Invalid context path [shop]"),
+        ("stop?path=/none", "No context exists named [/none]"),
+        ("stop?path=/shop&host=other.example", "No context exists"),
+        ("stop?path=/a%0AOK%20-%20b", "Invalid context path"),
+        ("undeploy?path=/..", "Invalid context path"),
+        ("undeploy?path=/shop/../shop", "Invalid context path"),
+        ("undeploy?path=//", "Invalid context path"),
+        ("undeploy?path=/shop&version=2", "side by side"),
+        ("undeploy?path=/bench", "conf file"),
+        ("deploy?path=/new", "PUT a zip"),
+        ("deploy?path=/new&config=new.xml", "Context files"),
+        ("expire?path=/shop&idle=soon", "minutes"),
+        ("findleaks", "Unknown command [/findleaks]"),
+        ("", "Unknown command [/]"),
+    ] {
+        let reply = command(&server, asked);
+        assert!(reply.starts_with("FAIL - ") && reply.contains(reason), "{asked}: {reply}");
+        assert_eq!(reply.lines().count(), 1);
+    }
+    assert_eq!(ask(&server, "POST /manager/text/stop?path=/shop", &[&OPS]).status, 405);
+    assert_eq!(server.get("/shop/").status, 200);
+}
+
+#[test]
+fn stopping_an_app_lets_its_running_request_finish() {
+    let server = Server::with_probe(&with_user(""));
+    let (gate, mut waiting) = (Gate::default(), server.connect());
+    waiting.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
+    let held = gate.arrival();
+    assert!(command(&server, "stop?path=/probe").starts_with("OK - Stopped"));
+    assert!(server.reload(&with_user("")));
+    assert_eq!(server.get("/probe/hello").status, 503);
+    drop(held);
+    assert_eq!(waiting.reply().text(), "released");
+}

@@ -1,0 +1,56 @@
+//! A user, and requests to the admin port.
+
+use std::io::{Cursor, Write};
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use quaycat::credentials::hash_password;
+use zip::write::{SimpleFileOptions, ZipWriter};
+
+use crate::support::{Client, Reply, Server, Site};
+
+pub const PASSWORD: &str = "open sesame";
+pub static HASH: LazyLock<String> = LazyLock::new(|| hash_password(PASSWORD));
+/// The header that logs in as `ops`.
+pub static OPS: LazyLock<String> = LazyLock::new(|| login("ops", PASSWORD));
+
+pub fn login(name: &str, password: &str) -> String {
+    format!("Authorization: Basic {}", STANDARD.encode(format!("{name}:{password}")))
+}
+
+/// A conf with the user `ops`. What follows starts in `[admin]`.
+pub fn with_user(rest: &str) -> String {
+    format!("[admin]\nusers = {{ ops = '{}' }}\n{rest}", *HASH)
+}
+
+/// A connection to the admin port, always by loopback.
+pub fn connect(server: &Server) -> Client {
+    Client::connect(([127, 0, 0, 1], server.address("admin").port()).into())
+}
+
+#[track_caller]
+pub fn ask(server: &Server, line: &str, headers: &[&str]) -> Reply {
+    connect(server).request(line, headers).reply()
+}
+
+/// Runs one of the manager's commands as `ops`.
+#[track_caller]
+pub fn command(server: &Server, command: &str) -> String {
+    let reply = ask(server, &format!("GET /manager/text/{command}"), &[&OPS]);
+    assert_eq!(reply.status, 200, "{}", reply.text());
+    reply.text()
+}
+
+/// A server with a static app at `/shop`.
+pub fn with_shop(conf: &str) -> Server {
+    Site::new(conf).write("webapps/shop/public/index.html", "folder").start()
+}
+
+/// The zip of a static app whose front page is `text`.
+pub fn app_zip(text: &str) -> Vec<u8> {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file("public/index.html", SimpleFileOptions::default()).unwrap();
+    zip.write_all(text.as_bytes()).unwrap();
+    zip.finish().unwrap().into_inner()
+}
