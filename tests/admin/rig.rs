@@ -10,7 +10,7 @@ use zip::write::{SimpleFileOptions, ZipWriter};
 
 use crate::support::{Client, Reply, Server, Site};
 
-pub const PASSWORD: &str = "open sesame";
+pub const PASSWORD: &str = "open-sesame";
 pub static HASH: LazyLock<String> = LazyLock::new(|| hash_password(PASSWORD));
 /// The header that logs in as `ops`.
 pub static OPS: LazyLock<String> = LazyLock::new(|| login("ops", PASSWORD));
