@@ -33,7 +33,8 @@ fn every_request_gets_one_line_however_it_ends() {
     lines.sort_unstable();
     let expected = [
         "- 400 -",
-        "/probe/abandoned 499 -",
+        // It may only have half-closed, so it is sent a refusal.
+        "/probe/abandoned 503 -",
         r#"/probe/hello 200 \"a\"\tb"#,
         "/probe/hold 200 -",
         "/probe/rejected 503 -",

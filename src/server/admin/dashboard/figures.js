@@ -21,7 +21,7 @@
  *   running: {executor: string, thread: string, request: string, age_seconds: number}[],
  *   process: ?{cpu_seconds: number, resident_bytes: number, descriptors: number},
  * }} Status
- * @typedef {{time: number, setup: string, values: Record<string, number>}} Point
+ * @typedef {{time: number, change: string, values: Record<string, number>}} Point
  */
 
 /** Stands for the whole server where an executor's name is expected. */
@@ -34,6 +34,16 @@ export const ALL = "";
  */
 export function sum(items, part) {
   return items.reduce((total, item) => total + part(item), 0);
+}
+
+/**
+ * An isolated app has an executor of its own, sized like the one that it names.
+ * @param {Status} status
+ * @param {string} app
+ */
+export function executorOf({ apps, executors }, app) {
+  const own = `${apps[app].executor}/${app}`;
+  return Object.hasOwn(executors, own) ? own : apps[app].executor;
 }
 
 /**
@@ -84,13 +94,18 @@ function spread(pairs) {
  */
 export function measure(now, before, scope) {
   const seconds = now.uptime_seconds - before.uptime_seconds;
+  const chosen = Object.entries(now.executors).filter(([name]) => scope === ALL || name === scope);
+  /** @param {Executor} executor */
+  const setupOf = (executor) => `${executor.kind}, max ${executor.max_threads}`;
+  const changed = chosen.filter(([name, executor]) =>
+    Object.hasOwn(before.executors, name) && setupOf(executor) !== setupOf(before.executors[name]));
   const executors = paired(
-    Object.entries(now.executors).filter(([name]) => scope === ALL || name === scope),
+    chosen,
     before.executors,
     (a, b) => a.kind === b.kind && a.completed >= b.completed && a.rejected >= b.rejected,
   );
   const apps = paired(
-    Object.entries(now.apps).filter(([, app]) => app.executor === scope),
+    Object.entries(now.apps).filter(([name]) => executorOf(now, name) === scope),
     before.apps,
     (a, b) => a.requests.total >= b.requests.total,
   );
@@ -108,7 +123,7 @@ export function measure(now, before, scope) {
   const wait = spread(executors.map((pair) => pair.map((executor) => executor.queue_wait)));
   return {
     time: now.uptime_seconds,
-    setup: executors.map(([executor]) => `${executor.kind} ${executor.max_threads}`).join(", "),
+    change: changed.map(([name, executor]) => `${name}: ${setupOf(executor)}`).join("; "),
     values: {
       threads: level((executor) => executor.threads),
       maxThreads: level((executor) => executor.max_threads),
@@ -116,10 +131,10 @@ export function measure(now, before, scope) {
       queued: level((executor) => executor.queued),
       submitted: level((executor) => executor.submitted_count),
       heldBack: level((executor) => executor.held_back),
-      refusedEver: level((executor) => executor.rejected + executor.expired),
       rejected: rate((executor) => executor.rejected),
       expired: rate((executor) => executor.expired),
       requests: flow((requests) => requests.total),
+      served: flow(({ by_status: ended }) => ended["1xx"] + ended["2xx"] + ended["3xx"]),
       clientErrors: flow((requests) => requests.by_status["4xx"]),
       serverErrors: flow((requests) => requests.by_status["5xx"]),
       latencyMean: latency.mean,

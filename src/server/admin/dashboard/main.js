@@ -24,7 +24,7 @@ const DESIGNS = [
   { title: "Queue wait", unit: "until a thread starts", ...TIMES,
     series: [["waitP99", "p99", "amber"], ["waitP50", "p50", "blue"], ["waitMean", "mean", "teal"]] },
   { title: "Rate", unit: "requests a second", ...COUNTS,
-    series: [["requests", "all", "teal"], ["clientErrors", "4xx", "amber"], ["serverErrors", "5xx", "red"]] },
+    series: [["served", "served", "teal"], ["clientErrors", "4xx", "amber"], ["serverErrors", "5xx", "red"]] },
   { title: "Latency", unit: "head to last byte", ...TIMES,
     series: [["latencyP99", "p99", "amber"], ["latencyP50", "p50", "blue"], ["latencyMean", "mean", "teal"]] },
   { title: "Rejections", unit: "a second", ...COUNTS,

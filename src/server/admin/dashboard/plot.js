@@ -11,7 +11,7 @@ import { element } from "./text.js";
  * }} Design
  */
 
-const MARGIN = { left: 50, right: 12, top: 14, bottom: 20 };
+const MARGIN = { left: 50, right: 12, top: 18, bottom: 20 };
 /** Readings further apart than this many seconds are not joined. */
 const LONGEST_GAP = 5;
 
@@ -96,17 +96,18 @@ export class Plot {
     for (let tick = 0; tick <= steps; tick++) {
       const level = y(tick * step);
       shapes.push(shape("line", { x1: left, x2: right, y1: level, y2: level }));
-      shapes.push(shape("text", { x: left - 6, y: level + 4, "text-anchor": "end" }, format(tick * step)));
+      const label = format(tick * step).replace(/,000$/, steps * step >= 10_000 ? "k" : "$&");
+      shapes.push(shape("text", { x: left - 6, y: level + 4, "text-anchor": "end" }, label));
     }
     for (let ago = 0; ago <= span; ago += span / (span > 60 ? 5 : 4)) {
       const label = ago === 0 ? "now" : span > 60 ? `−${ago / 60} min` : `−${ago} s`;
       shapes.push(shape("text", { x: x(latest.time - ago), y: height - 3, "text-anchor": "middle" }, label));
     }
-    const changes = points.filter((point, i) => i > 0 && point.setup !== points[i - 1].setup);
+    const changes = points.filter(({ change }) => change !== "");
     shapes.push(...changes.map((point) => upright(point.time, "mark")));
-    for (const { time, setup } of changes.slice(-1)) {
-      const anchor = x(time) > width / 2 ? "end" : "start";
-      shapes.push(shape("text", { x: x(time), y: top - 4, "text-anchor": anchor }, setup));
+    for (const { time, change } of changes.slice(-1)) {
+      const anchor = ["start", "middle", "end"][Math.min(Math.floor((3 * x(time)) / width), 2)];
+      shapes.push(shape("text", { x: x(time), y: top - 6, "text-anchor": anchor }, change));
     }
     for (const [key, , colour] of series) {
       for (const stretch of stretches(points, key)) {

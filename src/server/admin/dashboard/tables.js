@@ -1,6 +1,6 @@
 // The tiles and tables, which show the latest reading.
 
-import { ALL, sum } from "./figures.js";
+import { ALL, executorOf, sum } from "./figures.js";
 import { byId, bytes, count, duration, element } from "./text.js";
 
 /**
@@ -59,9 +59,9 @@ export function showTiles({ process, connectors }, values) {
     ["Mean latency", duration(values.latencyMean), `p99 ${duration(values.latencyP99)}`],
     ["Active threads", count(values.active), `of ${count(values.threads)}, up to ${count(values.maxThreads)}`],
     ["Queued", count(values.queued), `mean wait ${duration(values.waitMean)}`],
-    ["Refused a second", alarming(values.rejected + values.expired), `${count(values.refusedEver)} in all`],
+    ["Refused a second", alarming(values.rejected + values.expired), `${count(values.serverErrors)} answered 5xx`],
     ["Memory", bytes(process?.resident_bytes ?? NaN),
-      `CPU ${count(values.cpu * 100)}%, ${count(process?.descriptors ?? NaN)} descriptors`],
+      `CPU ${count(values.cpu * 100)}%, ${count(process?.descriptors ?? NaN)} fds`],
   ];
   byId("tiles").replaceChildren(...tiles.map(([title, value, detail]) =>
     element("div", "card", element("dt", "", title), element("dd", "value", value), element("dd", "muted", detail))));
@@ -101,12 +101,12 @@ function remarksOn({ error, state, process }) {
 /** @param {Status} status */
 export function showApps(status) {
   const columns = { App: "", State: "", Kind: "", Executor: "", Requests: "number", "5xx": "number", Sessions: "number" };
-  const rows = Object.values(status.apps).map((app) => ({
+  const rows = Object.entries(status.apps).map(([name, app]) => ({
     cells: [
       element("b", "", app.host ?? "", app.path),
       element("span", `badge ${STATE_COLOURS[app.state] ?? "red"}`, app.state),
       app.kind ?? "–",
-      app.executor ?? "–",
+      executorOf(status, name) ?? "–",
       count(app.requests.total),
       alarming(app.requests.by_status["5xx"]),
       count(app.sessions ?? NaN),
