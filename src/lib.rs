@@ -26,6 +26,8 @@ pub mod deploy;
 #[cfg(feature = "server")]
 mod dispatch;
 #[cfg(feature = "server")]
+mod isolation;
+#[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]
 mod sync;

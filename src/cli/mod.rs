@@ -9,7 +9,8 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::server::{DEFAULT_CONF, Server, ServerBuilder};
+use crate::isolation;
+use crate::server::{self, DEFAULT_CONF, Server, ServerBuilder};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -33,6 +34,9 @@ enum Command {
     Tool(tools::Command),
     #[command(flatten)]
     Compare(compare::Command),
+    /// Be the process of an isolated app. Only the server runs this
+    #[command(name = isolation::SUBCOMMAND, hide = true)]
+    Isolated { app: String, folder: PathBuf },
 }
 
 #[derive(Args, Clone)]
@@ -64,11 +68,13 @@ impl ConfOptions {
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     let line = CommandLine::parse();
+    isolation::allow_children();
     let outcome = match line.command.unwrap_or(Command::Run(line.conf)) {
         Command::Run(conf) => run(&conf),
         Command::Check(conf) => check(&conf),
         Command::Tool(command) => tools::run(command),
         Command::Compare(command) => compare::run(command),
+        Command::Isolated { folder, .. } => server::child::run(&folder),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

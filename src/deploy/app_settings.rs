@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::builtin::{self, Builtin};
 use crate::config::{ByteSize, Result, Table, did_you_mean};
-use crate::{files, sessions, upstream};
+use crate::{files, isolation, sessions, upstream};
 
 /// One app's settings.
 pub struct AppSettings {
@@ -12,6 +12,7 @@ pub struct AppSettings {
     /// A file in `lib/`. Needed only when there are several.
     pub library: Option<String>,
     pub upstream: Option<upstream::Settings>,
+    pub isolation: Option<isolation::Settings>,
     pub executor: String,
     pub max_body_size: Option<u64>,
     pub params: BTreeMap<String, String>,
@@ -38,6 +39,7 @@ impl AppSettings {
         Ok(Self {
             builtin,
             upstream,
+            isolation: isolation::Settings::read(table)?,
             library: table.get("library")?,
             executor,
             max_body_size: table.get("max_body_size")?.map(|ByteSize(bytes)| bytes),

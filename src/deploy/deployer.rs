@@ -12,6 +12,7 @@ use crate::bridge::Lane;
 use crate::compress;
 use crate::dispatch::Dispatcher;
 use crate::filters::Filters;
+use crate::isolation::{Figures, Provisions};
 use crate::observe::Recorder;
 use crate::sessions::Sessions;
 
@@ -26,6 +27,7 @@ pub struct Plan {
     pub lanes: BTreeMap<String, Arc<Lane>>,
     pub filters: Arc<Filters>,
     pub compression: compress::Settings,
+    pub provisions: Provisions,
 }
 
 /// What stays the same while the server runs.
@@ -66,6 +68,14 @@ impl Deployer {
     /// One app.
     pub fn app(&self, name: &AppName) -> Option<AppStatus> {
         self.fleet().slots.get(name).map(|slot| slot.status(name))
+    }
+
+    /// The executor of each isolated app, by name, as its process last reported it.
+    pub fn child_executors(&self) -> Vec<(String, Figures)> {
+        let fleet = self.fleet();
+        let children =
+            fleet.slots.values().filter_map(|slot| slot.running.as_ref()?.child.as_ref());
+        children.map(|child| (child.executor().into(), child.figures())).collect()
     }
 
     /// Stops an app until it is [restarted](Self::restart) or removed.

@@ -133,6 +133,8 @@ impl Fleet {
                     .is_some_and(|version| version.kind == "native"),
                 executors: self.plan.lanes.keys().cloned().collect(),
                 compression: self.plan.compression.clone(),
+                provisions: self.plan.provisions.clone(),
+                upstream_apps: self.plan.settings.upstream_apps,
                 limits: self.plan.settings.unpack,
                 work: self.facilities.work.clone(),
                 sessions: Arc::clone(&self.facilities.sessions),
@@ -182,6 +184,11 @@ impl Fleet {
     }
 
     fn publish(&self) {
+        for version in self.slots.values().filter_map(|slot| slot.running.as_ref()) {
+            if let Some(child) = &version.child {
+                child.tune(self.plan.provisions.tuning(&version.settings.executor));
+            }
+        }
         self.facilities.dispatcher.publish(routing::table(self));
     }
 }

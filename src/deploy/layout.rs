@@ -18,6 +18,11 @@ pub(super) fn libraries(root: &Path) -> Vec<PathBuf> {
 
 /// The library to load, if the app has one. `named` is the `library` key.
 pub(super) fn library(root: &Path, named: Option<&str>) -> Result<Option<PathBuf>, String> {
+    // Taking it for empty would serve public/ without the filters that guard it.
+    let folder = root.join("lib");
+    if let (Ok(_), Err(error)) = (folder.symlink_metadata(), fs::read_dir(&folder)) {
+        return Err(format!("cannot read lib/: {error}"));
+    }
     let mut found = libraries(root);
     if let Some(named) = named {
         let path = found.into_iter().find(|path| path.ends_with(named));

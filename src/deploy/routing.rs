@@ -62,6 +62,10 @@ fn target(
     version: &Version,
     tenants: &HashMap<&str, usize>,
 ) -> Target {
+    if let Some(child) = &version.child {
+        let (backend, files) = (child.backend().clone(), version.files.clone());
+        return Target::Isolated { backend, files, unclaimed: child.unclaimed() };
+    }
     if let Some(backend) = &version.backend {
         return Target::Upstream(backend.clone());
     }

@@ -24,6 +24,8 @@ pub struct Settings {
     /// `None` turns hot deployment off.
     pub(super) scan_interval: Option<Duration>,
     pub(super) start_timeout: Duration,
+    /// Whether apps with `upstream` or `command` are started.
+    pub(super) upstream_apps: bool,
     pub(super) unpack: UnpackLimits,
 }
 
@@ -76,6 +78,7 @@ impl Settings {
                 max_body_size,
                 scan_interval: table.get_or("watch", true)?.then_some(scan_interval),
                 start_timeout: table.timeout("start_timeout", Duration::from_secs(120))?,
+                upstream_apps: table.get_or("upstream_apps", true)?,
                 unpack: UnpackLimits {
                     bytes: table.size("max_unpacked_size", 2 << 30)?,
                     entries: table.get_or("max_zip_entries", 100_000)?,

@@ -149,7 +149,6 @@ impl Slot {
 
     pub fn status(&self, name: &AppName) -> AppStatus {
         let running = self.running.as_ref();
-        let with_handlers = running.filter(|version| version.instance.is_some());
         let source = self.wanted.as_ref().and_then(|recipe| recipe.source.as_ref());
         AppStatus {
             name: name.clone(),
@@ -157,9 +156,9 @@ impl Slot {
             host: name.host.clone(),
             state: self.state(),
             kind: running.map(|version| version.kind),
-            executor: with_handlers.map(|version| version.settings.executor.clone()),
+            executor: running.and_then(Version::executor).map(Into::into),
             source: source.map(|source| source.path.clone()),
-            process: running.and_then(|version| version.backend.as_ref()?.process()),
+            process: running.and_then(|version| version.behind()?.process()),
             version: self.versions,
             error: self.refusal.clone().map(|(Refusal::Unbuilt(why) | Refusal::Failed(why))| why),
         }

@@ -14,6 +14,7 @@ use crate::api::{Environment, Instance, PublicFiles};
 use crate::config::Document;
 use crate::exchange::Retirement;
 use crate::files::PublicFolder;
+use crate::isolation::{self, Child, Code, Provisions, Setup};
 use crate::sessions::Sessions;
 use crate::upstream::Backend;
 use crate::{compress, loader};
@@ -27,6 +28,8 @@ pub(super) struct Order {
     pub replaces_native: bool,
     pub executors: Vec<String>,
     pub compression: compress::Settings,
+    pub provisions: Provisions,
+    pub upstream_apps: bool,
     pub limits: UnpackLimits,
     pub work: Arc<WorkFolder>,
     pub sessions: Arc<Sessions>,
@@ -53,6 +56,7 @@ pub(super) struct Version {
     pub instance: Option<Arc<dyn Instance>>,
     pub files: Option<Arc<PublicFolder>>,
     pub backend: Option<Arc<Backend>>,
+    pub child: Option<Child>,
     pub retirement: Arc<Retirement>,
     root: Option<PathBuf>,
     /// Last, so that it outlives the app's stop hooks.
@@ -77,6 +81,7 @@ impl Version {
             instance: None,
             files: None,
             backend: None,
+            child: None,
             retirement,
             root,
             scratch,
@@ -102,13 +107,40 @@ impl Version {
     pub fn is_in_use(&self) -> bool {
         let is_running =
             self.instance.as_ref().is_some_and(|instance| Arc::strong_count(instance) > 1);
-        is_running || Arc::strong_count(&self.retirement) > 1
+        // In this order, as a request opens its call to the backend before it lets go of its mount.
+        is_running
+            || Arc::strong_count(&self.retirement) > 1
+            || self.behind().is_some_and(|backend| backend.proxy().is_in_use())
+            || self.child.as_ref().is_some_and(Child::is_busy)
+    }
+
+    /// The upstream or child that its requests go to.
+    pub fn behind(&self) -> Option<&Arc<Backend>> {
+        self.backend.as_ref().or(self.child.as_ref().map(Child::backend))
+    }
+
+    /// The name of the executor that its handlers run on, if it has any.
+    pub fn executor(&self) -> Option<&str> {
+        let own = self.instance.as_ref().map(|_| self.settings.executor.as_str());
+        own.or(self.child.as_ref().map(Child::executor))
     }
 
     fn start_code(&mut self, order: &Order) -> Result<(), Refusal> {
         if let Some(upstream) = &self.settings.upstream {
+            if !order.upstream_apps {
+                return Err("it is an upstream app, and deploy.upstream_apps is false".into());
+            }
             let backend = Backend::start(&order.name.to_string(), upstream)?;
             (self.kind, self.backend) = ("upstream", Some(Arc::new(backend)));
+            return Ok(());
+        }
+        if let Some(isolation) = &self.settings.isolation {
+            let (kind, code) = self.code_to_isolate(order)?;
+            let scratch = match &mut self.scratch {
+                Some(scratch) => scratch.path().to_owned(),
+                none => none.insert(order.work.scratch()?).path().to_owned(),
+            };
+            (self.kind, self.child) = (kind, Some(self.isolate(order, isolation, code, &scratch)?));
             return Ok(());
         }
         let (kind, instance) = if let Some(app) = self.settings.builtin {
@@ -125,6 +157,43 @@ impl Version {
         };
         (self.kind, self.instance) = (kind, Some(instance.into()));
         Ok(())
+    }
+
+    /// The app's kind, and what a child is to run.
+    fn code_to_isolate(&self, order: &Order) -> Result<(&'static str, Code), Refusal> {
+        if let Some(app) = self.settings.builtin {
+            return Ok((app.name, Code::Builtin(app.name.into())));
+        }
+        if order.embedded.is_some() {
+            return Err("an app that is compiled into the server cannot be isolated: remove \
+                        `isolation`, or build the app as a library"
+                .into());
+        }
+        let no_code = "it has only static files, and so no code to isolate: remove `isolation`";
+        Ok(("native", Code::Library(self.library(order)?.ok_or(no_code)?.into())))
+    }
+
+    fn isolate(
+        &self,
+        order: &Order,
+        isolation: &isolation::Settings,
+        code: Code,
+        scratch: &Path,
+    ) -> std::io::Result<Child> {
+        let (environment, executor) = (self.environment(order), &self.settings.executor);
+        let setup = Setup {
+            executor: format!("{executor}/{}", environment.name),
+            name: environment.name,
+            context_path: environment.context_path,
+            code,
+            params: environment.params,
+            root: environment.root.into(),
+            data_dir: environment.data_dir.into(),
+            temp_dir: environment.temp_dir.into(),
+            files: environment.public.map(|_| isolation.files.clone()),
+        };
+        let tuning = order.provisions.tuning(executor);
+        Child::start(setup, tuning, environment.sessions, isolation, scratch)
     }
 
     /// The library to load. `None` for a static app.

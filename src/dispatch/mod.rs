@@ -32,8 +32,11 @@ impl Dispatcher {
     }
 
     /// Answers a request, on its I/O thread.
-    pub async fn dispatch(&self, exchange: Exchange, record: &mut Record) -> Reply {
+    pub async fn dispatch(&self, mut exchange: Exchange, record: &mut Record) -> Reply {
         let table = self.table.load();
+        if let Some(Err(error)) = table.restore.map(|restore| restore(&mut exchange)) {
+            return reply_from_error(&error);
+        }
         if let Some(filters) = table.filters.clone() {
             drop(table);
             return Box::pin(self.dispatch_filtered(&filters, exchange, record)).await;

@@ -1,7 +1,9 @@
 //! One app as requests reach it: its files, its handlers, or the server behind it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use http::header::{CONTENT_TYPE, SET_COOKIE, VARY};
 use http::{StatusCode, request, response};
 
@@ -31,6 +33,12 @@ pub enum Target {
     Local { runner: Option<Arc<Runner>>, files: Option<Arc<PublicFolder>> },
     /// Another HTTP server.
     Upstream(Arc<Backend>),
+    /// A child process, which answers all but the files that it says no filter or route wants.
+    Isolated {
+        backend: Arc<Backend>,
+        files: Option<Arc<PublicFolder>>,
+        unclaimed: Arc<ArcSwap<HashSet<String>>>,
+    },
     /// Nothing, for the reason that clients are given.
     Unavailable(&'static str),
 }
@@ -39,7 +47,8 @@ impl Mount {
     /// The names that a folder's path may stand for, which guards have to allow for.
     pub(super) fn welcome_files(&self) -> &[String] {
         match &self.target {
-            Target::Local { files: Some(files), .. } => files.welcome_files(),
+            Target::Local { files: Some(files), .. }
+            | Target::Isolated { files: Some(files), .. } => files.welcome_files(),
             _ => &[],
         }
     }
@@ -53,7 +62,13 @@ impl Mount {
         let within = &exchange.path.as_str()[self.context_path.len()..];
         let (runner, files) = match &self.target {
             Target::Local { runner, files } => (runner, files),
-            Target::Upstream(backend) => {
+            Target::Upstream(backend) | Target::Isolated { backend, .. } => {
+                if let Target::Isolated { files: Some(files), unclaimed, .. } = &self.target
+                    && unclaimed.load().contains(within)
+                    && let Some(reply) = files.serve(&exchange.head, &exchange.path, within).await
+                {
+                    return reply;
+                }
                 let proxy = backend.proxy();
                 return Box::pin(proxy.forward(
                     exchange,

@@ -3,12 +3,14 @@
 use std::fmt::{self, Write};
 use std::time::Duration;
 
+use serde::de::Error;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
+use serde::{Deserialize, Deserializer};
 
 /// An executor's figures, all from one instant.
 ///
 /// A task is active from the moment there is a thread for it, even one that is still waking up.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// The name of its kind.
@@ -99,8 +101,20 @@ impl Serialize for QueueWait {
     }
 }
 
+impl<'de> Deserialize<'de> for QueueWait {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Fields {
+            counts: [u64; QueueWait::BOUNDS.len() + 1],
+            sum_seconds: f64,
+        }
+        let Fields { counts, sum_seconds } = Fields::deserialize(deserializer)?;
+        Ok(Self { counts, sum: Duration::try_from_secs_f64(sum_seconds).map_err(Error::custom)? })
+    }
+}
+
 /// A task on a thread. It displays on one line, whatever the task says of itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub struct Running {
     /// The thread's name.
     pub thread: String,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::bridge::{Dispatch, Lane};
 use crate::config::{Complaint, FromValue, Origin, Result, Table, did_you_mean};
 use crate::executor::{self, Executor, Kinds, Options, Queue};
+use crate::isolation::Section;
 
 pub(super) type Lanes = BTreeMap<String, Arc<Lane>>;
 
@@ -14,6 +15,8 @@ pub(super) struct ExecutorSettings {
     pub name: String,
     pub pool: executor::Settings,
     pub dispatch: Dispatch,
+    /// For the children that have an executor like it.
+    pub section: Section,
     origin: Origin,
 }
 
@@ -27,7 +30,7 @@ pub(super) fn read(table: &mut Table, kinds: &Kinds) -> Result<Vec<ExecutorSetti
     Ok(executors)
 }
 
-fn read_one(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSettings> {
+pub(super) fn read_one(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSettings> {
     let word = table.get_or("kind", String::from("tomcat"))?;
     let kind = kinds.get(word.trim()).ok_or_else(|| {
         table.mistake("kind", format!("cannot be `{word}`"), did_you_mean(&word, &kinds.names()))
@@ -49,6 +52,7 @@ fn read_one(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSett
         name: name.into(),
         pool: pool.map_err(|error| table.origin(error.key).mistake(error.problem, error.fix))?,
         dispatch: table.choice("dispatcher", &dispatchers)?.unwrap_or_default(),
+        section: Section::of(table)?,
         origin: table.origin("kind"),
     })
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::running::Running;
 use crate::bridge::Dispatch;
 use crate::executor::{self, Stats};
+use crate::isolation;
 
 /// One executor at one instant.
 #[derive(Serialize)]
@@ -21,15 +22,20 @@ pub(super) struct ExecutorFigures {
 }
 
 impl Running {
-    /// By name. It waits for no executor.
+    /// By name, which is `NAME/APP` for an isolated app's. It waits for no executor.
     pub fn executors(&self) -> BTreeMap<String, ExecutorFigures> {
         let in_force = self.in_force.load_full();
         let figures = in_force.lanes.iter().map(|(name, lane)| {
             let executor = lane.executor();
             let (dispatcher, held_back) = (lane.dispatch(), lane.held_back());
-            let (stats, running) = (executor.stats(), executor.running());
+            let (stats, running) = (lane.stats(), executor.running());
             (name.clone(), ExecutorFigures { stats, dispatcher, held_back, running })
         });
-        figures.collect()
+        let children = self.deployer.child_executors().into_iter().map(|(name, figures)| {
+            let isolation::Figures { stats, is_direct, held_back, running } = figures;
+            let dispatcher = if is_direct { Dispatch::Direct } else { Dispatch::All };
+            (name, ExecutorFigures { stats, dispatcher, held_back, running })
+        });
+        figures.chain(children).collect()
     }
 }

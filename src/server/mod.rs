@@ -3,6 +3,7 @@
 mod admin;
 mod banner;
 mod builder;
+pub(crate) mod child;
 mod connectors;
 mod executors;
 mod figures;

@@ -37,6 +37,7 @@ impl InForce {
             lanes: self.lanes.clone(),
             filters: self.filters.clone(),
             compression: self.settings.compression.clone(),
+            provisions: self.settings.provisions(),
         }
     }
 }

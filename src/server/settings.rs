@@ -8,6 +8,7 @@ use super::admin;
 use super::executors::{self, ExecutorSettings};
 use crate::config::{Document, Result, Table};
 use crate::executor::Kinds;
+use crate::isolation::{Provisions, Section};
 use crate::observe::{AccessLogSettings, LogSettings};
 use crate::{compress, connector, deploy, files, filters, sessions};
 
@@ -59,6 +60,7 @@ pub(super) struct Settings {
     pub deploy: deploy::Settings,
     pub filters: filters::Settings,
     pub compression: compress::Settings,
+    compression_section: Section,
     pub sessions: sessions::Settings,
     pub log: LogSettings,
     pub access_log: Option<AccessLogSettings>,
@@ -83,6 +85,7 @@ impl Settings {
             deploy: deploy::Settings::read(table, &executor_names)?,
             filters: filters::Settings::read(table)?,
             compression: table.section("compression", compress::Settings::read)?,
+            compression_section: table.section("compression", Section::copy)?,
             sessions: table.section("sessions", sessions::Settings::read)?,
             log: table.section("log", LogSettings::read)?,
             access_log: table.optional_section("access_log", AccessLogSettings::read)?,
@@ -95,6 +98,17 @@ impl Settings {
     /// Every connector, with the admin port's last.
     pub fn listeners(&self) -> impl Iterator<Item = &connector::Settings> {
         self.connectors.iter().chain(self.admin.as_ref().map(|admin| &admin.connector))
+    }
+
+    /// What applies inside the processes of isolated apps.
+    pub fn provisions(&self) -> Provisions {
+        let executors = self.executors.iter();
+        Provisions {
+            executors: executors.map(|each| (each.name.clone(), each.section.clone())).collect(),
+            compression: self.compression_section.clone(),
+            io_threads: self.io_threads,
+            file_cache_size: self.file_cache_size,
+        }
     }
 
     fn check_addresses(&self) -> Result<()> {

@@ -26,9 +26,14 @@ impl Backend {
                 let supervisor =
                     Supervisor::start(app, program.supervision.clone(), move || launch(&launched))?;
                 let proxy = Proxy::to_program(app, &supervisor, program.prefix.clone(), settings);
-                Ok(Self { proxy, supervisor: Some(supervisor) })
+                Ok(Self::supervised(proxy, supervisor))
             }
         }
+    }
+
+    /// Joins a process that has started with the proxy to it.
+    pub fn supervised(proxy: Proxy, supervisor: Supervisor) -> Self {
+        Self { proxy, supervisor: Some(supervisor) }
     }
 
     /// Where the app's requests go.

@@ -9,6 +9,6 @@ mod sys;
 
 pub use address::Address;
 pub use backend::Backend;
-pub use proxy::Proxy;
+pub use proxy::{HopHeaders, Proxy};
 pub use settings::{Limits, Settings};
 pub use supervisor::{Launch, ProcessState, ProcessStatus, Supervision, Supervisor};

@@ -78,7 +78,11 @@ impl Default for Limits {
 impl Limits {
     /// Reads the limits from an app's table.
     pub fn read(table: &mut Table) -> Result<Self> {
-        let usual = Self::default();
+        Self::read_over(table, Self::default())
+    }
+
+    /// As [`read`](Self::read), with `usual` for the keys that are left out.
+    pub fn read_over(table: &mut Table, usual: Self) -> Result<Self> {
         Ok(Self {
             connect_timeout: table.timeout("connect_timeout", usual.connect_timeout)?,
             reply_timeout: table.timeout("reply_timeout", usual.reply_timeout)?,

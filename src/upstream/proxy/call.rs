@@ -61,6 +61,11 @@ impl Call {
         self.has_heard
     }
 
+    /// Whether the upstream was gone before it had the whole request.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
     /// Changes how long the upstream may be silent.
     pub fn set_patience(&mut self, patience: Duration) {
         self.patience = patience;

@@ -1,6 +1,7 @@
 //! The headers that belong to one connection, and so stop at a proxy (RFC 9110, 7.6.1).
 
 use http::header::{CONNECTION, HOST, UPGRADE};
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use crate::exchange::Exchange;
@@ -31,18 +32,35 @@ pub(super) fn lists(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(word.as_bytes()))
 }
 
+/// The headers that a private proxy took from a request. It leaves them in the extensions.
+#[derive(Clone, Default)]
+pub struct HopHeaders(pub Vec<(HeaderName, HeaderValue)>);
+
 /// Removes the hop-by-hop headers, and those that `Connection` names.
 pub(super) fn strip(headers: &mut HeaderMap) {
+    for_each(headers, |headers, name| drop(headers.remove(name)));
+}
+
+/// As [`strip`], but keeps them as [`HopHeaders`].
+pub(super) fn set_aside(head: &mut Parts) {
+    for_each(&mut head.headers, |headers, name| {
+        let HopHeaders(kept) = head.extensions.get_or_insert_default();
+        kept.extend(headers.get_all(&name).iter().map(|value| (name.clone(), value.clone())));
+        headers.remove(name);
+    });
+}
+
+fn for_each(headers: &mut HeaderMap, mut remove: impl FnMut(&mut HeaderMap, HeaderName)) {
     let named: Vec<HeaderName> = items(headers, CONNECTION)
         .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|item| HeaderName::from_bytes(item).ok())
         .filter(|name| name != HOST)
         .collect();
     for name in named {
-        headers.remove(name);
+        remove(headers, name);
     }
     while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
-        headers.remove(name);
+        remove(headers, name);
     }
 }
 

@@ -30,6 +30,7 @@ use crate::exchange::{Exchange, Reply, Retirement, add_slash, reply_from_error};
 use call::Call;
 use connection::Connection;
 use failure::Failure;
+pub use hop::HopHeaders;
 use paths::Paths;
 use reply_head::ReplyHead;
 use request_head::RequestHead;
@@ -126,9 +127,12 @@ impl Proxy {
         let upstreams = &self.0;
         let seat = self.take_seat()?;
         let upgrade = hop::asked_upgrade(exchange);
-        hop::strip(&mut exchange.head.headers);
+        let is_public = matches!(upstreams.manner, Manner::Public { .. });
         if let Manner::Private(introduce) = &upstreams.manner {
+            hop::set_aside(&mut exchange.head);
             introduce(exchange);
+        } else {
+            hop::strip(&mut exchange.head.headers);
         }
         let mut upload = exchange.upload.take();
         let is_repeatable = upload.is_none() && exchange.head.method.is_safe();
@@ -168,7 +172,12 @@ impl Proxy {
             .await
             {
                 Ok(reply) => break (call, reply, host),
-                Err(Failure::Closed) if is_pooled && is_repeatable && !call.has_heard() => {}
+                // A child closes only by dying, perhaps of this very request if it got it.
+                Err(Failure::Closed)
+                    if is_pooled
+                        && is_repeatable
+                        && !call.has_heard()
+                        && (is_public || call.is_cut_short()) => {}
                 Err(failure) => return Err(server.blame(&upstreams.app, failure)),
             }
         };
@@ -190,6 +199,11 @@ impl Proxy {
         *reply.status_mut() = status;
         *reply.headers_mut() = headers;
         Ok(reply)
+    }
+
+    /// Whether any request, streamed reply or tunnel is open.
+    pub fn is_in_use(&self) -> bool {
+        self.0.open_requests.load(Relaxed) > 0
     }
 
     fn take_seat(&self) -> Result<Seat> {

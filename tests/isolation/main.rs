@@ -1,0 +1,10 @@
+//! Apps in processes of their own, and servers side by side, through the real binary.
+
+mod cluster;
+mod crashes;
+mod lifecycle;
+mod likeness;
+mod rig;
+mod settings;
+#[path = "../support/mod.rs"]
+pub mod support;
