@@ -11,10 +11,11 @@ use http::Method;
 use super::content;
 use super::host::{self, Arriving, LentHead, Out, Services};
 use super::{
-    AppTable, Buffer, Call, Handle, HostTable, Outcome, Payload, Preamble, Settings, Slice,
+    AppTable, Buffer, Call, ForeignLive, Handle, HostTable, Outcome, Payload, Preamble, Settings,
+    Slice,
 };
 use crate::api::{App, Content, Environment, Error, Instance, Producer, Request, RequestBody};
-use crate::api::{Response, fault};
+use crate::api::{Response, StandIns, fault};
 
 /// Up to this size, copying a body costs less than handing it over.
 const COPIED_UP_TO: usize = 2048;
@@ -79,7 +80,7 @@ unsafe extern "C" fn start<E: Export>(
         // SAFETY: the check showed a whole table, which is static. Settings are lent for this call.
         let (host, environment) = unsafe {
             let host = &*host.cast::<HostTable>();
-            (host, environment(settings, Services { host, handle: services }))
+            (host, environment(settings, host, services))
         };
         host::forward_logs(host, &environment.name);
         *instance = Handle::new(Exported { host, instance: E::APP().start(environment)? });
@@ -95,10 +96,19 @@ struct Exported {
 
 /// # Safety
 /// Everything that `settings` points to must be alive.
-unsafe fn environment(settings: &Settings, services: Services) -> Environment {
-    let services = Arc::new(services);
+unsafe fn environment(
+    settings: &Settings,
+    host: &'static HostTable,
+    handle: Handle,
+) -> Environment {
     // SAFETY: the caller's promise, and `Settings` says which slices are UTF-8.
     unsafe {
+        let welcome = std::slice::from_raw_parts(settings.welcome, settings.welcome_count).iter();
+        let stand_ins = StandIns {
+            welcome: welcome.map(|name| name.text().into()).collect(),
+            fallback: settings.fallback.get().map(|_| settings.fallback.text().into()),
+        };
+        let services = Arc::new(Services { host, handle, stand_ins });
         let folder = |path: Slice| OsStr::from_bytes(path.bytes()).into();
         let params = std::slice::from_raw_parts(settings.params, settings.param_count).iter();
         Environment {
@@ -176,6 +186,10 @@ fn send(host: &'static HostTable, call: &Call, response: Response) {
         Content::Public(path) => {
             finish(content::PUBLIC, Slice::new(&path), Buffer::NONE, Handle::NONE)
         }
+        // SAFETY: the reply is lent until `handle` returns.
+        Content::Live(live) => unsafe {
+            (host.reply_live)(call.reply, status, ForeignLive::export(*live));
+        },
     }
 }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
 
 use super::{Buffer, Call, HTTP_VERSIONS, Handle, HostTable, Slice, part, session};
-use crate::api::{HeadSource, Peer, PublicFiles, Result, SessionStore, User};
+use crate::api::{HeadSource, Peer, PublicFiles, Result, SessionStore, StandIns, User};
 
 /// Sends this library's `log` records to the container. A library is only ever loaded for one name.
 pub(super) fn forward_logs(host: &'static HostTable, app: &str) {
@@ -165,6 +165,7 @@ impl Write for Out {
 pub(super) struct Services {
     pub host: &'static HostTable,
     pub handle: Handle,
+    pub stand_ins: StandIns,
 }
 
 impl Services {
@@ -217,5 +218,9 @@ impl PublicFiles for Services {
                 .into_io_result()?;
             Ok(File::from_raw_fd(descriptor))
         }
+    }
+
+    fn stand_ins(&self) -> StandIns {
+        self.stand_ins.clone()
     }
 }

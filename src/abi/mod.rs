@@ -8,9 +8,11 @@
 
 mod entry;
 mod host;
+mod live;
 mod tables;
 mod values;
 
 pub use entry::{Export, app_table};
+pub use live::ForeignLive;
 pub use tables::*;
 pub use values::{Buffer, Handle, Outcome, Slice};

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_int, c_void};
 
 use http::Version;
 
-use super::{Buffer, Handle, Outcome, Slice};
+use super::{Buffer, ForeignLive, Handle, Outcome, Slice};
 
 /// The one function that a native app exports. It returns the address of its [`AppTable`].
 pub const ENTRY_SYMBOL: &CStr = c"quaycat_app";
@@ -100,6 +100,8 @@ pub struct HostTable {
     /// On success, the app owns the descriptor.
     pub public_open:
         unsafe extern "C" fn(services: *mut c_void, path: Slice, descriptor: &mut c_int) -> Outcome,
+    /// As `reply_body`, for a WebSocket or an event stream.
+    pub reply_live: unsafe extern "C" fn(reply: *mut c_void, status: u16, live: ForeignLive),
 }
 
 pub type Visit = unsafe extern "C" fn(visitor: *mut c_void, name: Slice, value: Slice);
@@ -115,6 +117,11 @@ pub struct Settings {
     /// Names and values.
     pub params: *const [Slice; 2],
     pub param_count: usize,
+    /// The names of the welcome files.
+    pub welcome: *const Slice,
+    pub welcome_count: usize,
+    /// The path of the single page, if there is one.
+    pub fallback: Slice,
 }
 
 /// One request. Its slices are UTF-8, and all of it is lent until `handle` returns.

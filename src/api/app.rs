@@ -106,6 +106,7 @@ impl App {
 
     /// Runs around every request, for a file too, whose path matches a servlet pattern.
     ///
+    /// A file is guarded by whatever path it is reached, such as its folder's.
     /// Filters run in the order declared, and not again for a forward or an include. `/*` matches
     /// everything, and `/` only the app's root.
     #[track_caller]

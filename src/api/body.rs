@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 
-use super::Result;
+use super::{Live, Result};
 
 /// The body of a reply: bytes in hand, or a stream that is written once the handler has returned.
 pub struct Body(Content);
@@ -21,6 +21,8 @@ pub enum Content {
     Stream(Producer),
     /// The container serves this path of the app's `public/` folder, off the executor.
     Public(String),
+    /// A WebSocket or an event stream, which the container keeps open.
+    Live(Box<Live>),
 }
 
 impl Body {

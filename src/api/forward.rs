@@ -93,6 +93,7 @@ impl Request {
                 let public = self.context().environment.public.as_ref();
                 io::copy(&mut public.ok_or_else(Error::not_found)?.open(&path)?, &mut text)?;
             }
+            Content::Live(_) => return Err(Error::internal("an event stream has no end")),
         }
         Ok(String::from_utf8(text.bytes)?.trim_start_matches('\u{feff}').to_owned())
     }

@@ -29,13 +29,25 @@ pub struct Environment {
     pub public: Option<Arc<dyn PublicFiles>>,
 }
 
-/// An app's `public/` folder. Paths are canonical and within the app. Both methods may block.
+/// An app's `public/` folder. Paths are canonical and within the app. Its methods may block.
 pub trait PublicFiles: Send + Sync {
     /// Whether the container has something to serve at `path`.
     fn contains(&self, path: &str) -> bool;
 
     /// Opens the file at `path`.
     fn open(&self, path: &str) -> io::Result<File>;
+
+    /// The files that answer for paths other than their own. They never change.
+    fn stand_ins(&self) -> StandIns;
+}
+
+/// The files of `public/` that answer for paths other than their own.
+#[derive(Clone, Default)]
+pub struct StandIns {
+    /// The names tried for a folder, in order.
+    pub welcome: Vec<String>,
+    /// The path of the single page, which answers for missing paths.
+    pub fallback: Option<String>,
 }
 
 /// An app that has started.
@@ -47,7 +59,8 @@ pub trait PublicFiles: Send + Sync {
 /// is dropped too, so whichever goes last must be dropped on a thread that may block.
 pub trait Instance: Handler {
     /// Whether a mapping other than the default, a route or a filter matches this path within the
-    /// app, which then must not be served from `public/` without asking `handle`.
+    /// app, or a filter matches a file that might answer it. The path then must not be served from
+    /// `public/` without asking `handle`.
     ///
     /// It runs none of the app's own code and never blocks.
     fn claims(&self, path: &str) -> bool;

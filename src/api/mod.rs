@@ -1,5 +1,6 @@
 //! What an app is written against. Nothing here depends on tokio or hyper.
 
+mod aliases;
 mod app;
 mod body;
 mod context;
@@ -11,6 +12,7 @@ mod forward;
 mod handler;
 mod head;
 mod hosting;
+mod live;
 mod multipart;
 mod path;
 mod pattern;
@@ -37,9 +39,12 @@ pub use fields::Fields;
 pub use handler::{Handler, Response};
 pub(crate) use head::HeadSource;
 #[doc(hidden)]
-pub use hosting::{Environment, Instance, PublicFiles};
+pub use hosting::{Environment, Instance, PublicFiles, StandIns};
 pub use http;
 pub use http::{Method, StatusCode};
+pub use live::{Close, Event, EventSender, EventStream, Message, SocketSender, WebSocket};
+#[doc(hidden)]
+pub use live::{Listener, Live, Outlet, Terms};
 pub use log;
 pub use multipart::{Multipart, Part};
 pub use path::{BadPath, CleanPath, EncodedSlash};

@@ -14,7 +14,7 @@ use super::pattern::UrlPattern;
 use super::payload::Limits;
 use super::router::{Found, Router};
 use super::{
-    Body, Content, Context, Error, Handler, Instance, Producer, Request, Response, Result,
+    Body, Content, Context, Error, Handler, Instance, Producer, Request, Response, Result, StandIns,
 };
 use super::{fault, reply};
 
@@ -33,6 +33,7 @@ pub(super) struct Running {
     pub context: Context,
     pub router: Router,
     pub settings: Settings,
+    pub stand_ins: StandIns,
     filters: Vec<(UrlPattern, Filter)>,
     /// Never locked: the mutex only spares the hooks from having to be `Sync`.
     stop_hooks: Mutex<Vec<StopHook>>,
@@ -46,16 +47,20 @@ pub(super) struct Cause(pub String);
 pub struct Next<'a> {
     app: &'a Running,
     filters: &'a [(UrlPattern, Filter)],
+    /// The other paths of the file that is asked for.
+    aliases: &'a [String],
 }
 
 impl Next<'_> {
     /// Passes the request on, and gives what came of it.
     pub fn run(self, request: &mut Request) -> Result<Response> {
         let mut filters = self.filters.iter();
-        match filters.find(|(pattern, _)| pattern.matches(request.original_path())) {
-            Some((_, filter)) => {
-                filter(request, Next { app: self.app, filters: filters.as_slice() })
-            }
+        let applies = |pattern: &UrlPattern| {
+            pattern.matches(request.original_path())
+                || self.aliases.iter().any(|alias| pattern.matches(alias))
+        };
+        match filters.find(|(pattern, _)| applies(pattern)) {
+            Some((_, filter)) => filter(request, Next { filters: filters.as_slice(), ..self }),
             None => self.app.dispatch(request),
         }
     }
@@ -66,9 +71,12 @@ pub(super) struct Started(pub Arc<Running>);
 
 impl Instance for Started {
     fn claims(&self, path: &str) -> bool {
-        self.0.router.matches(path)
-            || self.0.filters.iter().any(|(pattern, _)| pattern.matches(path))
+        let app = &self.0;
+        let is_guarded = |path: &str| app.filters.iter().any(|(pattern, _)| pattern.matches(path));
+        app.router.matches(path)
+            || is_guarded(path)
             || is_private(path)
+            || !app.filters.is_empty() && app.possible_aliases(path).any(|alias| is_guarded(&alias))
     }
 }
 
@@ -76,9 +84,14 @@ impl Handler for Started {
     fn handle(&self, request: &mut Request) -> Result<Response> {
         let app = &self.0;
         request.app = Some(Arc::clone(app));
-        let outcome = fault::catch(|| match is_private(request.original_path()) {
-            true => Err(Error::not_found()),
-            false => Next { app, filters: &app.filters }.run(request),
+        let outcome = fault::catch(|| {
+            let path = request.original_path();
+            if is_private(path) {
+                return Err(Error::not_found());
+            }
+            let all_apply = app.filters.iter().all(|(pattern, _)| pattern.matches(path));
+            let aliases = if all_apply { Vec::new() } else { app.aliases(request) };
+            Next { app, filters: &app.filters, aliases: &aliases }.run(request)
         });
         let mut response = outcome.unwrap_or_else(|error| app.error_reply(request, &error));
         if let Err(error) = request.close_session() {
@@ -106,7 +119,9 @@ impl Running {
         filters: Vec<(UrlPattern, Filter)>,
         settings: Settings,
     ) -> Self {
-        Self { context, router, settings, filters, stop_hooks: Mutex::default() }
+        let public = context.environment.public.as_ref();
+        let stand_ins = public.map(|public| public.stand_ins()).unwrap_or_default();
+        Self { context, router, settings, stand_ins, filters, stop_hooks: Mutex::default() }
     }
 
     pub fn on_stop(&mut self, hook: StopHook) {
@@ -124,8 +139,7 @@ impl Running {
             return self.call(found, request);
         }
         let mut methods = self.router.methods(path);
-        let public = self.context.environment.public.as_ref();
-        if public.is_some_and(|public| public.contains(path)) {
+        if self.has_file_for(request) {
             if methods.is_empty() || matches!(*method, Method::GET | Method::HEAD) {
                 return Ok(Response::new(Body::from_content(Content::Public(path.to_owned()))));
             }

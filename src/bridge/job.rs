@@ -12,6 +12,7 @@ use std::time::Duration;
 use http::{Method, StatusCode, Uri, request, response};
 
 use super::clearance::{Clearance, unavailable};
+use super::live::Opening;
 use super::streamer::{Rest, Streamer};
 use super::{Runner, batch};
 use crate::api::{Error, Producer, Request};
@@ -33,6 +34,8 @@ pub(super) enum Answer {
     Public(response::Parts, String),
     /// A streamed body that has to wait for its passes.
     Unproduced(response::Parts, Producer),
+    /// A WebSocket or an event stream.
+    Live(Box<Opening>),
 }
 
 impl From<Error> for Answer {

@@ -8,6 +8,7 @@ mod batch;
 mod clearance;
 mod job;
 mod lane;
+mod live;
 mod pipe;
 mod receive;
 mod runner;

@@ -1,17 +1,19 @@
 //! Takes one app's requests through its handler.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use http::{Method, StatusCode, request, response};
 
 use super::clearance::Clearance;
 use super::job::{Answer, Job, Work};
+use super::live::Opening;
 use super::receive::receive;
 use super::{Dispatch, Lane, streamer};
 use crate::api::{Content, Error, Instance, Request, RequestBody, Result};
 use crate::compress::{self, Negotiated};
-use crate::exchange::{Allowance, Exchange, Reply, ReplyBody};
+use crate::exchange::{Allowance, Exchange, Link, Reply, ReplyBody};
 
 /// A running app and the lane that it runs on.
 pub struct Runner {
@@ -33,6 +35,8 @@ pub enum Outcome {
         request: request::Parts,
         overlay: response::Parts,
     },
+    /// A WebSocket or an event stream, to begin on this connection.
+    Live(Box<Opening>, Rc<dyn Link>),
 }
 
 impl Runner {
@@ -42,8 +46,8 @@ impl Runner {
         exchange: Exchange,
         context_length: usize,
     ) -> Result<Outcome> {
-        let Exchange { mut head, path, peer, upload, link, write_timeout } = exchange;
-        let (lane, link) = (&*self.lane, &*link);
+        let Exchange { mut head, path, peer, upload, link: connection, write_timeout } = exchange;
+        let (lane, link) = (&*self.lane, &*connection);
         let mut clearance = Clearance::new(lane, self.allowance.as_ref(), link);
         let body = match upload {
             Some(upload) => Box::pin(receive(upload, &mut clearance, lane, link)).await?,
@@ -74,6 +78,9 @@ impl Runner {
         loop {
             match (answer, request) {
                 (Answer::Reply(reply), _) => return Ok(Outcome::Reply(reply)),
+                (Answer::Live(opening), _) => {
+                    return Ok(Outcome::Live(opening, connection.clone()));
+                }
                 (Answer::Public(overlay, path), Some(request)) => {
                     return Ok(Outcome::Public { path, request, overlay });
                 }
@@ -95,7 +102,7 @@ impl Runner {
 
     /// Calls the handler on this thread.
     pub(super) fn handle(
-        &self,
+        self: &Arc<Self>,
         mut request: Request,
         encoding: Negotiated,
     ) -> (Answer, request::Parts) {
@@ -110,6 +117,9 @@ impl Runner {
             }
             Content::Stream(producer) => Answer::Unproduced(head, producer),
             Content::Public(path) => Answer::Public(head, path),
+            Content::Live(live) => {
+                Opening::answer(self, &request, head, *live).unwrap_or_else(Answer::from)
+            }
         };
         (answer, request)
     }

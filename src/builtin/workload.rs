@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use quaycat::{App, Body, Context, Error, Part, Request, Response, ResponseExt, Result, reply};
+use quaycat::{Event, EventStream, WebSocket};
 
 const HELLO: &str = "Hello, World!";
 const MAX_SLEEP_MS: u64 = 60_000;
@@ -23,6 +24,8 @@ POST /form           the number of fields in a form
 POST /upload         the number of bytes in the parts of a multipart upload
 GET  /session        the number of such requests in this session
 GET  /stream?kib=N   N KiB, streamed
+GET  /ws             a WebSocket that sends each message back
+GET  /events         an event stream that sends one event and stays open
 ";
 
 /// The workload app. Its parameter `extra_routes` adds that many routes, to measure the router.
@@ -38,6 +41,8 @@ pub fn app() -> App {
         .post("/upload", upload)
         .get("/session", count_in_session)
         .get("/stream", stream)
+        .get("/ws", echo_messages)
+        .get("/events", greet_and_stay)
         .upload_limit(MAX_UPLOAD_BYTES)
         .setup(add_extra_routes)
 }
@@ -101,6 +106,14 @@ fn stream(request: &mut Request) -> Result<Response> {
         }
         Ok(())
     })))
+}
+
+fn echo_messages(request: &mut Request) -> Result<Response> {
+    WebSocket::new().on_message(|socket, message| socket.send(message)).accept(request)
+}
+
+fn greet_and_stay(request: &mut Request) -> Result<Response> {
+    EventStream::new().on_open(|events| events.send(&Event::new(HELLO))).open(request)
 }
 
 /// Adds `/extra/0`, `/extra/1/{id}`, `/extra/2` and so on: every other one has a parameter.

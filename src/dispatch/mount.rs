@@ -91,6 +91,7 @@ impl Mount {
         let Some(runner) = runner else { return not_found() };
         match (runner.run(exchange, self.context_path.len()).await, files) {
             (Ok(Outcome::Reply(reply)), _) => reply,
+            (Ok(Outcome::Live(opening, link)), _) => opening.begin(link, self.retirement.clone()),
             (Ok(Outcome::Public { path, request, overlay }), Some(files)) => {
                 let reply = Box::pin(serve_for_handler(
                     files,

@@ -30,7 +30,7 @@ pub use settings::Settings;
 use self::catalog::{Catalog, Entry, Found};
 use self::representation::Purpose;
 use self::resource::{Choice, Resource};
-use crate::api::{CleanPath, Error, PublicFiles};
+use crate::api::{CleanPath, Error, PublicFiles, StandIns};
 use crate::compress;
 use crate::exchange::{Reply, add_slash, reply_from_error};
 
@@ -143,6 +143,11 @@ impl PublicFiles for PublicFolder {
 
     fn open(&self, within: &str) -> io::Result<File> {
         self.catalog.open_file(within)
+    }
+
+    fn stand_ins(&self) -> StandIns {
+        let fallback = self.catalog.settings.fallback.clone();
+        StandIns { welcome: self.welcome_files().to_vec(), fallback }
     }
 }
 

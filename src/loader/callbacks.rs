@@ -12,7 +12,7 @@ use log::Level;
 
 use super::library::Library;
 use super::native;
-use crate::abi::{Buffer, HostTable, Outcome, Payload, Preamble, Slice, Visit};
+use crate::abi::{Buffer, ForeignLive, HostTable, Outcome, Payload, Preamble, Slice, Visit};
 use crate::abi::{content, part, session};
 use crate::api::fault::{self, OneLine};
 use crate::api::{Body, Content, Environment, Error, Request, RequestBody, Response, Result};
@@ -30,6 +30,7 @@ pub(super) static HOST: HostTable = HostTable {
     session,
     public_contains,
     public_open,
+    reply_live,
 };
 
 /// The reply, as the app hands it over.
@@ -149,6 +150,16 @@ unsafe extern "C" fn reply_body(reply: *mut c_void, status: u16, body: Payload) 
                 ));
             }
         };
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn reply_live(reply: *mut c_void, status: u16, live: ForeignLive) {
+    // SAFETY: the draft is the app's alone until `handle` returns.
+    let draft = unsafe { &mut *reply.cast::<Draft>() };
+    draft.edit(|response, _| {
+        *response.status_mut() = StatusCode::from_u16(status)?;
+        *response.body_mut() = Body::from_content(Content::Live(Box::new(live.import())));
         Ok(())
     });
 }

@@ -20,6 +20,9 @@ impl NativeApp {
         let folder = |path: &Path| Slice::new(path.as_os_str().as_bytes());
         let params = environment.params.iter();
         let params: Vec<_> = params.map(|(name, value)| [name, value].map(Slice::new)).collect();
+        let public = environment.public.as_ref();
+        let stand_ins = public.map(|public| public.stand_ins()).unwrap_or_default();
+        let welcome: Vec<_> = stand_ins.welcome.iter().map(Slice::new).collect();
         let settings = Settings {
             name: Slice::new(&environment.name),
             context_path: Slice::new(&environment.context_path),
@@ -28,6 +31,9 @@ impl NativeApp {
             temp_dir: folder(&environment.temp_dir),
             params: params.as_ptr(),
             param_count: params.len(),
+            welcome: welcome.as_ptr(),
+            welcome_count: welcome.len(),
+            fallback: Slice::optional(stand_ins.fallback.as_ref()),
         };
         let (services, mut instance) = (Handle::new(environment.clone()), Handle::NONE);
         // SAFETY: the table is static, and all that `settings` points to outlives the call.

@@ -160,14 +160,8 @@ impl Client {
 
     /// Sends any request, whose body may be [`Bytes`].
     pub fn send(&self, request: http::Request<impl Into<RequestBody>>) -> TestResponse {
-        let (mut head, body) = request.into_parts();
-        if let Some(cookies) = self.jar().header(head.uri.path()) {
-            head.headers.append(COOKIE, cookies.try_into().expect("cookies came in a header"));
-        }
-        let is_head = head.method == Method::HEAD;
-        let response = self.host.answer(head, body.into());
-        let (mut head, body) = response.unwrap_or_else(|error| error.to_response()).into_parts();
-        self.jar().update(&head.headers);
+        let is_head = request.method() == Method::HEAD;
+        let (mut head, body) = self.respond(request).into_parts();
         let mut bytes = Vec::new();
         if !is_head && let Err(error) = self.host.read(body.into_content(), &mut bytes) {
             head.extensions.insert(Cause(format!("the reply was cut short: {error}")));
@@ -176,6 +170,18 @@ impl Client {
         if let Some(cause) = response.failure() {
             eprintln!("the app failed: {cause}");
         }
+        response
+    }
+
+    /// The app's reply, with its body still unread.
+    pub(super) fn respond(&self, request: http::Request<impl Into<RequestBody>>) -> Response {
+        let (mut head, body) = request.into_parts();
+        if let Some(cookies) = self.jar().header(head.uri.path()) {
+            head.headers.append(COOKIE, cookies.try_into().expect("cookies came in a header"));
+        }
+        let response = self.host.answer(head, body.into());
+        let response = response.unwrap_or_else(|error| error.to_response());
+        self.jar().update(response.headers());
         response
     }
 
@@ -206,6 +212,9 @@ impl Host {
             Content::Full(bytes) => into.extend_from_slice(&bytes),
             Content::Stream(produce) => produce(into)?,
             Content::Public(path) => drop(self.public()?.open(&path)?.read_to_end(into)?),
+            Content::Live(_) => {
+                return Err(Error::internal("open it with `event_stream` or `web_socket`"));
+            }
         }
         Ok(())
     }

@@ -4,14 +4,16 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use crate::api::PublicFiles;
+use crate::api::{PublicFiles, StandIns};
+
+const WELCOME: &str = "index.html";
 
 pub(super) struct Folder(pub PathBuf);
 
 impl Folder {
     fn file(&self, path: &str) -> PathBuf {
         let file = self.0.join(path.trim_start_matches('/'));
-        if path.ends_with('/') { file.join("index.html") } else { file }
+        if path.ends_with('/') { file.join(WELCOME) } else { file }
     }
 }
 
@@ -22,5 +24,9 @@ impl PublicFiles for Folder {
 
     fn open(&self, path: &str) -> io::Result<File> {
         File::open(self.file(path))
+    }
+
+    fn stand_ins(&self) -> StandIns {
+        StandIns { welcome: vec![WELCOME.into()], fallback: None }
     }
 }

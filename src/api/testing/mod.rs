@@ -15,7 +15,9 @@
 mod client;
 mod folder;
 mod jar;
+mod live;
 mod sessions;
 
 pub use client::{Client, ClientBuilder, TestResponse};
+pub use live::{TestEvents, TestSocket};
 pub use sessions::MemorySessions;

@@ -1,0 +1,229 @@
+//! One WebSocket on its I/O thread: reads, writes, pings and the closing handshake.
+//!
+//! It has one timer, which ticks at the ping interval. A message touches neither it nor the clock.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::courier::Courier;
+use super::decoder::{Decoder, End};
+use super::outbox::Outbox;
+use crate::api::{Close, Outlet};
+use crate::exchange::{Duplex, Retirement, Tunnel};
+
+/// How long a close waits: for callbacks, for a client that takes nothing, and for its answer.
+const CLOSING: Duration = Duration::from_secs(5);
+/// A ping frame with no payload.
+const PING: [u8; 2] = [0x89, 0];
+
+thread_local! {
+    /// Shared by the thread's connections, so that an idle one holds none.
+    static INPUT: RefCell<Box<[u8]>> = RefCell::new(vec![0; 32 << 10].into());
+}
+
+pub(super) async fn serve(tunnel: Tunnel, courier: Courier, retirement: Arc<Retirement>) {
+    let mut socket = Socket::new(tunnel, courier);
+    let mut timer = pin!(sleep(socket.tick));
+    let mut retired = pin!(retirement.begun());
+    let mut is_retired = false;
+    // An error is the end of the connection, which the close callback reports.
+    let _ = poll_fn(|cx| {
+        if !is_retired && retired.as_mut().poll(cx).is_ready() {
+            is_retired = true;
+            socket.outbox.retire();
+        }
+        socket.poll(cx, timer.as_mut())
+    })
+    .await;
+    if is_retired {
+        let finished = socket.courier.finished();
+        drop(socket);
+        let _ = finished.await;
+    }
+}
+
+struct Socket {
+    stream: Box<dyn Duplex>,
+    decoder: Decoder,
+    courier: Courier,
+    outbox: Arc<Outbox>,
+    input: Input,
+    output: Vec<u8>,
+    written: usize,
+    needs_flush: bool,
+    /// The client is so far behind that no more is read from it.
+    is_backed_up: bool,
+    is_shut_down: bool,
+    tick: Duration,
+    /// Whether anything was read, and whether anything was written, since the last tick.
+    has_read: bool,
+    has_written: bool,
+    silence: Duration,
+    is_closing: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Input {
+    Frames,
+    /// After a fault. It is read and thrown away, or our close would be lost to a reset.
+    Noise,
+    /// The client has sent its close, or has gone.
+    Ended,
+}
+
+impl Socket {
+    fn new(Tunnel { stream, early }: Tunnel, mut courier: Courier) -> Self {
+        courier.open();
+        let outbox = courier.outbox().clone();
+        let terms = outbox.terms;
+        let mut socket = Self {
+            stream,
+            decoder: Decoder::new(terms.message_limit),
+            courier,
+            outbox,
+            input: Input::Frames,
+            output: Vec::new(),
+            written: 0,
+            needs_flush: false,
+            is_backed_up: false,
+            is_shut_down: false,
+            tick: Duration::from_millis(terms.pulse_ms.min(terms.idle_ms / 2).into()),
+            has_read: false,
+            has_written: false,
+            silence: Duration::ZERO,
+            is_closing: false,
+        };
+        socket.take_in(&early);
+        socket
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
+        loop {
+            let is_ending = self.input != Input::Frames;
+            // The answers to the client's last messages go before our close.
+            if self.courier.poll(cx, is_ending).is_ready() && is_ending {
+                self.outbox.conclude();
+            }
+            let is_all_sent = self.poll_write(cx)?.is_ready();
+            let is_over = is_all_sent && is_ending && self.poll_shutdown(cx)?.is_ready();
+            if is_over && self.input == Input::Ended {
+                return Poll::Ready(Ok(()));
+            }
+            if self.wants_input() && self.poll_read(cx).is_ready() {
+                continue;
+            }
+            if !self.is_closing && (is_ending || self.outbox.poll_closed(cx).is_ready()) {
+                (self.is_closing, self.has_written, self.tick) = (true, false, CLOSING);
+            } else {
+                ready!(timer.as_mut().poll(cx));
+                self.on_tick()?;
+            }
+            timer.as_mut().reset(Instant::now() + self.tick);
+        }
+    }
+
+    fn wants_input(&self) -> bool {
+        match self.input {
+            Input::Frames => !self.courier.is_holding() && !self.is_backed_up,
+            Input::Noise => true,
+            Input::Ended => false,
+        }
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        INPUT.with_borrow_mut(|buffer| {
+            let mut buffer = ReadBuf::new(buffer);
+            let read = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));
+            self.has_read = true;
+            match buffer.filled() {
+                bytes if read.is_err() || bytes.is_empty() => self.input = Input::Ended,
+                bytes if self.input == Input::Frames => self.take_in(bytes),
+                _ => {}
+            }
+            Poll::Ready(())
+        })
+    }
+
+    fn take_in(&mut self, bytes: &[u8]) {
+        let (input, close) = match self.decoder.decode(bytes, &mut self.courier) {
+            Ok(()) => return,
+            Err(End::Closed(close)) => (Input::Ended, close),
+            Err(End::Broken(close)) => (Input::Noise, close),
+        };
+        self.input = input;
+        self.outbox.expect(close);
+    }
+
+    /// Ready once the outbox is closed and all of it is written.
+    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let is_closed = loop {
+            while self.written < self.output.len() {
+                let rest = &self.output[self.written..];
+                let Poll::Ready(length) = Pin::new(&mut self.stream).poll_write(cx, rest)? else {
+                    let queued = self.outbox.stalled_with(rest.len());
+                    self.is_backed_up = queued > self.outbox.terms.send_buffer / 2;
+                    return Poll::Pending;
+                };
+                if length == 0 {
+                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                }
+                self.written += length;
+                (self.has_written, self.needs_flush) = (true, true);
+            }
+            (self.written, self.is_backed_up) = (0, false);
+            match self.outbox.poll_take(cx, &mut self.output) {
+                Poll::Ready(true) => {}
+                taken => break taken.is_ready(),
+            }
+        };
+        if self.needs_flush {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.needs_flush = false;
+        }
+        if is_closed { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.is_shut_down {
+            ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
+            self.is_shut_down = true;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn on_tick(&mut self) -> io::Result<()> {
+        let has_read = std::mem::take(&mut self.has_read);
+        let has_written = std::mem::take(&mut self.has_written);
+        if self.is_closing {
+            let was_open = self.outbox.queued().is_some();
+            self.outbox.conclude();
+            return (was_open || has_written).then_some(()).ok_or(io::ErrorKind::TimedOut.into());
+        }
+        // A client is not silent while it is not listened to, or while the ping is behind a
+        // backlog. The connector's write timeout deals with one that takes nothing.
+        let is_excused = !self.wants_input() || self.written < self.output.len();
+        self.silence =
+            if has_read || is_excused { Duration::ZERO } else { self.silence + self.tick };
+        if self.silence.as_millis() < self.outbox.terms.idle_ms.into() {
+            self.outbox.signal(&PING);
+        } else {
+            self.outbox.close(Close::GOING_AWAY, "the client was silent for too long");
+            self.input = Input::Ended;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.outbox.abandon();
+    }
+}
