@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::value::{Node, Value};
+use super::value::{Node, Value, expand};
 use super::{Origin, Result, Table};
 
 /// A parsed settings file.
@@ -84,9 +84,43 @@ impl Document {
         self
     }
 
+    /// The part under a top-level key, if it is set.
+    pub fn part(&self, key: &str) -> Option<Self> {
+        let Value::Table(entries) = &self.root.value else { return None };
+        let (_, node) = entries.iter().find(|(name, _)| name == key)?;
+        Some(Self { root: node.clone(), folder: self.folder.clone() })
+    }
+
+    /// The items of a part that is a list. Anything else is a list of one.
+    pub fn items(&self) -> Vec<Self> {
+        let Value::List(items) = &self.root.value else { return vec![self.clone()] };
+        items.iter().map(|node| Self { root: node.clone(), folder: self.folder.clone() }).collect()
+    }
+
+    /// The single value under a top-level key, as a choice reads it: trimmed and in lower case.
+    pub fn word(&self, key: &str) -> Option<String> {
+        let Value::Text(written) = self.part(key)?.root.value else { return None };
+        Some(expand(&written).ok()?.trim().to_lowercase())
+    }
+
+    /// The same values, which `set` reads back unchanged from their `Display`.
+    pub fn to_toml(&self) -> toml::Value {
+        to_toml(&self.root)
+    }
+
     /// Reads the top level with `read`, then reports any key that it did not ask for.
     pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
         Table::read_node(&self.root, String::new(), &self.folder, read)
+    }
+}
+
+fn to_toml(node: &Node) -> toml::Value {
+    match &node.value {
+        Value::Text(text) => text.as_str().into(),
+        Value::List(items) => toml::Value::Array(items.iter().map(to_toml).collect()),
+        Value::Table(entries) => toml::Value::Table(
+            entries.iter().map(|(key, node)| (key.clone(), to_toml(node))).collect(),
+        ),
     }
 }
 

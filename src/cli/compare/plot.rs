@@ -1,0 +1,109 @@
+//! Bar plots as inline SVG: a bar for each setting's median, and a dot for each of its rounds.
+//!
+//! Lengths are percentages and text is not scaled, so a plot reads well at any width.
+
+use super::report::{Report, Sample};
+use crate::api::reply::escape_html;
+
+const ROW_HEIGHT: usize = 38;
+const AXIS_HEIGHT: usize = 20;
+
+/// What a row of plots shows.
+pub(super) struct Quantity {
+    pub title: &'static str,
+    pub hint: &'static str,
+    pub figure: fn(&Sample) -> Option<f64>,
+}
+
+/// The plot for one connection count. All of a quantity's plots have one scale.
+pub(super) fn bars(report: &Report, quantity: &Quantity, level: usize) -> String {
+    let levels = report.results.iter().flat_map(|outcome| &outcome.levels);
+    let largest = levels.flat_map(|level| &level.rounds).filter_map(quantity.figure);
+    let (step, steps) = scale(largest.fold(0.0, f64::max));
+    let across = |value: f64| format!("{:.2}%", value * 100.0 / (step * f64::from(steps)));
+    let floor = report.results.len() * ROW_HEIGHT;
+    let connections = report.setting.schedule.connections[level];
+
+    let mut svg = format!(
+        r#"<svg width="100%" height="{}" role="img" aria-label="{} at {connections} connections">"#,
+        floor + AXIS_HEIGHT,
+        quantity.title
+    );
+    for tick in 0..=steps {
+        let value = step * f64::from(tick);
+        let x = across(value);
+        let anchor = match tick {
+            0 => "start",
+            _ if tick == steps => "end",
+            _ => "middle",
+        };
+        svg += &format!(r#"<line x1="{x}" x2="{x}" y2="{floor}"/>"#);
+        let (y, text) = (floor + 15, short(value));
+        svg +=
+            &format!(r#"<text class="tick" x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#);
+    }
+    for (row, outcome) in report.results.iter().enumerate() {
+        let (top, at) = (row * ROW_HEIGHT, &outcome.levels[level]);
+        let figure = (quantity.figure)(&at.summary);
+        let is_chosen = report.verdict.recommended.as_ref() == Some(&outcome.label);
+        let (class, remark) = match (at.summary.failures, is_chosen) {
+            (1.., _) => ("failing", format!(", {} failed", short(at.summary.failures as f64))),
+            (0, true) => ("chosen", String::new()),
+            (0, false) => ("plain", String::new()),
+        };
+        svg += &format!(
+            r#"<text x="3" y="{}">{} <tspan>{}</tspan>{remark}</text>"#,
+            top + 15,
+            escape_html(&outcome.title()),
+            figure.map_or("no replies".into(), short),
+        );
+        let (y, width) = (top + 20, across(figure.unwrap_or_default()));
+        svg += &format!(r#"<rect class="{class}" y="{y}" width="{width}" height="12" rx="2"/>"#);
+        for value in at.rounds.iter().filter_map(quantity.figure) {
+            svg += &format!(r#"<circle cx="{}" cy="{}" r="2.5"/>"#, across(value), y + 6);
+        }
+    }
+    svg + "</svg>"
+}
+
+/// A round step, and how many of them reach `largest`: at most five.
+fn scale(largest: f64) -> (f64, u32) {
+    let largest = if largest > 0.0 { largest } else { 1.0 };
+    let unit = 10_f64.powf((largest / 5.0).log10().floor());
+    let fits = |step: &f64| step * 5.0 >= largest;
+    let step = [unit, 2.0 * unit, 5.0 * unit].into_iter().find(fits).unwrap_or(10.0 * unit);
+    (step, (largest / step).ceil() as u32)
+}
+
+/// About three digits, as in `12.3k`.
+fn short(value: f64) -> String {
+    let (value, suffix) = match value {
+        1e6.. => (value / 1e6, "M"),
+        1e3.. => (value / 1e3, "k"),
+        _ => (value, ""),
+    };
+    let digits = match value {
+        100.0.. => return format!("{value:.0}{suffix}"),
+        10.0.. => format!("{value:.1}"),
+        1.0.. => format!("{value:.2}"),
+        _ => format!("{value:.3}"),
+    };
+    format!("{}{suffix}", digits.trim_end_matches('0').trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scales_are_round_and_reach_the_largest_figure() {
+        assert_eq!([7.0, 200.0, 51_000.0].map(scale), [(2.0, 4), (50.0, 4), (20_000.0, 3)]);
+        assert!(scale(0.0).1 > 0);
+    }
+
+    #[test]
+    fn figures_are_short() {
+        let figures = [0.0, 0.25, 10.0, 200.0, 12_345.0, 2e6].map(short);
+        assert_eq!(figures, ["0", "0.25", "10", "200", "12.3k", "2M"]);
+    }
+}

@@ -1,0 +1,178 @@
+//! The schedule: each round gives every setting a new server, and runs wrk at each connection count.
+//!
+//! One server exists at a time. Rounds start at different settings, so that drift in the machine's
+//! speed falls on none in particular. Counts rise, so a server's peaks belong to its latest run.
+
+use std::fmt;
+use std::io::{IsTerminal, stderr};
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::candidate::Candidate;
+use super::options::{Options, Request};
+use super::probe;
+use super::report::Sample;
+use super::rig::Result;
+use super::rig::wrk::{Job, Totals, Wrk};
+use super::server::{Server, Stage};
+
+const BUDGET_SECONDS: u32 = 125;
+const LONGEST_DEFAULT_RUN: u32 = 10;
+/// A run is long enough for a connection to make this many requests of an idle server.
+const REQUESTS_IN_A_RUN: u32 = 10;
+
+#[derive(Serialize)]
+pub(super) struct Schedule {
+    pub connections: Vec<u32>,
+    pub rounds: u32,
+    pub seconds: u32,
+    pub warmup: u32,
+    pub wrk_threads: u32,
+}
+
+/// Says on standard error what is running, and how long is left.
+struct Progress {
+    started: Instant,
+    done: u32,
+    total: u32,
+    /// How long a step should take, until one has been timed.
+    planned: Duration,
+}
+
+impl Schedule {
+    pub fn new(options: &Options, candidates: usize, latency: Duration) -> Self {
+        let mut connections = options.connections.clone();
+        connections.sort_unstable();
+        connections.dedup();
+        let (rounds, warmup) = (options.rounds, options.warmup);
+        let for_each_server = BUDGET_SECONDS / (rounds * candidates as u32);
+        let fitting = for_each_server.saturating_sub(warmup) / connections.len() as u32;
+        let needed = (latency * REQUESTS_IN_A_RUN).as_secs_f64().ceil() as u32;
+        let seconds = options.seconds.unwrap_or(fitting.clamp(1, LONGEST_DEFAULT_RUN).max(needed));
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u32;
+        let wrk_threads = options.threads.unwrap_or(cores.div_ceil(4));
+        Self { connections, rounds, seconds, warmup, wrk_threads }
+    }
+
+    /// The samples, by candidate, then connection count, then round.
+    pub fn run(
+        &self,
+        stage: &Stage,
+        request: &Request,
+        executor: &str,
+        candidates: &[Candidate],
+    ) -> Result<Vec<Vec<Vec<Sample>>>> {
+        let (rounds, levels) = (self.rounds as usize, self.connections.len());
+        let mut samples = vec![vec![Vec::new(); levels]; candidates.len()];
+        let mut progress = Progress {
+            started: Instant::now(),
+            done: 0,
+            total: (rounds * candidates.len() * levels) as u32,
+            planned: Duration::from_secs(self.seconds.into())
+                + Duration::from_secs(self.warmup.into()) / levels as u32,
+        };
+        for round in 0..rounds {
+            for turn in 0..candidates.len() {
+                let index = (turn + round * candidates.len().div_ceil(rounds)) % candidates.len();
+                let Candidate { label, assignments, .. } = &candidates[index];
+                let mut server = stage.start(assignments)?;
+                probe::check(&server, request)?;
+                for (level, &connections) in self.connections.iter().enumerate() {
+                    progress.begin(&format!("{label}, {connections} connections"));
+                    let load = |server: &mut Server, seconds| {
+                        self.load(stage, server, request, connections, seconds)
+                    };
+                    if level == 0 && self.warmup > 0 {
+                        load(&mut server, self.warmup)?;
+                    }
+                    let sample =
+                        measure(&mut server, executor, |server| load(server, self.seconds));
+                    samples[index][level].push(sample?);
+                }
+            }
+        }
+        Ok(samples)
+    }
+
+    fn load(
+        &self,
+        stage: &Stage,
+        server: &mut Server,
+        request: &Request,
+        connections: u32,
+        seconds: u32,
+    ) -> Result<Totals> {
+        let job = Job {
+            url: &format!("http://127.0.0.1:{}{}", server.port, request.target),
+            headers: &request.headers,
+            body: request.body.as_deref(),
+            connections,
+            threads: self.wrk_threads,
+            seconds,
+            depth: 1,
+            variants: &[],
+        };
+        let totals = Wrk::start(&job, stage.folder())?.finish();
+        // A server's death explains more than wrk's complaint does.
+        server.process.check_alive()?;
+        totals
+    }
+}
+
+fn measure(
+    server: &mut Server,
+    executor: &str,
+    load: impl FnOnce(&mut Server) -> Result<Totals>,
+) -> Result<Sample> {
+    let before = server.drained(executor)?;
+    let unloaded = server.process.usage()?;
+    let totals = load(server)?;
+    let loaded = server.process.usage()?;
+    let after = server.drained(executor)?;
+    let cpu_seconds = (loaded.cpu_seconds - unloaded.cpu_seconds).max(0.0);
+    Ok(Sample {
+        rate: totals.rate(),
+        p50_ms: totals.p50_ms,
+        p99_ms: totals.p99_ms,
+        successes: totals.successes,
+        failures: totals.errors,
+        rejections: (after.rejected + after.expired) - (before.rejected + before.expired),
+        peak_threads: after.largest,
+        max_threads: after.max_threads,
+        cpu_percent: cpu_seconds * 100.0 / totals.seconds,
+        memory_mib: loaded.resident_mib,
+    })
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rounds, seconds, warmup, .. } = self;
+        let counts: Vec<String> = self.connections.iter().map(u32::to_string).collect();
+        let counts = counts.join(", ");
+        write!(
+            out,
+            "Rounds: {rounds} x {seconds} s at {counts} connections, after {warmup} s of warm-up."
+        )
+    }
+}
+
+impl Progress {
+    fn begin(&mut self, step: &str) {
+        let timed = self.started.elapsed().checked_div(self.done).filter(|_| self.done >= 6);
+        let left = (timed.unwrap_or(self.planned) * (self.total - self.done)).as_secs();
+        self.done += 1;
+        let line =
+            format!("[{}/{}] {}:{:02} left: {step}", self.done, self.total, left / 60, left % 60);
+        if stderr().is_terminal() { eprint!("\r\x1b[K{line}") } else { eprintln!("{line}") }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if stderr().is_terminal() {
+            eprint!("\r\x1b[K");
+        }
+    }
+}

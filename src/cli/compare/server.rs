@@ -1,0 +1,120 @@
+//! Scratch servers as the comparing process sees them: started, asked for figures, and stopped.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use super::options::Request;
+use super::probe;
+use super::rig::Result;
+use super::rig::process::{Process, check_interrupt};
+use super::scratch::PORTS;
+use crate::cli::ConfOptions;
+
+const POLL: Duration = Duration::from_millis(5);
+const DRAIN_LIMIT: Duration = Duration::from_secs(60);
+
+/// The conf to run, and the private folder that holds all that a comparison writes on the way.
+pub(super) struct Stage<'a> {
+    conf: &'a ConfOptions,
+    folder: TempDir,
+}
+
+pub(super) struct Server {
+    // Before `_folder`, so that the process stops before its folder goes.
+    pub process: Process,
+    pub port: u16,
+    admin_port: u16,
+    _folder: TempDir,
+}
+
+/// The part of `/status` that is used.
+#[derive(Deserialize)]
+pub(super) struct Status {
+    pub executors: BTreeMap<String, Executor>,
+    pub apps: BTreeMap<String, App>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Executor {
+    pub kind: String,
+    pub dispatcher: String,
+    pub submitted_count: u64,
+    pub completed: u64,
+    pub rejected: u64,
+    pub expired: u64,
+    pub largest: u64,
+    pub max_threads: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct App {
+    pub path: String,
+    pub host: Option<String>,
+    pub error: Option<String>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(conf: &'a ConfOptions) -> Result<Self> {
+        use std::os::unix::fs::PermissionsExt;
+        let private = fs::Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("quaycat-").permissions(private).tempdir()?;
+        Ok(Self { conf, folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Starts a server with these assignments after the user's, and waits until its apps are up.
+    pub fn start(&self, assignments: &[String]) -> Result<Server> {
+        let folder = tempfile::tempdir_in(self.folder())?;
+        let mut command = Command::new(env::current_exe()?);
+        command.arg("scratch-server").arg(folder.path());
+        if let Some(file) = self.conf.file() {
+            command.arg("--conf").arg(file);
+        }
+        command.args(self.conf.set.iter().chain(assignments).map(|one| format!("--set={one}")));
+        let mut process = Process::start(&command)?;
+        // `deploy.start_timeout` bounds this wait.
+        loop {
+            let written = fs::read_to_string(folder.path().join(PORTS)).unwrap_or_default();
+            if let Some((port, admin)) = written.strip_suffix('\n').and_then(|l| l.split_once(' '))
+            {
+                let (port, admin_port) = (port.parse()?, admin.parse()?);
+                return Ok(Server { process, port, admin_port, _folder: folder });
+            }
+            check_interrupt()?;
+            process.check_alive()?;
+            thread::sleep(POLL);
+        }
+    }
+}
+
+impl Server {
+    pub fn status(&self) -> Result<Status> {
+        let reply = probe::fetch(self.admin_port, &Request::get("/status"))?;
+        Ok(serde_json::from_slice(&reply.body)?)
+    }
+
+    /// An executor's figures, once it has finished what the last client left it.
+    pub fn drained(&self, executor: &str) -> Result<Executor> {
+        let started = Instant::now();
+        loop {
+            let figures = self.status()?.executors.remove(executor).ok_or("no such executor")?;
+            if figures.submitted_count == 0 {
+                return Ok(figures);
+            }
+            if started.elapsed() > DRAIN_LIMIT {
+                let stuck = format!("was still running requests {DRAIN_LIMIT:?} after wrk ended");
+                return Err(self.process.failure(&stuck));
+            }
+            thread::sleep(POLL);
+        }
+    }
+}
