@@ -6,7 +6,8 @@ use clap::ValueEnum;
 
 use crate::Result;
 use crate::options::{App, Options};
-use crate::rows::{ROWS, Route, Row, Setup};
+use crate::routes::Route;
+use crate::rows::{ROWS, Row, Setup};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Server {
@@ -14,13 +15,15 @@ pub enum Server {
     Quaycat,
     /// Quaycat, serving a deployed native app
     QuaycatNative,
+    /// The same, with the app in a process of its own
+    QuaycatIsolated,
     /// Tomcat on platform threads
     Tomcat,
     /// Tomcat on virtual threads
     TomcatVirtual,
     /// Jetty on its QueuedThreadPool
     Jetty,
-    /// nginx, for files
+    /// nginx, for files and proxying
     Nginx,
     /// hyper, with handlers in spawn_blocking
     Hyper,
@@ -45,7 +48,11 @@ pub struct Heat {
 
 impl Server {
     pub fn is_quaycat(self) -> bool {
-        matches!(self, Self::Quaycat | Self::QuaycatNative)
+        self == Self::Quaycat || self.is_native()
+    }
+
+    pub fn is_native(self) -> bool {
+        matches!(self, Self::QuaycatNative | Self::QuaycatIsolated)
     }
 
     pub fn is_jvm(self) -> bool {
@@ -53,16 +60,25 @@ impl Server {
     }
 
     pub fn runs(self, row: &Row) -> bool {
-        if matches!(row.setup, Setup::ExtraRoutes(_)) {
-            return self.is_quaycat();
-        }
+        let is_open_to_all = match row.setup {
+            Setup::ExtraRoutes(_) => return self.is_quaycat(),
+            Setup::Proxy => {
+                return matches!(self, Self::Quaycat | Self::QuaycatNative | Self::Nginx);
+            }
+            Setup::Default | Setup::MaxThreads(_) | Setup::Untouched => true,
+            _ => false,
+        };
         row.loads().all(|load| {
-            let plain = !load.tls && !load.http2;
-            let file = matches!(load.route, Route::File { .. });
+            let file = matches!(load.route, Route::File { .. } | Route::Site);
+            let basic = matches!(
+                load.route,
+                Route::Hello | Route::Sleep { .. } | Route::Cpu { .. } | Route::Echo { .. }
+            );
             match self {
-                Self::Nginx => plain && file,
-                Self::Hyper => plain && !file,
-                Self::Floor => plain && load.route == Route::Hello,
+                Self::Nginx => is_open_to_all && file,
+                Self::Hyper => is_open_to_all && basic,
+                Self::Floor => is_open_to_all && load.route == Route::Hello,
+                Self::QuaycatIsolated => !file,
                 _ => true,
             }
         })
@@ -76,13 +92,17 @@ impl fmt::Display for Server {
 }
 
 impl Entry {
-    /// The entry that this one varies: the same without extra routes, else the built-in app.
+    /// The entry that this one varies: the same without extra routes, or isolation, or a library.
     pub fn baseline(&self) -> Option<Self> {
         if self.extra_routes.is_some() {
             return Some(Self { extra_routes: None, ..self.clone() });
         }
-        (self.server == Server::QuaycatNative)
-            .then(|| Self { server: Server::Quaycat, ..self.clone() })
+        let server = match self.server {
+            Server::QuaycatIsolated => Server::QuaycatNative,
+            Server::QuaycatNative => Server::Quaycat,
+            _ => return None,
+        };
+        Some(Self { server, ..self.clone() })
     }
 }
 

@@ -12,7 +12,7 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 
 use crate::Result;
-use crate::rows::GREETING;
+use crate::routes::GREETING;
 
 const LISTENER: Token = Token(usize::MAX);
 pub const BACKLOG: u16 = 4096;

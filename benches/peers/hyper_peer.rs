@@ -17,7 +17,7 @@ use tokio::net::TcpSocket;
 
 use crate::Result;
 use crate::floor::BACKLOG;
-use crate::rows::{GREETING, xorshift};
+use crate::routes::{GREETING, xorshift};
 
 pub fn serve(port: u16, threads: usize) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -1,5 +1,6 @@
 //! One running server, with its own folder and loopback ports.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -13,13 +14,16 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::entries::{Entry, Server};
 use crate::java::Launcher;
-use crate::process::{self, Process};
-use crate::rows::{self, Load, Route, Setup};
-use crate::stage::{CERTIFICATE, KEY, KEY_STORE, KEY_STORE_PASSWORD, Stage};
+use crate::rig::process::{self, Process};
+use crate::routes::Route;
+use crate::rows::{Load, Setup};
+use crate::stage::{CERTIFICATE, FILES, FILES_APP, KEY, KEY_STORE, KEY_STORE_PASSWORD, Stage};
 use crate::tools::NGINX;
 
 /// The default of Tomcat and of Jetty. Quaycat is left at its own.
 const PEER_THREADS: usize = 200;
+/// Jetty retires one thread in each such period.
+const SHRINKING_IDLE_MS: u32 = 4;
 const START_LIMIT: Duration = Duration::from_secs(30);
 const START_POLL: Duration = Duration::from_millis(1);
 
@@ -28,6 +32,8 @@ pub struct Instance {
     pub process: Process,
     /// From starting the process to its first 200.
     pub first_reply: Duration,
+    sessions: OnceCell<Vec<String>>,
+    _upstream: Option<Process>,
     site: Site,
 }
 
@@ -38,24 +44,29 @@ struct Site {
     port: u16,
     tls_port: u16,
     admin_port: u16,
+    upstream_port: u16,
 }
 
 impl Instance {
     pub fn start(stage: &Stage, entry: &Entry, setup: Setup) -> Result<Self> {
         let site = Site::new(stage, setup)?;
         let command = match entry.server {
-            Server::Quaycat | Server::QuaycatNative => site.quaycat(stage, entry)?,
+            Server::Quaycat | Server::QuaycatNative | Server::QuaycatIsolated => {
+                site.quaycat(stage, entry)?
+            }
             Server::Tomcat => site.jvm(stage, stage.tomcat.as_ref(), false)?,
             Server::TomcatVirtual => site.jvm(stage, stage.tomcat.as_ref(), true)?,
             Server::Jetty => site.jvm(stage, stage.jetty.as_ref(), false)?,
-            Server::Nginx => site.nginx()?,
+            Server::Nginx => site.nginx(stage)?,
             Server::Hyper => {
-                let mut command = site.this_binary("hyper")?;
+                let mut command = this_binary("hyper", site.port)?;
                 command.arg(site.peer_threads().to_string());
                 command
             }
-            Server::Floor => site.this_binary("floor")?,
+            Server::Floor => this_binary("floor", site.port)?,
         };
+        let upstream = || Process::start(&this_binary("floor", site.upstream_port)?);
+        let _upstream = (setup == Setup::Proxy).then(upstream).transpose()?;
         let started = Instant::now();
         let mut process = Process::start(&command)?;
         loop {
@@ -63,7 +74,8 @@ impl Instance {
             process.check_alive()?;
             let answer = site.hello_status().unwrap_or_else(|error| error.to_string());
             if answer.starts_with("HTTP/1.1 200") {
-                return Ok(Self { process, first_reply: started.elapsed(), site });
+                let (first_reply, sessions) = (started.elapsed(), OnceCell::new());
+                return Ok(Self { process, first_reply, sessions, _upstream, site });
             }
             if started.elapsed() > START_LIMIT {
                 let what = format!("did not serve hello in {START_LIMIT:?}: {}", answer.trim());
@@ -71,6 +83,19 @@ impl Instance {
             }
             thread::sleep(START_POLL);
         }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.site.port
+    }
+
+    /// The cookies of its pool of sessions, which `open` makes the first time, given the port.
+    pub fn sessions(&self, open: fn(u16) -> Result<Vec<String>>) -> Result<&[String]> {
+        if let Some(cookies) = self.sessions.get() {
+            return Ok(cookies);
+        }
+        let cookies = open(self.port())?;
+        Ok(self.sessions.get_or_init(|| cookies))
     }
 
     pub fn url(&self, load: &Load) -> String {
@@ -82,34 +107,26 @@ impl Instance {
 
 impl Site {
     fn new(stage: &Stage, setup: Setup) -> Result<Self> {
-        // All three are held at once, so they differ.
+        // All four are held at once, so they differ.
         let reserve = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        let (plain, tls, admin) = (reserve()?, reserve()?, reserve()?);
-        let site = Self {
+        let (plain, tls, admin, upstream) = (reserve()?, reserve()?, reserve()?, reserve()?);
+        Ok(Self {
             folder: stage.new_folder()?,
             setup,
             port: plain.local_addr()?.port(),
             tls_port: tls.local_addr()?.port(),
             admin_port: admin.local_addr()?.port(),
-        };
-        fs::create_dir_all(site.files())?;
-        for (name, content) in rows::files() {
-            fs::write(site.files().join(name), content)?;
-        }
-        Ok(site)
+            upstream_port: upstream.local_addr()?.port(),
+        })
     }
 
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    fn files(&self) -> PathBuf {
-        self.path("webapps/files/public")
-    }
-
     fn peer_threads(&self) -> usize {
         match self.setup {
-            Setup::MaxThreads(threads) => threads,
+            Setup::MaxThreads(threads) | Setup::Shrinking(threads) => threads,
             _ => PEER_THREADS,
         }
     }
@@ -126,9 +143,10 @@ impl Site {
 
     fn quaycat(&self, stage: &Stage, entry: &Entry) -> Result<Command> {
         let listen = |port: u16| format!("listen = \"127.0.0.1:{port}\"");
+        let quoted = |path: &Path| toml::Value::from(path.display().to_string());
         let kind = toml::Value::from(entry.kind.as_deref().ok_or("no executor kind")?);
         let mut conf = vec![
-            "webapps = \"webapps\"".to_owned(),
+            format!("[app.files]\nsource = {}", quoted(&stage.path(FILES_APP))),
             format!("[connector.http]\n{}", listen(self.port)),
             format!("[admin]\n{}", listen(self.admin_port)),
             format!("[executor.default]\nkind = {kind}"),
@@ -136,17 +154,29 @@ impl Site {
         match self.setup {
             Setup::MaxThreads(threads) => conf.push(format!("max_threads = {threads}")),
             Setup::Tls => {
-                let quoted = |path: &Path| toml::Value::from(path.display().to_string());
                 let (cert, key) = (quoted(&stage.path(CERTIFICATE)), quoted(&stage.path(KEY)));
                 conf.push(format!("[connector.https]\n{}", listen(self.tls_port)));
                 conf.push(format!("tls = {{ cert = {cert}, key = {key} }}"));
             }
-            Setup::Default | Setup::Http2 | Setup::ExtraRoutes(_) => {}
+            Setup::Shrinking(threads) => conf
+                .push(format!("max_threads = {threads}\nidle_timeout = \"{SHRINKING_IDLE_MS}ms\"")),
+            Setup::Gzip => conf.push("[compression]\nenabled = true\nlevels.gzip = 6".into()),
+            Setup::AccessLog => {
+                conf.push("[access_log]\nfile = \"access.log\"\nformat = \"combined\"".into());
+            }
+            Setup::Proxy => conf.push(format!(
+                "[app.proxied]\nupstream = \"http://127.0.0.1:{}\"",
+                self.upstream_port
+            )),
+            Setup::Default | Setup::Untouched | Setup::WebSocket | Setup::ExtraRoutes(_) => {}
         }
-        if entry.server == Server::QuaycatNative {
+        if entry.server.is_native() {
             let packed = stage.native_app.as_ref().ok_or("the native app was not built")?;
             let zip = packed.as_ref().map_err(|error| format!("packing the app: {error}"))?;
-            fs::copy(zip, self.path("webapps/bench.zip"))?;
+            conf.push(format!("[app.bench]\nsource = {}", quoted(zip)));
+            if entry.server == Server::QuaycatIsolated {
+                conf.push("isolation = \"process\"".into());
+            }
         } else {
             conf.push("[app.bench]\nbuiltin = \"workload\"".into());
         }
@@ -172,10 +202,16 @@ impl Site {
             format!("port={}", self.port),
             format!("threads={}", self.peer_threads()),
             format!("virtual={virtual_threads}"),
-            format!("http2={}", matches!(self.setup, Setup::Http2 | Setup::Tls)),
+            format!("http2={}", self.setup == Setup::Tls),
+            format!("gzip={}", self.setup == Setup::Gzip),
+            format!("accessLog={}", self.setup == Setup::AccessLog),
+            format!("webSocket={}", self.setup == Setup::WebSocket),
             format!("folder={}", self.folder.path().display()),
-            format!("files={}", self.files().display()),
+            format!("files={}", stage.path(FILES).display()),
         ];
+        if matches!(self.setup, Setup::Shrinking(_)) {
+            properties.push(format!("idleMillis={SHRINKING_IDLE_MS}"));
+        }
         if self.setup == Setup::Tls {
             properties.extend([
                 format!("tlsPort={}", self.tls_port),
@@ -186,17 +222,20 @@ impl Site {
         Ok(launcher.ok_or("the container was not compiled")?.command(&properties))
     }
 
-    fn nginx(&self) -> Result<Command> {
-        let conf = include_str!("nginx.conf").replace("PORT", &self.port.to_string());
+    fn nginx(&self, stage: &Stage) -> Result<Command> {
+        let conf = include_str!("nginx.conf")
+            .replace("PORT", &self.port.to_string())
+            .replace("UPSTREAM", &self.upstream_port.to_string())
+            .replace("FILES", &stage.path(FILES).to_string_lossy());
         fs::write(self.path("nginx.conf"), conf)?;
         let mut command = NGINX.command()?;
         command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(self.folder.path());
         Ok(command)
     }
+}
 
-    fn this_binary(&self, role: &str) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg(role).arg(self.port.to_string());
-        Ok(command)
-    }
+fn this_binary(role: &str, port: u16) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(role).arg(port.to_string());
+    Ok(command)
 }

@@ -8,7 +8,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Result, process, tools};
+use crate::rig::tool;
+use crate::{Result, tools};
 
 const JARS: &str = "/usr/share/java";
 /// The first release with virtual threads.
@@ -28,7 +29,7 @@ pub const TOMCAT: Container = Container {
     main_class: "TomcatPeer",
     source: include_str!("java/TomcatPeer.java"),
     servlet_api: "jakarta.servlet",
-    packages: "libtomcat10-embed-java libtomcat10-java",
+    packages: "libtomcat10-embed-java libtomcat10-java libjackson2-databind-java",
     jars: include_str!("java/TomcatPeer.jars"),
 };
 
@@ -36,7 +37,7 @@ pub const JETTY: Container = Container {
     main_class: "JettyPeer",
     source: include_str!("java/JettyPeer.java"),
     servlet_api: "javax.servlet",
-    packages: "libjetty9-java",
+    packages: "libjetty9-java libjetty9-extra-java libjackson2-databind-java",
     jars: include_str!("java/JettyPeer.jars"),
 };
 
@@ -65,11 +66,11 @@ impl Jdk {
                 .filter(|path| path.is_file())
                 .ok_or_else(|| format!("JAVA_HOME has no bin/{program}; {advice}")),
             None => {
-                tools::find(program).ok_or_else(|| format!("{program} is not on PATH; {advice}"))
+                tool::find(program).ok_or_else(|| format!("{program} is not on PATH; {advice}"))
             }
         };
         let (java, javac) = (locate("java")?, locate("javac")?);
-        let banner = process::run(Command::new(&java).arg("-version"))?;
+        let banner = tools::run(Command::new(&java).arg("-version"))?;
         let version = banner
             .lines()
             .find_map(|line| line.split_once(" version \"")?.1.split('"').next())
@@ -106,7 +107,7 @@ impl Jdk {
             fs::write(&path, source)?;
             javac.arg(path);
         }
-        process::run(&javac)?;
+        tools::run(&javac)?;
         Ok(Launcher { java: self.java.clone(), class_path, main_class })
     }
 }
@@ -123,7 +124,7 @@ impl Launcher {
     }
 
     pub fn version(&self) -> Result<String> {
-        let output = process::run(self.command(&[]).arg("--version"))?;
+        let output = tools::run(self.command(&[]).arg("--version"))?;
         Ok(output.lines().last().unwrap_or(self.main_class).to_owned())
     }
 }

@@ -4,48 +4,51 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use crate::Result;
-use crate::process::{self, Process};
-use crate::rows::Load;
-use crate::stage::{CERTIFICATE, Stage, WRK_SCRIPT};
-use crate::tools::{CURL, H2LOAD, WRK};
+use crate::instance::Instance;
+use crate::paced::Connections;
+use crate::report::percentile_ms;
+use crate::rig::process::Process;
+use crate::rig::wrk::{Job, OVERRUN_LIMIT, Totals, Wrk};
+use crate::routes::{self, Route, SITE_FILES};
+use crate::rows::{GZIP, Load};
+use crate::stage::{CERTIFICATE, Stage};
+use crate::tools::{self, CURL, H2LOAD};
 
-/// How long a client may run past its time.
-const OVERRUN_LIMIT: Duration = Duration::from_secs(30);
-
-#[derive(Deserialize)]
-pub struct Totals {
-    pub seconds: f64,
-    pub successes: u64,
-    /// Replies with an error status, socket errors and timeouts.
-    pub errors: u64,
-    pub p99_ms: Option<f64>,
-}
+/// Far more than there are connections, so that requests seldom meet in one session.
+const SESSIONS: u32 = 1024;
 
 /// A client at work.
-pub struct Client {
-    process: Process,
-    load: Load,
-    seconds: u32,
-    /// Where h2load lists each request's latency.
-    log: NamedTempFile,
-    _body: Option<NamedTempFile>,
+pub enum Client {
+    Wrk(Wrk),
+    H2load {
+        process: Process,
+        seconds: u32,
+        /// Where it lists each request's latency.
+        log: NamedTempFile,
+        _body: Option<NamedTempFile>,
+    },
 }
 
-/// Makes the load's request once, and checks the reply's status, protocol and body.
-pub fn verify(stage: &Stage, url: &str, load: &Load) -> Result<()> {
+/// Makes the load's request once, and checks the reply's status, protocol, encoding and body.
+pub fn verify(stage: &Stage, instance: &Instance, load: &Load) -> Result<()> {
     let reply = NamedTempFile::new()?;
     let mut curl = CURL.command()?;
     curl.args(["--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "20"]);
-    curl.args(["--write-out", "HTTP/%{http_version} %{http_code}", "--output"]).arg(reply.path());
+    let summary = "HTTP/%{http_version} %{http_code} %header{content-encoding}";
+    curl.args(["--write-out", summary, "--output"]).arg(reply.path());
     let (flag, wanted) = match (load.http2, load.tls) {
         (false, _) => ("--http1.1", "HTTP/1.1 200"),
         (true, false) => ("--http2-prior-knowledge", "HTTP/2 200"),
         (true, true) => ("--http2", "HTTP/2 200"),
     };
+    let mut wanted = wanted.to_owned();
+    if load.headers == GZIP {
+        curl.arg("--compressed");
+        wanted += " gzip";
+    }
     if load.tls {
         curl.arg("--cacert").arg(stage.path(CERTIFICATE));
     }
@@ -54,10 +57,10 @@ pub fn verify(stage: &Stage, url: &str, load: &Load) -> Result<()> {
         curl.args(["--header", "Content-Type:", "--data-binary"]);
         curl.arg(format!("@{}", body.path().display()));
     }
-    let status = process::run(with_headers(&mut curl, load).args([flag, url]))?;
+    let status = tools::run(with_headers(&mut curl, load).args([flag, &instance.url(load)]))?;
 
     let target = load.route.target();
-    if status != wanted {
+    if status.trim() != wanted {
         return Err(format!("{target} answered {status}, not {wanted}").into());
     }
     let (got, wanted) = (fs::read(&reply)?, load.route.reply_body());
@@ -77,40 +80,66 @@ pub fn verify(stage: &Stage, url: &str, load: &Load) -> Result<()> {
 }
 
 impl Client {
-    pub fn start(stage: &Stage, url: &str, load: &Load, seconds: u32) -> Result<Self> {
-        let (body, log) = (body_file(load)?, NamedTempFile::new()?);
-        let depth = load.depth.to_string();
-        let mut command = if load.http2 { H2LOAD } else { WRK }.command()?;
-        with_headers(&mut command, load).args(["-t1", "-c", &load.connections.to_string()]);
-        command.args(["--duration", &format!("{seconds}s")]);
+    pub fn start(stage: &Stage, instance: &Instance, load: &Load, seconds: u32) -> Result<Self> {
+        let (url, Load { connections, depth, .. }) = (&instance.url(load), *load);
         if load.http2 {
-            command.args(["-m", &depth, "--log-file"]).arg(log.path()).arg(url);
+            let (body, log) = (body_file(load)?, NamedTempFile::new()?);
+            let mut command = H2LOAD.command()?;
+            with_headers(&mut command, load).args(["-t1", "-c", &connections.to_string()]);
+            command.args(["--duration", &format!("{seconds}s"), "-m", &depth.to_string()]);
+            command.arg("--log-file").arg(log.path()).arg(url);
             if let Some(body) = &body {
                 command.arg("--data").arg(body.path());
             }
-        } else {
-            command.arg("--script").arg(stage.path(WRK_SCRIPT)).args([url, "--", &depth]);
-            command.args(body.as_ref().map(NamedTempFile::path));
+            return Ok(Self::H2load {
+                process: Process::start(&command)?,
+                seconds,
+                log,
+                _body: body,
+            });
         }
-        Ok(Self { process: Process::start(&command)?, load: *load, seconds, log, _body: body })
+        let headers: Vec<String> = load.headers.iter().map(|&header| header.into()).collect();
+        let (body, variants) = (load.route.request_body(), &variants(instance, load.route)?);
+        let (headers, body) = (&headers, body.as_deref());
+        let job = Job { url, headers, body, variants, connections, depth, threads: 1, seconds };
+        Wrk::start(&job, &stage.path("")).map(Self::Wrk)
     }
 
     pub fn finish(self) -> Result<Totals> {
-        let output =
-            self.process.finish(Duration::from_secs(self.seconds.into()) + OVERRUN_LIMIT)?;
-        let totals = if self.load.http2 {
-            h2load_totals(&output, &fs::read_to_string(&self.log)?, self.seconds)
-        } else {
-            wrk_totals(&output, &self.load)
-        };
-        Ok(totals.ok_or_else(|| format!("no totals in the client's output:\n{output}"))?)
+        match self {
+            Self::Wrk(wrk) => wrk.finish(),
+            Self::H2load { process, seconds, log, _body } => {
+                let output = process.finish(Duration::from_secs(seconds.into()) + OVERRUN_LIMIT)?;
+                let totals = h2load_totals(&output, &fs::read_to_string(log)?, seconds);
+                Ok(totals.ok_or_else(|| format!("no totals in h2load's output:\n{output}"))?)
+            }
+        }
     }
 }
 
-fn wrk_totals(output: &str, load: &Load) -> Option<Totals> {
-    let totals: Totals = serde_json::from_str(output.lines().last()?).ok()?;
-    // wrk corrects its latencies as if each were of one request, which spoils a pipeline's.
-    Some(Totals { p99_ms: totals.p99_ms.filter(|_| load.depth == 1), ..totals })
+fn variants(instance: &Instance, route: Route) -> Result<Vec<String>> {
+    match route {
+        Route::Site => Ok((0..SITE_FILES).map(routes::site_target).collect()),
+        Route::Session => {
+            let variant = |cookie| format!("{} {cookie}", route.target());
+            Ok(instance.sessions(open_sessions)?.iter().map(variant).collect())
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Gives their cookies, having checked that a session keeps its count.
+fn open_sessions(port: u16) -> Result<Vec<String>> {
+    let (connection, target) = (Connections::open(port, 1)?, Route::Session.target());
+    let replies = connection.get(&target, "", SESSIONS, Duration::ZERO)?;
+    let cookies: Option<Vec<String>> = replies.into_iter().map(|reply| reply.cookie).collect();
+    let cookies = cookies.ok_or("a new session set no cookie")?;
+    let again =
+        connection.get(&target, &format!("Cookie: {}\r\n", cookies[0]), 1, Duration::ZERO)?;
+    if again[0].body != b"2" {
+        return Err("a session did not keep its count".into());
+    }
+    Ok(cookies)
 }
 
 fn h2load_totals(output: &str, log: &str, seconds: u32) -> Option<Totals> {
@@ -119,15 +148,15 @@ fn h2load_totals(output: &str, log: &str, seconds: u32) -> Option<Totals> {
     let count = |name: &str| {
         counts.split(", ").find_map(|part| part.strip_suffix(name))?.trim().parse().ok()
     };
-    let mut micros: Vec<u32> =
-        log.lines().filter_map(|line| line.split('\t').nth(2)?.parse().ok()).collect();
-    micros.sort_unstable();
+    let micros = log.lines().filter_map(|line| line.split('\t').nth(2)?.parse().ok());
+    let mut times: Vec<Duration> = micros.map(Duration::from_micros).collect();
     Some(Totals {
         seconds: seconds.into(),
         successes: count("succeeded")?,
         // "failed" includes "errored", which includes "timeout".
         errors: count("failed")?,
-        p99_ms: micros.get(micros.len() * 99 / 100).map(|&p99| f64::from(p99) / 1e3),
+        p50_ms: percentile_ms(&mut times, 50.0),
+        p99_ms: percentile_ms(&mut times, 99.0),
     })
 }
 

@@ -9,33 +9,37 @@ mod hyper_peer;
 mod instance;
 mod java;
 mod load;
+mod measure;
 mod options;
-mod process;
+mod paced;
+mod plot;
 mod report;
 mod rounds;
+mod routes;
 mod rows;
 mod stage;
 mod table;
 mod tools;
+mod websocket;
 
 use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use quaycat::cli::compare::rig::{self, Result, process};
 
 use options::{Options, Role};
 use report::Report;
 use stage::Stage;
-
-type Error = Box<dyn std::error::Error + Send + Sync>;
-type Result<T> = std::result::Result<T, Error>;
 
 fn main() -> ExitCode {
     let options = Options::parse();
     let outcome = match options.role {
         Some(Role::Floor { port }) => floor::serve(port),
         Some(Role::Hyper { port, threads }) => hyper_peer::serve(port, threads),
+        Some(Role::Tether(ref tether)) => Err(tether.exec()),
         None if options.list => {
             print!("{}", table::catalogue());
             Ok(())
@@ -57,11 +61,11 @@ fn benchmark(options: &Options) -> Result<()> {
     let plan = entries::plan(options)?;
     let stage = Stage::prepare(options, &plan)?;
     // Opened first, so that a bad path does not cost a whole run.
-    let json = options
-        .json
-        .as_ref()
-        .map(|path| File::create(path).map_err(|error| format!("{}: {error}", path.display())))
-        .transpose()?;
+    let create =
+        |path: &PathBuf| File::create(path).map_err(|error| format!("{}: {error}", path.display()));
+    let json = options.json.as_ref().map(create).transpose()?;
+    let plot = options.plot.as_ref().map(create).transpose()?;
+    eprintln!("warming and timing will take {} s", rounds::seconds_of_load(options, &plan));
 
     let mut report = Report::new(options, stage.versions.clone())?;
     print!("{}", table::header(&report));
@@ -71,6 +75,9 @@ fn benchmark(options: &Options) -> Result<()> {
     print!("{}", table::footprints(&report.footprints));
     if let Some(mut file) = json {
         writeln!(file, "{}", serde_json::to_string_pretty(&report)?)?;
+    }
+    if let Some(mut file) = plot {
+        file.write_all(plot::render(&report).as_bytes())?;
     }
     finished?;
     match report.failures() {

@@ -6,11 +6,13 @@ use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::entries::Server;
+use crate::rig::process::Tether;
 use crate::rows::ROWS;
 
 /// Measures Quaycat beside Tomcat, Jetty, nginx, hyper and an epoll floor, on loopback.
 ///
 /// Java comes from JAVA_HOME or PATH and must be a JDK, 21 or later. Run nothing else meanwhile.
+/// For the whole table in the least time: --rounds 2 --seconds 1 --warmup 3
 #[derive(Parser)]
 #[command(name = "peers", bin_name = "cargo bench --bench peers --")]
 pub struct Options {
@@ -40,8 +42,8 @@ pub struct Options {
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     pub seconds: u32,
 
-    /// Seconds for which a JVM is warmed on each row, and twice that on its first.
-    /// Other servers get one second
+    /// Seconds for which a JVM is warmed on each row that takes it down a new path, and twice that
+    /// on its first. Otherwise a server gets one second
     #[arg(long, default_value_t = 10)]
     pub warmup: u16,
 
@@ -56,6 +58,10 @@ pub struct Options {
     /// Also write the report, with every round's figures, to this file
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
+
+    /// Also plot Quaycat's ratios to its best peer, as SVG, in this file
+    #[arg(long, value_name = "FILE")]
+    pub plot: Option<PathBuf>,
 
     /// List the rows and the servers that take part in each
     #[arg(long)]
@@ -75,11 +81,13 @@ pub enum App {
     Native,
 }
 
-/// The peers that are this binary, started again.
-#[derive(Clone, Copy, Subcommand)]
+/// What this binary is started again to be.
+#[derive(Subcommand)]
 pub enum Role {
     #[command(hide = true)]
     Floor { port: u16 },
     #[command(hide = true)]
     Hyper { port: u16, threads: usize },
+    #[command(hide = true)]
+    Tether(Tether),
 }

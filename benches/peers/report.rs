@@ -1,13 +1,14 @@
 //! The figures of a run: medians and ratios, in the shape that `--json` writes.
 
-use std::fs;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::Result;
 use crate::entries::{Entry, Server};
 use crate::options::Options;
-use crate::rows::Row;
+use crate::rig::{machine, median};
+use crate::rows::{Row, Setup};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -28,18 +29,25 @@ pub struct RowReport {
     pub name: &'static str,
     pub title: &'static str,
     pub connections: u32,
-    /// The JVM with the highest median rate.
+    /// The figure that `best_jvm` and `times_better` go by, unless it is the rate.
+    pub judged_by: &'static str,
     pub best_jvm: Option<String>,
     pub results: Vec<Measured>,
     pub failures: Vec<Failure>,
 }
 
 /// One timed run, or a summary of several.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Sample {
-    /// Successful requests a second.
-    pub rate: f64,
+    pub successes: u64,
+    /// Successful requests a second, where the server sets the pace.
+    pub rate: Option<f64>,
     pub p99_ms: Option<f64>,
+    pub p999_ms: Option<f64>,
+    /// From the start of a burst to its end.
+    pub last_reply_ms: Option<f64>,
+    /// The growth in resident memory for each idle connection.
+    pub kib_each: Option<f64>,
     /// The server's user and system time for each successful request.
     pub cpu_us: Option<f64>,
     pub resident_mib: f64,
@@ -52,10 +60,14 @@ pub struct Sample {
 #[derive(Serialize)]
 pub struct Measured {
     pub server: String,
-    /// Medians, except that errors are the total.
+    /// Medians, except that counts are totals.
     #[serde(flatten)]
     pub summary: Sample,
-    pub rate_to_jvm: Option<f64>,
+    #[serde(skip)]
+    pub is_quaycat: bool,
+    /// Than the best JVM, or than nginx where no JVM can take part. More is always better.
+    pub times_better: Option<f64>,
+    pub p999_to_jvm: Option<f64>,
     pub cpu_to_jvm: Option<f64>,
     pub rate_to_floor: Option<f64>,
     pub rate_to_nginx: Option<f64>,
@@ -113,21 +125,35 @@ impl RowReport {
                 }
             }
         }
-        let fastest = |wanted: &dyn Fn(&Entry) -> bool| {
+        let best = |wanted: &dyn Fn(&Entry) -> bool| {
             timed
                 .iter()
                 .filter(|(entry, ..)| wanted(entry))
-                .max_by(|a, b| a.1.rate.total_cmp(&b.1.rate))
+                .max_by(|a, b| a.1.merit().total_cmp(&b.1.merit()))
         };
-        let best_jvm = fastest(&|entry| entry.server.is_jvm());
+        let best_jvm = best(&|entry| entry.server.is_jvm());
+        let against_nginx = row.setup == Setup::Proxy;
+        let rival =
+            if against_nginx { best(&|entry| entry.server == Server::Nginx) } else { best_jvm };
+        let judged_by = match timed.first().map(|(_, summary, _)| summary) {
+            _ if against_nginx => "against nginx",
+            Some(summary) if summary.rate.is_none() => summary.headline().0,
+            _ => "",
+        };
+        let jvms = || timed.iter().filter(|(entry, ..)| entry.server.is_jvm());
+        let least_jvm_p999 = jvms().filter_map(|(_, jvm, _)| jvm.p999_ms).reduce(f64::min);
         let results = timed.iter().map(|(entry, summary, samples)| {
             let rate_to = |wanted: &dyn Fn(&Entry) -> bool| {
-                fastest(wanted).map(|(_, other, _)| summary.rate / other.rate)
+                best(wanted).and_then(|(_, other, _)| ratio(summary.rate, other.rate))
             };
             Measured {
                 server: entry.to_string(),
                 summary: summary.clone(),
-                rate_to_jvm: best_jvm.map(|(_, jvm, _)| summary.rate / jvm.rate),
+                is_quaycat: entry.server.is_quaycat(),
+                times_better: rival
+                    .map(|(_, rival, _)| summary.merit() / rival.merit())
+                    .filter(|times| times.is_normal() && *times > 0.0),
+                p999_to_jvm: ratio(summary.p999_ms, least_jvm_p999),
                 cpu_to_jvm: ratio(summary.cpu_us, best_jvm.and_then(|(_, jvm, _)| jvm.cpu_us)),
                 rate_to_floor: rate_to(&|other| other.server == Server::Floor),
                 rate_to_nginx: rate_to(&|other| other.server == Server::Nginx),
@@ -139,6 +165,7 @@ impl RowReport {
             name: row.name,
             title: row.title,
             connections: row.load.connections,
+            judged_by,
             best_jvm: best_jvm.map(|(entry, ..)| entry.to_string()),
             results: results.collect(),
             failures,
@@ -147,11 +174,31 @@ impl RowReport {
 }
 
 impl Sample {
+    /// The name and value of the figure that its row is about.
+    pub fn headline(&self) -> (&'static str, f64) {
+        let figures = [
+            ("requests/s", self.rate),
+            ("KiB each", self.kib_each),
+            ("ms to the last reply", self.last_reply_ms),
+            ("ms at p99", self.p99_ms),
+        ];
+        figures.into_iter().find_map(|(name, figure)| Some((name, figure?))).unwrap_or_default()
+    }
+
+    /// The headline figure, turned so that more is better.
+    fn merit(&self) -> f64 {
+        self.rate.unwrap_or_else(|| self.headline().1.recip())
+    }
+
     fn summary(samples: &[Self]) -> Self {
         let middle =
             |figure: fn(&Self) -> Option<f64>| median(samples.iter().filter_map(figure).collect());
         Self {
-            rate: middle(|sample| Some(sample.rate)).unwrap_or_default(),
+            successes: samples.iter().map(|sample| sample.successes).sum(),
+            rate: middle(|sample| sample.rate),
+            p999_ms: middle(|sample| sample.p999_ms),
+            last_reply_ms: middle(|sample| sample.last_reply_ms),
+            kib_each: middle(|sample| sample.kib_each),
             p99_ms: middle(|sample| sample.p99_ms),
             cpu_us: middle(|sample| sample.cpu_us),
             resident_mib: middle(|sample| Some(sample.resident_mib)).unwrap_or_default(),
@@ -161,27 +208,12 @@ impl Sample {
     }
 }
 
-pub fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    let last = values.len().checked_sub(1)?;
-    Some(values[last / 2].midpoint(values[values.len() / 2]))
+pub fn percentile_ms(times: &mut [Duration], percent: f64) -> Option<f64> {
+    times.sort_unstable();
+    let time = times.get((times.len() as f64 * percent / 100.0) as usize)?;
+    Some(time.as_secs_f64() * 1e3)
 }
 
 pub fn ratio(figure: Option<f64>, other: Option<f64>) -> Option<f64> {
     Some(figure? / other.filter(|&other| other > 0.0)?)
-}
-
-fn machine() -> Result<String> {
-    let system = rustix::system::uname();
-    let processors = fs::read_to_string("/proc/cpuinfo")?;
-    let model =
-        processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let memory = rustix::system::sysinfo();
-    Ok(format!(
-        "{}, {} cores, {:.0} GiB, Linux {}",
-        model.map_or(system.machine().to_str()?, |(_, name)| name),
-        std::thread::available_parallelism()?,
-        memory.totalram as f64 * f64::from(memory.mem_unit) / f64::from(1 << 30),
-        system.release().to_str()?,
-    ))
 }

@@ -5,19 +5,54 @@
 
 use crate::entries::{Entry, Heat};
 use crate::instance::Instance;
-use crate::load::{self, Client, Totals};
-use crate::process::check_interrupt;
-use crate::report::{Footprint, Report, RowReport, Sample, median};
-use crate::rows::Row;
+use crate::options::Options;
+use crate::report::{Footprint, Report, RowReport, Sample};
+use crate::rig::median;
+use crate::rig::process::check_interrupt;
+use crate::rows::{Method, Row};
 use crate::stage::Stage;
-use crate::{Result, table};
+use crate::{Result, measure, table};
 
 /// An entry's server, kept from one row to the next.
 struct Running {
     entry: Entry,
     instance: Instance,
     first_reply_ms: Option<f64>,
-    warm: bool,
+    /// The rows that it has been warmed on.
+    warmed: Vec<&'static Row>,
+}
+
+/// How long the plan keeps servers under load. Starting and stopping them comes on top.
+pub fn seconds_of_load(options: &Options, plan: &[Heat]) -> u32 {
+    let mut total = 0;
+    for heats in plan.chunk_by(|a, b| a.row.setup == b.row.setup) {
+        for (index, Heat { row, entries }) in heats.iter().enumerate() {
+            let earlier: Vec<&Row> = heats[..index].iter().map(|heat| heat.row).collect();
+            for entry in entries {
+                total +=
+                    warmup(options, entry, row, &earlier) + rounds(options, row) * options.seconds;
+            }
+        }
+    }
+    total
+}
+
+fn rounds(options: &Options, row: &Row) -> u32 {
+    if row.method == Method::Idle { 1 } else { options.rounds }
+}
+
+fn warmup(options: &Options, entry: &Entry, row: &Row, earlier: &[&Row]) -> u32 {
+    let full = u32::from(options.warmup);
+    if row.method == Method::Idle {
+        // A JVM would put the connections in heap that the warm-up had already made resident.
+        0
+    } else if !entry.server.is_jvm() || earlier.iter().any(|earlier| row.is_warmed_by(earlier)) {
+        full.min(1)
+    } else if earlier.is_empty() {
+        2 * full
+    } else {
+        full
+    }
 }
 
 /// Runs rows that share a setup, printing each as it ends, and then stops their servers.
@@ -31,7 +66,7 @@ pub fn run(stage: &Stage, heats: &[Heat], report: &mut Report) -> Result<()> {
             lanes.push(Lane::new(stage, entry, row, running));
             check_interrupt()?;
         }
-        for round in 0..stage.options.rounds as usize {
+        for round in 0..rounds(stage.options, row) as usize {
             for turn in 0..lanes.len() {
                 lanes[(round + turn) % entries.len()].time(stage, row);
                 check_interrupt()?;
@@ -69,7 +104,7 @@ struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    fn new(stage: &Stage, entry: &'a Entry, row: &Row, running: Result<Running>) -> Self {
+    fn new(stage: &Stage, entry: &'a Entry, row: &'static Row, running: Result<Running>) -> Self {
         let (running, samples) = match running {
             Ok(mut running) => {
                 let ready = running.prepare(stage, row);
@@ -84,9 +119,10 @@ impl<'a> Lane<'a> {
 
     fn time(&mut self, stage: &Stage, row: &Row) {
         let (Some(running), Ok(samples)) = (&mut self.running, &mut self.samples) else { return };
-        match running.sample(stage, row, stage.options.seconds) {
+        match running.sample(stage, row) {
             Ok(sample) => {
-                eprintln!("{}: {}: {:.0} requests/s", row.name, self.entry, sample.rate);
+                let (name, figure) = sample.headline();
+                eprintln!("{}: {}: {figure:.1} {name}", row.name, self.entry);
                 samples.push(sample);
             }
             Err(error) => self.samples = Err(error),
@@ -120,61 +156,25 @@ impl Running {
             entry: entry.clone(),
             instance,
             first_reply_ms: median(first_replies),
-            warm: false,
+            warmed: Vec::new(),
         })
     }
 
-    fn prepare(&mut self, stage: &Stage, row: &Row) -> Result<()> {
-        for load in row.loads() {
-            load::verify(stage, &self.instance.url(load), load)?;
-        }
-        let warmup = u32::from(stage.options.warmup);
-        let seconds = match (self.entry.server.is_jvm(), self.warm) {
-            (true, false) => 2 * warmup,
-            (true, true) => warmup,
-            (false, _) => warmup.min(1),
-        };
+    fn prepare(&mut self, stage: &Stage, row: &'static Row) -> Result<()> {
+        measure::verify(stage, &self.instance, row)?;
+        let seconds = warmup(stage.options, &self.entry, row, &self.warmed);
         if seconds > 0 {
             eprintln!("{}: {}: warming for {seconds} s", row.name, self.entry);
-            self.drive(stage, row, seconds)?;
+            measure::warm(stage, &self.instance, row, seconds)?;
         }
-        self.warm = true;
+        self.warmed.push(row);
         Ok(())
     }
 
-    fn sample(&mut self, stage: &Stage, row: &Row, seconds: u32) -> Result<Sample> {
-        let before = self.instance.process.usage()?;
-        let (main, beside) = self.drive(stage, row, seconds)?;
-        let after = self.instance.process.usage()?;
-        if main.successes == 0 {
-            let what = format!("served nothing in {seconds} s, with {} errors", main.errors);
-            return Err(self.instance.process.failure(&what));
-        }
-        let rate = |totals: &Totals| totals.successes as f64 / totals.seconds;
-        let cpu_us = (after.cpu_seconds - before.cpu_seconds) * 1e6 / main.successes as f64;
-        Ok(Sample {
-            rate: rate(&main),
-            p99_ms: main.p99_ms,
-            // The CPU time of two loads cannot be told apart.
-            cpu_us: beside.is_none().then_some(cpu_us),
-            resident_mib: after.resident_mib,
-            errors: main.errors + beside.as_ref().map_or(0, |totals| totals.errors),
-            beside_rate: beside.as_ref().map(rate),
-        })
-    }
-
-    fn drive(
-        &mut self,
-        stage: &Stage,
-        row: &Row,
-        seconds: u32,
-    ) -> Result<(Totals, Option<Totals>)> {
-        let start = |load| Client::start(stage, &self.instance.url(load), load, seconds);
-        let beside = row.beside.as_ref().map(start).transpose()?;
-        let main = start(&row.load)?.finish();
-        let beside = beside.map(Client::finish).transpose();
+    fn sample(&mut self, stage: &Stage, row: &Row) -> Result<Sample> {
+        let sample = measure::sample(stage, &self.instance, row, stage.options.seconds);
         // A server's death explains more than the client's complaint does.
         self.instance.process.check_alive()?;
-        Ok((main?, beside?))
+        sample
     }
 }

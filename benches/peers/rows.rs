@@ -3,7 +3,8 @@
 //! Neighbouring rows with the same `Setup` share their servers. `hello` comes first, so that the
 //! memory read after it owes nothing to another row.
 
-pub const GREETING: &str = "Hello, World!";
+use crate::routes::{FORM_TYPE, Route, UPLOAD_TYPE};
+
 const KIB: usize = 1024;
 
 pub struct Row {
@@ -13,6 +14,7 @@ pub struct Row {
     /// A second load that runs meanwhile.
     pub beside: Option<Load>,
     pub setup: Setup,
+    pub method: Method,
 }
 
 #[derive(Clone, Copy)]
@@ -27,12 +29,18 @@ pub struct Load {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Route {
-    Hello,
-    Sleep { ms: u32 },
-    Cpu { rounds: u64 },
-    Echo { bytes: usize },
-    File { bytes: usize },
+pub enum Method {
+    /// wrk or h2load, as fast as the server answers.
+    ClosedLoop,
+    /// This many requests a second, whatever the server does.
+    OpenLoop {
+        rate: u32,
+    },
+    /// One request on each connection, all at once, at an idle pool.
+    Burst,
+    /// The memory that idle connections take. It is measured once, on a new server.
+    Idle,
+    WebSocket,
 }
 
 /// How a row's servers differ from their defaults.
@@ -40,10 +48,20 @@ pub enum Route {
 pub enum Setup {
     Default,
     MaxThreads(usize),
-    /// HTTP/2 is turned on in the peers.
-    Http2,
-    /// The same, and there is a second port that speaks TLS.
+    /// This many threads at most, which retire as soon as they are idle.
+    Shrinking(usize),
+    /// The defaults, in a server that no other row has used.
+    Untouched,
+    /// HTTP/2 is turned on in the peers, and there is a second port that speaks TLS.
     Tls,
+    /// At level 6, which Tomcat does not let one change.
+    Gzip,
+    /// In the combined format, to a file.
+    AccessLog,
+    /// The peers have WebSocket support, which would slow their other rows.
+    WebSocket,
+    /// The floor runs as an upstream. Its CPU is not counted.
+    Proxy,
     /// Quaycat alone, with and without this many more routes.
     ExtraRoutes(u32),
 }
@@ -51,6 +69,7 @@ pub enum Setup {
 const HELLO: Load = Load::new(Route::Hello, 64);
 const HELLO_HTTP2: Load = Load { connections: 16, depth: 16, http2: true, ..HELLO };
 const CLOSE: &[&str] = &["Connection: close"];
+pub const GZIP: &[&str] = &["Accept-Encoding: gzip"];
 const BROWSER: &[&str] = &[
     "Connection: keep-alive",
     "sec-ch-ua: \"Chromium\";v=\"140\", \"Not=A?Brand\";v=\"24\"",
@@ -81,13 +100,51 @@ pub const ROWS: &[Row] = &[
     Row::new("echo-256k", "echo 256 KiB", Load::new(Route::Echo { bytes: 256 * KIB }, 16)),
     Row::new("file-4k", "file 4 KiB", Load::new(Route::File { bytes: 4 * KIB }, 64)),
     Row::new("file-1m", "file 1 MiB", Load::new(Route::File { bytes: KIB * KIB }, 16)),
+    Row::new("site", "10,000 files of 256 B to 64 KiB", Load::new(Route::Site, 64)),
+    Row::new("json", "a JSON reply", Load::new(Route::Json, 64)),
+    Row::new("form", "a form of 10 fields", Load::new(Route::Form, 64).with(&[FORM_TYPE])),
+    Row::new(
+        "upload",
+        "a multipart upload of 256 KiB",
+        Load::new(Route::Upload { bytes: 256 * KIB }, 16).with(&[UPLOAD_TYPE]),
+    ),
+    Row::new(
+        "session",
+        "a read and a write in one of 1,024 sessions",
+        Load::new(Route::Session, 64),
+    ),
+    Row::new("stream", "a streamed reply of 10 MiB", Load::new(Route::Stream { kib: 10 * KIB }, 8)),
+    Row::new("open-loop", "hello at a fixed 10,000 a second", HELLO)
+        .by(Method::OpenLoop { rate: 10_000 }),
     Row::new("connect", "a new connection per request", Load { headers: CLOSE, ..HELLO }),
     Row::new("mixed", "hello beside 8 clients of cpu?rounds=5000000", Load::new(Route::Hello, 4))
         .beside(Load::new(Route::Cpu { rounds: 5_000_000 }, 8)),
     Row::new("sleep-20ms", "sleep 20 ms, 2,000 threads", Load::new(Route::Sleep { ms: 20 }, 2000))
         .on(Setup::MaxThreads(2000)),
+    Row::new(
+        "burst",
+        "500 sleeps of 100 ms at an idle pool",
+        Load::new(Route::Sleep { ms: 100 }, 500),
+    )
+    .on(Setup::Shrinking(500))
+    .by(Method::Burst),
+    Row::new("idle", "memory for idle connections", Load::new(Route::Hello, 10_000))
+        .on(Setup::Untouched)
+        .by(Method::Idle),
+    Row::new(
+        "gzip",
+        "echo 16 KiB of text in gzip",
+        Load::new(Route::Echo { bytes: 16 * KIB }, 64).with(GZIP),
+    )
+    .on(Setup::Gzip),
+    Row::new("access-log", "hello with the access log on", HELLO).on(Setup::AccessLog),
+    Row::new("websocket", "WebSocket echo", Load::new(Route::WebSocket, 64))
+        .on(Setup::WebSocket)
+        .by(Method::WebSocket),
+    Row::new("proxy", "hello from a keep-alive upstream", Load::new(Route::Proxied, 64))
+        .on(Setup::Proxy),
     Row::new("routes", "hello among 1,000 routes", HELLO).on(Setup::ExtraRoutes(1000)),
-    Row::new("h2c", "hello over cleartext HTTP/2, 16 streams each", HELLO_HTTP2).on(Setup::Http2),
+    Row::new("h2c", "hello over cleartext HTTP/2, 16 streams each", HELLO_HTTP2).on(Setup::Tls),
     Row::new("tls", "hello over TLS", Load { tls: true, ..HELLO }).on(Setup::Tls),
     Row::new(
         "tls-connect",
@@ -101,7 +158,7 @@ pub const ROWS: &[Row] = &[
 
 impl Row {
     const fn new(name: &'static str, title: &'static str, load: Load) -> Self {
-        Self { name, title, load, beside: None, setup: Setup::Default }
+        Self { name, title, load, beside: None, setup: Setup::Default, method: Method::ClosedLoop }
     }
 
     const fn beside(self, load: Load) -> Self {
@@ -110,6 +167,19 @@ impl Row {
 
     const fn on(self, setup: Setup) -> Self {
         Self { setup, ..self }
+    }
+
+    const fn by(self, method: Method) -> Self {
+        Self { method, ..self }
+    }
+
+    /// Whether a JVM that has run `earlier` has already compiled what this row needs.
+    pub fn is_warmed_by(&self, earlier: &Self) -> bool {
+        let path = |Self { load, .. }: &Self| {
+            let route = std::mem::discriminant(&load.route);
+            (route, load.tls, load.http2, load.depth, load.headers)
+        };
+        path(self) == path(earlier)
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Load> {
@@ -126,51 +196,8 @@ impl Load {
     const fn new(route: Route, connections: u32) -> Self {
         Self { route, connections, depth: 1, headers: &[], tls: false, http2: false }
     }
-}
 
-impl Route {
-    pub fn target(self) -> String {
-        match self {
-            Self::Hello => "/bench/hello".into(),
-            Self::Sleep { ms } => format!("/bench/sleep?ms={ms}"),
-            Self::Cpu { rounds } => format!("/bench/cpu?rounds={rounds}"),
-            Self::Echo { .. } => "/bench/echo".into(),
-            Self::File { bytes } => format!("/files/{}", file_name(bytes)),
-        }
+    const fn with(self, headers: &'static [&'static str]) -> Self {
+        Self { headers, ..self }
     }
-
-    pub fn request_body(self) -> Option<Vec<u8>> {
-        matches!(self, Self::Echo { .. }).then(|| self.reply_body())
-    }
-
-    pub fn reply_body(self) -> Vec<u8> {
-        match self {
-            Self::Hello | Self::Sleep { .. } => GREETING.into(),
-            Self::Cpu { rounds } => xorshift(rounds).to_string().into(),
-            Self::Echo { bytes } | Self::File { bytes } => {
-                let mut random = fastrand::Rng::with_seed(1);
-                (0..bytes).map(|_| random.alphanumeric() as u8).collect()
-            }
-        }
-    }
-}
-
-/// The name and content of each file that a row asks for.
-pub fn files() -> impl Iterator<Item = (String, Vec<u8>)> {
-    ROWS.iter().flat_map(Row::loads).filter_map(|load| match load.route {
-        Route::File { bytes } => Some((file_name(bytes), load.route.reply_body())),
-        _ => None,
-    })
-}
-
-fn file_name(bytes: usize) -> String {
-    format!("{bytes}.bin")
-}
-
-pub fn xorshift(rounds: u64) -> u64 {
-    (0..rounds).fold(1, |mut x, _| {
-        x ^= x << 13;
-        x ^= x >> 7;
-        x ^ (x << 17)
-    })
 }

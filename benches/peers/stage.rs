@@ -1,4 +1,4 @@
-//! What is prepared once for a run: tools, compiled peers, a certificate and the native app.
+//! What is prepared once for a run: tools, files, compiled peers, a certificate and the native app.
 //!
 //! Only what the plan needs is prepared, and all of it before anything is timed.
 
@@ -14,16 +14,19 @@ use crate::Result;
 use crate::entries::{Heat, Server};
 use crate::java::{Container, JETTY, Jdk, Launcher, TOMCAT};
 use crate::options::Options;
-use crate::process::{self, Process};
+use crate::rig::process::Process;
+use crate::rig::wrk::WRK;
 use crate::rows::Setup;
-use crate::tools::{CURL, H2LOAD, NGINX, OPENSSL, WRK};
+use crate::tools::{self, CURL, H2LOAD, NGINX, OPENSSL};
 
 pub const CERTIFICATE: &str = "cert.pem";
 pub const KEY: &str = "key.pem";
 pub const KEY_STORE: &str = "keys.p12";
 /// Java wants one. The key is made for this run and deleted after it.
 pub const KEY_STORE_PASSWORD: &str = "scratch";
-pub const WRK_SCRIPT: &str = "wrk.lua";
+/// The static app that all servers share, and the part of it that they serve at `/files`.
+pub const FILES_APP: &str = "files";
+pub const FILES: &str = "files/public";
 
 const NATIVE_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/webapps-example/workload");
 const PACK_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -52,14 +55,14 @@ impl<'a> Stage<'a> {
             scratch: readable_folder(&std::env::temp_dir())?,
         };
         CURL.command()?;
-        fs::write(stage.path(WRK_SCRIPT), include_str!("wrk.lua"))?;
+        stage.write_files(plan)?;
         for (tool, http2) in [(WRK, false), (H2LOAD, true)] {
             if plan.iter().flat_map(|heat| heat.row.loads()).any(|load| load.http2 == http2) {
                 stage.versions.push(tool.version()?);
             }
         }
         if uses(&Server::is_quaycat) {
-            let version = process::run(Command::new(&options.quaycat).arg("--version"))
+            let version = tools::run(Command::new(&options.quaycat).arg("--version"))
                 .map_err(|error| format!("{error}\nname a Quaycat binary with --quaycat"))?;
             stage.versions.push(version.trim().to_owned());
         }
@@ -79,7 +82,7 @@ impl<'a> Stage<'a> {
             }
             stage.versions.push(jdk.version);
         }
-        if uses(&|server| server == Server::QuaycatNative) {
+        if uses(&Server::is_native) {
             stage.native_app = Some(stage.pack());
         }
         Ok(stage)
@@ -91,6 +94,16 @@ impl<'a> Stage<'a> {
 
     pub fn new_folder(&self) -> Result<TempDir> {
         readable_folder(self.scratch.path())
+    }
+
+    fn write_files(&self, plan: &[Heat]) -> Result<()> {
+        fs::create_dir_all(self.path(FILES))?;
+        for (target, content) in plan.iter().flat_map(|heat| heat.row.load.route.files()) {
+            let path = self.path(&target.replacen("/files", FILES, 1));
+            fs::create_dir_all(path.parent().ok_or("a file has no folder")?)?;
+            fs::write(path, content)?;
+        }
+        Ok(())
     }
 
     fn compile(&mut self, jdk: &Jdk, container: &Container) -> Result<Launcher> {
@@ -105,12 +118,12 @@ impl<'a> Stage<'a> {
         request.args(["req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=localhost"]);
         request.args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]);
         request.args(["-addext", "subjectAltName=IP:127.0.0.1"]);
-        process::run(request.arg("-out").arg(&certificate).arg("-keyout").arg(&key))?;
+        tools::run(request.arg("-out").arg(&certificate).arg("-keyout").arg(&key))?;
 
         let mut export = OPENSSL.command()?;
         export.args(["pkcs12", "-export", "-passout", &format!("pass:{KEY_STORE_PASSWORD}")]);
         export.arg("-in").arg(certificate).arg("-inkey").arg(key);
-        process::run(export.arg("-out").arg(self.path(KEY_STORE)))?;
+        tools::run(export.arg("-out").arg(self.path(KEY_STORE)))?;
         Ok(())
     }
 

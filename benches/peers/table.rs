@@ -4,6 +4,7 @@ use clap::ValueEnum;
 
 use crate::entries::Server;
 use crate::report::{Footprint, Measured, Report, RowReport, ratio};
+use crate::rig::columns::{Column, render};
 use crate::rows::ROWS;
 
 pub fn header(report: &Report) -> String {
@@ -13,8 +14,10 @@ pub fn header(report: &Report) -> String {
          - Machine: {machine}. One client thread shares it with the server, on loopback.\n\
          - Versions: {}.\n\
          - Medians of {rounds} x {seconds} s, interleaved; errors are totals. A JVM is warmed \
-         for {warmup} s on each row, and twice that on its first.\n\
-         - CPU is the server's, for each request. A ratio is this server's figure over the other's.\n",
+         for {warmup} s on each new kind of request, and twice that on its first.\n\
+         - CPU is the server's, for each request. A ratio is this server's figure over the other's.\n\
+         - Times better is than the best JVM (for `proxy`, than nginx): in rate, or else in memory, \
+         time to the last reply or p99.\n",
         report.versions.join(", "),
     );
     if !report.settings.is_empty() {
@@ -35,13 +38,17 @@ pub fn row(row: &RowReport) -> String {
     let mut text = format!("\n## `{name}`: {title}, {connections} connection{plural}\n");
     text += &render(vec![
         Column::text("Server", row.results.iter().map(|result| result.server.clone())),
-        column("Requests/s", 0, |result| Some(result.summary.rate)),
+        column("Requests/s", 0, |result| result.summary.rate),
         column("p99 ms", 2, |result| result.summary.p99_ms),
+        column("p99.9 ms", 2, |result| result.summary.p999_ms),
+        column("Last reply ms", 0, |result| result.summary.last_reply_ms),
+        column("KiB each", 2, |result| result.summary.kib_each),
         column("CPU us", 1, |result| result.summary.cpu_us),
         column("Beside/s", 0, |result| result.summary.beside_rate),
         column("MiB", 0, |result| Some(result.summary.resident_mib)),
         column("Errors", 0, |result| Some(result.summary.errors as f64)),
-        column("Rate / JVM", 2, |result| result.rate_to_jvm),
+        column("Times better", 2, |result| result.times_better),
+        column("p99.9 / JVM", 2, |result| result.p999_to_jvm),
         column("CPU / JVM", 2, |result| result.cpu_to_jvm),
         column("Rate / floor", 2, |result| result.rate_to_floor),
         column("Rate / nginx", 2, |result| result.rate_to_nginx),
@@ -91,53 +98,4 @@ pub fn catalogue() -> String {
         Column::figures("Connections", 0, ROWS.iter().map(|row| Some(row.load.connections.into()))),
         Column::text("Servers", servers),
     ])
-}
-
-struct Column {
-    heading: &'static str,
-    cells: Vec<String>,
-    align_right: bool,
-}
-
-impl Column {
-    fn text(heading: &'static str, cells: impl Iterator<Item = String>) -> Self {
-        Self { heading, cells: cells.collect(), align_right: false }
-    }
-
-    fn figures(
-        heading: &'static str,
-        decimals: usize,
-        figures: impl Iterator<Item = Option<f64>>,
-    ) -> Self {
-        let cells = figures
-            .map(|figure| figure.map_or(String::new(), |figure| format!("{figure:.decimals$}")));
-        Self { heading, cells: cells.collect(), align_right: true }
-    }
-
-    /// The heading, the rule and the cells, all of one width.
-    fn lines(&self) -> Vec<String> {
-        let width = self.cells.iter().map(String::len).fold(self.heading.len(), usize::max);
-        let pad = |cell: &str| {
-            if self.align_right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        };
-        let rule = format!("{:->width$}", if self.align_right { ":" } else { "" });
-        let cells = self.cells.iter().map(|cell| pad(cell));
-        [pad(self.heading), rule].into_iter().chain(cells).collect()
-    }
-}
-
-/// A blank line and a table of the columns that hold anything.
-fn render(columns: Vec<Column>) -> String {
-    let columns: Vec<Vec<String>> = columns
-        .iter()
-        .filter(|column| column.cells.iter().any(|cell| !cell.is_empty()))
-        .map(Column::lines)
-        .collect();
-    let Some(first) = columns.first() else { return String::new() };
-    let mut text = String::from("\n");
-    for line in 0..first.len() {
-        let cells: Vec<&str> = columns.iter().map(|column| column[line].as_str()).collect();
-        text += &format!("| {} |\n", cells.join(" | "));
-    }
-    text
 }

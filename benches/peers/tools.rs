@@ -1,54 +1,18 @@
-//! The programs that the benchmark needs, and what to install when one is missing.
+//! The programs that the benchmark needs besides wrk.
 
-use std::env;
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use crate::Result;
-use crate::process::Process;
+use crate::rig::process::Process;
+use crate::rig::tool::Tool;
 
-pub struct Tool {
-    program: &'static str,
-    package: &'static str,
-    version_flag: &'static str,
-}
-
-pub const WRK: Tool = Tool::new("wrk", "wrk", "--version");
 pub const H2LOAD: Tool = Tool::new("h2load", "nghttp2-client", "--version");
 pub const CURL: Tool = Tool::new("curl", "curl", "--version");
 pub const OPENSSL: Tool = Tool::new("openssl", "openssl", "version");
 pub const NGINX: Tool = Tool::new("nginx", "nginx-light", "-v");
 
-impl Tool {
-    const fn new(program: &'static str, package: &'static str, version_flag: &'static str) -> Self {
-        Self { program, package, version_flag }
-    }
-
-    pub fn command(&self) -> Result<Command> {
-        let Self { program, package, .. } = self;
-        let path = find(program)
-            .ok_or_else(|| format!("{program} is not on PATH; on Debian: apt install {package}"))?;
-        Ok(Command::new(path))
-    }
-
-    /// Such as `nginx 1.22.1`.
-    pub fn version(&self) -> Result<String> {
-        let mut process = Process::start(self.command()?.arg(self.version_flag))?;
-        // wrk exits with 1 after printing its version.
-        process.wait(Duration::from_secs(30))?;
-        let output = process.output();
-        let number = output
-            .split([' ', '/', '\n'])
-            .find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
-        Ok(format!("{} {}", self.program, number.unwrap_or("of unknown version")))
-    }
-}
-
-/// Looks on PATH, then in /usr/sbin: nginx is there, and an ordinary user's PATH leaves it out.
-pub fn find(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .chain([PathBuf::from("/usr/sbin")])
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
+/// Runs a tool that must succeed, and returns what it printed.
+pub fn run(command: &Command) -> Result<String> {
+    Process::start(command)?.finish(Duration::from_secs(120))
 }

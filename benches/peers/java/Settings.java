@@ -6,6 +6,10 @@ final class Settings {
   static final int THREADS = Integer.getInteger("peer.threads");
   static final boolean VIRTUAL_THREADS = Boolean.getBoolean("peer.virtual");
   static final boolean HTTP2 = Boolean.getBoolean("peer.http2");
+  static final boolean GZIP = Boolean.getBoolean("peer.gzip");
+  static final boolean ACCESS_LOG = Boolean.getBoolean("peer.accessLog");
+  static final boolean WEB_SOCKET = Boolean.getBoolean("peer.webSocket");
+  static final int IDLE_MILLIS = Integer.getInteger("peer.idleMillis", 60_000);
   static final String FOLDER = System.getProperty("peer.folder");
   static final String FILES = System.getProperty("peer.files");
 

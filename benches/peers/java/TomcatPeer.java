@@ -1,16 +1,33 @@
+import jakarta.websocket.OnMessage;
+import jakarta.websocket.server.ServerEndpoint;
+import java.util.Set;
 import org.apache.catalina.Context;
 import org.apache.catalina.LifecycleException;
+import org.apache.catalina.Wrapper;
 import org.apache.catalina.connector.Connector;
 import org.apache.catalina.servlets.DefaultServlet;
 import org.apache.catalina.startup.Tomcat;
 import org.apache.catalina.util.ServerInfo;
+import org.apache.catalina.valves.AccessLogValve;
+import org.apache.catalina.webresources.StandardRoot;
 import org.apache.coyote.http2.Http2Protocol;
 import org.apache.tomcat.util.net.SSLHostConfig;
 import org.apache.tomcat.util.net.SSLHostConfigCertificate;
+import org.apache.tomcat.websocket.server.WsSci;
 
-/** Embedded Tomcat, with no access log and no limit that a row could reach. */
-final class TomcatPeer {
+/** Embedded Tomcat, with no limit that a row could reach. */
+public final class TomcatPeer {
   private TomcatPeer() {}
+
+  /** Sends each text message back. */
+  @ServerEndpoint("/ws")
+  public static final class Echo {
+    /** What it returns is sent. */
+    @OnMessage
+    public String echo(String message) {
+      return message;
+    }
+  }
 
   /** Serves until it is stopped; given any argument, prints its version instead. */
   public static void main(String[] arguments) throws LifecycleException {
@@ -26,9 +43,23 @@ final class TomcatPeer {
     }
 
     Context bench = tomcat.addContext("/bench", null);
-    Tomcat.addServlet(bench, "workload", new WorkloadServlet()).addMapping("/*");
+    Wrapper workload = Tomcat.addServlet(bench, "workload", new WorkloadServlet());
+    workload.addMapping("/*");
+    workload.setMultipartConfigElement(WorkloadServlet.uploads());
+    if (Settings.WEB_SOCKET) {
+      bench.addServletContainerInitializer(new WsSci(), Set.of(Echo.class));
+    }
+    if (Settings.ACCESS_LOG) {
+      AccessLogValve log = new AccessLogValve();
+      log.setPattern("combined");
+      tomcat.getHost().getPipeline().addValve(log);
+    }
     Context files = tomcat.addContext("/files", Settings.FILES);
-    files.addMimeMapping("bin", "application/octet-stream");
+    StandardRoot resources = new StandardRoot(files);
+    // In KiB. The default of 10 MiB would not hold the site.
+    resources.setCacheMaxSize(256 * 1024);
+    files.setResources(resources);
+    Tomcat.addDefaultMimeTypeMappings(files);
     Tomcat.addServlet(files, "default", new DefaultServlet()).addMapping("/");
 
     tomcat.start();
@@ -41,6 +72,8 @@ final class TomcatPeer {
     connector.setThrowOnFailure(true);
     set(connector, "address", Settings.HOST);
     set(connector, "maxThreads", Settings.THREADS);
+    set(connector, "threadsMaxIdleTime", Settings.IDLE_MILLIS);
+    set(connector, "compression", Settings.GZIP ? "on" : "off");
     set(connector, "useVirtualThreads", Settings.VIRTUAL_THREADS);
     set(connector, "acceptCount", Settings.BACKLOG);
     set(connector, "maxConnections", -1);
