@@ -206,3 +206,17 @@ fn no_signal_leaves_anything_running() {
         }
     }
 }
+
+#[test]
+fn an_isolated_app_is_measured_on_the_executor_in_its_own_process() {
+    let site = Site::new(&format!("{BENCH}isolation = \"process\""));
+    let mut command = compare(&site, "/bench/sleep?ms=20");
+    run(command.args(SHORTEST).arg("--try=max_threads=1,queue=0"));
+    let report = report(&site);
+    assert_eq!(report["executor"], "default/bench");
+    let narrowed = &report["results"][1]["levels"][0];
+    assert!(
+        narrowed["peak_threads"] == 1 && narrowed["rejections"].as_u64() > Some(0),
+        "{narrowed}"
+    );
+}

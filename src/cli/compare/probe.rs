@@ -37,11 +37,11 @@ pub(super) struct Route {
 pub(super) fn route(server: &Server, request: &Request) -> Result<Route> {
     // The first request may do what later ones do not, such as reading a file from disk.
     check(server, request)?;
-    let before = server.status()?;
+    let before = server.settled_status()?;
     let started = Instant::now();
     check(server, request)?;
     let latency = started.elapsed();
-    let after = server.status()?;
+    let after = server.settled_status()?;
 
     let taken = |executor: &Executor| executor.completed + executor.submitted_count;
     let took_it = |(name, now): &(&String, &Executor)| {

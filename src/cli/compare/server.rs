@@ -17,6 +17,8 @@ use super::scratch::PORTS;
 use crate::cli::ConfOptions;
 
 const POLL: Duration = Duration::from_millis(5);
+/// An isolated app reports its figures every 200 ms.
+const REPORTING_LAG: Duration = Duration::from_millis(300);
 const DRAIN_LIMIT: Duration = Duration::from_secs(60);
 
 /// The conf to run, and the private folder that holds all that a comparison writes on the way.
@@ -102,11 +104,19 @@ impl Server {
         Ok(serde_json::from_slice(&reply.body)?)
     }
 
+    /// As `status`, once isolated apps have reported all that has happened so far.
+    pub fn settled_status(&self) -> Result<Status> {
+        thread::sleep(REPORTING_LAG);
+        self.status()
+    }
+
     /// An executor's figures, once it has finished what the last client left it.
     pub fn drained(&self, executor: &str) -> Result<Executor> {
         let started = Instant::now();
         loop {
-            let figures = self.status()?.executors.remove(executor).ok_or("no such executor")?;
+            let is_isolated = executor.contains('/');
+            let mut status = if is_isolated { self.settled_status() } else { self.status() }?;
+            let figures = status.executors.remove(executor).ok_or("no such executor")?;
             if figures.submitted_count == 0 {
                 return Ok(figures);
             }
