@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use crate::rig::{ISOLATED, child_pid, cookie, events, get_with, shop, shop_site, under_load};
-use crate::support::{Gate, eventually};
+use crate::rig::{
+    ISOLATED, child_pid, cookie, events, get_with, shop, shop_site, signal, under_load,
+};
+use crate::support::{Gate, Signal, Site, eventually};
 
 #[test]
 fn no_kind_of_crash_troubles_a_neighbour_under_load() {
@@ -67,8 +69,7 @@ fn a_restart_runs_the_servers_own_binary_after_that_is_replaced() {
     let binary = folder.path().join("quaycat");
     fs::hard_link(env!("CARGO_BIN_EXE_quaycat"), &binary).unwrap();
     let mut command = std::process::Command::new(&binary);
-    let server = site
-        .start_command(command.current_dir(site.path("")).args(crate::support::Site::arguments()));
+    let server = site.start_command(command.current_dir(site.path("")).args(Site::arguments()));
     fs::remove_file(&binary).unwrap();
     fs::write(&binary, "another program").unwrap();
     assert_eq!(server.get("/shop/crash?by=abort").status, 502);
@@ -97,4 +98,21 @@ fn files_that_no_filter_wants_are_served_while_the_app_is_down() {
 
     fs::remove_file(site.path("work/data/shop/refuse")).unwrap();
     eventually("the app is back", || server.get("/shop/pid").status == 200);
+}
+
+#[test]
+fn a_request_that_the_dead_child_never_read_goes_to_the_next() {
+    let (server, in_flight) = (shop(""), r#"quaycat_requests_in_flight{app="shop"} 1"#);
+    let mut client = server.connect();
+    let child = client.get("/shop/pid").text().parse().unwrap();
+    signal(child, Signal::STOP);
+    let is_frozen = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
+    };
+    let threads = || fs::read_dir(format!("/proc/{child}/task")).unwrap().flatten();
+    eventually("the child is frozen", || threads().all(is_frozen));
+    client.request("POST /shop/session", &[]);
+    eventually("the request is sent", || server.admin("/metrics").text().contains(in_flight));
+    signal(child, Signal::KILL);
+    assert_eq!(client.reply().text(), "1");
 }

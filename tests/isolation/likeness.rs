@@ -1,13 +1,14 @@
 //! An app sees in its own process just what it would in the server's.
 
 use std::fs;
+use std::io::Read;
 use std::process::Command;
 use std::thread;
 
 use quaycat::credentials::hash_password;
 
 use crate::rig::{ISOLATED, cookie, get_with, shop, shop_site};
-use crate::support::{Server, Site, curl, eventually, run};
+use crate::support::{Server, Signal, Site, curl, eventually, run};
 
 #[test]
 fn a_handler_sees_the_same_request() {
@@ -114,7 +115,7 @@ fn sessions_behave_as_in_the_server() {
 #[test]
 fn log_lines_keep_their_levels_and_a_request_is_logged_once() {
     let conf = |level| format!("{ISOLATED}[log]\nlevel = '{level}'\n[access_log]\nfile = 'access'");
-    let mut server: Server = shop_site(&conf("info")).start();
+    let mut server = shop_site(&conf("info")).start();
     server.get("/shop/log");
     server.await_log("ERROR app: shop: the last word\n");
     assert_eq!(server.log().matches("WARN  app: shop: a warning\\nof two lines\n").count(), 1);
@@ -129,4 +130,27 @@ fn log_lines_keep_their_levels_and_a_request_is_logged_once() {
     server.stop();
     let access = fs::read_to_string(server.site.path("access")).unwrap();
     assert_eq!(access.matches("GET /shop/log").count(), requests);
+}
+
+#[test]
+fn websockets_and_event_streams_pass_and_end_properly_at_a_stop() {
+    let mut server = Server::start("[app.bench]\nisolation = 'process'");
+    let (mut socket, mut events) = (server.connect(), server.connect());
+    let key = "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    let handshake = ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", key];
+    assert_eq!(socket.request("GET /bench/ws", &handshake).head().status, 101);
+    let mut frame = [0; 4];
+    socket.send(b"\x81\x82\0\0\0\0hi").read_exact(&mut frame).unwrap();
+    assert_eq!(&frame, b"\x81\x02hi");
+    assert_eq!(events.request("GET /bench/events", &[]).head().status, 200);
+    assert!(!events.chunk().unwrap().is_empty());
+
+    server.signal(Signal::TERM);
+    socket.read_exact(&mut frame).unwrap();
+    assert_eq!((frame[0], u16::from_be_bytes([frame[2], frame[3]])), (0x88, 1001));
+    while !events.chunk().unwrap().is_empty() {}
+    drop((socket, events));
+    assert!(server.wait().success());
+    server.await_log("stopped");
+    assert!(!server.log().contains("WARN"));
 }

@@ -8,6 +8,7 @@ fn a_built_in_app_can_be_isolated() {
     assert_eq!(server.get("/bench/hello").text(), "Hello, World!");
     server.await_status("/executors/default~1bench/completed", 1);
     assert_eq!(server.status()["executors"]["default"]["completed"], 0);
+    assert!(server.admin("/metrics").text().contains("\"default/bench\""));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! So an upstream may answer before it has read the body, or as it reads. One piece of the body is
 //! held at a time, and a body that fails is never ended as though it were whole.
 
+use std::io::ErrorKind::ConnectionReset;
 use std::io::Write;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub(super) struct Call {
     is_head_waiting: bool,
     /// Whether the upstream stopped taking the request.
     is_cut_short: bool,
+    is_reset: bool,
     has_heard: bool,
     patience: Duration,
     waiting_since: Option<Instant>,
@@ -41,6 +43,7 @@ impl Call {
             upload,
             is_head_waiting: true,
             is_cut_short: false,
+            is_reset: false,
             has_heard: false,
             patience,
             waiting_since: None,
@@ -61,9 +64,10 @@ impl Call {
         self.has_heard
     }
 
-    /// Whether the upstream was gone before it had the whole request.
-    pub fn is_cut_short(&self) -> bool {
-        self.is_cut_short
+    /// On a Unix socket, whether the upstream went without reading the whole request. Linux resets
+    /// such a connection, and merely ends one on which all was read.
+    pub fn is_unread(&self) -> bool {
+        self.is_cut_short || self.is_reset
     }
 
     /// Changes how long the upstream may be silent.
@@ -82,6 +86,7 @@ impl Call {
             return Poll::Ready(Err(failure));
         }
         if let Poll::Ready(received) = self.connection.poll_receive(cx) {
+            self.is_reset = matches!(&received, Err(error) if error.kind() == ConnectionReset);
             let is_open = received.map_err(|_| Failure::Closed)? > 0;
             self.has_heard |= is_open;
             return Poll::Ready(Ok(is_open));

@@ -2,7 +2,8 @@
 //!
 //! A request drives its upstream socket from its own task, so the usual one costs a write and a
 //! read, and no task, channel, lock or new timer. It is sent a second time only if it is safe, has
-//! no body, and met a pooled connection that closed without a byte of reply.
+//! no body, and met a pooled connection that closed without a byte of reply. To a private child, it
+//! is sent again only if it has no body and the child died without reading it.
 
 mod body;
 mod call;
@@ -35,6 +36,9 @@ use paths::Paths;
 use reply_head::ReplyHead;
 use request_head::RequestHead;
 use servers::{Location, Servers};
+
+/// A dying child's sockets close one by one, so a request may meet several that nobody will read.
+const RESENDS_TO_CHILD: u8 = 3;
 
 /// Sends requests to an app's upstreams.
 pub struct Proxy(Arc<Upstreams>);
@@ -136,6 +140,7 @@ impl Proxy {
         }
         let mut upload = exchange.upload.take();
         let is_repeatable = upload.is_none() && exchange.head.method.is_safe();
+        let mut resends = if is_public || upload.is_some() { 0 } else { RESENDS_TO_CHILD };
         let Exchange { head, path, peer, link, .. } = exchange;
         let paths = match upstreams.manner {
             Manner::Public { .. } => Paths::new(path, head.uri.path(), context_length)?,
@@ -172,12 +177,12 @@ impl Proxy {
             .await
             {
                 Ok(reply) => break (call, reply, host),
-                // A child closes only by dying, perhaps of this very request if it got it.
                 Err(Failure::Closed)
-                    if is_pooled
-                        && is_repeatable
-                        && !call.has_heard()
-                        && (is_public || call.is_cut_short()) => {}
+                    if is_public && is_pooled && is_repeatable && !call.has_heard() => {}
+                // A child closes only by dying, perhaps of this very request if it read it.
+                Err(Failure::Closed) if resends > 0 && call.is_unread() && !call.has_heard() => {
+                    resends -= 1;
+                }
                 Err(failure) => return Err(server.blame(&upstreams.app, failure)),
             }
         };
