@@ -22,16 +22,15 @@ pub(super) struct Origin<'a> {
 impl<'a> Paths<'a> {
     /// `raw` is the path as the client wrote it.
     pub fn new(path: &'a CleanPath, raw: &str, context_length: usize) -> Result<Self> {
-        let mut whole = path.encoded();
+        let whole = path.encoded();
         let has_kept_escapes = path.as_str().contains('%')
             && CleanPath::parse_with(raw, EncodedSlash::Keep).is_ok_and(|kept| kept == *path);
-        if has_kept_escapes {
-            // An upstream that decodes the slashes must find nothing to climb with.
-            if path.as_str().replace("%2F", "/").split('/').any(|name| matches!(name, "." | "..")) {
-                let reason = "the path has a dot segment beside an encoded slash";
-                return Err(Error::new(StatusCode::BAD_REQUEST, reason));
-            }
-            whole = whole.replace("%25", "%").into();
+        // An upstream that decodes the slashes must find nothing to climb with.
+        if has_kept_escapes
+            && path.as_str().replace("%2F", "/").split('/').any(|name| matches!(name, "." | ".."))
+        {
+            let reason = "the path has a dot segment beside an encoded slash";
+            return Err(Error::new(StatusCode::BAD_REQUEST, reason));
         }
         // Encoding changes lengths but not the number of segments.
         let context = path.as_str().get(..context_length).unwrap_or_default().trim_end_matches('/');
