@@ -6,23 +6,45 @@
 
 use std::cell::RefCell;
 
+use tokio::runtime::Handle;
+
 use crate::executor::Executor;
+use crate::sync::{FEW_TASKS, Spinner};
+
+#[derive(Default)]
+struct Batch {
+    executors: Vec<Executor>,
+    tasks: usize,
+    spinner: Spinner,
+}
 
 thread_local! {
-    static OWED: RefCell<Vec<Executor>> = const { RefCell::new(Vec::new()) };
+    static BATCH: RefCell<Batch> = RefCell::default();
 }
 
 /// Sees to it that `executor` is woken soon. Call it on an I/O thread.
 pub(super) fn owe_wake(executor: &Executor) {
-    OWED.with_borrow_mut(|owed| {
-        if owed.is_empty() {
+    BATCH.with_borrow_mut(|batch| {
+        if batch.tasks == 0 {
             tokio::task::spawn_local(async {
                 tokio::task::yield_now().await;
-                OWED.with_borrow_mut(|owed| owed.drain(..).for_each(|executor| executor.wake()));
+                BATCH.with_borrow_mut(Batch::send);
             });
         }
-        if !owed.iter().any(|known| known.same_as(executor)) {
-            owed.push(executor.clone());
+        batch.tasks += 1;
+        if !batch.executors.iter().any(|known| known.same_as(executor)) {
+            batch.executors.push(executor.clone());
         }
     });
+}
+
+impl Batch {
+    fn send(&mut self) {
+        self.executors.drain(..).for_each(|executor| executor.wake());
+        // On a quiet server a quick handler answers sooner than this thread could sleep and wake.
+        if std::mem::take(&mut self.tasks) <= FEW_TASKS {
+            let runtime = Handle::current().metrics();
+            self.spinner.spin_until(|| runtime.global_queue_depth() > 0);
+        }
+    }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use http::{Method, StatusCode, Uri, request, response};
+use http::{Method, StatusCode, Uri, response};
 
 use super::clearance::{Clearance, unavailable};
 use super::live::Opening;
@@ -20,23 +20,38 @@ use crate::compress::Negotiated;
 use crate::exchange::{Link, Reply, reply_from_error};
 use crate::executor::{Executor, Outcome, Rejection, Task, Ticket};
 
-/// What a thread is wanted for.
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
+/// What a thread is wanted for. Large parts are boxed, here and in [`Answer`], since each is moved
+/// several times for every request.
 pub(super) enum Work {
-    Handle(Request, Negotiated),
-    Produce(response::Parts, Producer),
+    Handle(Box<Request>, Negotiated),
+    Produce(Box<Unproduced>),
 }
 
 /// What comes back to the I/O thread.
 pub(super) enum Answer {
     Reply(Reply),
-    /// The container is to serve this path of `public/`, under this head.
-    Public(response::Parts, String),
-    /// A streamed body that has to wait for its passes.
-    Unproduced(response::Parts, Producer),
+    Public(Box<PublicFile>),
+    Unproduced(Box<Unproduced>),
     /// A WebSocket or an event stream.
     Live(Box<Opening>),
 }
+
+/// The container is to serve `path` of `public/` for `request`, with what `overlay` adds.
+pub struct PublicFile {
+    pub path: String,
+    pub request: http::request::Parts,
+    pub overlay: response::Parts,
+}
+
+/// A streamed body, before it has its passes.
+pub(super) struct Unproduced {
+    pub head: response::Parts,
+    pub producer: Producer,
+    pub line: RequestLine,
+}
+
+/// What is being served, for reports.
+pub(super) type RequestLine = (Method, Uri);
 
 impl From<Error> for Answer {
     fn from(error: Error) -> Self {
@@ -53,49 +68,54 @@ pub(super) struct Job {
 #[derive(Default)]
 struct State {
     work: Option<(Work, Clearance)>,
-    /// What is being served, for reports.
-    line: Option<(Method, Uri)>,
-    /// The request's head goes home to be freed, which lets hyper reuse its read buffer.
-    head: Option<request::Parts>,
+    line: Option<RequestLine>,
+    /// It goes home to be freed, where it was allocated and before hyper wants its buffer again.
+    spent: Option<Box<Request>>,
     answer: Option<Answer>,
     /// The end of a streamed body, held until `finish`.
-    tail: Option<Rest>,
+    tail: Option<Box<Rest>>,
     is_published: bool,
     waiter: Option<Waker>,
 }
 
 impl Job {
-    /// Runs `work` on the runner's executor. Gives the answer, and the head of a handled request.
-    pub async fn perform(
+    pub fn new(
         runner: &Arc<Runner>,
-        work: (Work, Clearance),
-        line: (Method, Uri),
+        work: Work,
+        clearance: Clearance,
         write_timeout: Duration,
-        link: &dyn Link,
-    ) -> (Answer, Option<request::Parts>) {
-        let state = Mutex::new(State { work: Some(work), line: Some(line), ..State::default() });
-        let job = Arc::new(Self { runner: runner.clone(), write_timeout, state });
-        let mut queued = match job.submit() {
+    ) -> Arc<Self> {
+        let line = match &work {
+            Work::Handle(request, _) => (request.method().clone(), request.uri().clone()),
+            Work::Produce(unproduced) => unproduced.line.clone(),
+        };
+        let state = State { work: Some((work, clearance)), line: Some(line), ..State::default() };
+        Arc::new(Self { runner: runner.clone(), write_timeout, state: Mutex::new(state) })
+    }
+
+    /// Has the runner's executor run it, and waits for its answer.
+    pub async fn perform(self: Arc<Self>, link: &dyn Link) -> Answer {
+        let mut queued = match self.submit() {
             Ok(queued) => queued,
-            Err(rejection) => return (unavailable(rejection).into(), None),
+            Err(rejection) => return unavailable(rejection).into(),
         };
         poll_fn(|cx| {
-            let mut state = job.lock();
+            let mut state = self.lock();
             if state.is_published
                 && let Some(answer) = state.answer.take()
             {
                 queued.0 = None;
-                if state.head.is_some() {
+                if state.spent.take().is_some() {
                     state.line = None;
                 }
-                return Poll::Ready((answer, state.head.take()));
+                return Poll::Ready(answer);
             }
             state.waiter = Some(cx.waker().clone());
             drop(state);
             // The end of input may be only a half-close, so it counts only against a request that
             // waits behind a saturated pool, and even that one gets an answer.
             if queued.0.is_some() && link.poll_input_ended(cx).is_ready() && queued.withdraw() {
-                return Poll::Ready((unavailable(Rejection::Saturated).into(), None));
+                return Poll::Ready(unavailable(Rejection::Saturated).into());
             }
             Poll::Pending
         })
@@ -132,14 +152,9 @@ impl Job {
     }
 
     /// Writes a streamed body here and now if the passes are free, or else hands it back.
-    fn produce(
-        &self,
-        head: response::Parts,
-        producer: Producer,
-        clearance: &mut Clearance,
-    ) -> Option<Answer> {
+    fn produce(&self, unproduced: Box<Unproduced>, clearance: &mut Clearance) -> Option<Answer> {
         let Some(crowd) = clearance.try_stream(&self.runner.lane) else {
-            return Some(Answer::Unproduced(head, producer));
+            return Some(Answer::Unproduced(unproduced));
         };
         let commit = |reply| {
             let mut state = self.lock();
@@ -148,9 +163,10 @@ impl Job {
         };
         let report =
             |error: &Error| tracing::error!("{}: the reply failed: {error}", self.describe());
+        let Unproduced { head, producer, .. } = *unproduced;
         match Streamer::new(head, crowd, self.write_timeout, &commit).run(producer, report) {
             Rest::Whole(reply) => return Some(Answer::Reply(reply)),
-            rest => self.lock().tail = Some(rest),
+            rest => self.lock().tail = Some(Box::new(rest)),
         }
         None
     }
@@ -159,20 +175,17 @@ impl Job {
 impl Task for Job {
     fn run(&self) {
         let Some((work, mut clearance)) = self.lock().work.take() else { return };
-        let (answer, request_head) = match work {
-            Work::Handle(request, encoding) => {
-                let (answer, head) = self.runner.handle(request, encoding);
-                (answer, Some(head))
-            }
-            Work::Produce(head, producer) => (Answer::Unproduced(head, producer), None),
+        let (answer, spent) = match work {
+            Work::Handle(request, encoding) => self.runner.handle(request, encoding),
+            Work::Produce(unproduced) => (Answer::Unproduced(unproduced), None),
         };
         let answer = match answer {
-            Answer::Unproduced(head, producer) => self.produce(head, producer, &mut clearance),
+            Answer::Unproduced(unproduced) => self.produce(unproduced, &mut clearance),
             answer => Some(answer),
         };
         if answer.is_some() {
             let mut state = self.lock();
-            (state.answer, state.head) = (answer, request_head);
+            (state.answer, state.spent) = (answer, spent);
         }
     }
 
@@ -189,7 +202,7 @@ impl Task for Job {
         }
         Self::publish(state);
         drop(unrun);
-        if let Some(Rest::Tail(pipe, last)) = tail {
+        if let Some(Rest::Tail(pipe, last)) = tail.map(|tail| *tail) {
             pipe.finish(last);
         }
     }

@@ -14,5 +14,6 @@ mod receive;
 mod runner;
 mod streamer;
 
+pub use job::PublicFile;
 pub use lane::{Dispatch, Lane};
 pub use runner::{Outcome, Runner};

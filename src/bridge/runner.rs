@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use http::{Method, StatusCode, request, response};
+use http::{Method, StatusCode};
 
 use super::clearance::Clearance;
-use super::job::{Answer, Job, Work};
+use super::job::{Answer, Job, PublicFile, Unproduced, Work};
 use super::live::Opening;
 use super::receive::receive;
 use super::{Dispatch, Lane, streamer};
@@ -29,12 +29,7 @@ pub struct Runner {
 /// What a handler decided.
 pub enum Outcome {
     Reply(Reply),
-    /// Serve `path` of the app's `public/` folder for `request`, with what `overlay` adds.
-    Public {
-        path: String,
-        request: request::Parts,
-        overlay: response::Parts,
-    },
+    Public(Box<PublicFile>),
     /// A WebSocket or an event stream, to begin on this connection.
     Live(Box<Opening>, Rc<dyn Link>),
 }
@@ -43,84 +38,97 @@ impl Runner {
     /// Has the app answer. `context_length` is how much of the path names it.
     pub async fn run(
         self: &Arc<Self>,
-        exchange: Exchange,
+        mut exchange: Box<Exchange>,
         context_length: usize,
     ) -> Result<Outcome> {
-        let Exchange { mut head, path, peer, upload, link: connection, write_timeout } = exchange;
+        let (connection, write_timeout) = (exchange.link.clone(), exchange.write_timeout);
         let (lane, link) = (&*self.lane, &*connection);
         let mut clearance = Clearance::new(lane, self.allowance.as_ref(), link);
-        let body = match upload {
+        let body = match exchange.upload.take() {
             Some(upload) => Box::pin(receive(upload, &mut clearance, lane, link)).await?,
             None => RequestBody::default(),
         };
-        let encoding = self.compression.negotiate(&mut head.headers);
+        let encoding = self.compression.negotiate(&mut exchange.head.headers);
         let is_direct = lane.dispatch() == Dispatch::Direct
             && body.is_complete()
             && encoding == Negotiated::default();
-        let line = (head.method.clone(), head.uri.clone());
-        let request = Request::from_parts(head, path, context_length, peer, body);
-        let (mut answer, mut request) = if is_direct {
-            let handled = catch_unwind(AssertUnwindSafe(|| self.handle(request, encoding)));
-            let (answer, head) =
-                handled.map_err(|_| Error::from_status(StatusCode::INTERNAL_SERVER_ERROR))?;
-            (answer, Some(head))
-        } else {
-            clearance.run(lane, link).await?;
-            Job::perform(
-                self,
-                (Work::Handle(request, encoding), clearance),
-                line,
-                write_timeout,
-                link,
-            )
-            .await
+        let request = Box::new(Request::from_parts(
+            exchange.head,
+            exchange.path,
+            context_length,
+            exchange.peer,
+            body,
+        ));
+        let mut next = match is_direct {
+            true => Step::Answered(self.handle_here(request)),
+            false => Step::Wanted(Work::Handle(request, encoding)),
         };
         loop {
-            match (answer, request) {
-                (Answer::Reply(reply), _) => return Ok(Outcome::Reply(reply)),
-                (Answer::Live(opening), _) => {
-                    return Ok(Outcome::Live(opening, connection.clone()));
+            let work = match next {
+                Step::Wanted(work) => work,
+                Step::Answered(Answer::Reply(reply)) => return Ok(Outcome::Reply(reply)),
+                Step::Answered(Answer::Public(file)) => return Ok(Outcome::Public(file)),
+                Step::Answered(Answer::Live(opening)) => {
+                    return Ok(Outcome::Live(opening, connection));
                 }
-                (Answer::Public(overlay, path), Some(request)) => {
-                    return Ok(Outcome::Public { path, request, overlay });
+                Step::Answered(Answer::Unproduced(unproduced)) => {
+                    clearance = Clearance::new(lane, self.allowance.as_ref(), link);
+                    Box::pin(clearance.stream(lane, link)).await?;
+                    Work::Produce(unproduced)
                 }
-                (Answer::Unproduced(head, producer), Some(asked)) => {
-                    let produce = async {
-                        let mut clearance = Clearance::new(lane, self.allowance.as_ref(), link);
-                        clearance.stream(lane, link).await?;
-                        clearance.run(lane, link).await?;
-                        let work = (Work::Produce(head, producer), clearance);
-                        let line = (asked.method, asked.uri);
-                        Ok::<_, Error>(Job::perform(self, work, line, write_timeout, link).await)
-                    };
-                    (answer, request) = Box::pin(produce).await?;
-                }
-                (_, None) => unreachable!("only a handled request gives these, and with its head"),
-            }
+            };
+            clearance.run(lane, link).await?;
+            let job = Job::new(self, work, std::mem::take(&mut clearance), write_timeout);
+            next = Step::Answered(job.perform(link).await);
         }
     }
 
-    /// Calls the handler on this thread.
+    /// Calls the handler on an I/O thread, which a panic must not take down.
+    fn handle_here(self: &Arc<Self>, request: Box<Request>) -> Answer {
+        let handled =
+            catch_unwind(AssertUnwindSafe(|| self.handle(request, Negotiated::default()).0));
+        handled.unwrap_or_else(|_| Error::from_status(StatusCode::INTERNAL_SERVER_ERROR).into())
+    }
+
+    /// Calls the handler on this thread. A request that is given back holds nothing of the app's.
     pub(super) fn handle(
         self: &Arc<Self>,
-        mut request: Request,
+        mut request: Box<Request>,
         encoding: Negotiated,
-    ) -> (Answer, request::Parts) {
+    ) -> (Answer, Option<Box<Request>>) {
         let response =
             self.instance.handle(&mut request).unwrap_or_else(|error| error.to_response());
-        let request = request.into_head();
+        request.take_body();
+        request.extensions_mut().clear();
         let (head, body) = self.compression.apply(encoding, response).into_parts();
         let answer = match body.into_content() {
-            Content::Full(bytes) => Answer::Reply(Reply::from_parts(head, ReplyBody::Full(bytes))),
-            Content::Stream(_) if request.method == Method::HEAD => {
+            Content::Full(bytes) => {
+                return (
+                    Answer::Reply(Reply::from_parts(head, ReplyBody::Full(bytes))),
+                    Some(request),
+                );
+            }
+            Content::Stream(_) if request.method() == Method::HEAD => {
                 Answer::Reply(streamer::without_body(head))
             }
-            Content::Stream(producer) => Answer::Unproduced(head, producer),
-            Content::Public(path) => Answer::Public(head, path),
-            Content::Live(live) => {
-                Opening::answer(self, &request, head, *live).unwrap_or_else(Answer::from)
+            Content::Stream(producer) => {
+                let line = (request.method().clone(), request.uri().clone());
+                Answer::Unproduced(Box::new(Unproduced { head, producer, line }))
             }
+            Content::Public(path) => Answer::Public(Box::new(PublicFile {
+                path,
+                request: request.into_head(),
+                overlay: head,
+            })),
+            Content::Live(live) => Opening::answer(self, &request.into_head(), head, *live)
+                .unwrap_or_else(Answer::from),
         };
-        (answer, request)
+        (answer, None)
     }
+}
+
+/// Where a request stands between trips to the executor. A streamed reply may need a second.
+enum Step {
+    Wanted(Work),
+    Answered(Answer),
 }

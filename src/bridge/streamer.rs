@@ -3,10 +3,11 @@
 //! Nothing is sent until the first flush or a full buffer. So a short body still goes back whole,
 //! with its length, and an early failure still gets its own status.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 
@@ -32,7 +33,9 @@ pub(super) struct Streamer<'a> {
     head: Option<Parts>,
     commit: &'a dyn Fn(Reply),
     pipe: Option<PipeWriter>,
-    buffer: Vec<u8>,
+    buffer: BytesMut,
+    /// Pieces on their way out, oldest first. Reusing them spares the allocator its page faults.
+    sent: VecDeque<Bytes>,
     declared: Option<u64>,
     written: u64,
     crowd: Crowd,
@@ -64,7 +67,8 @@ impl<'a> Streamer<'a> {
             head: Some(head),
             commit,
             pipe: None,
-            buffer: Vec::new(),
+            buffer: BytesMut::new(),
+            sent: VecDeque::new(),
             written: 0,
             crowd,
             write_timeout,
@@ -97,12 +101,23 @@ impl<'a> Streamer<'a> {
         }
     }
 
+    fn take_buffer(&mut self) -> Bytes {
+        let written_out = self.sent.pop_front_if(|piece| piece.is_unique());
+        let mut next = written_out.map(BytesMut::from).unwrap_or_default();
+        next.clear();
+        let piece = std::mem::replace(&mut self.buffer, next).freeze();
+        if piece.len() == BUFFER {
+            self.sent.push_back(piece.clone());
+        }
+        piece
+    }
+
     fn send(&mut self) -> io::Result<()> {
         // The bytes that complete a declared length wait for the producer to succeed.
         if self.declared == Some(self.written) {
             return Ok(());
         }
-        let piece = Bytes::from(std::mem::take(&mut self.buffer));
+        let piece = self.take_buffer();
         if let Some(head) = self.head.take() {
             let (writer, body) = pipe(self.declared);
             writer.send(piece, &self.crowd, self.write_timeout)?;
@@ -134,7 +149,7 @@ impl Write for Streamer<'_> {
         }
         let bytes = &bytes[..bytes.len().min(BUFFER - self.buffer.len().min(BUFFER))];
         if !self.buffer.is_empty() && self.buffer.len() + bytes.len() > BUFFER / 16 {
-            self.buffer.reserve_exact(BUFFER - self.buffer.len());
+            self.buffer.reserve(BUFFER - self.buffer.len());
         }
         self.buffer.extend_from_slice(bytes);
         self.written += bytes.len() as u64;

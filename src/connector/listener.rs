@@ -11,6 +11,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::Settings;
 use crate::config::{self, Complaint, FromValue};
+use crate::sys;
 
 /// The kernel takes no more from us while it holds this much unsent. That bounds what a client
 /// that never reads can pin, and lets a slow reader's progress show within the write timeout.
@@ -110,6 +111,7 @@ impl Listener {
         let address = Address::of(&socket)?;
         socket.set_nonblocking(true)?;
         if let Address::Tcp(_) = address {
+            sys::defer_accept(&socket)?;
             // Accepted sockets inherit both, which saves two system calls on each.
             socket.set_tcp_nodelay(true)?;
             socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;

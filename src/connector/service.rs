@@ -66,7 +66,7 @@ fn admit(
     mut head: Parts,
     incoming: Incoming,
     peer: Peer,
-) -> Result<Option<Exchange>> {
+) -> Result<Option<Box<Exchange>>> {
     let settings = &turn.connection.rules.borrow().settings;
     let awaits_continue = intake::awaits_continue(&head)?;
     let upload = (!incoming.is_end_stream())
@@ -81,13 +81,15 @@ fn admit(
         intake::check_codings(&head.headers)?;
     }
     let path = intake::target(&head, settings.encoded_slash)?;
-    Ok(path.map(|path| Exchange {
-        head,
-        path,
-        peer,
-        upload,
-        link: turn.connection.clone(),
-        write_timeout: settings.write_timeout,
+    Ok(path.map(|path| {
+        Box::new(Exchange {
+            head,
+            path,
+            peer,
+            upload,
+            link: turn.connection.clone(),
+            write_timeout: settings.write_timeout,
+        })
     }))
 }
 

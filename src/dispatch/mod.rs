@@ -32,7 +32,7 @@ impl Dispatcher {
     }
 
     /// Answers a request, on its I/O thread.
-    pub async fn dispatch(&self, mut exchange: Exchange, record: &mut Record) -> Reply {
+    pub async fn dispatch(&self, mut exchange: Box<Exchange>, record: &mut Record) -> Reply {
         let table = self.table.load();
         if let Some(Err(error)) = table.restore.map(|restore| restore(&mut exchange)) {
             return reply_from_error(&error);
@@ -55,7 +55,7 @@ impl Dispatcher {
     async fn dispatch_filtered(
         &self,
         filters: &Filters,
-        mut exchange: Exchange,
+        mut exchange: Box<Exchange>,
         record: &mut Record,
     ) -> Reply {
         if let Some(redirect) = filters.rewrite(&mut exchange) {
@@ -67,7 +67,7 @@ impl Dispatcher {
         }
         let app = mount.as_ref().map(|mount| (&*mount.name, mount.context_path.len()));
         let welcome = mount.as_ref().map_or(&[][..], |mount| mount.welcome_files());
-        let (refusal, decoration) = filters.admit_with(&mut exchange, app, welcome).await;
+        let (refusal, decoration) = filters.admit(&mut exchange, app, welcome).await;
         record.identify(&exchange.peer);
         let mut reply = match (refusal, mount) {
             (Some(reply), _) => reply,

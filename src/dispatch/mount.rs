@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use http::StatusCode;
 use http::header::{CONTENT_TYPE, SET_COOKIE, VARY};
-use http::{StatusCode, request, response};
 
 use super::not_found;
 use crate::api::{CleanPath, Result};
-use crate::bridge::{Outcome, Runner};
+use crate::bridge::{Outcome, PublicFile, Runner};
 use crate::exchange::{Exchange, Reply, Retirement, add_slash, refuse, reply_from_error};
 use crate::files::PublicFolder;
 use crate::observe::Meter;
@@ -53,58 +53,55 @@ impl Mount {
         }
     }
 
-    pub(super) async fn serve(&self, mut exchange: Exchange) -> Reply {
+    pub(super) async fn serve(&self, mut exchange: Box<Exchange>) -> Reply {
         if let Some(upload) = &mut exchange.upload
             && let Err(error) = upload.limit_to(self.max_body_size)
         {
             return reply_from_error(&error);
         }
-        let within = &exchange.path.as_str()[self.context_path.len()..];
-        let (runner, files) = match &self.target {
-            Target::Local { runner, files } => (runner, files),
-            Target::Upstream(backend) | Target::Isolated { backend, .. } => {
-                if let Target::Isolated { files: Some(files), unclaimed, .. } = &self.target
-                    && unclaimed.load().contains(within)
-                    && let Some(reply) = files.serve(&exchange.head, &exchange.path, within).await
-                {
-                    return reply;
-                }
-                let proxy = backend.proxy();
-                return Box::pin(proxy.forward(
-                    exchange,
-                    self.context_path.len(),
-                    &self.retirement,
-                ))
-                .await;
-            }
-            Target::Unavailable(reason) => return refuse(StatusCode::SERVICE_UNAVAILABLE, *reason),
-        };
-        if within.is_empty() {
-            return add_slash(&exchange.head, &exchange.path);
-        }
-        if let Some(files) = files
-            && !runner.as_ref().is_some_and(|runner| runner.instance.claims(within))
-            && let Some(reply) = files.serve(&exchange.head, &exchange.path, within).await
+        let context_length = self.context_path.len();
+        let within = &exchange.path.as_str()[context_length..];
+        if let Some(files) = self.files_for(within)
+            // Boxed here and below, so that each kind of request carries only what it needs.
+            && let Some(reply) = Box::pin(files.serve(&exchange.head, &exchange.path, within)).await
         {
             return reply;
         }
-        let Some(runner) = runner else { return not_found() };
-        match (runner.run(exchange, self.context_path.len()).await, files) {
-            (Ok(Outcome::Reply(reply)), _) => reply,
-            (Ok(Outcome::Live(opening, link)), _) => opening.begin(link, self.retirement.clone()),
-            (Ok(Outcome::Public { path, request, overlay }), Some(files)) => {
-                let reply = Box::pin(serve_for_handler(
-                    files,
-                    &self.context_path,
-                    &path,
-                    &request,
-                    overlay,
-                ))
-                .await;
-                reply.unwrap_or_else(|error| reply_from_error(&error))
+        match &self.target {
+            Target::Local { .. } if within.is_empty() => add_slash(&exchange.head, &exchange.path),
+            Target::Local { runner: None, .. } => not_found(),
+            Target::Local { runner: Some(runner), files } => match runner
+                .run(exchange, context_length)
+                .await
+            {
+                Ok(Outcome::Reply(reply)) => reply,
+                Ok(Outcome::Live(opening, link)) => opening.begin(link, self.retirement.clone()),
+                Ok(Outcome::Public(file)) => {
+                    let Some(files) = files else { return not_found() };
+                    let reply = Box::pin(serve_for_handler(files, &self.context_path, *file)).await;
+                    reply.unwrap_or_else(|error| reply_from_error(&error))
+                }
+                Err(error) => reply_from_error(&error),
+            },
+            Target::Upstream(backend) | Target::Isolated { backend, .. } => {
+                Box::pin(backend.proxy().forward(*exchange, context_length, &self.retirement)).await
             }
-            (Ok(Outcome::Public { .. }), None) => not_found(),
-            (Err(error), _) => reply_from_error(&error),
+            Target::Unavailable(reason) => refuse(StatusCode::SERVICE_UNAVAILABLE, *reason),
+        }
+    }
+
+    /// The app's files, if this path may be served from them without asking its code.
+    fn files_for(&self, within: &str) -> Option<&PublicFolder> {
+        match &self.target {
+            _ if within.is_empty() => None,
+            Target::Local { files: Some(files), runner } => runner
+                .as_ref()
+                .is_none_or(|runner| !runner.instance.claims(within))
+                .then_some(files),
+            Target::Isolated { files: Some(files), unclaimed, .. } => {
+                unclaimed.load().contains(within).then_some(files)
+            }
+            _ => None,
         }
     }
 }
@@ -113,10 +110,9 @@ impl Mount {
 async fn serve_for_handler(
     files: &PublicFolder,
     context_path: &str,
-    within: &str,
-    request: &request::Parts,
-    overlay: response::Parts,
+    file: PublicFile,
 ) -> Result<Reply> {
+    let PublicFile { path: within, request, overlay } = &file;
     // After a forward this is not the request's path. It is decoded, so it must not be again.
     let path = format!("{context_path}{within}").replace('%', "%25").replace(';', "%3B");
     let path = CleanPath::parse(&path)?;

@@ -65,7 +65,7 @@ impl Filters {
     /// Runs every other filter, with the chosen app's name, the length of its context path and its
     /// welcome files. With no reply the request goes on, to `exchange.path` as it now is, which is
     /// in the same app.
-    pub async fn admit_with(
+    pub async fn admit(
         &self,
         exchange: &mut Exchange,
         app: Option<(&str, usize)>,

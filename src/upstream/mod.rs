@@ -5,7 +5,6 @@ mod backend;
 mod proxy;
 mod settings;
 mod supervisor;
-mod sys;
 
 pub use address::Address;
 pub use backend::Backend;

@@ -12,7 +12,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 
-use crate::upstream::sys;
+use crate::sys;
 
 /// Ignores the signals that a terminal or a service manager sends to everything at once.
 const GUARD: &str =
