@@ -21,8 +21,7 @@ mod bridge;
 #[cfg(feature = "server")]
 mod connector;
 #[cfg(feature = "server")]
-#[doc(hidden)]
-pub mod deploy;
+mod deploy;
 #[cfg(feature = "server")]
 mod dispatch;
 #[cfg(feature = "server")]

@@ -28,6 +28,11 @@ impl Origin {
         Self { source: self.source.clone(), line: Some((number, text.trim_end().into())) }
     }
 
+    /// Whether it is a line of a file. The origin of a default is not.
+    pub fn has_line(&self) -> bool {
+        self.line.is_some()
+    }
+
     /// A mistake made here.
     pub fn mistake(&self, problem: impl Into<String>, fix: impl Into<String>) -> Mistake {
         Mistake { origin: self.clone(), problem: problem.into(), fix: fix.into() }

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::api::CleanPath;
-
 /// Names an app: `shop` is served at `/shop`, `ROOT` at `/`, and `api#v2` at `/api/v2`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AppName {
@@ -21,16 +19,6 @@ impl AppName {
             !segment.is_empty() && !segment.starts_with('.') && !segment.contains(reserved)
         };
         base.split('#').all(is_segment).then_some(name)
-    }
-
-    /// The app that is served at `path`, such as `/shop` or `/`.
-    pub fn at(host: Option<&str>, path: &CleanPath) -> Option<Self> {
-        match path.as_str().trim_matches('/') {
-            "" => Self::new(host, "ROOT"),
-            "ROOT" => None,
-            path if path.contains('#') => None,
-            path => Self::new(host, &path.replace('/', "#")),
-        }
     }
 
     /// The name without its host, as its folder or zip is called.

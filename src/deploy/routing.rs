@@ -13,7 +13,10 @@ use crate::dispatch::{Host, Mount, Table, Target};
 pub(super) fn table(fleet: &Fleet) -> Table {
     let mut tenants: HashMap<&str, usize> = HashMap::new();
     let running = fleet.slots.values().filter_map(|slot| slot.running.as_ref());
-    for version in running.filter(|version| version.instance.is_some()) {
+    let is_placeholder =
+        |version: &Version| version.settings.builtin.is_some_and(|app| app.is_placeholder);
+    for version in running.filter(|version| version.instance.is_some() && !is_placeholder(version))
+    {
         *tenants.entry(&version.settings.executor).or_default() += 1;
     }
     let mut hosts: HashMap<Option<&String>, Host> = HashMap::new();
@@ -74,7 +77,7 @@ fn target(
         // A reload may have dropped this version's executor, along with the section that named it.
         let lanes = &fleet.plan.lanes;
         let (lane, is_shared) = match lanes.get(executor) {
-            Some(lane) => (lane, tenants[executor] > 1),
+            Some(lane) => (lane, tenants.get(executor).is_some_and(|&apps| apps > 1)),
             None => (&lanes["default"], true),
         };
         let app = name.to_string();

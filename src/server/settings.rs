@@ -117,7 +117,8 @@ impl Settings {
             if let Some(earlier) = self.listeners().take(index).find(clashes) {
                 let (first, second, address) = (&earlier.name, &later.name, &later.listen);
                 let problem = format!("`{first}` and `{second}` both listen on {address}");
-                return Err(later.listen_origin.mistake(problem, "give each its own `listen`"));
+                let written = if later.listen_origin.has_line() { later } else { earlier };
+                return Err(written.listen_origin.mistake(problem, "give each its own `listen`"));
             }
         }
         Ok(())

@@ -33,13 +33,15 @@ fn the_shipped_conf_starts_without_a_warning() {
 }
 
 #[test]
-fn with_no_conf_file_it_serves_its_default_and_writes_nothing() {
+fn with_no_conf_file_it_serves_its_default_on_every_thread_and_writes_nothing() {
     let site = Site::new("");
-    let mut server = site.start_command(site.quaycat().args(FREE_PORTS));
+    let server = site.start_command(site.quaycat().args(FREE_PORTS));
     assert!(server.get("/").text().contains("Quaycat is running"));
     assert_eq!(server.get("/bench/cpu?rounds=1").text(), "1082269761");
     assert_eq!(server.status()["executors"]["default"]["kind"], "tomcat");
-    server.stop();
+    let mut clients: Vec<_> = (0..200).map(|_| server.connect()).collect();
+    clients.iter_mut().for_each(|client| _ = client.request("GET /bench/sleep?ms=60000", &[]));
+    server.await_status("/executors/default/active", 200);
     assert!(!site.path("work").exists());
 }
 
@@ -63,6 +65,7 @@ fn a_mistake_is_shown_with_its_line_value_and_fix() {
         ("[connector.http]\nlisten = 8080", ["\"8080\" is not an address", "127.0.0.1:8080"]),
         ("[connector.http]\nhead_timeout = '0s'", ["must be above zero", "raise it"]),
         ("[admin]\nlisten = '0.0.0.0:8080'", ["both listen on 0.0.0.0:8080", "its own `listen`"]),
+        ("[connector.http]\nlisten = '127.0.0.1:8081'", ["`http` and `admin` both", "its own"]),
         ("[app.shop]\nexecutor = 'defualt'", ["no [executor.defualt]", "did you mean `default`?"]),
         ("[app.shop]\nbuiltin = 'workloads'", ["workloads", "did you mean `workload`?"]),
         ("\nmax_body_size = 'lots'", ["\"lots\" is not a size", "64KiB"]),
