@@ -1,8 +1,9 @@
 //! Thread pools for blocking work, with the rules of Tomcat's, Jetty's, the JDK's and Dubbo's.
 //!
 //! One core parks, wakes, starts, retires and counts threads. A [`Kind`] adds only a [`Policy`],
-//! which says when a task queues, when the pool grows and when it shrinks. Nothing here knows of
-//! HTTP. The README beside this file gives the protocol.
+//! which says when a task queues, when the pool grows and when it shrinks. The `adaptive` kind
+//! adds a governor, which moves a limit on running tasks. Nothing here knows of HTTP. The README
+//! beside this file gives the protocol.
 //!
 //! ```
 //! use quaycat::executor::{Executor, Kinds, Options};
@@ -16,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod governor;
 mod handle;
 mod kinds;
 mod policy;

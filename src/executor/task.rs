@@ -40,6 +40,8 @@ pub enum Outcome {
 pub enum Rejection {
     /// Every thread is busy and the queue is full.
     Saturated,
+    /// `adaptive`: tasks keep arriving faster than any number of threads would run them.
+    Overloaded,
     /// It waited for longer than `queue_timeout`.
     Expired,
     /// The executor was shut down.
@@ -52,6 +54,7 @@ impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Saturated => "every thread is busy and the queue is full",
+            Self::Overloaded => "work is arriving faster than it can be done",
             Self::Expired => "no thread came free within queue_timeout",
             Self::ShutDown => "the executor is shutting down",
             Self::NoThread => "no thread could be started",
@@ -70,7 +73,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// Whether there was no thread for the task when it was admitted.
+    /// Whether there was no thread for the task when it was admitted. An `adaptive` executor holds
+    /// tasks back as a matter of course, and says so only if it is full or its queue is standing.
     pub fn is_waiting(&self) -> bool {
         self.waiting
     }

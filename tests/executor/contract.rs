@@ -18,7 +18,7 @@ macro_rules! suite {
     };
 }
 
-suite!(every_kind: [tomcat jetty jdk fixed cached limited eager]
+suite!(every_kind: [tomcat jetty jdk fixed cached limited eager adaptive]
     r2_a_task_submitted_as_a_worker_retires_still_starts
     r3_counts_recover_from_any_mix_of_endings
     r4_a_slot_is_free_before_its_result_is_visible
@@ -40,12 +40,12 @@ suite!(every_kind: [tomcat jetty jdk fixed cached limited eager]
     workers_are_named_and_batch_scheduled
 );
 
-suite!(grow_first: [tomcat jetty fixed eager]
+suite!(grow_first: [tomcat jetty fixed eager adaptive]
     r1_a_burst_starts_every_thread
     r12_tasks_that_meet_at_a_barrier_all_finish
 );
 
-suite!(shrinking: [tomcat jetty jdk cached eager]
+suite!(shrinking: [tomcat jetty jdk cached eager adaptive]
     r6_a_trickle_does_not_keep_the_pool_large
     r7_it_shrinks_to_its_minimum_and_not_too_soon
 );

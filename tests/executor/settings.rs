@@ -24,6 +24,7 @@ fn defaults_are_finite() {
             "cached, 0 to 2048 threads, direct hand-off",
             "limited, 0 to 200 threads, direct hand-off",
             "eager, 0 to 2048 threads, queue 1024, queue_timeout 30s",
+            "adaptive, 1 to 2048 threads, queue 8192, queue_timeout 30s",
         ]
     );
 }

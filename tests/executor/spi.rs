@@ -28,6 +28,6 @@ fn a_registered_kind_decides_within_the_limits() {
         assert_eq!(pool.stats().kind, "stubborn");
         gate.open();
     }
-    assert_eq!(kinds.names()[7..], ["stubborn"]);
+    assert_eq!(kinds.names()[8..], ["stubborn"]);
     assert!(Kinds::default().get("stubborn").is_none());
 }

@@ -237,6 +237,17 @@ fn r8_a_task_expires_or_runs_but_not_both() {
 }
 
 #[test]
+fn a_sample_that_races_workers_and_shutdown_strands_no_task() {
+    check(settings("adaptive", 1, 1, 1), 0, |pool| {
+        let tasks = [Probe::new(), Probe::new()];
+        tasks.iter().for_each(|task| _ = pool.submit(task.clone()).unwrap());
+        sync::advance(Duration::from_millis(1));
+        pool.shutdown(NEVER);
+        tasks.iter().for_each(|task| task.completes());
+    });
+}
+
+#[test]
 fn r11_a_failed_spawn_strands_no_task() {
     let build = || {
         let spawns = AtomicUsize::new(0);

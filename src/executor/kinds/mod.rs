@@ -1,5 +1,6 @@
-//! The kinds of executor by name: the seven built in, and any that a program registers.
+//! The kinds of executor by name: the eight built in, and any that a program registers.
 
+mod adaptive;
 mod cached;
 mod eager;
 mod fixed;
@@ -38,9 +39,24 @@ pub struct Kind {
     name: Arc<str>,
     defaults: Defaults,
     policy: Arc<dyn Fn() -> Box<dyn Policy> + Send + Sync>,
+    /// Whether a governor limits how many tasks run at once.
+    pub(super) is_governed: bool,
 }
 
 impl Kind {
+    fn new<P: Policy + 'static>(
+        name: &str,
+        defaults: Defaults,
+        policy: impl Fn() -> P + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.to_lowercase().into(),
+            defaults,
+            policy: Arc::new(move || Box::new(policy())),
+            is_governed: false,
+        }
+    }
+
     /// The name that selects it, in lower case.
     pub fn name(&self) -> &str {
         &self.name
@@ -129,11 +145,7 @@ impl Kinds {
         defaults: Defaults,
         policy: impl Fn() -> P + Send + Sync + 'static,
     ) -> &mut Self {
-        let kind = Kind {
-            name: name.to_lowercase().into(),
-            defaults,
-            policy: Arc::new(move || Box::new(policy())),
-        };
+        let kind = Kind::new(name, defaults, policy);
         self.0.retain(|known| *known != kind);
         self.0.push(kind);
         self
@@ -162,6 +174,8 @@ impl Default for Kinds {
             .register("cached", cached::DEFAULTS, || cached::CachedThreadPool)
             .register("limited", limited::DEFAULTS, || limited::LimitedThreadPool)
             .register("eager", eager::DEFAULTS, || eager::EagerThreadPool);
+        let adaptive = Kind::new("adaptive", adaptive::DEFAULTS, || adaptive::Adaptive);
+        kinds.0.push(Kind { is_governed: true, ..adaptive });
         kinds
     }
 }

@@ -1,4 +1,4 @@
-//! The keeper thread: it starts workers and refuses tasks that have waited too long.
+//! The keeper thread: it starts workers, refuses tasks that have waited too long, and samples.
 //!
 //! Submitters may be I/O threads, and every worker may be blocked, so neither can do these. The
 //! keeper sleeps until it is called or a deadline comes, and is the last to leave a closed pool.
@@ -24,17 +24,28 @@ impl Pool {
         let mut state = self.lock();
         loop {
             state.advance(sync::now());
-            if retry_at.take_if(|at| *at <= state.now).is_some() {
+            let sampled = state.next_sample().is_some_and(|due| due <= state.now);
+            if sampled {
+                state = self.sample(state);
+            }
+            if retry_at.take_if(|at| *at <= state.now).is_some() || (sampled && retry_at.is_none())
+            {
                 state.top_up();
             }
-            let mut refused = state.expire();
+            // Whatever made a task wait, such as a resize or a failed spawn, it is watched.
+            if state.waiting() > 0 && state.next_sample().is_none() {
+                state.press();
+            }
+            let mut refused = state.shed();
+            refused.append(&mut state.expire());
             refused.append(&mut stranded);
             let spawn = state.unstarted > 0;
             state.unstarted -= usize::from(spawn);
             state.call_keeper = false;
 
-            if spawn || !refused.is_empty() || state.alerts.call_reporter {
-                self.unlock(state, Wake::Nobody);
+            if sampled || spawn || !refused.is_empty() || state.alerts.call_reporter {
+                // A limit that has risen lets parked workers start tasks.
+                self.unlock(state, if sampled { Wake::Worker } else { Wake::Nobody });
                 refused.into_iter().for_each(Refused::finish);
                 let spawned = spawn.then(|| self.spawn_worker(factory, started + 1));
                 state = self.lock_now();
@@ -52,7 +63,8 @@ impl Pool {
                 self.alerts.notify_one();
                 return self.stopped.notify_all();
             } else {
-                let alarm = state.expiry_check.into_iter().chain(retry_at).min();
+                let alarm =
+                    [state.expiry_check, retry_at, state.next_sample()].into_iter().flatten().min();
                 state = sync::wait_until(&self.chores, state, alarm);
             }
         }

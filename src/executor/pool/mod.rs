@@ -10,6 +10,7 @@ mod roster;
 mod shutdown;
 mod state;
 mod view;
+mod watch;
 mod worker;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -124,7 +125,7 @@ impl Pool {
     /// Unlocks, then wakes whoever was given something to do.
     fn unlock(&self, mut state: MutexGuard<'_, State>, wake: Wake) {
         let worker = match wake {
-            Wake::Worker if !state.backlog.is_empty() => state.roster.wake_one(),
+            Wake::Worker if state.can_start_task() => state.roster.wake_one(),
             _ => None,
         };
         let call_keeper = mem::take(&mut state.call_keeper);

@@ -7,6 +7,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::watch::Gauge;
 use crate::executor::Task;
 use crate::sync::Signal;
 
@@ -29,7 +30,17 @@ pub(super) enum Activity {
 pub(super) struct Worker {
     pub(super) name: Arc<str>,
     pub(super) activity: Activity,
+    pub(super) gauge: Gauge,
     signal: Signal,
+}
+
+impl Worker {
+    pub(super) fn running_since(&self) -> Option<Instant> {
+        match self.activity {
+            Activity::Running { since, .. } => Some(since),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -42,8 +53,8 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub(super) fn join(&mut self, name: Arc<str>, signal: Signal) -> Seat {
-        let worker = Worker { name, activity: Activity::Between, signal };
+    pub(super) fn join(&mut self, name: Arc<str>, signal: Signal, gauge: Gauge) -> Seat {
+        let worker = Worker { name, activity: Activity::Between, gauge, signal };
         if let Some(seat) = self.vacant.pop() {
             self.seats[seat.0] = worker;
             return seat;
@@ -61,8 +72,12 @@ impl Roster {
     }
 
     /// Every seat. A vacant one is `Between`.
-    pub(super) fn workers(&self) -> &[Worker] {
-        &self.seats
+    pub(super) fn seats(&self) -> impl Iterator<Item = (Seat, &Worker)> {
+        self.seats.iter().enumerate().map(|(index, worker)| (Seat(index), worker))
+    }
+
+    pub(super) fn worker(&self, seat: Seat) -> &Worker {
+        &self.seats[seat.0]
     }
 
     pub(super) fn is_parked(&self, seat: Seat) -> bool {

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use super::alerts::Alerts;
 use super::backlog::{Backlog, Job, Lane};
 use super::roster::Roster;
+use super::watch::{UNLIMITED, Watch};
+use crate::executor::governor::Verdict;
 use crate::executor::{Admission, Claim, Load, Outcome, Policy, Rejection, Settings, Stats, Task};
 
 pub(super) struct State {
@@ -17,13 +19,16 @@ pub(super) struct State {
     pub(super) backlog: Backlog,
     pub(super) roster: Roster,
     pub(super) alerts: Alerts,
+    /// Only an `adaptive` pool has one, and a verdict other than `UNLIMITED`.
+    pub(super) watch: Option<Watch>,
+    pub(super) verdict: Verdict,
     pub(super) now: Instant,
     /// Includes those that have not started yet.
     pub(super) threads: usize,
     /// Threads counted, that the keeper has yet to start.
     pub(super) unstarted: usize,
     running: usize,
-    /// Only the totals are kept up to date here. No decision reads them.
+    /// Only the totals are kept up to date here. No policy reads them.
     pub(super) totals: Stats,
     /// When the keeper will next look for expired tasks. Never after a waiting task's deadline,
     /// unless the keeper has been called.
@@ -39,6 +44,8 @@ impl State {
     pub(super) fn new(settings: Settings, report_interval: Duration, now: Instant) -> Self {
         let mut state = Self {
             policy: settings.kind.policy(),
+            watch: settings.kind.is_governed.then(|| Watch::new(now)),
+            verdict: UNLIMITED,
             settings,
             backlog: Backlog::default(),
             roster: Roster::default(),
@@ -53,6 +60,7 @@ impl State {
             closed: false,
             stopped: false,
         };
+        state.restart_watch();
         state.top_up();
         state
     }
@@ -67,7 +75,22 @@ impl State {
 
     /// Tasks that no thread is coming for.
     pub(super) fn waiting(&self) -> usize {
-        self.submitted().saturating_sub(self.threads)
+        let submitted = self.submitted();
+        submitted.saturating_sub(self.threads.min(self.limit(submitted)).max(self.running))
+    }
+
+    /// How many of `submitted` tasks may run at once, if there are threads for them. Never 0.
+    fn limit(&self, submitted: usize) -> usize {
+        match self.verdict {
+            Verdict { is_firm: true, limit, .. } => limit,
+            Verdict { limit, .. } => {
+                limit.max(submitted.saturating_sub(self.settings.queue.capacity()))
+            }
+        }
+    }
+
+    pub(super) fn can_start_task(&self) -> bool {
+        !self.backlog.is_empty() && self.running < self.limit(self.submitted())
     }
 
     /// Puts a question to the policy.
@@ -86,6 +109,9 @@ impl State {
         if self.closed {
             return Err(self.count_refusal(Rejection::ShutDown));
         }
+        if self.verdict.most_waiting.is_some_and(|most| self.waiting() >= most) {
+            return Err(self.count_refusal(Rejection::Overloaded));
+        }
         let admission = self.ask(|policy, load| policy.admit(load));
         if admission == Admission::Reject {
             return Err(self.count_refusal(Rejection::Saturated));
@@ -97,7 +123,9 @@ impl State {
             return Err(self.count_refusal(Rejection::Saturated));
         }
         let overtakes = self.waiting() > 0;
-        let grew = (admission == Admission::Grow || self.threads == 0) && self.add_thread();
+        let grew = (admission == Admission::Grow || self.threads == 0)
+            && self.threads < self.limit(self.submitted() + 1)
+            && self.add_thread();
         Ok(if grew && overtakes { Lane::Ahead } else { Lane::InTurn })
     }
 
@@ -118,15 +146,23 @@ impl State {
     /// Gives the task's id, and whether it has to wait for a thread.
     pub(super) fn enqueue(&mut self, task: Arc<dyn Task>, lane: Lane) -> (u64, bool) {
         let id = self.backlog.push(task, lane, self.now);
-        let waiting = lane == Lane::InTurn && self.waiting() > 0;
-        if waiting && self.expiry_check.is_none() {
+        if lane != Lane::InTurn || self.waiting() == 0 {
+            return (id, false);
+        }
+        self.press();
+        if self.expiry_check.is_none() {
             self.expiry_check = Some(self.now + self.settings.queue_timeout);
             self.call_keeper = true;
         }
-        (id, waiting)
+        let is_brief = self.watch.as_ref().is_some_and(|watch| !watch.is_standing)
+            && self.submitted() <= self.settings.max_threads;
+        (id, !is_brief)
     }
 
     pub(super) fn start_task(&mut self) -> Option<Job> {
+        if !self.can_start_task() {
+            return None;
+        }
         let job = self.backlog.pop()?;
         self.running += 1;
         self.totals.queue_wait.record(self.now - job.admitted);
@@ -194,7 +230,8 @@ impl State {
 
     /// Grows to the size that the policy wants, or while draining to no more than the tasks need.
     pub(super) fn top_up(&mut self) {
-        let mut wanted = self.ask(|policy, load| policy.wanted_threads(load));
+        let limit = self.limit(self.submitted());
+        let mut wanted = self.ask(|policy, load| policy.wanted_threads(load)).min(limit);
         if self.closed {
             wanted = wanted.min(self.submitted());
         }
@@ -212,6 +249,7 @@ impl State {
     pub(super) fn resize(&mut self, settings: Settings) {
         self.settings = settings;
         self.expiry_check = None;
+        self.restart_watch();
         self.forgo_threads_above(self.settings.max_threads);
         self.top_up();
     }

@@ -40,7 +40,8 @@ impl Pool {
             _ => "running",
         };
         let policy = state.ask(|policy, load| policy.dump(load));
-        let workers = state.roster.workers().iter();
+        let governor = state.watch.as_ref().map(|watch| watch.governor.to_string());
+        let workers = state.roster.seats().map(|(_, worker)| worker);
         let idle: Vec<_> = workers
             .filter(|worker| matches!(worker.activity, Activity::Parked | Activity::Woken))
             .map(|worker| worker.name.clone())
@@ -49,7 +50,7 @@ impl Pool {
 
         let mut lines =
             vec![format!("executor {} ({settings}) is {phase}", self.name), stats.to_string()];
-        lines.extend(policy);
+        lines.extend(policy.into_iter().chain(governor));
         lines.extend(describe(busy).iter().map(Running::to_string));
         lines.extend(idle.iter().map(|thread| format!("{thread} idle")));
         lines.join("\n  ")
@@ -75,7 +76,7 @@ impl State {
     }
 
     pub(super) fn busy(&self) -> Vec<Busy> {
-        let workers = self.roster.workers().iter();
+        let workers = self.roster.seats().map(|(_, worker)| worker);
         let busy = workers.filter_map(|worker| match &worker.activity {
             Activity::Running { task, since } => Some(Busy {
                 thread: worker.name.clone(),

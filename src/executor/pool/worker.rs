@@ -1,7 +1,7 @@
 //! A worker thread's loop.
 //!
 //! It takes the lock once for each task: to count the last one out, and in the same turn to take
-//! the next, park or leave. It parks or retires only in a turn that found the backlog empty.
+//! the next, park or leave. It parks or retires only in a turn that found no task that it may start.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::backlog::Job;
 use super::roster::{Activity, Seat};
 use super::state::State;
+use super::watch::Gauge;
 use super::{Pool, Wake};
 use crate::executor::Outcome;
 use crate::executor::task::{self, contain};
@@ -22,9 +23,9 @@ enum Step {
 
 impl Pool {
     pub(super) fn work(&self, name: Arc<str>) {
-        let signal = Signal::for_this_thread();
+        let (signal, gauge) = (Signal::for_this_thread(), Gauge::for_this_thread());
         let mut state = self.lock_now();
-        let seat = state.roster.join(name, signal.clone());
+        let seat = state.roster.join(name, signal.clone(), gauge);
         let mut ended: Option<(Job, Outcome)> = None;
         let mut timed_out = false;
         loop {

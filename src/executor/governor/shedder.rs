@@ -1,0 +1,79 @@
+//! Tells an overload from a long queue, and says how many tasks may wait during one.
+//!
+//! A burst, or a set of clients that each await their reply, makes a queue that is long but stops
+//! growing. Only an overload makes one that goes on growing.
+
+use std::mem;
+
+use super::{Sample, Span};
+
+/// The least that a window lasts.
+const WINDOW_SECONDS: f64 = 0.1;
+const WINDOW_COMPLETIONS: f64 = 8.0;
+/// The queue grows in a window if this many tasks are offered for each that completes.
+const GROWING: f64 = 1.15;
+/// An overload is growth for so many windows in a row, to a queue of so many seconds of work.
+const WINDOWS_TO_BEGIN: u32 = 5;
+const SECONDS_TO_BEGIN: f64 = 0.6;
+/// The seconds of work that may wait during an overload.
+const SECONDS_ALLOWED: f64 = 0.1;
+/// Clients that retry at once make an overload of any shedding, so it is lifted now and then to
+/// see whether the queue grows for longer than it takes them all to get in.
+const WINDOWS_BETWEEN_TESTS: u32 = 20;
+const WINDOWS_TO_RESUME: u32 = 2;
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    #[default]
+    Calm,
+    Growing(u32),
+    Shedding {
+        windows: u32,
+        most_waiting: usize,
+    },
+    Testing(u32),
+}
+
+#[derive(Default)]
+pub(super) struct Shedder {
+    phase: Phase,
+    window: Span,
+}
+
+impl Shedder {
+    pub(super) fn most_waiting(&self) -> Option<usize> {
+        match self.phase {
+            Phase::Shedding { most_waiting, .. } => Some(most_waiting),
+            _ => None,
+        }
+    }
+
+    pub(super) fn observe(&mut self, sample: &Sample) {
+        if sample.waiting == 0 {
+            *self = Self::default();
+            return;
+        }
+        self.window.add(sample);
+        if self.window.seconds < WINDOW_SECONDS || self.window.completed < WINDOW_COMPLETIONS {
+            return;
+        }
+        let window = mem::take(&mut self.window);
+        // In tasks, and never less than some turns of the threads: slow tasks may wait longer.
+        let work = |seconds: f64, turns: f64| {
+            (seconds * window.rate()).max(turns * sample.running() as f64).ceil() as usize
+        };
+        let is_deep = sample.waiting >= work(SECONDS_TO_BEGIN, 2.0);
+        let shedding =
+            |windows| Phase::Shedding { windows, most_waiting: work(SECONDS_ALLOWED, 0.5) };
+        self.phase = match self.phase {
+            _ if window.offered < GROWING * window.completed => Phase::Calm,
+            Phase::Calm => Phase::Growing(1),
+            Phase::Growing(windows) if windows + 1 >= WINDOWS_TO_BEGIN && is_deep => shedding(0),
+            Phase::Growing(windows) => Phase::Growing(windows + 1),
+            Phase::Shedding { windows: WINDOWS_BETWEEN_TESTS, .. } => Phase::Testing(0),
+            Phase::Shedding { windows, .. } => shedding(windows + 1),
+            Phase::Testing(windows) if windows + 1 >= WINDOWS_TO_RESUME => shedding(0),
+            Phase::Testing(windows) => Phase::Testing(windows + 1),
+        };
+    }
+}
