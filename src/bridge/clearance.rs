@@ -6,16 +6,16 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
+
+use http::StatusCode;
 
 use super::Lane;
 use crate::api::{Error, Result};
-use crate::exchange::{Allowance, Gate, Link, Pass};
+use crate::exchange::{Allowance, Gate, Link, Pass, Tally};
 use crate::executor::Rejection;
 use crate::observe::Throttle;
-
-/// How long a stalled client keeps its thread while other streams are waiting for one.
-const STALL_WHEN_CROWDED: Duration = Duration::from_secs(5);
 
 /// The gates on a request's way, and the passes it holds so far.
 #[derive(Default)]
@@ -25,6 +25,35 @@ pub(super) struct Clearance {
     passes: Vec<Pass>,
     /// Set while the streaming passes are held.
     streaming: Option<Crowd>,
+    pub stake: Stake,
+}
+
+/// What is lost if a request gets no thread.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Stake {
+    /// Nothing: it can be turned away, and sent again.
+    #[default]
+    Nothing,
+    /// Its handler may have changed something, and only the streamed reply is still owed.
+    Reply,
+}
+
+impl Stake {
+    /// What to tell the client. A 503 invites it to send the request again.
+    pub fn refusal(self, rejection: Rejection) -> Error {
+        match self {
+            Self::Nothing => Error::new(StatusCode::SERVICE_UNAVAILABLE, rejection.to_string()),
+            Self::Reply => Error::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                format!("the request was carried out, but its reply got no thread: {rejection}"),
+            ),
+        }
+    }
+
+    /// Ready if the client may have left, and nothing is owed to one that has only half-closed.
+    pub fn poll_abandoned(self, link: &dyn Link, cx: &mut Context<'_>) -> Poll<()> {
+        if self == Self::Nothing { link.poll_input_ended(cx) } else { Poll::Pending }
+    }
 }
 
 impl Clearance {
@@ -51,7 +80,7 @@ impl Clearance {
         }
         let gates = self.streaming_gates(lane);
         for gate in &gates {
-            self.passes.push(wait_at(gate, lane, link).await?);
+            self.passes.push(wait_at(gate, self.stake, lane, link).await?);
         }
         Ok(self.streaming.insert(Crowd(gates)).clone())
     }
@@ -61,7 +90,7 @@ impl Clearance {
         for Allowance { running, .. } in self.allowances.iter().flatten().map(Arc::as_ref) {
             self.passes.push(match running.try_enter() {
                 Some(pass) => pass,
-                None => Box::pin(wait_at(running, lane, link)).await?,
+                None => Box::pin(wait_at(running, self.stake, lane, link)).await?,
             });
         }
         Ok(())
@@ -69,21 +98,28 @@ impl Clearance {
 
     fn streaming_gates(&self, lane: &Lane) -> Vec<Gate> {
         let own = self.allowances.iter().flatten().map(|allowance| allowance.streaming.clone());
-        own.chain([lane.current().streaming.clone()]).collect()
+        own.chain([lane.streaming.clone()]).collect()
     }
 }
 
 /// Waiting at a gate is queueing: it has the queue's deadline, and ends if the client leaves.
-async fn wait_at(gate: &Gate, lane: &Lane, link: &dyn Link) -> Result<Pass> {
+async fn wait_at(gate: &Gate, stake: Stake, lane: &Lane, link: &dyn Link) -> Result<Pass> {
     static WARNING: Throttle = Throttle::new(Duration::from_secs(5));
     let deadline = lane.current().limits.queue_timeout;
+    let _held_back = Tally::on(&lane.held_back);
+    let entry = async {
+        match stake {
+            Stake::Nothing => gate.enter().await,
+            Stake::Reply => gate.enter_however_long_the_line().await,
+        }
+    };
     let rejection = tokio::select! {
         biased;
-        pass = gate.enter() => match pass {
+        pass = entry => match pass {
             Some(pass) => return Ok(pass),
             None => Rejection::Saturated,
         },
-        () = poll_fn(|cx| link.poll_input_ended(cx)) => return Err(unavailable(Rejection::Saturated)),
+        () = poll_fn(|cx| stake.poll_abandoned(link, cx)) => return Err(stake.refusal(Rejection::Saturated)),
         () = tokio::time::sleep(deadline) => Rejection::Expired,
     };
     lane.count(rejection);
@@ -96,12 +132,7 @@ async fn wait_at(gate: &Gate, lane: &Lane, link: &dyn Link) -> Result<Pass> {
             lane.stats(),
         );
     }
-    Err(unavailable(rejection))
-}
-
-/// The 503 for a request that gets no thread.
-pub(super) fn unavailable(rejection: Rejection) -> Error {
-    Error::new(http::StatusCode::SERVICE_UNAVAILABLE, rejection.to_string())
+    Err(stake.refusal(rejection))
 }
 
 /// Lets a thread that waits on its client see whether others want its place.
@@ -109,12 +140,10 @@ pub(super) fn unavailable(rejection: Rejection) -> Error {
 pub(super) struct Crowd(Vec<Gate>);
 
 impl Crowd {
-    /// How much longer to wait before looking again, for a client that has been stalled for
-    /// `stalled` and is allowed `timeout`. `None` means give up.
-    pub fn patience(&self, stalled: Duration, timeout: Duration) -> Option<Duration> {
-        let is_wanted =
-            stalled >= STALL_WHEN_CROWDED && self.0.iter().any(|gate| gate.waiting() > 0);
-        let left = timeout.checked_sub(stalled).filter(|_| !is_wanted)?;
-        Some(left.min(Duration::from_millis(500)))
+    /// How much longer to wait for a client before looking again, out of the time that is `left`.
+    /// `None` means give up: a client that `is_too_slow` is waited for only while nobody else waits.
+    pub fn patience(&self, left: Option<Duration>, is_too_slow: bool) -> Option<Duration> {
+        let must_make_way = is_too_slow && self.0.iter().any(|gate| gate.waiting() > 0);
+        left.filter(|_| !must_make_way).map(|left| left.min(Duration::from_millis(500)))
     }
 }

@@ -10,8 +10,9 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use http::{Method, StatusCode, Uri, response};
+use tokio::runtime::Handle;
 
-use super::clearance::{Clearance, unavailable};
+use super::clearance::{Clearance, Stake};
 use super::live::Opening;
 use super::streamer::{Rest, Streamer};
 use super::{Runner, batch};
@@ -46,8 +47,19 @@ pub struct PublicFile {
 /// A streamed body, before it has its passes.
 pub(super) struct Unproduced {
     pub head: response::Parts,
-    pub producer: Producer,
+    pub producer: Unrun,
     pub line: RequestLine,
+}
+
+/// A producer that may never be run. Its destructor is app code, so no I/O thread runs that.
+pub(super) struct Unrun(pub Option<Producer>);
+
+impl Drop for Unrun {
+    fn drop(&mut self) {
+        if let (Some(producer), Ok(io_thread)) = (self.0.take(), Handle::try_current()) {
+            io_thread.spawn_blocking(move || drop(producer));
+        }
+    }
 }
 
 /// What is being served, for reports.
@@ -62,6 +74,7 @@ impl From<Error> for Answer {
 pub(super) struct Job {
     runner: Arc<Runner>,
     write_timeout: Duration,
+    stake: Stake,
     state: Mutex<State>,
 }
 
@@ -89,15 +102,16 @@ impl Job {
             Work::Handle(request, _) => (request.method().clone(), request.uri().clone()),
             Work::Produce(unproduced) => unproduced.line.clone(),
         };
+        let stake = clearance.stake;
         let state = State { work: Some((work, clearance)), line: Some(line), ..State::default() };
-        Arc::new(Self { runner: runner.clone(), write_timeout, state: Mutex::new(state) })
+        Arc::new(Self { runner: runner.clone(), write_timeout, stake, state: Mutex::new(state) })
     }
 
     /// Has the runner's executor run it, and waits for its answer.
     pub async fn perform(self: Arc<Self>, link: &dyn Link) -> Answer {
         let mut queued = match self.submit() {
             Ok(queued) => queued,
-            Err(rejection) => return unavailable(rejection).into(),
+            Err(rejection) => return self.stake.refusal(rejection).into(),
         };
         poll_fn(|cx| {
             let mut state = self.lock();
@@ -114,8 +128,11 @@ impl Job {
             drop(state);
             // The end of input may be only a half-close, so it counts only against a request that
             // waits behind a saturated pool, and even that one gets an answer.
-            if queued.0.is_some() && link.poll_input_ended(cx).is_ready() && queued.withdraw() {
-                return Poll::Ready(unavailable(Rejection::Saturated).into());
+            if queued.0.is_some()
+                && self.stake.poll_abandoned(link, cx).is_ready()
+                && queued.withdraw()
+            {
+                return Poll::Ready(self.stake.refusal(Rejection::Saturated).into());
             }
             Poll::Pending
         })
@@ -163,8 +180,10 @@ impl Job {
         };
         let report =
             |error: &Error| tracing::error!("{}: the reply failed: {error}", self.describe());
-        let Unproduced { head, producer, .. } = *unproduced;
-        match Streamer::new(head, crowd, self.write_timeout, &commit).run(producer, report) {
+        let Unproduced { head, mut producer, .. } = *unproduced;
+        match Streamer::new(head, crowd, self.write_timeout, &commit)
+            .run(producer.0.take()?, report)
+        {
             Rest::Whole(reply) => return Some(Answer::Reply(reply)),
             rest => self.lock().tail = Some(Box::new(rest)),
         }
@@ -198,7 +217,9 @@ impl Task for Job {
             Outcome::Panicked => {
                 state.answer = Some(Error::from_status(StatusCode::INTERNAL_SERVER_ERROR).into());
             }
-            Outcome::Refused(rejection) => state.answer = Some(unavailable(rejection).into()),
+            Outcome::Refused(rejection) => {
+                state.answer = Some(self.stake.refusal(rejection).into())
+            }
         }
         Self::publish(state);
         drop(unrun);

@@ -1,7 +1,7 @@
 //! One named executor as requests use it. The pool behind the name can be replaced under load.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub enum Dispatch {
 /// A named executor, with the gates that share out its threads.
 pub struct Lane {
     current: ArcSwap<Current>,
+    pub(super) streaming: Gate,
+    pub(super) held_back: AtomicUsize,
     /// By app name, so that a new version of a hung app gets no second helping.
     allowances: Mutex<HashMap<String, Arc<Allowance>>>,
 }
@@ -32,7 +34,6 @@ pub(super) struct Current {
     pub executor: Executor,
     pub dispatch: Dispatch,
     pub limits: Limits,
-    pub streaming: Gate,
     /// These start from zero with each new executor, as its own counts do.
     refusals: Arc<Refusals>,
 }
@@ -43,7 +44,7 @@ struct Refusals {
     expired: AtomicU64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) struct Limits {
     /// How many tasks run before any has to queue.
     pub threads: usize,
@@ -59,16 +60,20 @@ impl Current {
         let held_back = settings.max_threads - most_of(most_of(threads));
         let longest_line = settings.queue.capacity().saturating_add(held_back);
         let limits = Limits { threads, longest_line, queue_timeout: settings.queue_timeout };
-        let streaming = Gate::new(most_of(threads), longest_line);
-        Self { executor, dispatch, limits, streaming, refusals: Arc::default() }
+        Self { executor, dispatch, limits, refusals: Arc::default() }
     }
 }
 
 impl Lane {
     /// A lane that leads to `executor`.
     pub fn new(executor: Executor, dispatch: Dispatch) -> Self {
-        let current = ArcSwap::from_pointee(Current::new(executor, dispatch));
-        Self { current, allowances: Mutex::default() }
+        let current = Current::new(executor, dispatch);
+        Self {
+            streaming: Gate::new(most_of(current.limits.threads), current.limits.longest_line),
+            current: ArcSwap::from_pointee(current),
+            held_back: AtomicUsize::new(0),
+            allowances: Mutex::default(),
+        }
     }
 
     /// Sends new requests to `executor`, which may be the present one, resized.
@@ -78,11 +83,11 @@ impl Lane {
         if next.executor.same_as(&present.executor) {
             next.refusals = present.refusals.clone();
         }
-        if next.limits == present.limits {
-            next.streaming = present.streaming.clone();
-        } else {
-            self.allowances.lock().unwrap_or_else(PoisonError::into_inner).clear();
-        }
+        // Resized and not replaced, or an app that has hung would get a second helping.
+        let Limits { threads, longest_line, .. } = next.limits;
+        self.streaming.resize(most_of(threads), longest_line);
+        let allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
+        allowances.values().for_each(|allowance| allowance.resize(most_of(threads), longest_line));
         self.current.store(Arc::new(next));
     }
 
@@ -113,15 +118,13 @@ impl Lane {
 
     /// How many requests wait at this lane's gates, before they reach the executor's queue.
     pub fn held_back(&self) -> usize {
-        let allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
-        let apps = allowances.values().map(|app| app.running.waiting() + app.streaming.waiting());
-        self.current().streaming.waiting() + apps.sum::<usize>()
+        self.held_back.load(Relaxed)
     }
 
     /// The part of this lane that an app may use when it has to share.
     pub fn allowance(&self, app: &str) -> Arc<Allowance> {
-        let Limits { threads, longest_line, .. } = self.current().limits;
         let mut allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
+        let Limits { threads, longest_line, .. } = self.current().limits;
         allowances.retain(|_, allowance| Arc::strong_count(allowance) > 1);
         let fresh = || Arc::new(Allowance::new(most_of(threads), longest_line));
         allowances.entry(app.into()).or_insert_with(fresh).clone()

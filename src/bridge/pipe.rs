@@ -17,6 +17,9 @@ use super::clearance::Crowd;
 
 /// The writer blocks while the pipe holds this much.
 const CAPACITY: usize = 256 << 10;
+/// A reader's progress shows in steps of up to 256 KiB, so one that is still for this long is
+/// taking under 13 KiB a second.
+const TOO_SLOW: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 struct Pipe {
@@ -57,7 +60,9 @@ impl PipeWriter {
         while state.length >= CAPACITY && !state.is_reader_gone {
             let unmoved = stall.filter(|(length, _)| *length == state.length);
             let (_, since) = *stall.insert(unmoved.unwrap_or((state.length, Instant::now())));
-            let Some(patience) = crowd.patience(since.elapsed(), timeout) else {
+            let stalled = since.elapsed();
+            let Some(patience) = crowd.patience(timeout.checked_sub(stalled), stalled > TOO_SLOW)
+            else {
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading"));
             };
             state.is_writer_waiting = true;

@@ -19,6 +19,9 @@ const GATHERED: u64 = 256 << 10;
 /// A longer body, or one of unknown length, goes to its handler early if it pauses for this long:
 /// its client may be waiting for the reply to begin.
 const PAUSE: Duration = Duration::from_millis(10);
+/// An upload is too slow once it is [`MOST_LAG`] behind this many bytes a second.
+const FAIR_RATE: f64 = 8192.0;
+const MOST_LAG: Duration = Duration::from_secs(5);
 
 /// Gathers a small body whole. For any other, takes the streaming passes.
 pub(super) async fn receive(
@@ -52,7 +55,11 @@ pub(super) async fn receive(
     }
     let crowd = clearance.stream(lane, link).await?;
     let gathered = pieces.into_iter().map(Ok);
-    Ok(RequestBody::streaming(gathered.chain(BlockingUpload { upload, crowd })))
+    Ok(RequestBody::streaming(gathered.chain(BlockingUpload {
+        upload,
+        crowd,
+        lag: Duration::ZERO,
+    })))
 }
 
 /// Each piece pins a read buffer, so a body that drips in is packed as it comes.
@@ -77,6 +84,8 @@ fn join(mut pieces: Vec<Bytes>) -> Bytes {
 struct BlockingUpload {
     upload: Box<Upload>,
     crowd: Crowd,
+    /// How far the client has fallen behind [`FAIR_RATE`]. A stall clock would let it drip.
+    lag: Duration,
 }
 
 impl Iterator for BlockingUpload {
@@ -89,11 +98,17 @@ impl Iterator for BlockingUpload {
             if let Poll::Ready(piece) = self.upload.poll_piece(&mut Context::from_waker(&waker)) {
                 break piece;
             }
-            match self.crowd.patience(since.elapsed(), self.upload.stall_timeout()) {
+            let stalled = since.elapsed();
+            let left = self.upload.stall_timeout().checked_sub(stalled);
+            match self.crowd.patience(left, self.lag + stalled > MOST_LAG) {
                 Some(patience) => thread::park_timeout(patience),
                 None => break Err(self.upload.stalled()),
             }
         };
+        if let Ok(Some(piece)) = &piece {
+            let earned = Duration::from_secs_f64(piece.len() as f64 / FAIR_RATE);
+            self.lag = (self.lag + since.elapsed()).saturating_sub(earned);
+        }
         piece.map_err(Upload::read_error).transpose()
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 
-use super::clearance::Clearance;
-use super::job::{Answer, Job, PublicFile, Unproduced, Work};
+use super::clearance::{Clearance, Stake};
+use super::job::{Answer, Job, PublicFile, Unproduced, Unrun, Work};
 use super::live::Opening;
 use super::receive::receive;
 use super::{Dispatch, Lane, streamer};
@@ -73,6 +73,9 @@ impl Runner {
                 }
                 Step::Answered(Answer::Unproduced(unproduced)) => {
                     clearance = Clearance::new(lane, self.allowance.as_ref(), link);
+                    if !unproduced.line.0.is_safe() {
+                        clearance.stake = Stake::Reply;
+                    }
                     Box::pin(clearance.stream(lane, link)).await?;
                     Work::Produce(unproduced)
                 }
@@ -113,7 +116,11 @@ impl Runner {
             }
             Content::Stream(producer) => {
                 let line = (request.method().clone(), request.uri().clone());
-                Answer::Unproduced(Box::new(Unproduced { head, producer, line }))
+                Answer::Unproduced(Box::new(Unproduced {
+                    head,
+                    producer: Unrun(Some(producer)),
+                    line,
+                }))
             }
             Content::Public(path) => Answer::Public(Box::new(PublicFile {
                 path,

@@ -17,6 +17,8 @@ use super::port::{Port, Seat};
 use crate::observe::Throttle;
 
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The crowd has gone once everyone has found room for this long.
+const CALM: Duration = Duration::from_millis(500);
 const BACK_OFF: Duration = Duration::from_millis(5);
 /// How many connections beyond the limit may be open just to be told so.
 const REFUSALS_AT_ONCE: usize = 64;
@@ -60,29 +62,34 @@ struct Acceptor {
 
 impl Acceptor {
     fn run(&self) {
-        let mut crowded_since = None;
+        // When a run of clients that found no room began, and when the last did.
+        let (mut crowded_since, mut last_turned_back) = (None, None);
         loop {
-            let (has_client, is_stopped) = self.wait(crowded_since.is_some());
+            let (has_client, is_stopped) = self.wait(last_turned_back.is_some());
             if is_stopped {
                 return self.accept_backlog();
             }
-            let got_in = !has_client || self.admit(crowded_since);
-            // Under a steady crowd this stays set, so that the refusals stay prompt.
-            crowded_since = if got_in { None } else { crowded_since.or(Some(Instant::now())) };
-            if !got_in || !has_client || !self.port.is_crowded() {
-                self.port.set_crowded(!got_in);
+            if has_client && !self.admit(crowded_since) {
+                last_turned_back = Some(Instant::now());
+                crowded_since = crowded_since.or(last_turned_back);
+                self.port.set_crowded(true);
+            } else {
+                crowded_since = None;
+                if last_turned_back.take_if(|when| when.elapsed() > CALM).is_some() {
+                    self.port.set_crowded(false);
+                }
             }
         }
     }
 
-    /// Waits for a client or the stop. While crowded it also returns when the crowd has gone.
-    fn wait(&self, was_refusing: bool) -> (bool, bool) {
+    /// Waits for a client or the stop. While crowded it returns often, to notice the calm.
+    fn wait(&self, is_crowded: bool) -> (bool, bool) {
         let mut sources = [
             PollFd::new(&self.listener.socket, PollFlags::IN),
             PollFd::new(&self.stopped, PollFlags::IN),
         ];
-        let calm = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-        let _ = poll(&mut sources, (was_refusing || self.port.is_crowded()).then_some(&calm));
+        let moment = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        let _ = poll(&mut sources, is_crowded.then_some(&moment));
         (!sources[0].revents().is_empty(), !sources[1].revents().is_empty())
     }
 

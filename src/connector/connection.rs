@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use super::Rules;
+use super::flow::Flows;
 use super::port::{Port, Seat};
 use super::socket::Socket;
 use crate::api::Peer;
-use crate::exchange::{Allowance, Link, Protocol};
+use crate::exchange::{Allowance, Link, Protocol, UploadProgress};
 use crate::observe::ConnectionFacts;
 
 /// What is being spoken, which decides the timeouts that apply.
@@ -39,8 +40,9 @@ pub(super) struct Connection {
     pub begun: Cell<u32>,
     /// Requests whose reply has not yet been handed over whole.
     pub active: Cell<u32>,
-    /// How many of those are waiting for the client to take more of their reply.
-    pub blocked: Cell<u32>,
+    pub flows: Flows,
+    /// The last request's body, if it was still coming when the reply ended.
+    pub discarding: RefCell<Option<UploadProgress>>,
     /// The request in hand was pipelined, so the replies before it may wait a moment for its own.
     pub is_pipelining: Cell<bool>,
     /// The client may still be sending, and a plain close would reset our last reply away.
@@ -65,7 +67,8 @@ impl Connection {
             stage: Stage::Opening.into(),
             begun: 0.into(),
             active: 0.into(),
-            blocked: 0.into(),
+            flows: Flows::default(),
+            discarding: None.into(),
             is_pipelining: false.into(),
             needs_linger: false.into(),
             is_close_delimited: false.into(),

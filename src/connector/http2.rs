@@ -39,10 +39,9 @@ pub(super) async fn serve(connection: &Rc<Connection>, stream: impl Duplex + 'st
             Pin::new(&mut http).poll(cx)
         });
         match ending.await {
-            Ok(_) => return close(connection, connection.socket.clone(), true).await,
             Err(Expiry::Idle) if connection.stage.get() == Stage::Http2 => is_idle = true,
             Err(Expiry::Cut) => return connection.socket.reset_on_close(),
-            Err(_) => return,
+            _ => return close(connection, connection.socket.clone(), true).await,
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod acceptor;
 mod connection;
+mod flow;
 mod framing;
 mod http1;
 mod http2;

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::num::NonZeroUsize;
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::connection::Connection;
+use super::flow::{Flow, Piece};
 use super::{framing, intake};
 use crate::api::{Error, Peer, Result};
 use crate::exchange::{Exchange, Reply, ReplyBody, Upload, UploadProgress, reply_from_error};
@@ -107,7 +108,6 @@ struct Turn {
     version: Version,
     is_head: bool,
     upload: Option<UploadProgress>,
-    is_blocked: bool,
 }
 
 impl Turn {
@@ -121,7 +121,6 @@ impl Turn {
             version: head.version,
             is_head: head.method == Method::HEAD,
             upload: None,
-            is_blocked: false,
         }
     }
 
@@ -154,7 +153,10 @@ impl Turn {
         if body.is_end_stream() {
             self.record.completed();
         }
-        Response::from_parts(head, Outgoing { unsent: body.size_hint().exact(), body, turn: self })
+        Response::from_parts(
+            head,
+            Outgoing { unsent: body.size_hint().exact(), body, turn: self, flow: Weak::new() },
+        )
     }
 
     fn settle_keep_alive(&self, reply: &mut Reply) {
@@ -175,24 +177,17 @@ impl Turn {
             connection.needs_linger.set(true);
         }
     }
-
-    fn set_blocked(&mut self, is_blocked: bool) {
-        let was_blocked = std::mem::replace(&mut self.is_blocked, is_blocked);
-        self.connection
-            .blocked
-            .update(|count| count + u32::from(is_blocked) - u32::from(was_blocked));
-    }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.set_blocked(false);
         let connection = &self.connection;
         connection.active.update(|active| active - 1);
         connection.socket.forget_input();
-        connection.needs_linger.update(|needed| {
-            needed || self.upload.as_ref().is_some_and(|upload| !upload.is_finished())
-        });
+        if let Some(unread) = self.upload.take().filter(|upload| !upload.is_finished()) {
+            connection.needs_linger.set(true);
+            connection.discarding.replace(Some(unread));
+        }
     }
 }
 
@@ -202,19 +197,19 @@ pub(super) struct Outgoing {
     /// hyper stops polling at a known length, so the end is found by counting.
     unsent: Option<u64>,
     turn: Turn,
+    flow: Weak<Flow>,
 }
 
 impl Body for Outgoing {
-    type Data = Bytes;
+    type Data = Piece;
     type Error = io::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { body, unsent, turn } = self.get_mut();
+    ) -> Poll<Option<io::Result<Frame<Piece>>>> {
+        let Self { body, unsent, turn, flow } = self.get_mut();
         let polled = Pin::new(&mut *body).poll_frame(cx);
-        turn.set_blocked(polled.is_ready());
         match &polled {
             Poll::Ready(Some(Ok(frame))) => {
                 let length = frame.data_ref().map_or(0, Bytes::len);
@@ -227,7 +222,12 @@ impl Body for Outgoing {
             Poll::Ready(None) => turn.record.completed(),
             Poll::Ready(Some(Err(_))) | Poll::Pending => {}
         }
-        polled
+        let connection = &turn.connection;
+        let follow = |bytes: Bytes| match connection.is_http1() {
+            true => bytes.into(),
+            false => connection.flows.follow(bytes, flow),
+        };
+        polled.map_ok(|frame| frame.map_data(follow))
     }
 
     fn is_end_stream(&self) -> bool {

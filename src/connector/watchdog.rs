@@ -128,16 +128,28 @@ impl<'a> Clocks<'a> {
         let connection = self.connection;
         let settings = &connection.rules.borrow().settings;
         let (stage, active) = (connection.stage.get(), connection.active.get());
-        let is_window_shut =
-            stage != Stage::Http1 && active > 0 && connection.blocked.get() == active;
-        if connection.socket.is_stalled() || is_window_shut {
+        if connection.socket.is_stalled() {
             return Some((self.last_progress + settings.write_timeout, Expiry::Cut));
+        }
+        if matches!(stage, Stage::Http2 | Stage::GoingAway) {
+            // A stream can meet a shut window without waking us, so an open one is looked in on.
+            let still_since =
+                connection.flows.stillest().or_else(|| (active > 0).then(Instant::now));
+            if let Some(since) = still_since {
+                return Some((since + settings.write_timeout, Expiry::Cut));
+            }
         }
         if active > 0 || matches!(stage, Stage::Tunnel | Stage::Closing) {
             return None;
         }
         if stage == Stage::GoingAway {
             return Some((self.last_progress + GRACE, Expiry::Idle));
+        }
+        // What arrives while a body is being discarded is not the start of a head.
+        let mut discarding = connection.discarding.borrow_mut();
+        if discarding.is_some() {
+            connection.socket.forget_input();
+            discarding.take_if(|upload| upload.is_finished());
         }
         let begun = connection.begun.get();
         if stage != Stage::Http2 && connection.socket.has_input() {

@@ -19,6 +19,12 @@ impl Allowance {
             streaming: Gate::new(most_of(threads), longest_line),
         }
     }
+
+    /// Changes the limits, with the passes that are out still counting.
+    pub fn resize(&self, threads: usize, longest_line: usize) {
+        self.running.resize(threads, longest_line);
+        self.streaming.resize(most_of(threads), longest_line);
+    }
 }
 
 /// Three quarters, leaving at least one over where there are two or more.

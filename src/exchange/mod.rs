@@ -14,7 +14,7 @@ use std::time::Duration;
 use http::request::Parts;
 
 pub use allowance::{Allowance, most_of};
-pub use gate::{Gate, Pass};
+pub use gate::{Gate, Pass, Tally};
 pub use link::{Duplex, Link, Protocol, Tunnel};
 pub use reply::{Reply, ReplyBody, add_slash, refuse, reply_from_error};
 pub use retirement::Retirement;

@@ -47,7 +47,7 @@ pub struct UploadProgress {
 }
 
 impl UploadProgress {
-    /// Whether all of the body has been read.
+    /// Whether all of the body has been read or discarded.
     pub fn is_finished(&self) -> bool {
         self.remaining.load(Relaxed) == 0
     }
@@ -172,10 +172,12 @@ impl Drop for Upload {
         if (1..=DISCARD_BYTES).contains(&remaining)
             && let Some(mut incoming) = self.incoming.take()
         {
+            let progress = self.progress();
             self.io_thread.spawn(async move {
                 let discard = async { while let Some(Ok(_)) = incoming.frame().await {} };
                 // On a timeout the body is dropped, and hyper closes the connection.
                 let _ = tokio::time::timeout(DISCARD_TIME, discard).await;
+                progress.remaining.store(0, Relaxed);
             });
         }
     }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Client, Gate, Server, Site};
+use crate::support::{Client, Gate, Server, Site, eventually};
 
 #[test]
 fn connections_spread_evenly_over_the_io_threads() {
@@ -23,9 +23,7 @@ fn both_thread_counts_can_be_set() {
             .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("comm")).ok());
         names.filter(|name| name.starts_with(prefix)).count()
     };
-    crate::support::eventually("they are named", || {
-        (count("io-"), count("http-accept-")) == (3, 2)
-    });
+    eventually("they are named", || (count("io-"), count("http-accept-")) == (3, 2));
     assert!((0..20).all(|_| server.get("/bench/hello").status == 200));
 }
 
@@ -65,4 +63,22 @@ fn running_out_of_descriptors_is_survived() {
     assert!(clients.iter_mut().all(|client| client.reply().status == 200));
     server.await_log("cannot accept a connection: Too many open files");
     assert_eq!(server.log().matches("cannot accept a connection: Too many open files").count(), 1);
+}
+
+#[test]
+fn keep_alive_returns_once_the_crowd_has_gone_though_clients_keep_coming() {
+    let server = Server::start("[connector.http]\nmax_connections = 4\nhead_timeout = '2s'");
+    let crowd: Vec<Client> = (0..5).map(|_| server.connect()).collect();
+    server.await_log("max_connections (4) is reached");
+    drop(crowd);
+    let mut kept = server.connect();
+    kept.get("/bench/hello");
+    std::thread::scope(|scope| {
+        // Its 408 marks the passing of twice the idle time that a crowd allows.
+        let clock = scope.spawn(|| server.connect().send("GET /").reply().status);
+        eventually("time has passed", || {
+            server.get("/bench/hello").status == 200 && clock.is_finished()
+        });
+    });
+    assert_eq!(kept.get("/bench/hello").status, 200);
 }

@@ -1,8 +1,13 @@
 //! HTTP/2 by prior knowledge, driven by curl, nghttp and h2load.
 
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
-use crate::support::{Gate, Held, Server, curl, run};
+use crate::support::{Gate, Held, Server, Signal, Site, curl, eventually, run};
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+/// A HEADERS frame that asks for `http://a/` on stream 1.
+const GET_ROOT: &[u8] = b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
 
 fn h2(arguments: &[&str]) -> String {
     curl(&[&["--http2-prior-knowledge"], arguments].concat())
@@ -98,8 +103,7 @@ fn one_connection_cannot_take_over_an_executor() {
 
 #[test]
 fn uploads_waiting_for_a_thread_do_not_stall_their_neighbour() {
-    let site =
-        crate::support::Site::new("executor.own.max_threads = 1\napp.probe.executor = 'own'");
+    let site = Site::new("executor.own.max_threads = 1\napp.probe.executor = 'own'");
     let (server, gate) =
         (site.add_probe("probe").write("body", vec![0; 4 << 20]).start(), Gate::default());
     let mut nghttp = Command::new("nghttp");
@@ -122,12 +126,40 @@ fn a_closed_window_is_a_stalled_reader() {
 
 #[test]
 fn an_idle_connection_gets_a_goaway_and_http2_can_be_turned_off() {
-    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
     const GOAWAY: &[u8] = b"\0\0\x08\x07\0\0\0\0\0";
     let server = Server::start("connector.http.head_timeout = '300ms'");
     let mut frames = Vec::new();
-    std::io::Read::read_to_end(server.connect().send(PREFACE), &mut frames).unwrap();
+    server.connect().send(PREFACE).read_to_end(&mut frames).unwrap();
     assert!(frames.windows(GOAWAY.len()).any(|frame| frame == GOAWAY));
 
     assert!(Server::start("connector.http.http2 = false").connect().send(PREFACE).is_closed());
+}
+
+#[test]
+fn a_reply_that_is_still_queued_outlasts_the_idle_timeout_and_a_drain() {
+    let mut server = Server::start("connector.http.keep_alive_timeout = '100ms'");
+    server.site.write("webapps/files/public/a", vec![0; 1 << 20]);
+    server.await_status("/apps/files/state", "running");
+    // With its output unread, nghttp stops opening the window.
+    let mut nghttp = Command::new("nghttp");
+    let mut nghttp = nghttp.arg(server.url("/files/a")).stdout(Stdio::piped()).spawn().unwrap();
+    nghttp.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    // Each of these is closed 2 s after its GOAWAY, which is what the download must be spared.
+    for _ in 0..2 {
+        server.connect().send(PREFACE).send(GET_ROOT).read_to_end(&mut Vec::new()).unwrap();
+    }
+    server.signal(Signal::TERM);
+    server.await_log("draining");
+    assert_eq!(nghttp.wait_with_output().unwrap().stdout.len() + 1, 1 << 20);
+    assert!(server.wait().success());
+}
+
+#[test]
+fn pings_do_not_keep_a_stream_with_a_shut_window_alive() {
+    const NO_WINDOW: &[u8] = b"\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0";
+    const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0pingping";
+    let server = Server::start("connector.http.write_timeout = '300ms'");
+    let mut client = server.connect();
+    client.send(PREFACE).send(NO_WINDOW).send(GET_ROOT);
+    eventually("it is cut off", || client.stream().write_all(PING).is_err());
 }

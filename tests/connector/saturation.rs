@@ -1,5 +1,6 @@
 //! What happens when an executor is full, and what cannot fill it.
 
+use std::io::Write;
 use std::net::Shutdown;
 
 use crate::support::{Client, Gate, Held, Server, Site, eventually};
@@ -186,4 +187,50 @@ fn an_app_alone_on_its_executor_may_use_all_of_it() {
     let _held: Vec<_> = (0..8).map(|_| occupy(&server, &gate, "/probe/hold")).collect();
     assert_eq!(server.status()["executors"]["own"]["active"], 8);
     assert_eq!(server.get("/bench/hello").status, 200);
+}
+
+#[test]
+fn an_upload_that_drips_makes_way_too() {
+    let server = Server::with_probe("executor.default.max_threads = 2");
+    let (mut drips, mut waits) = (server.connect(), server.connect());
+    drips.request("POST /probe/count", &["Content-Length: 9999999"]);
+    server.await_status("/executors/default/active", 1);
+    waits.request("GET /probe/stream", &[]);
+    server.await_status("/executors/default/held_back", 1);
+    eventually("it has made way", || {
+        let _ = drips.stream().write_all(b"x");
+        server.status()["executors"]["default"]["held_back"] == 0
+    });
+    assert_eq!(waits.reply().status, 200);
+}
+
+#[test]
+fn a_post_that_has_run_is_never_told_to_come_again() {
+    let conf = "[executor.default]\nmax_threads = 2\nqueue_timeout = '200ms'";
+    let (server, gate) = (Server::with_probe(conf), Gate::default());
+    let _streaming = occupy(&server, &gate, "/probe/stream");
+    assert_eq!(server.get("/probe/stream").status, 503);
+    let reply = server.connect().post("/probe/stream", "");
+    assert_eq!((reply.status, reply.header("retry-after")), (500, None));
+    assert_eq!(server.status()["executors"]["default"]["expired"], 2);
+}
+
+#[test]
+fn a_reload_resizes_a_hung_apps_share_and_does_not_renew_it() {
+    let site = Site::new("executor.default.max_threads = 4");
+    let (server, gate) = (site.add_probe("probe").start(), Gate::default());
+    let mut hung: Vec<_> = (0..3).map(|_| occupy(&server, &gate, "/probe/hold")).collect();
+    assert!(server.reload("[executor.default]\nmax_threads = 6\nqueue_timeout = '31s'"));
+    hung.push(occupy(&server, &gate, "/probe/hold"));
+    let mut more = server.connect();
+    more.request("GET /probe/hello", &[]);
+    server.await_status("/executors/default/held_back", 1);
+
+    assert!(server.reload("executor.default.max_threads = 4"));
+    hung.pop();
+    server.await_status("/executors/default/submitted_count", 3);
+    assert_eq!(server.get("/bench/hello").status, 200);
+    assert_eq!(server.status()["executors"]["default"]["held_back"], 1);
+    hung.pop();
+    assert_eq!(more.reply().status, 200);
 }

@@ -73,3 +73,14 @@ fn a_client_that_stops_reading_is_cut_off() {
         server.await_status("/executors/default/submitted_count", 0);
     }
 }
+
+#[test]
+fn a_discarded_body_does_not_start_the_head_timeout() {
+    let server = server_with("head_timeout");
+    let mut client = server.connect();
+    assert_eq!(client.request("POST /nowhere", &["Content-Length: 2"]).reply().status, 404);
+    client.send("ab");
+    assert_eq!(server.connect().send("GET /").reply().status, 408);
+    assert_eq!(server.connect().send("GET /").reply().status, 408);
+    assert_eq!(client.get("/probe/hello").status, 200);
+}
