@@ -10,4 +10,6 @@ pub use address::Address;
 pub use backend::Backend;
 pub use proxy::{HopHeaders, Proxy};
 pub use settings::{Limits, Settings};
-pub use supervisor::{Launch, ProcessState, ProcessStatus, Supervision, Supervisor};
+pub use supervisor::{
+    Launch, ProcessState, ProcessStatus, SERVICE_VARIABLES, Supervision, Supervisor,
+};

@@ -19,7 +19,7 @@ const GUARD: &str =
     r#"trap "" HUP INT QUIT TERM; read group || exit; read _; kill -s KILL -- "-$group""#;
 
 /// What systemd says to the server alone. A child that saw these would answer in its place.
-const SERVICE_VARIABLES: [&str; 6] = [
+pub const SERVICE_VARIABLES: [&str; 6] = [
     "NOTIFY_SOCKET",
     "WATCHDOG_PID",
     "WATCHDOG_USEC",

@@ -17,6 +17,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use super::Address;
+pub use group::SERVICE_VARIABLES;
 use keeper::Keeper;
 
 /// One start of a program.

@@ -18,12 +18,11 @@ use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Error, Result};
+use crate::upstream::SERVICE_VARIABLES;
 
 const POLL: Duration = Duration::from_millis(10);
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 const QUOTED_LINES: usize = 12;
-/// How the names start of the variables that systemd means for this process alone.
-const SERVICE_PREFIXES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_PID", "LISTEN_FD"];
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -108,10 +107,8 @@ impl Process {
         let program = command.get_program();
         let output = NamedTempFile::new()?;
         let mut tethered = Command::new("/proc/self/exe");
-        for (name, _) in std::env::vars_os() {
-            if SERVICE_PREFIXES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-                tethered.env_remove(name);
-            }
+        for name in SERVICE_VARIABLES {
+            tethered.env_remove(name);
         }
         let child = tethered
             .args(["tether", &std::process::id().to_string()])
