@@ -5,6 +5,7 @@ pub mod support;
 
 mod aliases;
 mod events;
+mod isolated;
 mod lifecycle;
 mod peers;
 mod rig;
