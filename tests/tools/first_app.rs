@@ -19,6 +19,7 @@ fn init_new_pack_copy_and_curl_work_inside_another_workspace() {
     for manifest in ["hello/Cargo.toml", "hello/quaycat-api/Cargo.toml"] {
         assert!(!read(&site, manifest).contains(env!("CARGO_MANIFEST_DIR")));
     }
+    assert!(read(&site, "hello/app.toml").contains(r#"library = "libhello_app.so""#));
     quaycat(&site, &["pack", "hello", "--output", "hello.zip"]);
     let names = ["app.toml", "lib/libhello_app.so", "public/style.css"];
     assert_eq!(crate::pack::names_in(&site, "hello.zip"), names);

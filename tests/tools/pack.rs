@@ -81,3 +81,23 @@ fn what_only_the_server_knows_is_left_to_the_server() {
     quaycat(&site, &["pack", "shop"]);
     assert_eq!(names_in(&site, "shop.zip"), ["app.toml", "public/index.html"]);
 }
+
+#[test]
+fn the_zip_names_its_library() {
+    let site = Site::new("");
+    let packed_manifest = || {
+        quaycat(&site, &["pack", "shop"]);
+        let mut zip = zip::ZipArchive::new(File::open(site.path("shop.zip")).unwrap()).unwrap();
+        std::io::read_to_string(zip.by_name("app.toml").unwrap()).unwrap()
+    };
+    site.write("shop/lib/notes.txt", "");
+    assert!(refusal(&site, &["pack", "shop"]).contains("lib/ holds no library"));
+    site.write("shop/lib/shop.so", "");
+    assert_eq!(packed_manifest(), "library = \"shop.so\"\n");
+    site.write("shop/app.toml", "\u{feff}[params]\r\n");
+    assert_eq!(packed_manifest(), "library = \"shop.so\"\n[params]\r\n");
+    site.write("shop/app.toml", "library = 'shop.so'");
+    assert_eq!(packed_manifest(), "library = 'shop.so'");
+    site.write("shop/app.toml", "library = 'old.so'");
+    assert!(refusal(&site, &["pack", "shop"]).contains("is old.so, but the app has shop.so"));
+}

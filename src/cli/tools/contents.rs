@@ -60,6 +60,8 @@ pub(super) struct Contents {
     files: BTreeMap<String, (PathBuf, Stamp)>,
     /// Left out for a reason that the user may not expect.
     pub withheld: Vec<PathBuf>,
+    /// Written as `library` at the top of the zip's `app.toml`.
+    pub library_to_name: Option<String>,
 }
 
 struct Walk<'a> {
@@ -98,8 +100,27 @@ impl Contents {
         self.files.keys().any(|name| Path::new(name).starts_with(folder))
     }
 
+    /// The names of the libraries in `lib/`.
+    pub fn libraries(&self) -> Vec<&str> {
+        let names = self.files.keys().filter_map(|name| name.strip_prefix("lib/"));
+        names.filter(|name| name.ends_with(".so") && !name.contains('/')).collect()
+    }
+
     pub fn file_count(&self) -> usize {
-        self.files.len()
+        self.copied().count() + usize::from(self.library_to_name.is_some())
+    }
+
+    /// The files that go in as they are.
+    fn copied(&self) -> impl Iterator<Item = (&String, &PathBuf)> {
+        let files = self.files.iter().map(|(name, (path, _))| (name, path));
+        files.filter(|(name, _)| self.library_to_name.is_none() || *name != "app.toml")
+    }
+
+    /// The app's `app.toml`, if it has one, below a line that names `library`.
+    fn manifest_naming(&self, library: &str) -> io::Result<String> {
+        let own = self.files.get("app.toml").map(|(path, _)| fs::read_to_string(path));
+        let (library, own) = (toml::Value::from(library), own.transpose()?.unwrap_or_default());
+        Ok(format!("library = {library}\n{}", own.trim_start_matches('\u{feff}')))
     }
 
     /// Writes under a hidden name and then renames, so that a server never sees half a zip.
@@ -110,11 +131,15 @@ impl Contents {
             let mut hidden = tempfile::Builder::new();
             let fresh = hidden.permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
             let mut zip = ZipWriter::new(BufWriter::new(fresh.as_file()));
-            for (name, (path, _)) in &self.files {
+            let options = SimpleFileOptions::default().compression_method(method);
+            if let Some(library) = &self.library_to_name {
+                zip.start_file("app.toml", options.unix_permissions(0o644))?;
+                zip.write_all(self.manifest_naming(library)?.as_bytes())?;
+            }
+            for (name, path) in self.copied() {
                 let mut file = File::open(path).map_err(cannot("read", path))?;
                 let metadata = file.metadata()?;
-                let options = SimpleFileOptions::default()
-                    .compression_method(method)
+                let options = options
                     .unix_permissions(if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 })
                     .large_file(metadata.len() > u64::from(u32::MAX / 2));
                 zip.start_file(name, options)?;

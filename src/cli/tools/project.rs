@@ -19,6 +19,7 @@ pub(super) struct Project {
 #[derive(Default)]
 pub(super) struct Manifest {
     pub executor: Option<String>,
+    library: Option<String>,
     /// It names a `command`, an `upstream` or a `builtin`, so it needs no library or `public/`.
     pub stands_alone: bool,
 }
@@ -53,6 +54,7 @@ impl Project {
         }
         Ok(Manifest {
             executor: executor.map(Into::into),
+            library: keys.get("library").and_then(|name| name.as_str()).map(Into::into),
             stands_alone: ["command", "upstream", "builtin"]
                 .iter()
                 .any(|key| keys.contains_key(*key)),
@@ -79,7 +81,24 @@ impl Project {
             let folder = self.folder.display();
             return Err(format!("{folder} has nothing to serve: an app needs {needs}").into());
         }
+        contents.library_to_name = library_to_name(&manifest, &contents)?;
         Ok((contents, built))
+    }
+}
+
+/// The library that the zip's `app.toml` should name and does not yet. Once it is named, a partial
+/// copy of the app is refused, and not served as static files without its filters.
+fn library_to_name(manifest: &Manifest, contents: &Contents) -> Result<Option<String>> {
+    match (&manifest.library, &contents.libraries()[..]) {
+        (Some(named), found) if !named.contains("${") && !found.contains(&named.as_str()) => {
+            let found = if found.is_empty() { "no library".into() } else { found.join(", ") };
+            Err(format!("`library` in app.toml is {named}, but the app has {found}").into())
+        }
+        (None, []) if contents.has_folder("lib") => {
+            Err("lib/ holds no library (.so): add it, or add --exclude lib".into())
+        }
+        (None, [only]) => Ok(Some((*only).into())),
+        _ => Ok(None),
     }
 }
 
