@@ -11,8 +11,6 @@ use super::{Origin, Result, Table};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document {
     pub(super) root: Node,
-    /// Where relative paths start.
-    pub(super) folder: PathBuf,
 }
 
 impl Document {
@@ -34,20 +32,20 @@ impl Document {
         Self::parse(&name, &text, folder)
     }
 
-    /// Parses `text`, which messages call `name`.
+    /// Parses `text`, which messages call `name`, and whose relative paths start at `folder`.
     pub fn parse(name: &str, text: &str, folder: PathBuf) -> Result<Self> {
-        let source = Source::new(Origin::new(name), text);
+        let source = Source::new(Origin::new(name).within(&folder), text);
         let table = DeTable::parse(text).map_err(|error| {
             let fix = r#"write TOML: key = "text in straight quotes", key = 123, or [a.section]"#;
             source.origin(error.span().map_or(0, |span| span.start)).mistake(error.message(), fix)
         })?;
         let value = source.convert(DeValue::Table(table.into_inner()));
-        Ok(Self { root: Node { origin: source.whole, value }, folder })
+        Ok(Self { root: Node { origin: source.whole, value } })
     }
 
     /// Applies `KEY=VALUE`, where the key is dotted and a text value needs no quotes.
     pub fn set(&mut self, assignment: &str) -> Result<()> {
-        let origin = Origin::new(format!("--set {assignment}"));
+        let origin = Origin::new(format!("--set {assignment}")).within(&self.root.origin.folder);
         let malformed =
             || origin.mistake("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
         let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
@@ -72,6 +70,7 @@ impl Document {
     }
 
     /// Lays `other` over this one. Sections are merged key by key; anything else is replaced.
+    /// A relative path still starts from the folder of the file that it was written in.
     pub fn overlay(&mut self, other: &Self) {
         overlay(&mut self.root, &other.root);
     }
@@ -88,13 +87,13 @@ impl Document {
     pub fn part(&self, key: &str) -> Option<Self> {
         let Value::Table(entries) = &self.root.value else { return None };
         let (_, node) = entries.iter().find(|(name, _)| name == key)?;
-        Some(Self { root: node.clone(), folder: self.folder.clone() })
+        Some(Self { root: node.clone() })
     }
 
     /// The items of a part that is a list. Anything else is a list of one.
     pub fn items(&self) -> Vec<Self> {
         let Value::List(items) = &self.root.value else { return vec![self.clone()] };
-        items.iter().map(|node| Self { root: node.clone(), folder: self.folder.clone() }).collect()
+        items.iter().map(|node| Self { root: node.clone() }).collect()
     }
 
     /// The single value under a top-level key, as a choice reads it: trimmed and in lower case.
@@ -110,7 +109,7 @@ impl Document {
 
     /// Reads the top level with `read`, then reports any key that it did not ask for.
     pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
-        Table::read_node(&self.root, String::new(), &self.folder, read)
+        Table::read_node(&self.root, String::new(), read)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A mistake in the settings: where it is, what is wrong and how to fix it.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 /// Where a setting was written. Two origins always compare equal, so that settings which hold one
@@ -10,6 +11,8 @@ pub struct Origin {
     /// A file's path, or a command-line option.
     source: Arc<str>,
     line: Option<(usize, Arc<str>)>,
+    /// Where a relative path that was written here starts.
+    pub(super) folder: Arc<Path>,
 }
 
 impl PartialEq for Origin {
@@ -21,11 +24,15 @@ impl PartialEq for Origin {
 impl Origin {
     /// A whole file or option.
     pub fn new(source: impl Into<Arc<str>>) -> Self {
-        Self { source: source.into(), line: None }
+        Self { source: source.into(), line: None, folder: Path::new("").into() }
+    }
+
+    pub(super) fn within(self, folder: &Path) -> Self {
+        Self { folder: folder.into(), ..self }
     }
 
     pub(super) fn at_line(&self, number: usize, text: &str) -> Self {
-        Self { source: self.source.clone(), line: Some((number, text.trim_end().into())) }
+        Self { line: Some((number, text.trim_end().into())), ..self.clone() }
     }
 
     /// Whether it is a line of a file. The origin of a default is not.
@@ -56,7 +63,7 @@ impl Mistake {
 
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { origin: Origin { source, line }, problem, fix } = self;
+        let Self { origin: Origin { source, line, .. }, problem, fix } = self;
         match line {
             Some((number, text)) => write!(f, "{source}:{number}: {problem}\n  {number} | {text}")?,
             None => write!(f, "{source}: {problem}")?,

@@ -13,7 +13,6 @@ pub struct Table<'a> {
     origin: &'a Origin,
     /// Dotted, and empty at the top level.
     name: String,
-    folder: &'a Path,
     asked: Vec<String>,
 }
 
@@ -21,14 +20,13 @@ impl<'a> Table<'a> {
     pub(super) fn read_node<T>(
         node: &Node,
         name: String,
-        folder: &Path,
         read: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<T> {
         let Value::Table(entries) = &node.value else {
             let fix = format!("write [{name}] on a line of its own, and its keys below it");
             return Err(node.origin.mistake(format!("`{name}` must be a section"), fix));
         };
-        let mut table = Table { entries, origin: &node.origin, name, folder, asked: Vec::new() };
+        let mut table = Table { entries, origin: &node.origin, name, asked: Vec::new() };
         let settings = read(&mut table)?;
         match entries.iter().find(|(key, _)| !table.asked.contains(key)) {
             Some((key, _)) => Err(table.unknown(key)),
@@ -95,14 +93,19 @@ impl<'a> Table<'a> {
         Ok(self.get_or(key, ByteSize(default))?.0)
     }
 
-    /// A path, which starts from the file's folder if it is relative.
+    /// A path, which starts from its own file's folder if it is relative.
     pub fn path(&mut self, key: &str) -> Result<Option<PathBuf>> {
-        Ok(self.get::<String>(key)?.map(|path| self.folder.join(path)))
+        Ok(self.get::<String>(key)?.map(|path| self.folder_of(key).join(path)))
     }
 
-    /// The folder that relative paths start from.
+    /// The folder of the file that this section was written in.
     pub fn folder(&self) -> &'a Path {
-        self.folder
+        &self.origin.folder
+    }
+
+    /// The folder of the file that `key` was written in, which may have been laid over this one.
+    pub fn folder_of(&self, key: &str) -> &'a Path {
+        self.find(key).map_or(self.folder(), |node| &node.origin.folder)
     }
 
     /// One of a few words, in any letter case.
@@ -139,12 +142,12 @@ impl<'a> Table<'a> {
         read: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<T> {
         let empty = self.empty();
-        Self::read_node(self.ask(key).unwrap_or(&empty), self.dotted(key), self.folder, read)
+        Self::read_node(self.ask(key).unwrap_or(&empty), self.dotted(key), read)
     }
 
     /// What `read` gives when no key is set.
     pub fn defaults<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
-        Self::read_node(&self.empty(), self.name.clone(), self.folder, read)
+        Self::read_node(&self.empty(), self.name.clone(), read)
     }
 
     /// Reads a section only if it is there.
@@ -163,7 +166,7 @@ impl<'a> Table<'a> {
         mut read: impl FnMut(&mut Table) -> Result<T>,
     ) -> Result<Vec<T>> {
         let items = self.items(key).iter();
-        items.map(|node| Self::read_node(node, self.dotted(key), self.folder, &mut read)).collect()
+        items.map(|node| Self::read_node(node, self.dotted(key), &mut read)).collect()
     }
 
     /// Reads each `[key.NAME]` in order.
@@ -201,7 +204,7 @@ impl<'a> Table<'a> {
     /// This section as a document of its own, to be read again later.
     pub fn to_document(&self) -> Document {
         let root = Node { origin: self.origin.clone(), value: Value::Table(self.entries.into()) };
-        Document { root, folder: self.folder.into() }
+        Document { root }
     }
 
     /// Where `key` was written, or else its section.

@@ -9,7 +9,7 @@ use crate::{files, isolation, sessions, upstream};
 /// One app's settings.
 pub struct AppSettings {
     pub builtin: Option<Builtin>,
-    /// A file in `lib/`. Needed only when there are several.
+    /// A file in `lib/`. Naming it keeps a copy that lacks it from passing for a static app.
     pub library: Option<String>,
     pub upstream: Option<upstream::Settings>,
     pub isolation: Option<isolation::Settings>,
@@ -21,7 +21,27 @@ pub struct AppSettings {
 }
 
 impl AppSettings {
+    /// Reads all of an app's keys.
     pub fn read(table: &mut Table, executors: &[&str]) -> Result<Self> {
+        let settings = Self::read_keys(table, executors)?;
+        if table.has("memory_limit") && !table.has("command") && settings.isolation.is_none() {
+            let fix = r#"add isolation = "process" beside it"#;
+            return Err(table.mistake("memory_limit", "needs a process of its own", fix));
+        }
+        Ok(settings)
+    }
+
+    /// Reads `[app.NAME]` alone. If it does not say that the app has a process of its own,
+    /// `app.toml` may, so the keys that depend on that are accepted.
+    pub(super) fn read_overrides(table: &mut Table, executors: &[&str]) -> Result<Self> {
+        let settings = Self::read_keys(table, executors)?;
+        if settings.upstream.is_none() && settings.isolation.is_none() {
+            upstream::Settings::check_options(table)?;
+        }
+        Ok(settings)
+    }
+
+    fn read_keys(table: &mut Table, executors: &[&str]) -> Result<Self> {
         let executor = table.get_or("executor", String::from("default"))?;
         if !executors.contains(&executor.as_str()) {
             let problem = format!("is `{executor}`, but there is no [executor.{executor}]");

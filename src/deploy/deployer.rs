@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::fleet::Fleet;
+use super::unrest::Fingerprint;
 use super::{AppFactory, AppName, AppState, AppStatus, Settings, WorkFolder, archive};
 use crate::bridge::Lane;
 use crate::compress;
@@ -20,6 +21,9 @@ use crate::sessions::Sessions;
 const BUSY_INTERVAL: Duration = Duration::from_millis(2);
 /// How often the loop wakes when `webapps` is not watched.
 const IDLE_INTERVAL: Duration = Duration::from_millis(250);
+/// How often, and for how long, a reload looks whether a change on disk has ended.
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
 
 /// What a reload may change.
 pub struct Plan {
@@ -45,19 +49,43 @@ pub struct Deployer {
 }
 
 impl Deployer {
-    /// Deploys what is there, waits for that, and starts watching.
+    /// Begins to deploy what is there, and starts watching.
     pub fn start(facilities: Facilities, plan: Plan) -> io::Result<Arc<Self>> {
-        let deployer = Arc::new(Self { fleet: Mutex::new(Fleet::new(facilities, plan)) });
-        deployer.settle(None);
+        let mut fleet = Fleet::new(facilities, plan);
+        fleet.scan(&|_| true);
+        fleet.advance();
+        let deployer = Arc::new(Self { fleet: Mutex::new(fleet) });
         let watched = Arc::downgrade(&deployer);
         thread::Builder::new().name("deploy".into()).spawn(move || watch(&watched))?;
         Ok(deployer)
     }
 
-    /// Follows a new plan, and waits for the apps that it changes.
+    /// Routes by a new plan, and begins to start the apps that it changes.
     pub fn replan(&self, plan: Plan) {
         self.fleet().replan(plan);
-        self.settle(None);
+    }
+
+    /// Waits a while for the changes that were last seen on disk to end, and deploys them.
+    pub fn catch_up(&self) {
+        let deadline = Instant::now() + LONGEST_CATCH_UP;
+        while !self.fleet().unsettled().is_empty() && Instant::now() < deadline {
+            thread::sleep(CATCH_UP_INTERVAL);
+            self.look();
+        }
+        for name in self.fleet().unsettled() {
+            tracing::warn!("the files of {name} are still changing, so they are not deployed yet");
+        }
+        self.await_starts();
+    }
+
+    /// Whether any app is starting.
+    pub fn is_busy(&self) -> bool {
+        self.fleet().is_busy_with(&|_| true)
+    }
+
+    /// Waits until no app is starting, or the shutdown has begun.
+    pub fn await_starts(&self) {
+        self.await_starts_of(&|_| true);
     }
 
     /// Every app, in order of host and name.
@@ -88,7 +116,7 @@ impl Deployer {
         if let Some(slot) = self.fleet().slots.get_mut(name) {
             (slot.is_stopped, slot.tried) = (false, None);
         }
-        self.settle(Some(name));
+        self.settle(name);
         match self.app(name) {
             Some(AppStatus { state: AppState::Running, error: None, .. }) => Ok(()),
             app => Err(app.and_then(|app| app.error).unwrap_or("it is gone".into())),
@@ -104,7 +132,7 @@ impl Deployer {
         let deployed = self.restart(name);
         if deployed.is_err() {
             swap.undo().map_err(|error| format!("cannot put the old zip back: {error}"))?;
-            self.settle(Some(name));
+            self.settle(name);
         }
         deployed
     }
@@ -122,7 +150,7 @@ impl Deployer {
                 fs::remove_dir_all(&source)
             };
             removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
-            self.settle(Some(name));
+            self.settle(name);
         }
         let sessions = self.fleet().facilities.sessions.clone();
         sessions.forget(&name.to_string()).map_err(|error| format!("its sessions remain: {error}"))
@@ -144,14 +172,36 @@ impl Deployer {
         }
     }
 
-    /// Takes what is on disk as complete, for one app or all, and waits until that is deployed.
-    fn settle(&self, only: Option<&AppName>) {
-        let is_meant = |name: &AppName| only.is_none_or(|only| only == name);
+    /// Looks at the disk, trusting nothing. A tree may be large, so it is read without the lock.
+    fn look(&self) {
+        let mut fleet = self.fleet();
+        fleet.scan(&|_| false);
+        let arriving = fleet
+            .slots
+            .iter()
+            .filter_map(|(name, slot)| Some((name.clone(), slot.arriving_folder()?.to_owned())));
+        let arriving: Vec<_> = arriving.collect();
+        drop(fleet);
+        for (name, folder) in arriving {
+            let tree = Fingerprint::of(&folder);
+            if let Some(slot) = self.fleet().slots.get_mut(&name) {
+                slot.observe_tree(tree);
+            }
+        }
+    }
+
+    /// Takes what is on disk for one app as complete, and waits until that is deployed.
+    fn settle(&self, app: &AppName) {
+        let is_meant = |name: &AppName| name == app;
         self.fleet().scan(&is_meant);
+        self.await_starts_of(&is_meant);
+    }
+
+    fn await_starts_of(&self, is_meant: &dyn Fn(&AppName) -> bool) {
         loop {
             let mut fleet = self.fleet();
             fleet.advance();
-            if !fleet.is_busy_with(&is_meant) {
+            if !fleet.is_busy_with(is_meant) {
                 return;
             }
             drop(fleet);
@@ -167,12 +217,12 @@ impl Deployer {
 fn watch(deployer: &Weak<Deployer>) {
     let mut scanned = Instant::now();
     while let Some(deployer) = deployer.upgrade() {
-        let mut fleet = deployer.fleet();
-        let interval = fleet.plan.settings.scan_interval;
+        let interval = deployer.fleet().plan.settings.scan_interval;
         if interval.is_some_and(|interval| scanned.elapsed() >= interval) {
             scanned = Instant::now();
-            fleet.scan(&|_| false);
+            deployer.look();
         }
+        let mut fleet = deployer.fleet();
         fleet.advance();
         let pause = match fleet.is_busy_with(&|_| true) {
             true => BUSY_INTERVAL,

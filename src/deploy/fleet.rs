@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use super::deployer::{Facilities, Plan};
+use super::order::Order;
 use super::scan::{Recipe, scan};
 use super::slot::Slot;
-use super::version::{Order, Version};
+use super::version::Version;
 use super::{AppName, routing};
 
 /// How many apps may be starting at once.
@@ -40,6 +41,7 @@ impl Fleet {
         }
     }
 
+    /// Follows a new plan. Only an app that the conf has moved is taken as it is found.
     pub fn replan(&mut self, plan: Plan) {
         let is_recompressed = plan.compression != self.plan.compression;
         for (name, slot) in &mut self.slots {
@@ -52,8 +54,11 @@ impl Fleet {
                 tracing::error!("{name}: {error}");
             }
         }
-        self.plan = plan;
+        let before = std::mem::replace(&mut self.plan, plan).settings;
+        let after = self.plan.settings.clone();
+        self.scan(&|name| before.place_of(name) != after.place_of(name));
         self.is_table_stale = true;
+        self.advance();
     }
 
     /// Looks at the disk. What is found for a trusted app need not be seen twice to count.
@@ -80,7 +85,7 @@ impl Fleet {
         for (name, slot) in &mut self.slots {
             let recipe = findings.recipes.remove(name);
             if recipe.is_some() || !findings.unreadable.contains(&name.host) {
-                slot.observe(recipe, is_trusted(name));
+                slot.observe(recipe, is_trusted(name), self.plan.settings.scan_interval);
             }
         }
         for remark in findings.remarks.iter().filter(|remark| !self.remarks.contains(remark)) {
@@ -98,7 +103,7 @@ impl Fleet {
         let timeout = self.plan.settings.start_timeout;
         self.slots.retain(|name, slot| {
             self.is_table_stale |= slot.collect(name, timeout, &mut self.retired);
-            let is_gone = slot.wanted.is_none() && slot.is_settled && !slot.is_starting();
+            let is_gone = slot.wanted.is_none() && slot.is_settled() && !slot.is_starting();
             if is_gone {
                 tracing::info!("undeployed {name}");
                 self.retired.extend(slot.running.take());
@@ -159,6 +164,12 @@ impl Fleet {
         !self.is_closed && self.slots.iter().any(|(name, slot)| is_busy(slot) && is_meant(name))
     }
 
+    /// The apps whose files may still be changing.
+    pub fn unsettled(&self) -> Vec<AppName> {
+        let unsettled = self.slots.iter().filter(|(_, slot)| !self.is_closed && !slot.is_settled());
+        unsettled.map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn stop(&mut self, name: &AppName) {
         let Some(slot) = self.slots.get_mut(name) else { return };
         slot.is_stopped = true;
@@ -179,7 +190,7 @@ impl Fleet {
 
     pub fn retire_all(&mut self) {
         let slots = std::mem::take(&mut self.slots);
-        self.retired.extend(slots.into_values().filter_map(|slot| slot.running));
+        self.retired.extend(slots.into_values().flat_map(Slot::into_versions));
         self.publish();
     }
 

@@ -29,8 +29,8 @@ pub(super) fn library(root: &Path, named: Option<&str>) -> Result<Option<PathBuf
         return path.map(Some).ok_or(format!("`library` is {named}, which is not in lib/"));
     }
     match found.len() {
-        0 if root.join("lib").is_dir() && !root.join("public").is_dir() => {
-            Err("lib/ holds no library (.so)".into())
+        0 if folder.is_dir() => {
+            Err("lib/ holds no library (.so): add it, or remove lib/ from a static app".into())
         }
         0 | 1 => Ok(found.pop()),
         _ => Err(r#"lib/ holds several libraries: add library = "NAME.so" to app.toml"#.into()),

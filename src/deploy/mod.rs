@@ -6,14 +6,18 @@
 
 mod app_settings;
 mod archive;
+mod code;
 mod deployer;
 mod fleet;
 mod layout;
 mod name;
+mod order;
 mod routing;
 mod scan;
 mod settings;
 mod slot;
+mod status;
+mod unrest;
 mod version;
 mod work;
 
@@ -21,5 +25,5 @@ pub use app_settings::AppSettings;
 pub use deployer::{Deployer, Facilities, Plan};
 pub use name::AppName;
 pub use settings::{AppFactory, Settings};
-pub use slot::{AppState, AppStatus};
+pub use status::{AppState, AppStatus};
 pub use work::WorkFolder;

@@ -21,6 +21,15 @@ impl AppName {
         base.split('#').all(is_segment).then_some(name)
     }
 
+    /// The app that is served at `path`: the inverse of [`context_path`](Self::context_path).
+    pub fn at_path(host: Option<&str>, path: &str) -> Option<Self> {
+        if matches!(path, "" | "/") {
+            return Self::new(host, "ROOT");
+        }
+        let segments = path.strip_prefix('/').filter(|path| !path.contains('#'))?;
+        Self::new(host, &segments.trim_end_matches('/').replace('/', "#"))
+    }
+
     /// The name without its host, as its folder or zip is called.
     pub fn base(&self) -> &str {
         &self.base

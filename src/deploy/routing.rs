@@ -45,8 +45,11 @@ fn mount(
         (Some(version), _) => target(fleet, name, version, tenants),
         (None, AppState::Stopped) => Target::Unavailable("this app is stopped"),
         (None, AppState::Failed) => Target::Unavailable("this app did not start; the log says why"),
-        // Until a first version is up, its paths stay with whichever app had them.
-        (None, _) => return None,
+        (None, AppState::Starting) => Target::Unavailable("this app is starting"),
+        (None, _) => {
+            fleet.facilities.recorder.forget(&name.to_string());
+            return None;
+        }
     };
     let max_body_size = running.and_then(|version| version.settings.max_body_size);
     Some(Mount {

@@ -5,6 +5,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::settings::Section;
 use super::{AppName, Settings};
@@ -28,6 +29,8 @@ pub(super) struct Source {
 #[derive(Clone, PartialEq)]
 struct Stamp {
     inode: u64,
+    /// A folder that is removed and made again often gets the same inode.
+    born: Option<SystemTime>,
     /// Size and change time. A folder has neither, since they move with its content.
     content: Option<(u64, i64, i64)>,
 }
@@ -35,7 +38,7 @@ struct Stamp {
 impl From<Metadata> for Stamp {
     fn from(file: Metadata) -> Self {
         let content = file.is_file().then(|| (file.len(), file.ctime(), file.ctime_nsec()));
-        Self { inode: file.ino(), content }
+        Self { inode: file.ino(), born: file.created().ok(), content }
     }
 }
 
@@ -52,6 +55,11 @@ impl Source {
             );
         }
         Some(Self { path, is_zip, stamps })
+    }
+
+    /// Whether both are the very same folder or zip, whatever has become of a folder's content.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.stamps.first() == other.stamps.first()
     }
 }
 

@@ -91,6 +91,12 @@ impl Settings {
         let host = self.hosts.iter().find(|host| host.names.first() == name.host.as_ref());
         host?.webapps.as_ref()
     }
+
+    /// Where an app is looked for: its `source`, or else its host's `webapps`.
+    pub(super) fn place_of(&self, name: &AppName) -> Option<&PathBuf> {
+        let source = self.sections.get(name).and_then(|section| section.source.as_ref());
+        source.or_else(|| self.webapps_of(name))
+    }
 }
 
 fn read_host(
@@ -106,7 +112,7 @@ fn read_host(
             table.origin("").mistake(format!("`{base}` cannot name an app"), fix)
         })?;
         let source = table.path("source")?;
-        let stands_alone = AppSettings::read(table, executors)?.stands_alone();
+        let stands_alone = AppSettings::read_overrides(table, executors)?.stands_alone();
         let document = table.to_document().without("source");
         sections.insert(name, Section { document, source, stands_alone });
         Ok(())

@@ -1,49 +1,14 @@
 //! One app over time: what is wanted, what is starting, and what is serving.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
-use super::AppName;
-use super::scan::Recipe;
-use super::version::{Order, Refusal, Version};
-use crate::upstream::ProcessStatus;
-
-/// What an app is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum AppState {
-    /// Serving. If its `error` is set, an earlier version is.
-    Running,
-    Starting,
-    Failed,
-    /// Stopped by an operator.
-    Stopped,
-    /// Source code, which is not served.
-    Unbuilt,
-}
-
-/// An app, as `/status` shows it.
-#[derive(Clone, Debug, Serialize)]
-pub struct AppStatus {
-    #[serde(skip)]
-    pub name: AppName,
-    pub path: String,
-    pub host: Option<String>,
-    pub state: AppState,
-    pub kind: Option<&'static str>,
-    /// Set for an app that has handlers.
-    pub executor: Option<String>,
-    pub source: Option<PathBuf>,
-    /// Set for an app that runs in a process that the server started.
-    pub process: Option<ProcessStatus>,
-    /// How many versions have started.
-    pub version: u64,
-    /// Why the latest version did not start.
-    pub error: Option<String>,
-}
+use super::order::{Order, Refusal};
+use super::scan::{Recipe, Source};
+use super::unrest::{Fingerprint, Unrest};
+use super::version::Version;
+use super::{AppName, AppState, AppStatus};
 
 type Attempt = JoinHandle<Result<Version, Refusal>>;
 
@@ -51,8 +16,8 @@ type Attempt = JoinHandle<Result<Version, Refusal>>;
 pub(super) struct Slot {
     /// As last scanned. `None` once the app has gone.
     pub wanted: Option<Recipe>,
-    /// Two scans in a row agreed on `wanted`, so it is not in the middle of being copied.
-    pub is_settled: bool,
+    /// Set while the files of `wanted` may be in the middle of being copied or removed.
+    unrest: Option<Unrest>,
     /// The recipe that was last started, or tried.
     pub tried: Option<Recipe>,
     pub is_stopped: bool,
@@ -63,9 +28,45 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub fn observe(&mut self, recipe: Option<Recipe>, is_trusted: bool) {
-        self.is_settled = is_trusted || recipe == self.wanted;
+    /// Takes in a scan. A change to the conf counts at once, and one on disk when it has ended.
+    pub fn observe(
+        &mut self,
+        recipe: Option<Recipe>,
+        is_trusted: bool,
+        interval: Option<Duration>,
+    ) {
+        let is_changed = source_of(recipe.as_ref()) != source_of(self.wanted.as_ref());
         self.wanted = recipe;
+        if is_trusted {
+            self.unrest = None;
+        } else if is_changed {
+            self.unrest = Some(Unrest::begin());
+        } else if self.arriving_folder().is_none() {
+            self.unrest.take_if(|unrest| unrest.is_over(interval));
+        }
+    }
+
+    /// A folder that is new or has been replaced, until its whole tree has stopped changing.
+    pub fn arriving_folder(&self) -> Option<&Path> {
+        let source = source_of(self.wanted.as_ref())?;
+        let served = self.running.as_ref().and_then(|version| version.source.as_ref());
+        let is_served = served.is_some_and(|served| served.is_same_as(source));
+        (!self.is_settled() && !source.is_zip && !is_served).then_some(&source.path)
+    }
+
+    /// Takes in a look at the [arriving folder](Self::arriving_folder).
+    pub fn observe_tree(&mut self, tree: Fingerprint) {
+        self.unrest.take_if(|unrest| unrest.is_over_with(tree));
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unrest.is_none()
+    }
+
+    /// The versions that have started. A start that is still under way is abandoned.
+    pub fn into_versions(self) -> impl Iterator<Item = Version> {
+        let ended = self.attempt.filter(|(attempt, _)| attempt.is_finished());
+        self.running.into_iter().chain(ended.and_then(|(attempt, _)| attempt.join().ok()?.ok()))
     }
 
     pub fn is_starting(&self) -> bool {
@@ -74,18 +75,17 @@ impl Slot {
 
     /// The recipe to start now, if any.
     pub fn due(&self) -> Option<&Recipe> {
-        let is_due =
-            self.is_settled && !self.is_stopped && !self.is_starting() && self.wanted != self.tried;
+        let is_due = self.is_settled()
+            && !self.is_stopped
+            && !self.is_starting()
+            && self.wanted != self.tried;
         self.wanted.as_ref().filter(|_| is_due)
     }
 
     pub fn begin(&mut self, order: Order) {
         self.tried = Some(order.recipe.clone());
         let name = order.name.clone();
-        match thread::Builder::new()
-            .name("deploy-start".into())
-            .spawn(move || Version::start(&order))
-        {
+        match thread::Builder::new().name("deploy-start".into()).spawn(move || order.fill()) {
             Ok(attempt) => self.attempt = Some((attempt, Instant::now())),
             Err(error) => self.refuse(&name, format!("cannot start a thread: {error}").into()),
         }
@@ -149,7 +149,7 @@ impl Slot {
 
     pub fn status(&self, name: &AppName) -> AppStatus {
         let running = self.running.as_ref();
-        let source = self.wanted.as_ref().and_then(|recipe| recipe.source.as_ref());
+        let source = source_of(self.wanted.as_ref());
         AppStatus {
             name: name.clone(),
             path: Some(name.context_path()).filter(|path| !path.is_empty()).unwrap_or("/".into()),
@@ -163,4 +163,8 @@ impl Slot {
             error: self.refusal.clone().map(|(Refusal::Unbuilt(why) | Refusal::Failed(why))| why),
         }
     }
+}
+
+fn source_of(recipe: Option<&Recipe>) -> Option<&Source> {
+    recipe?.source.as_ref()
 }

@@ -19,10 +19,6 @@ impl Settings {
     /// Reads an app's table. `None` if the app is not isolated.
     pub fn read(table: &mut Table) -> Result<Option<Self>> {
         if table.choice("isolation", &[("none", false), ("process", true)])? != Some(true) {
-            if table.has("memory_limit") && !table.has("command") {
-                let fix = r#"add isolation = "process" beside it"#;
-                return Err(table.mistake("memory_limit", "needs a process of its own", fix));
-            }
             return Ok(None);
         }
         if table.has("upstream") || table.has("command") {

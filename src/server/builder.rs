@@ -53,8 +53,29 @@ impl ServerBuilder {
 
     /// Starts serving, and returns once every app has started or failed.
     pub fn start(self) -> Result<Server, ServerError> {
+        let server = self.begin_start()?;
+        server.0.finish_start()?;
+        Ok(server)
+    }
+
+    /// As [`start`](Self::start), but calls `pause` while apps start, and gives up if it says so.
+    pub(crate) fn start_unless(
+        self,
+        mut pause: impl FnMut() -> bool,
+    ) -> Result<Option<Server>, ServerError> {
+        let server = self.begin_start()?;
+        while server.0.deployer.is_busy() {
+            if pause() {
+                return Ok(None);
+            }
+        }
+        server.0.finish_start()?;
+        Ok(Some(server))
+    }
+
+    pub(super) fn begin_start(self) -> Result<Server, ServerError> {
         let embedded = self.embedded()?;
-        Running::start(self.source, embedded).map(Server)
+        Running::begin_start(self.source, embedded).map(Server)
     }
 
     /// Serves as the `quaycat` command does: prints the addresses, reloads on SIGHUP, and drains

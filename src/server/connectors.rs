@@ -1,6 +1,7 @@
 //! The set of connectors, and changing it without closing a port that stays.
 
 use std::io;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Instant;
 
 use socket2::Socket;
@@ -8,7 +9,7 @@ use socket2::Socket;
 use super::admin;
 use super::settings::Settings;
 use crate::config::Result;
-use crate::connector::{self, Connector, Listener, Rules, Services};
+use crate::connector::{self, Address, Connector, Listener, Rules, Services};
 
 /// Loads each connector's certificates, which is all of [`Connectors::prepare`] but the binding.
 pub(super) fn load_rules(settings: &Settings) -> Result<Vec<Rules>> {
@@ -27,12 +28,30 @@ pub(super) struct Connectors {
 /// Each connector's rules, with a listener if it is new. Dropping this changes nothing.
 pub(super) struct Prepared(Vec<(Rules, Option<Listener>)>);
 
+impl Prepared {
+    /// The admin port alone, to be committed first. The rest then find it open, and keep it.
+    pub fn take_admin(&mut self) -> Result<Self> {
+        let admin = self.0.iter_mut().filter(|(rules, _)| rules.settings.name == admin::NAME);
+        let taken =
+            admin.map(|(rules, listener)| Ok((Rules::load(&rules.settings)?, listener.take())));
+        taken.collect::<Result<_>>().map(Self)
+    }
+}
+
 /// Whether `connector` goes on listening for `wanted`, which a change of name need not prevent.
 fn continues(connector: &Connector, wanted: &connector::Settings) -> bool {
     let present = &connector.rules().settings;
     let is_any_port = wanted.listen.socket_addr().is_some_and(|address| address.port() == 0);
     let name_matters = is_any_port || present.name == admin::NAME || wanted.name == admin::NAME;
     present.listen == wanted.listen && (present.name == wanted.name || !name_matters)
+}
+
+/// As [`Address::overlaps`], but either may be a `[::]` that serves IPv4 too.
+fn is_in_the_way(held: &Address, wanted: &Address) -> bool {
+    let both = held.socket_addr().zip(wanted.socket_addr());
+    let is_dual = |address: SocketAddr| address.ip() == Ipv6Addr::UNSPECIFIED;
+    held.overlaps(wanted)
+        || both.is_some_and(|(a, b)| a.port() == b.port() && (is_dual(a) || is_dual(b)))
 }
 
 impl Connectors {
@@ -49,11 +68,22 @@ impl Connectors {
             let mut others = settings.listeners().filter_map(|other| other.listen.socket_addr());
             let has_ipv4_twin = others
                 .any(|other| other.is_ipv4() && other.port() != 0 && Some(other.port()) == port);
-            let listener =
-                is_new.then(|| Listener::open(wanted, has_ipv4_twin, &mut self.inherited));
+            let listener = is_new.then(|| self.listen(wanted, has_ipv4_twin));
             Ok((rules, listener.transpose()?))
         });
         prepared.collect::<Result<_>>().map(Prepared)
+    }
+
+    fn listen(&mut self, wanted: &connector::Settings, ipv6_only: bool) -> Result<Listener> {
+        Listener::open(wanted, ipv6_only, &mut self.inherited).map_err(|mistake| {
+            let mut held = self.open.iter().map(Connector::address);
+            let Some(held) = held.find(|held| is_in_the_way(held, &wanted.listen)) else {
+                return mistake;
+            };
+            let problem =
+                format!("cannot listen on {} while this server listens on {held}", wanted.listen);
+            wanted.listen_origin.mistake(problem, "restart the server to make this change")
+        })
     }
 
     /// Starts the new connectors, and drains those that are no longer wanted.

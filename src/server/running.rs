@@ -1,6 +1,7 @@
 //! A server's life: start, reload and shutdown.
 //!
 //! Start and reload both do everything that can fail first, and only then change anything.
+//! Neither holds a lock while it waits for apps, so a shutdown never waits for one to start.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -61,20 +62,24 @@ pub(super) struct Running {
     work: Arc<WorkFolder>,
     admin_services: OnceLock<Services>,
     connectors: Mutex<Connectors>,
+    is_starting: AtomicBool,
     is_stopping: AtomicBool,
-    /// Held for the whole of a reload. Nothing that answers the admin port's reads waits for it.
-    reloading: Mutex<()>,
+    /// Held while the conf in force changes. Nothing that answers the admin port's reads waits for
+    /// it. Until the apps have started it holds the public ports, whose clients wait in the backlog.
+    changing: Mutex<Option<connectors::Prepared>>,
 }
 
 impl Running {
-    pub fn start(
+    /// Binds every port, opens the admin port, and begins to start the apps.
+    pub fn begin_start(
         source: ConfSource,
         embedded: BTreeMap<AppName, AppFactory>,
     ) -> Result<Arc<Self>, ServerError> {
         let settings = source.read()?;
         let recorder = Arc::new(Recorder::default());
         let mut connectors = Connectors::inheriting(sys::inherited_sockets());
-        let listeners = connectors.prepare(&settings)?;
+        let mut listeners = connectors.prepare(&settings)?;
+        let admin_listener = listeners.take_admin()?;
         observe::install_log(&settings.log)?;
         recorder.install(recorder.prepare(settings.access_log.as_ref())?);
         files::set_cache_size(settings.file_cache_size as _);
@@ -103,16 +108,40 @@ impl Running {
             admin_services: OnceLock::new(),
             connectors: Mutex::new(connectors),
             is_stopping: AtomicBool::new(false),
-            reloading: Mutex::new(()),
+            is_starting: AtomicBool::new(true),
+            changing: Mutex::new(Some(listeners)),
         });
-        running.open_connectors(listeners)?;
-        running.warn_of_idle_guards();
+        running.open_connectors(admin_listener)?;
         housekeeping::start(&running)?;
         Ok(running)
     }
 
+    /// Opens the public ports, once every app has started or failed. A shutdown cuts it short.
+    pub fn finish_start(self: &Arc<Self>) -> Result<(), ServerError> {
+        if self.is_starting() {
+            self.deployer.await_starts();
+        }
+        let mut changing = self.changing();
+        if let Some(listeners) = changing.take() {
+            self.open_connectors(listeners)?;
+            self.is_starting.store(false, SeqCst);
+            self.warn_of_idle_guards();
+        }
+        Ok(())
+    }
+
     pub fn reload(self: &Arc<Self>) -> Result<(), ServerError> {
-        let _reloading = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
+        self.finish_start()?;
+        let in_force = self.apply_conf()?;
+        self.deployer.catch_up();
+        for executor in &in_force.settings.executors {
+            tracing::info!("reloaded: executor {} is {}", executor.name, executor.pool);
+        }
+        Ok(())
+    }
+
+    fn apply_conf(self: &Arc<Self>) -> Result<Arc<InForce>, ServerError> {
+        let _changing = self.changing();
         if self.is_stopping() {
             return Err(ServerError("the server is stopping".into()));
         }
@@ -133,18 +162,18 @@ impl Running {
         self.deployer.replan(in_force.plan());
         self.open_connectors(listeners)?;
         self.warn_of_idle_guards();
-        for executor in &in_force.settings.executors {
-            tracing::info!("reloaded: executor {} is {}", executor.name, executor.pool);
-        }
-        Ok(())
+        Ok(in_force)
     }
 
     /// Fails readiness, stops accepting, drains, stops apps, saves sessions and flushes logs.
     pub fn shut_down(&self) {
         self.is_stopping.store(true, SeqCst);
-        let _no_reload = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut changing = self.changing();
         let in_force = self.in_force.load_full();
-        std::thread::sleep(in_force.settings.shutdown_delay);
+        // No load balancer has to notice the end of a server that was never ready.
+        if changing.take().is_none() {
+            std::thread::sleep(in_force.settings.shutdown_delay);
+        }
         let deadline = Instant::now() + in_force.settings.shutdown_timeout;
         let draining = self.connectors().begin_drain(|name| name != admin::NAME, deadline);
         self.deployer.begin_shutdown();
@@ -166,6 +195,10 @@ impl Running {
         self.services.recorder.flush();
         tracing::info!("stopped");
         observe::flush_log();
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.is_starting.load(SeqCst)
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -225,6 +258,10 @@ impl Running {
                 tracing::warn!("a filter is set for the app {guarded}, but there is no such app");
             }
         }
+    }
+
+    fn changing(&self) -> MutexGuard<'_, Option<connectors::Prepared>> {
+        self.changing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn connectors(&self) -> MutexGuard<'_, Connectors> {

@@ -23,13 +23,20 @@ pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
         let mut hang_up = signal(SignalKind::hangup())?;
         // Past a file size limit, a write should fail and not end the process.
         let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-        let server = builder.start().inspect_err(|_| observe::flush_log())?;
-        observe::flush_log();
-        // Nobody may be reading, and that is no reason to stop.
-        let _ = std::io::stdout().write_all(banner::render(&server.0).as_bytes());
-        notify(&[NotifyState::Ready]);
+        let server = builder.begin_start().inspect_err(|_| observe::flush_log())?;
+        let running = server.0.clone();
+        let mut start = tokio::task::spawn_blocking(move || running.finish_start());
+        let mut is_up = false;
         loop {
             tokio::select! {
+                started = &mut start, if !is_up => {
+                    observe::flush_log();
+                    started.map_err(std::io::Error::other)??;
+                    is_up = true;
+                    // Nobody may be reading, and that is no reason to stop.
+                    let _ = std::io::stdout().write_all(banner::render(&server.0).as_bytes());
+                    notify(&[NotifyState::Ready]);
+                }
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 _ = hang_up.recv() => {
@@ -57,7 +64,9 @@ fn reload(server: &Arc<Running>) {
     if let Err(error) = server.reload() {
         tracing::error!("not reloaded, and nothing has changed: {error}");
     }
-    notify(&[NotifyState::Ready]);
+    if !server.is_stopping() {
+        notify(&[NotifyState::Ready]);
+    }
 }
 
 fn notify(states: &[NotifyState]) {

@@ -130,22 +130,34 @@ impl Settings {
                 return Err(table.mistake("upstream", "is empty", fix));
             }
             (true, false) => {
-                Source::Servers(urls.into_iter().map(|url| url.within(table.folder())).collect())
+                let folder = table.folder_of("upstream");
+                Source::Servers(urls.into_iter().map(|url| url.within(folder)).collect())
             }
             (false, true) => Source::Program(Program::read(table, &words)?),
         };
-        Ok(Some(Self {
+        Self::read_for(source, table).map(Some)
+    }
+
+    /// Checks the keys that go with `upstream` or `command`, in a table that has neither.
+    pub fn check_options(table: &mut Table) -> Result<()> {
+        let any_program = Program::read(table, &[String::new()])?;
+        Self::read_for(Source::Program(any_program), table).map(drop)
+    }
+
+    fn read_for(source: Source, table: &mut Table) -> Result<Self> {
+        Ok(Self {
             source,
             limits: Limits::read(table)?,
             preserve_host: table.get_or("preserve_host", true)?,
             rewrite_replies: table.get_or("rewrite_replies", true)?,
-        }))
+        })
     }
 }
 
 impl Program {
     fn read(table: &mut Table, words: &[String]) -> Result<Self> {
-        let directory = table.path("directory")?.unwrap_or_else(|| table.folder().into());
+        let directory =
+            table.path("directory")?.unwrap_or_else(|| table.folder_of("command").into());
         let fix = r#"list its words, as in ["gunicorn", "--bind", "127.0.0.1:{port}", "app:app"]"#;
         let Some((name, arguments)) = words.split_first() else {
             return Err(table.mistake("command", "is empty", fix));

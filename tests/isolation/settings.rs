@@ -22,7 +22,6 @@ fn a_static_app_says_why_it_cannot_be() {
 fn keys_that_would_do_nothing_are_mistakes() {
     let mistakes = [
         ("isolation = 'process'\nupstream = 'unix:a.sock'", "has a process of its own already"),
-        ("memory_limit = '1GiB'", "add isolation = \"process\""),
         ("isolation = 'proces'", "process"),
     ];
     for (keys, advice) in mistakes {
@@ -31,6 +30,10 @@ fn keys_that_would_do_nothing_are_mistakes() {
         let said = String::from_utf8(checked.stderr).unwrap();
         assert!(!checked.status.success() && said.contains(advice), "{said}");
     }
+    // Only a deploy shows whether app.toml sets `isolation`.
+    let server = Server::start("app.bench.memory_limit = '1GiB'");
+    server.await_log("add isolation = \"process\"");
+    assert_eq!(server.get("/bench/hello").status, 503);
 }
 
 #[test]

@@ -4,8 +4,11 @@
 pub mod support;
 
 mod conf;
+mod copies;
 mod deploy;
 mod embedded;
 mod native;
+mod overrides;
 mod reload;
+mod slow_starts;
 mod zips;

@@ -92,3 +92,15 @@ fn limits_filters_hosts_apps_and_connectors_follow_the_file() {
     let gone = server.get("/second/hello");
     assert_eq!((gone.status, gone.header("x-added")), (404, None));
 }
+
+#[test]
+fn moving_a_port_to_every_interface_says_that_it_needs_a_restart() {
+    let server = Server::start("connector.more.listen = '127.0.0.1:0'");
+    let more = server.address("more");
+    for everywhere in ["0.0.0.0", "[::]"] {
+        assert!(!server.reload(&format!("connector.more.listen = '{everywhere}:{}'", more.port())));
+        assert_eq!(Client::connect(more).get("/bench/hello").status, 200);
+    }
+    server.await_log(&format!("while this server listens on {more}"));
+    assert!(!server.log().contains("stop the program"));
+}

@@ -60,7 +60,7 @@ pub(super) fn run(options: &Options) -> Result {
     if workbench.stop.is_asked {
         return Ok(());
     }
-    let server = builder.start()?;
+    let Some(server) = builder.start_unless(|| workbench.stop.pause())? else { return Ok(()) };
     announce(&server, &workbench.project);
     while workbench.versions < VERSIONS_PER_PROCESS && workbench.await_change() {
         workbench.rebuild();

@@ -12,11 +12,15 @@ pub(super) fn live(_: &mut Request) -> Result<Response> {
     reply::json(&json!({ "status": "UP" }))
 }
 
-/// Up until the server begins to stop, provided that every app named by `?app=` is serving.
+/// Up from the end of the server's start until it begins to stop, provided that every app named by
+/// `?app=` is serving.
 pub(super) fn ready(request: &mut Request) -> Result<Response> {
     let (_, server) = Admin::of(request)?;
     if server.is_stopping() {
         return down("the server is stopping".into());
+    }
+    if server.is_starting() {
+        return down("the apps are starting".into());
     }
     for name in request.query().all("app") {
         let apps = server.deployer.apps();

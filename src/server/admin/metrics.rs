@@ -47,8 +47,8 @@ pub(super) fn render(status: &Status) -> String {
 fn server(page: &mut Page, status: &Status) {
     page.family("quaycat_build_info", "The version.").add(&[("version", status.version)], 1);
     page.family("quaycat_uptime_seconds", "Time since the start.").add(&[], status.uptime_seconds);
-    page.family("quaycat_ready", "1 until the server begins to stop.")
-        .add(&[], u8::from(!status.stopping));
+    page.family("quaycat_ready", "1 from when the apps have started until a stop begins.")
+        .add(&[], u8::from(!status.starting && !status.stopping));
     page.family("quaycat_connections", "Open connections.")
         .each("connector", status.connectors.iter().map(|(name, c)| (name, c.connections)));
     page.family("quaycat_max_connections", "The limit on open connections.")

@@ -20,6 +20,7 @@ const LONGEST_REQUEST: usize = 512;
 pub(super) struct Status {
     pub version: &'static str,
     pub uptime_seconds: f64,
+    pub starting: bool,
     pub stopping: bool,
     pub executors: BTreeMap<String, ExecutorFigures>,
     pub connectors: BTreeMap<String, ConnectorStatus>,
@@ -102,6 +103,7 @@ impl Status {
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: server.started.elapsed().as_secs_f64(),
+            starting: server.is_starting(),
             stopping: server.is_stopping(),
             running: oldest_running(&executors),
             executors,

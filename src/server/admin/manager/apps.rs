@@ -33,15 +33,11 @@ impl<'a> Target<'a> {
             );
         }
         let (host, path) = (host_of(query), query.get("path"));
-        let base = match path {
-            Some("" | "/") => Some("ROOT".into()),
-            Some(path) => path
-                .strip_prefix('/')
-                .filter(|path| !path.contains('#'))
-                .map(|path| path.trim_end_matches('/').replace('/', "#")),
-            None => archive_of(query).and_then(|zip| Some(zip.file_stem()?.to_str()?.into())),
+        let name = match path {
+            Some(path) => AppName::at_path(host.as_deref(), path),
+            None => archive_of(query)
+                .and_then(|zip| AppName::new(host.as_deref(), zip.file_stem()?.to_str()?)),
         };
-        let name = base.and_then(|base| AppName::new(host.as_deref(), &base));
         let invalid = || format!("Invalid context path [{}] was specified", path.unwrap_or("null"));
         Ok(Self { server, name: name.ok_or_else(invalid)? })
     }
