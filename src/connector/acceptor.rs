@@ -28,20 +28,25 @@ pub(super) struct Acceptors {
     /// The threads stop when this is closed.
     stop: Option<PipeWriter>,
     threads: Vec<JoinHandle<()>>,
+    acceptor: Arc<Acceptor>,
 }
 
 impl Acceptors {
     pub fn start(listener: Listener, port: &Arc<Port>) -> io::Result<Self> {
         let (stopped, stop) = io::pipe()?;
         let acceptor = Arc::new(Acceptor { listener, stopped, port: port.clone() });
-        let mut acceptors = Self { stop: Some(stop), threads: Vec::new() };
+        let mut acceptors = Self { stop: Some(stop), threads: Vec::new(), acceptor };
         let settings = &port.rules().settings;
         for number in 1..=settings.acceptor_threads {
-            let acceptor = acceptor.clone();
+            let acceptor = acceptors.acceptor.clone();
             let thread = thread::Builder::new().name(format!("{}-accept-{number}", settings.name));
             acceptors.threads.push(thread.spawn(move || acceptor.run())?);
         }
         Ok(acceptors)
+    }
+
+    pub fn listener(&self) -> &Listener {
+        &self.acceptor.listener
     }
 }
 

@@ -76,7 +76,7 @@ impl fmt::Display for Address {
 pub struct Listener {
     pub(super) socket: Socket,
     address: Address,
-    made_file: bool,
+    is_ours: bool,
 }
 
 impl Listener {
@@ -88,10 +88,20 @@ impl Listener {
         ipv6_only: bool,
         inherited: &mut Vec<Socket>,
     ) -> config::Result<Self> {
+        Self::open_beside(settings, ipv6_only, inherited, &[])
+    }
+
+    /// As [`open`](Self::open), for a port that the `leaving` listeners have on other interfaces.
+    pub fn open_beside(
+        settings: &Settings,
+        ipv6_only: bool,
+        inherited: &mut Vec<Socket>,
+        leaving: &[&Self],
+    ) -> config::Result<Self> {
         let wanted = |socket: &Socket| Address::of(socket).is_ok_and(|at| at == settings.listen);
         let listener = match inherited.iter().position(wanted) {
             Some(index) => Self::adopt(inherited.swap_remove(index), false),
-            None => bind(settings, ipv6_only).and_then(|socket| Self::adopt(socket, true)),
+            None => bind(settings, ipv6_only, leaving).and_then(|socket| Self::adopt(socket, true)),
         };
         listener.map_err(|error| {
             let fix = match error.kind() {
@@ -116,7 +126,12 @@ impl Listener {
             socket.set_tcp_nodelay(true)?;
             socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
         }
-        Ok(Self { socket, made_file: is_ours && address.socket_addr().is_none(), address })
+        Ok(Self { socket, address, is_ours })
+    }
+
+    /// Whether it was bound here, and not inherited.
+    pub fn is_ours(&self) -> bool {
+        self.is_ours
     }
 
     /// The address as bound.
@@ -127,13 +142,13 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let (true, Address::Unix(path)) = (self.made_file, &self.address) {
+        if let (true, Address::Unix(path)) = (self.is_ours, &self.address) {
             let _ = fs::remove_file(path);
         }
     }
 }
 
-fn bind(settings: &Settings, ipv6_only: bool) -> io::Result<Socket> {
+fn bind(settings: &Settings, ipv6_only: bool, leaving: &[&Listener]) -> io::Result<Socket> {
     let address = match &settings.listen {
         Address::Tcp(address) => SockAddr::from(*address),
         Address::Unix(path) => {
@@ -146,12 +161,33 @@ fn bind(settings: &Settings, ipv6_only: bool) -> io::Result<Socket> {
     if address.is_ipv6() {
         socket.set_only_v6(ipv6_only)?;
     }
+    let old = leaving.iter().map(|old| &old.socket);
+    let sharing = Sharing::begin(old.chain((!leaving.is_empty()).then_some(&socket)).collect())?;
     socket.bind(&address)?;
     if let (Some(path), Some(mode)) = (address.as_pathname(), settings.socket_mode) {
         fs::set_permissions(path, Permissions::from_mode(mode))?;
     }
     socket.listen(settings.backlog.into())?;
+    drop(sharing);
     Ok(socket)
+}
+
+/// Sockets that may have the same port, until this is dropped. The kernel asks only at `bind` and
+/// `listen`, and if the option stayed on, a second server could take a share of the clients.
+struct Sharing<'a>(Vec<&'a Socket>);
+
+impl<'a> Sharing<'a> {
+    fn begin(sockets: Vec<&'a Socket>) -> io::Result<Self> {
+        let sharing = Self(sockets);
+        sharing.0.iter().try_for_each(|socket| socket.set_reuse_port(true))?;
+        Ok(sharing)
+    }
+}
+
+impl Drop for Sharing<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|socket| _ = socket.set_reuse_port(false));
+    }
 }
 
 /// A killed server leaves its socket file behind, with nobody answering on it.

@@ -53,6 +53,11 @@ impl Connector {
         &self.address
     }
 
+    /// Its socket, until it begins to drain.
+    pub fn listener(&self) -> Option<&Listener> {
+        self.acceptors.as_ref().map(Acceptors::listener)
+    }
+
     /// The rules in force.
     pub fn rules(&self) -> Arc<Rules> {
         self.port.rules()

@@ -64,22 +64,32 @@ impl Connectors {
         let prepared = load_rules(settings)?.into_iter().map(|rules| {
             let wanted = &rules.settings;
             let is_new = !self.open.iter().any(|connector| continues(connector, wanted));
-            let port = wanted.listen.socket_addr().map(|address| address.port());
-            let mut others = settings.listeners().filter_map(|other| other.listen.socket_addr());
-            let has_ipv4_twin = others
-                .any(|other| other.is_ipv4() && other.port() != 0 && Some(other.port()) == port);
-            let listener = is_new.then(|| self.listen(wanted, has_ipv4_twin));
+            let listener = is_new.then(|| self.listen(wanted, settings));
             Ok((rules, listener.transpose()?))
         });
         prepared.collect::<Result<_>>().map(Prepared)
     }
 
-    fn listen(&mut self, wanted: &connector::Settings, ipv6_only: bool) -> Result<Listener> {
-        Listener::open(wanted, ipv6_only, &mut self.inherited).map_err(|mistake| {
-            let mut held = self.open.iter().map(Connector::address);
-            let Some(held) = held.find(|held| is_in_the_way(held, &wanted.listen)) else {
-                return mistake;
-            };
+    /// Binds `wanted`, even if a connector that is to go has its port on another interface.
+    fn listen(&mut self, wanted: &connector::Settings, settings: &Settings) -> Result<Listener> {
+        let port = wanted.listen.socket_addr().map(|address| address.port());
+        let mut others = settings.listeners().filter_map(|other| other.listen.socket_addr());
+        let has_ipv4_twin =
+            others.any(|other| other.is_ipv4() && other.port() != 0 && Some(other.port()) == port);
+        let in_the_way =
+            || self.open.iter().filter(|old| is_in_the_way(old.address(), &wanted.listen));
+        let is_leaving = |old: &&Connector| {
+            // An inherited socket would go on listening in systemd, and take clients from the new one.
+            old.listener().is_some_and(Listener::is_ours)
+                && *old.address() != wanted.listen
+                && !settings.listeners().any(|next| continues(old, next))
+        };
+        let leaving: Vec<_> =
+            in_the_way().filter(is_leaving).filter_map(Connector::listener).collect();
+        let opened = Listener::open_beside(wanted, has_ipv4_twin, &mut self.inherited, &leaving);
+        opened.map_err(|mistake| {
+            let staying = in_the_way().find(|old| !is_leaving(old));
+            let Some(held) = staying.map(Connector::address) else { return mistake };
             let problem =
                 format!("cannot listen on {} while this server listens on {held}", wanted.listen);
             wanted.listen_origin.mistake(problem, "restart the server to make this change")

@@ -94,13 +94,25 @@ fn limits_filters_hosts_apps_and_connectors_follow_the_file() {
 }
 
 #[test]
-fn moving_a_port_to_every_interface_says_that_it_needs_a_restart() {
+fn a_port_moves_between_interfaces_and_stays_this_servers_alone() {
     let server = Server::start("connector.more.listen = '127.0.0.1:0'");
     let more = server.address("more");
-    for everywhere in ["0.0.0.0", "[::]"] {
-        assert!(!server.reload(&format!("connector.more.listen = '{everywhere}:{}'", more.port())));
+    let on = |interface: &str| format!("connector.more.listen = '{interface}:{}'", more.port());
+    assert!(!server.reload(&format!("{}\naccess_log.file = 'server.toml/log'", on("0.0.0.0"))));
+    for (interface, is_everywhere) in [("0.0.0.0", true), ("127.0.0.1", false), ("0.0.0.0", true)] {
         assert_eq!(Client::connect(more).get("/bench/hello").status, 200);
+        assert!(server.reload(&on(interface)));
+        assert_eq!(Client::connect(more).get("/bench/hello").status, 200);
+        assert_eq!(TcpStream::connect(("127.0.0.2", more.port())).is_ok(), is_everywhere);
+        assert!(TcpListener::bind(more).is_err());
     }
-    server.await_log(&format!("while this server listens on {more}"));
-    assert!(!server.log().contains("stop the program"));
+}
+
+#[test]
+fn taking_the_admin_ports_address_says_that_it_needs_a_restart() {
+    let server = Server::start("");
+    let admin = server.address("admin");
+    assert!(!server.reload(&format!("connector.more.listen = '{admin}'")));
+    server.await_log(&format!("while this server listens on {admin}"));
+    server.await_log("restart the server");
 }
