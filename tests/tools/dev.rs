@@ -118,3 +118,16 @@ fn page(server: &Server) -> Option<String> {
     let output = curl.args(["-s", "--noproxy", "*", &format!("http://{address}/")]).output();
     String::from_utf8(output.unwrap().stdout).ok()
 }
+
+#[test]
+fn ctrl_c_does_not_wait_for_an_app_that_is_slow_to_start() {
+    let site = Site::new("");
+    let started = site.path("started");
+    let command = format!("command = ['sh', '-c', 'touch {}; sleep 100']", started.display());
+    site.write("slow/app.toml", format!("{command}\nstart_timeout = '100s'"));
+    let mut dev = site.quaycat().args(["dev", "slow", FREE_PORTS[0]]).spawn().unwrap();
+    eventually("the app is starting", || started.exists());
+    rustix::process::kill_process(rustix::process::Pid::from_child(&dev), Signal::INT).unwrap();
+    eventually("it ends", || dev.try_wait().unwrap().is_some());
+    assert!(dev.wait().unwrap().success());
+}
