@@ -161,7 +161,7 @@ fn an_overload_is_shed_and_then_forgotten() {
     for (workload, capacity) in [(CPU, 400.0), (MIXED, 1000.0), (DATABASE, 2000.0)] {
         simulate(4, |mut pool| {
             let overload = PerSecond(3.0 * capacity);
-            assert!(pool.run(workload, overload, 1000).shed > 0);
+            assert!(pool.run(workload, overload, 2000).shed > 0);
             let during = pool.run(workload, overload, 5000);
             assert!(during.rate >= 0.9 * capacity, "{} of {capacity}", during.rate);
             assert!(during.wait(0.99) <= 500, "{} ms", during.wait(0.99));
@@ -195,9 +195,19 @@ fn a_short_burst_is_absorbed() {
 }
 
 #[test]
+fn clients_that_take_a_while_to_connect_are_not_an_overload() {
+    simulate(4, |mut pool| {
+        for clients in (1..=150).map(|step| 1000 * step / 150) {
+            assert_eq!(pool.run(CPU, Clients(clients), 10).shed, 0);
+        }
+        assert_keeps_up(&pool.run(CPU, Clients(1000), 2000), 400.0, 8.0);
+    });
+}
+
+#[test]
 fn clients_that_retry_at_once_are_let_in_again() {
     simulate(4, |mut pool| {
-        assert!(pool.run(CPU, PerSecond(1200.0), 1000).shed > 0);
+        assert!(pool.run(CPU, PerSecond(1200.0), 2000).shed > 0);
         pool.run(CPU, Clients(1000), 2500);
         assert_keeps_up(&pool.run(CPU, Clients(1000), 3000), 400.0, 8.0);
     });

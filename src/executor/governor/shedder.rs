@@ -15,6 +15,9 @@ const GROWING: f64 = 1.15;
 /// An overload is growth for so many windows in a row, to a queue of so many seconds of work.
 const WINDOWS_TO_BEGIN: u32 = 5;
 const SECONDS_TO_BEGIN: f64 = 0.6;
+/// Up to so many tasks may be clients that are still connecting, and get more windows to do so.
+const ORDINARY_CLIENTS: usize = 1024;
+const WINDOWS_TO_CONNECT: u32 = 20;
 /// The seconds of work that may wait during an overload.
 const SECONDS_ALLOWED: f64 = 0.1;
 /// Clients that retry at once make an overload of any shedding, so it is lifted now and then to
@@ -63,12 +66,14 @@ impl Shedder {
             (seconds * window.rate()).max(turns * sample.running() as f64).ceil() as usize
         };
         let is_deep = sample.waiting >= work(SECONDS_TO_BEGIN, 2.0);
+        let is_ordinary = sample.waiting + sample.running() <= ORDINARY_CLIENTS;
+        let to_begin = if is_ordinary { WINDOWS_TO_CONNECT } else { WINDOWS_TO_BEGIN };
         let shedding =
             |windows| Phase::Shedding { windows, most_waiting: work(SECONDS_ALLOWED, 0.5) };
         self.phase = match self.phase {
             _ if window.offered < GROWING * window.completed => Phase::Calm,
             Phase::Calm => Phase::Growing(1),
-            Phase::Growing(windows) if windows + 1 >= WINDOWS_TO_BEGIN && is_deep => shedding(0),
+            Phase::Growing(windows) if windows + 1 >= to_begin && is_deep => shedding(0),
             Phase::Growing(windows) => Phase::Growing(windows + 1),
             Phase::Shedding { windows: WINDOWS_BETWEEN_TESTS, .. } => Phase::Testing(0),
             Phase::Shedding { windows, .. } => shedding(windows + 1),
