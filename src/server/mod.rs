@@ -11,6 +11,7 @@ mod housekeeping;
 mod running;
 mod settings;
 mod signals;
+mod sys;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
