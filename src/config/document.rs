@@ -36,8 +36,8 @@ impl Document {
     pub fn parse(name: &str, text: &str, folder: PathBuf) -> Result<Self> {
         let source = Source::new(Origin::new(name).within(&folder), text);
         let table = DeTable::parse(text).map_err(|error| {
-            let fix = r#"write TOML: key = "text in straight quotes", key = 123, or [a.section]"#;
-            source.origin(error.span().map_or(0, |span| span.start)).mistake(error.message(), fix)
+            let offset = error.span().map_or(0, |span| span.start);
+            source.origin(offset).mistake(error.message(), syntax_fix(source.line_at(offset).1))
         })?;
         let value = source.convert(DeValue::Table(table.into_inner()));
         Ok(Self { root: Node { origin: source.whole, value } })
@@ -113,6 +113,19 @@ impl Document {
     }
 }
 
+/// A line pasted from a page may hold a character that cannot be seen, and so look right.
+fn syntax_fix(line: &str) -> String {
+    let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
+    let is_unseen = |c: char| is_odd_space(c) || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}');
+    match line.chars().zip(1..).find(|&(c, _)| is_unseen(c)) {
+        Some((c, column)) => format!(
+            "column {column} has the invisible character U+{:04X}; type that part again",
+            u32::from(c)
+        ),
+        None => r#"write TOML: key = "text in straight quotes", key = 123, or [a.section]"#.into(),
+    }
+}
+
 fn to_toml(node: &Node) -> toml::Value {
     match &node.value {
         Value::Text(text) => text.as_str().into(),
@@ -148,11 +161,17 @@ impl<'a> Source<'a> {
     }
 
     fn origin(&self, offset: usize) -> Origin {
-        let number = self.line_starts.partition_point(|&start| start <= offset);
-        match number.checked_sub(1).map(|index| &self.text[self.line_starts[index]..]) {
-            Some(rest) => self.whole.at_line(number, rest.lines().next().unwrap_or_default()),
-            None => self.whole.clone(),
+        match self.line_at(offset) {
+            (0, _) => self.whole.clone(),
+            (number, line) => self.whole.at_line(number, line),
         }
+    }
+
+    /// A line's number and text. The number is 0 for a source with no lines.
+    fn line_at(&self, offset: usize) -> (usize, &str) {
+        let number = self.line_starts.partition_point(|&start| start <= offset);
+        let rest = number.checked_sub(1).map_or("", |index| &self.text[self.line_starts[index]..]);
+        (number, rest.lines().next().unwrap_or_default())
     }
 
     fn convert(&self, value: DeValue) -> Value {

@@ -60,6 +60,8 @@ fn a_mistake_is_shown_with_its_line_value_and_fix() {
         ("[executor.default]\ndispatcher = 'drect'", ["drect", "did you mean `direct`?"]),
         ("[executor.default]\nkind = tomcat", ["kind = tomcat", "straight quotes"]),
         ("[executor.default]\nkind = “tomcat”", ["kind = “tomcat”", "straight quotes"]),
+        ("\nio_threads\u{a0}= 1", ["column 11 has the invisible", "U+00A0"]),
+        ("\nio_threads = \u{200b}1", ["column 14 has the invisible", "U+200B"]),
         ("[executor]\nkind = 'jetty'", ["`executor.kind`", "[executor.default]"]),
         ("\n[executors.default]", ["unknown key `executors`", "did you mean `executor`?"]),
         ("[connector.http]\nlisten = 8080", ["\"8080\" is not an address", "127.0.0.1:8080"]),
