@@ -21,8 +21,6 @@ mod bridge;
 #[cfg(feature = "server")]
 mod connector;
 #[cfg(feature = "server")]
-mod deploy;
-#[cfg(feature = "server")]
 mod dispatch;
 #[cfg(feature = "server")]
 mod isolation;
@@ -49,6 +47,9 @@ pub mod config;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod credentials;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod deploy;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod exchange;

@@ -25,6 +25,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 pub use catalog::{CacheUsage, DEFAULT_CACHE_SIZE, cache_usage, set_cache_size};
+pub use range::spans as range_spans;
 pub use settings::Settings;
 
 use self::catalog::{Catalog, Entry, Found};

@@ -22,7 +22,8 @@ pub(super) fn wanted(asked: &HeaderMap, length: u64) -> Wanted {
     spans.map_or(Wanted::Whole, Wanted::Spans)
 }
 
-fn spans(header: &str, length: u64) -> Option<Vec<Range<u64>>> {
+/// The parts of a file that a `Range` header asks for. `None` if the header is to be ignored.
+pub fn spans(header: &str, length: u64) -> Option<Vec<Range<u64>>> {
     let (_, list) =
         header.split_once('=').filter(|(unit, _)| unit.eq_ignore_ascii_case("bytes"))?;
     let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());

@@ -24,7 +24,7 @@ const SECTION_HEADER_SIZE: u64 = 64;
 const INCOMPLETE: &str = "it is cut short or damaged; was it still being copied?";
 
 /// The error says what the file is instead.
-pub(super) fn check(file: &File) -> Result<(), String> {
+pub fn check(file: &File) -> Result<(), String> {
     let start: [u8; 6] = read(file, 0, 0)?;
     match start {
         [0x7f, b'E', b'L', b'F', ..] => {}

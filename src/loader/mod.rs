@@ -9,6 +9,7 @@ mod native;
 
 use std::path::Path;
 
+pub use elf::check as check_elf;
 pub use library::MAX_LIBRARIES;
 
 use crate::api::{Environment, Error, Instance, Result};

@@ -8,7 +8,7 @@ mod supervisor;
 
 pub use address::Address;
 pub use backend::Backend;
-pub use proxy::{HopHeaders, Proxy};
+pub use proxy::{Framing, HopHeaders, Proxy, ReplyHead};
 pub use settings::{Limits, Settings};
 pub use supervisor::{
     Launch, ProcessState, ProcessStatus, SERVICE_VARIABLES, Supervision, Supervisor,

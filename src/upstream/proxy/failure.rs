@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use crate::api::Error;
 
-pub(super) enum Failure {
+pub enum Failure {
     /// No connection was made, so nothing was sent.
     Unreachable(io::Error),
     /// The supervised program is not running, so nothing was sent.

@@ -9,18 +9,23 @@ const LONGEST_LINE: usize = 16 << 10;
 
 /// What comes next in a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Framing {
+pub enum Framing {
     /// This many bytes, and then the end. Every whole body finishes as `Length(0)`.
     Length(u64),
+    /// All that comes until the connection closes.
     UntilClose,
+    /// The line that starts a chunk.
     ChunkSize,
+    /// This many bytes of a chunk.
     Chunk(u64),
     /// The line break after a chunk.
     ChunkEnd,
+    /// The lines after the last chunk.
     Trailers,
 }
 
 impl Framing {
+    /// Whether the whole body has been taken.
     pub fn is_finished(self) -> bool {
         self == Self::Length(0)
     }

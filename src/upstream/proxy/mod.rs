@@ -31,9 +31,10 @@ use crate::exchange::{Exchange, Reply, Retirement, add_slash, reply_from_error};
 use call::Call;
 use connection::Connection;
 use failure::Failure;
+pub use framing::Framing;
 pub use hop::HopHeaders;
 use paths::Paths;
-use reply_head::ReplyHead;
+pub use reply_head::ReplyHead;
 use request_head::RequestHead;
 use servers::{Location, Servers};
 

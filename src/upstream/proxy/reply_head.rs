@@ -15,7 +15,9 @@ use super::hop;
 const LONGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 256;
 
-pub(super) struct ReplyHead {
+/// What the head of an upstream's final reply says, besides its headers.
+pub struct ReplyHead {
+    /// Never an interim one.
     pub status: StatusCode,
     /// `None` for a reply that only describes its body, as one to HEAD does.
     pub framing: Option<Framing>,
@@ -26,26 +28,39 @@ pub(super) struct ReplyHead {
 impl ReplyHead {
     /// Waits for the final reply. Its end-to-end headers replace `headers`, whose memory they
     /// reuse. Until the upstream has sent something, `headers` is left alone.
-    pub async fn receive(
+    pub(super) async fn receive(
         call: &mut Call,
         method: &Method,
         headers: &mut HeaderMap,
         may_upgrade: bool,
     ) -> Result<Self, Failure> {
         loop {
-            match parse(call.input(), headers)? {
-                Some((StatusCode::SWITCHING_PROTOCOLS, _)) if !may_upgrade => {
-                    return Err(Failure::Malformed("a 101 that was not asked for"));
-                }
-                Some((status, _)) if matches!(status.as_u16(), 100 | 102..200) => {}
-                Some((status, is_http11)) => {
-                    call.note_progress();
-                    return Self::settle(status, is_http11, method, headers);
-                }
-                None if poll_fn(|cx| call.poll_more(cx)).await? => {}
-                None => return Err(Failure::Closed),
+            if let Some(head) = Self::take(call.input(), method, headers, may_upgrade)? {
+                call.note_progress();
+                return Ok(head);
+            }
+            if !poll_fn(|cx| call.poll_more(cx)).await? {
+                return Err(Failure::Closed);
             }
         }
+    }
+
+    /// Takes interim heads and the final one from `input`. `None` if more is needed.
+    pub fn take(
+        input: &mut Bytes,
+        method: &Method,
+        headers: &mut HeaderMap,
+        may_upgrade: bool,
+    ) -> Result<Option<Self>, Failure> {
+        while let Some((status, is_http11)) = parse(input, headers)? {
+            if status == StatusCode::SWITCHING_PROTOCOLS && !may_upgrade {
+                return Err(Failure::Malformed("a 101 that was not asked for"));
+            }
+            if !matches!(status.as_u16(), 100 | 102..200) {
+                return Self::settle(status, is_http11, method, headers).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     fn settle(
