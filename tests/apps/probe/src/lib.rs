@@ -1,5 +1,6 @@
 //! A native app whose handlers do whatever a test of the container needs, misbehaving included.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::net::TcpStream;
 
@@ -12,6 +13,7 @@ fn app() -> App {
         .servlet("/hello", |_| Ok(reply::text("hello")))
         .servlet("/thread", |_| Ok(reply::text(thread_name())))
         .servlet("/hold", hold)
+        .servlet("/latch", wait_for_latch)
         .servlet("/panic", |_| panic!("the probe was asked to"))
         .servlet("/describe/*", describe)
         .servlet("/count", count_body)
@@ -19,6 +21,14 @@ fn app() -> App {
         .servlet("/reply", custom_reply)
         .servlet("/stream", stream)
         .servlet("/session", count_in_session)
+        .servlet("/keep", keep_in_session)
+        .servlet("/parts", |request| {
+            Ok(reply::text(request.multipart()?.parts().len().to_string()))
+        })
+        .servlet("/forward", |request| match request.query().parse::<u32>("times")? {
+            0 => Ok(reply::text("arrived")),
+            times => request.forward(&format!("/forward?times={}", times - 1)),
+        })
         .servlet("/version", |request| {
             Ok(reply::text(request.context().param("version").unwrap_or("none").to_owned()))
         })
@@ -37,6 +47,12 @@ fn wait_at(gate: Option<u16>) -> io::Result<()> {
 
 fn hold(request: &mut Request) -> Result<Response> {
     wait_at(Some(request.query().parse("gate")?))?;
+    Ok(reply::text("released"))
+}
+
+/// Blocks while the test has the app's file `latch` locked. It holds any number of handlers.
+fn wait_for_latch(request: &mut Request) -> Result<Response> {
+    File::open(request.context().root().join("latch"))?.lock_shared()?;
     Ok(reply::text("released"))
 }
 
@@ -88,6 +104,12 @@ fn stream(request: &mut Request) -> Result<Response> {
         Some(length) => response.with_header("content-length", length),
         None => Ok(response),
     }
+}
+
+fn keep_in_session(request: &mut Request) -> Result<Response> {
+    let text = "x".repeat(request.query().parse("bytes")?);
+    request.session()?.set("kept", text)?;
+    Ok(reply::text("kept"))
 }
 
 fn count_in_session(request: &mut Request) -> Result<Response> {

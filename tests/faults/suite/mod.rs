@@ -1,0 +1,38 @@
+//! The fault scenarios, each written once for both of its sizes. `docs/faults.md` describes them.
+//!
+//! All load goes to a server that the scenario has started on loopback, and is bounded in count
+//! and time.
+
+mod clients;
+mod handlers;
+mod limits;
+mod requests;
+mod resources;
+mod signals;
+mod sizes;
+mod soak;
+mod stage;
+mod tally;
+mod trial;
+mod usage;
+
+pub use clients::{idle, slow_heads, slow_readers, slow_uploads, vanishing};
+pub use handlers::{hangs, overload, panics};
+pub use limits::limits;
+pub use resources::{descriptors, full_disk, threads};
+pub use signals::{sigkill, sigterm};
+pub use sizes::sizes;
+pub use soak::soak;
+pub use trial::{Row, Trial};
+pub use usage::Usage;
+
+/// Calls a macro with the name of every scenario.
+#[macro_export]
+macro_rules! with_scenarios {
+    ($receiver:ident) => {
+        $receiver! {
+            overload, idle, slow_heads, slow_uploads, slow_readers, vanishing, panics, hangs,
+            descriptors, threads, full_disk, sigterm, sigkill, limits, sizes, soak
+        }
+    };
+}
