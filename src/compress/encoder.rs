@@ -6,6 +6,7 @@
 use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
+use libdeflater::{CompressionLvl, Compressor};
 
 use super::Encoding;
 
@@ -45,6 +46,16 @@ impl Encoder {
         }))
     }
 
+    /// Compresses a body that is all in hand.
+    pub(super) fn whole(encoding: Encoding, level: u32, plain: &[u8]) -> io::Result<Vec<u8>> {
+        if encoding == Encoding::Gzip {
+            return gzip_whole(level, plain);
+        }
+        let mut encoder = Self::new(encoding, level, Some(plain.len()))?;
+        encoder.write(plain)?;
+        encoder.finish()
+    }
+
     /// Adds to the body.
     pub fn write(&mut self, plain: &[u8]) -> io::Result<()> {
         self.input().write_all(plain)
@@ -80,4 +91,14 @@ impl Encoder {
             Codec::Gzip(encoder) => encoder,
         }
     }
+}
+
+/// libdeflate cannot stream, and is the faster for it.
+fn gzip_whole(level: u32, plain: &[u8]) -> io::Result<Vec<u8>> {
+    let mut compressor = Compressor::new(CompressionLvl::new(level as i32).unwrap_or_default());
+    let mut output = vec![0; compressor.gzip_compress_bound(plain.len())];
+    let length = compressor.gzip_compress(plain, &mut output).map_err(io::Error::other)?;
+    output.truncate(length);
+    output.shrink_to_fit();
+    Ok(output)
 }

@@ -84,10 +84,7 @@ impl Settings {
 
     /// Compresses a whole body.
     pub fn compress(&self, encoding: Encoding, plain: &[u8]) -> io::Result<Vec<u8>> {
-        let level = self.levels[encoding as usize];
-        let mut encoder = Encoder::new(encoding, level, Some(plain.len()))?;
-        encoder.write(plain)?;
-        encoder.finish()
+        Encoder::whole(encoding, self.levels[encoding as usize], plain)
     }
 }
 
