@@ -34,7 +34,7 @@ const ENTRY_BYTES: usize = 192;
 const FILE_BYTES: usize = 2048;
 
 /// The memory that the files of all apps may take, unless [`set_cache_size`] says otherwise.
-pub const DEFAULT_CACHE_SIZE: usize = 128 << 20;
+pub const DEFAULT_CACHE_SIZE: usize = 256 << 20;
 
 pub(super) static FILES: Cache<Entry> = Cache::new(DEFAULT_CACHE_SIZE);
 /// Kept apart, so that a flood of made-up paths evicts no file.
