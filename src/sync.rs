@@ -3,6 +3,7 @@
 //! The executor locks, sleeps, reads the clock and starts threads through this module alone, so
 //! `tests/loom` can run its real source over loom's versions of the same names.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
@@ -90,6 +91,16 @@ impl Signal {
     pub(crate) fn raise(&self) {
         self.0.raised.store(true, Ordering::Release);
         self.0.owner.unpark();
+    }
+
+    /// Stays awake for a moment, if the permit is likely to come that soon.
+    pub(crate) fn linger(&self) {
+        thread_local! {
+            static SPINNER: RefCell<Spinner> = RefCell::default();
+        }
+        SPINNER.with_borrow_mut(|spinner| {
+            spinner.spin_until(|| self.0.raised.load(Ordering::Relaxed))
+        });
     }
 
     /// Takes the permit, or returns false once `timeout` has passed without one.

@@ -15,6 +15,7 @@ use super::Listener;
 use super::opening::Accepted;
 use super::port::{Port, Seat};
 use crate::observe::Throttle;
+use crate::sys;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The crowd has gone once everyone has found room for this long.
@@ -67,6 +68,7 @@ struct Acceptor {
 
 impl Acceptor {
     fn run(&self) {
+        sys::prefer_batch_scheduling();
         // When a run of clients that found no room began, and when the last did.
         let (mut crowded_since, mut last_turned_back) = (None, None);
         loop {

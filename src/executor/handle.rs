@@ -8,8 +8,8 @@ use super::pool::{Pool, ThreadFactory, Wake};
 use super::report::{self, Report};
 use super::settings::LONGEST_WAIT;
 use super::task::Closure;
-use super::{Rejection, Running, Settings, SettingsError, Stats, Stopped, Task, Ticket, sys};
-use crate::sync;
+use super::{Rejection, Running, Settings, SettingsError, Stats, Stopped, Task, Ticket};
+use crate::{sync, sys};
 
 /// A thread pool. Clones share it; when the last is dropped, it drains in the background.
 ///

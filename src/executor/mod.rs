@@ -26,7 +26,6 @@ mod reach;
 mod report;
 mod settings;
 mod stats;
-mod sys;
 mod task;
 
 pub use handle::{Builder, Executor};

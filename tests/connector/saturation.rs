@@ -5,7 +5,8 @@ use std::net::Shutdown;
 
 use crate::support::{Client, Gate, Held, Server, Site, eventually};
 
-const KINDS: [&str; 7] = ["tomcat", "jetty", "jdk", "fixed", "cached", "limited", "eager"];
+const KINDS: [&str; 8] =
+    ["adaptive", "tomcat", "jetty", "jdk", "fixed", "cached", "limited", "eager"];
 
 fn occupy(server: &Server, gate: &Gate, path: &str) -> (Client, Held) {
     let mut client = server.connect();

@@ -6,6 +6,9 @@
 #[path = "../../src/executor/mod.rs"]
 pub mod executor;
 mod sync;
+#[expect(unsafe_code, reason = "it is the real module")]
+#[path = "../../src/sys/thread.rs"]
+mod sys;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

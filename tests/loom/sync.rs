@@ -16,6 +16,8 @@ thread_local! {
     static TIMEOUTS: Cell<usize> = const { Cell::new(0) };
 }
 
+pub(crate) const FEW_TASKS: usize = 4;
+
 pub(crate) fn now() -> Instant {
     NOW.get()
 }
@@ -56,6 +58,9 @@ impl Signal {
         *self.0.0.lock().unwrap() = true;
         self.0.1.notify_one();
     }
+
+    /// It only puts off the wait, which loom does in every way there is.
+    pub(crate) fn linger(&self) {}
 
     pub(crate) fn wait(&self, timeout: Duration) -> bool {
         let mut raised = self.0.0.lock().unwrap();

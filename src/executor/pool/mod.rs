@@ -31,7 +31,7 @@ pub(super) type ThreadFactory =
 #[derive(Clone, Copy)]
 pub(super) enum Wake {
     Nobody,
-    /// The worker that parked last, unless one is on its way.
+    /// The workers that parked last, unless enough are on their way.
     Worker,
 }
 
@@ -124,16 +124,15 @@ impl Pool {
 
     /// Unlocks, then wakes whoever was given something to do.
     fn unlock(&self, mut state: MutexGuard<'_, State>, wake: Wake) {
-        let worker = match wake {
-            Wake::Worker if state.can_start_task() => state.roster.wake_one(),
-            _ => None,
+        let wanted = match wake {
+            Wake::Worker => state.wake_ups_wanted(),
+            Wake::Nobody => 0,
         };
+        let workers = [(); 2].map(|()| state.roster.wake_one(wanted));
         let call_keeper = mem::take(&mut state.call_keeper);
         let call_reporter = mem::take(&mut state.alerts.call_reporter);
         drop(state);
-        if let Some(worker) = worker {
-            worker.raise();
-        }
+        workers.iter().flatten().for_each(Signal::raise);
         if call_keeper {
             self.chores.notify_one();
         }

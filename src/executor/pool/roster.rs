@@ -7,9 +7,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::watch::Gauge;
 use crate::executor::Task;
 use crate::sync::Signal;
+use crate::sys::Gauge;
 
 /// A worker's place in the roster, for as long as it lives.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,9 +100,9 @@ impl Roster {
         }
     }
 
-    /// Picks the worker that parked last, unless one is already on its way.
-    pub(super) fn wake_one(&mut self) -> Option<Signal> {
-        if self.woken > 0 {
+    /// Picks the worker that parked last, unless `wanted` are already on their way.
+    pub(super) fn wake_one(&mut self, wanted: usize) -> Option<Signal> {
+        if self.woken >= wanted {
             return None;
         }
         self.wake_top()

@@ -93,6 +93,15 @@ impl State {
         !self.backlog.is_empty() && self.running < self.limit(self.submitted())
     }
 
+    /// How many workers should be on their way to the backlog. One is enough for short tasks. Many
+    /// running at once are blocking, and a single chain of wake-ups would hold the next ones back.
+    pub(super) fn wake_ups_wanted(&self) -> usize {
+        const RUNNING_FOR_EACH_MORE: usize = 16;
+        const MOST: usize = 4;
+        let wanted = (1 + self.running / RUNNING_FOR_EACH_MORE).min(MOST).min(self.backlog.len());
+        if self.can_start_task() { wanted } else { 0 }
+    }
+
     /// Puts a question to the policy.
     pub(super) fn ask<T>(&mut self, question: impl FnOnce(&mut dyn Policy, &Load) -> T) -> T {
         let load = Load {

@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::backlog::Job;
 use super::roster::{Activity, Seat};
 use super::state::State;
-use super::watch::Gauge;
 use super::{Pool, Wake};
 use crate::executor::Outcome;
 use crate::executor::task::{self, contain};
-use crate::sync::Signal;
+use crate::sync::{FEW_TASKS, Signal};
+use crate::sys::Gauge;
 
 enum Step {
     Run(Job),
@@ -27,12 +27,13 @@ impl Pool {
         let mut state = self.lock_now();
         let seat = state.roster.join(name, signal.clone(), gauge);
         let mut ended: Option<(Job, Outcome)> = None;
-        let mut timed_out = false;
+        let (mut timed_out, mut run_in_a_row) = (false, 0);
         loop {
             if let Some((job, outcome)) = &ended {
                 state.end_task(job.lane, *outcome);
             }
             let step = state.next_step(seat, timed_out);
+            let is_quiet = (1..=FEW_TASKS).contains(&run_in_a_row) && state.submitted() == 0;
             // The next worker is woken first, since this one's task may block.
             self.unlock(state, Wake::Worker);
             if let Some((job, outcome)) = ended.take() {
@@ -43,9 +44,16 @@ impl Pool {
                     let returned = contain(|| job.task.run());
                     ended =
                         Some((job, returned.map_or(Outcome::Panicked, |()| Outcome::Completed)));
+                    run_in_a_row = run_in_a_row.saturating_add(1);
                     false
                 }
-                Step::Park(timeout) => !signal.wait(timeout),
+                Step::Park(timeout) => {
+                    run_in_a_row = 0;
+                    if is_quiet {
+                        signal.linger();
+                    }
+                    !signal.wait(timeout)
+                }
                 Step::Leave => break,
             };
             state = self.lock_now();

@@ -5,13 +5,11 @@
 //! the kernel knows about a few threads.
 
 mod panel;
-mod sys;
 
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use panel::{Member, Panel};
-pub(super) use sys::Gauge;
 
 use super::state::{Refused, State};
 use super::{Pool, Wake};

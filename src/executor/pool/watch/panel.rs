@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::Gauge;
 use crate::executor::governor::PANEL;
 use crate::executor::pool::roster::{Roster, Seat};
+use crate::sys::Gauge;
 
 /// A worker and the task that it was found running.
 #[derive(Clone, Copy)]

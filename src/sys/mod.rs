@@ -1,0 +1,11 @@
+//! The system calls that have no safe wrapper.
+
+#![expect(unsafe_code, reason = "this is where it is fenced in")]
+
+mod process;
+mod socket;
+mod thread;
+
+pub(crate) use process::{announce_before_exec, group_of};
+pub(crate) use socket::{defer_accept, inherited_sockets};
+pub(crate) use thread::{Gauge, prefer_batch_scheduling};

@@ -1,0 +1,37 @@
+//! Listening sockets.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use socket2::Socket;
+
+/// The listening sockets that systemd passed to this process. Only the first call gets them.
+pub(crate) fn inherited_sockets() -> Vec<Socket> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.swap(true, SeqCst) {
+        return Vec::new();
+    }
+    let descriptors = sd_notify::listen_fds().into_iter().flatten();
+    // SAFETY: `listen_fds` gives only descriptors that are open and were passed to this very
+    // process for it to own, and the flag above lets them be taken once.
+    descriptors.map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) }.into()).collect()
+}
+
+/// Has the kernel keep a new connection until its first bytes come, or for a second. The acceptor
+/// and the I/O thread are then woken once for it, with the request already there.
+pub(crate) fn defer_accept(listener: &Socket) -> io::Result<()> {
+    let seconds: libc::c_int = 1;
+    let (value, length) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
+    // SAFETY: the descriptor is open, and the call reads `length` bytes of a live integer.
+    let failed = unsafe {
+        libc::setsockopt(
+            listener.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_DEFER_ACCEPT,
+            value,
+            length,
+        )
+    };
+    if failed == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
