@@ -1,11 +1,10 @@
 //! HTTP/2 on one connection.
 
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::TokioIo;
-use tokio::task::yield_now;
 
 use super::connection::{Connection, Stage};
 use super::http1::close;
@@ -30,14 +29,9 @@ pub(super) async fn serve(connection: &Rc<Connection>, stream: impl Duplex + 'st
     connection.stage.set(Stage::Http2);
     let service = Service(connection.clone());
     let mut http = builder(connection).serve_connection(TokioIo::new(stream), service);
-    let (mut is_idle, mut has_given_way) = (false, false);
+    let mut is_idle = false;
     loop {
         let ending = watch_polling(connection, |cx| {
-            // The first reply to be ready lets the others catch up, so that they share one write.
-            has_given_way = !has_given_way && connection.active.get() > 0;
-            if has_given_way {
-                return pin!(yield_now()).poll(cx).map(Ok);
-            }
             if connection.stage.get() == Stage::Http2 && (is_idle || connection.is_spent()) {
                 connection.stage.set(Stage::GoingAway);
                 Pin::new(&mut http).graceful_shutdown();

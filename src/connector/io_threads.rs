@@ -58,6 +58,9 @@ impl IoThread {
         thread::Builder::new().name(name.clone()).spawn(move || {
             let mut builder = Builder::new_current_thread();
             builder.enable_all().max_blocking_threads(HELPER_THREADS).thread_name(name + "-aux");
+            // Every other task polled is one that a handler has woken. Replies are then gathered
+            // before their HTTP/2 connection next runs, and share one write.
+            builder.global_queue_interval(2);
             match builder.build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
