@@ -23,13 +23,21 @@ mod connector;
 #[cfg(feature = "server")]
 mod dispatch;
 #[cfg(feature = "server")]
+mod filters;
+#[cfg(feature = "server")]
+mod headers;
+#[cfg(feature = "server")]
 mod isolation;
+#[cfg(feature = "server")]
+mod poison;
 #[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]
 mod sync;
 #[cfg(feature = "server")]
 mod sys;
+#[cfg(feature = "server")]
+mod tls;
 
 // Public only for the binary and for tests. They are no part of the API.
 #[cfg(feature = "server")]
@@ -58,9 +66,6 @@ pub mod exchange;
 pub mod files;
 #[cfg(feature = "server")]
 #[doc(hidden)]
-pub mod filters;
-#[cfg(feature = "server")]
-#[doc(hidden)]
 pub mod loader;
 #[cfg(feature = "server")]
 #[doc(hidden)]
@@ -71,9 +76,6 @@ pub mod proxied;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod sessions;
-#[cfg(feature = "server")]
-#[doc(hidden)]
-pub mod tls;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod upstream;

@@ -3,6 +3,8 @@
 use http::HeaderMap;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
+use crate::headers::items;
+
 /// A content encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -51,7 +53,7 @@ impl Accepted {
     pub fn of(headers: &HeaderMap) -> Self {
         let mut named = [None; Encoding::ALL.len()];
         let (mut others, mut identity) = (0, None);
-        for item in list_items(headers.get_all(ACCEPT_ENCODING)) {
+        for item in items(headers, ACCEPT_ENCODING).filter_map(|item| str::from_utf8(item).ok()) {
             let (name, weight) = match item.split_once(';') {
                 Some((name, parameter)) => (name.trim_end(), weight(parameter).unwrap_or(0)),
                 None => (item, 1000),
@@ -79,12 +81,4 @@ fn weight(parameter: &str) -> Option<u16> {
     let number = parameter.trim().strip_prefix(['q', 'Q'])?.strip_prefix('=')?;
     let share = number.parse().ok().filter(|share: &f32| (0.0..=1.0).contains(share))?;
     Some((share * 1000.0).round() as u16)
-}
-
-/// The items of a comma-separated header, over all its lines.
-pub(super) fn list_items<'a>(
-    lines: impl IntoIterator<Item = &'a HeaderValue>,
-) -> impl Iterator<Item = &'a str> {
-    let lines = lines.into_iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(',')).map(str::trim)
 }

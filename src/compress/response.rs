@@ -12,9 +12,9 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::accept::list_items;
 use super::{Accepted, Encoder, Encoding, Settings};
 use crate::api::{Body, Content, Error, Producer, Response};
+use crate::headers::{declared_length, lists};
 
 /// The most that is compressed before the output is passed on.
 const PIECE: usize = 64 * 1024;
@@ -90,7 +90,7 @@ impl Settings {
 
 /// Whether `Cache-Control` says `no-transform`.
 pub fn forbids_transform(headers: &HeaderMap) -> bool {
-    list_items(headers.get_all(CACHE_CONTROL)).any(|item| item.eq_ignore_ascii_case("no-transform"))
+    lists(headers, CACHE_CONTROL, "no-transform")
 }
 
 fn has_whole_body(status: StatusCode) -> bool {
@@ -105,13 +105,8 @@ fn is_final(headers: &HeaderMap) -> bool {
     headers.keys().any(pins_bytes) || forbids_transform(headers)
 }
 
-fn declared_length(headers: &HeaderMap) -> Option<u64> {
-    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
-}
-
 fn add_vary(headers: &mut HeaderMap) {
-    let covers = |item: &str| item == "*" || item.eq_ignore_ascii_case("accept-encoding");
-    if !list_items(headers.get_all(VARY)).any(covers) {
+    if !lists(headers, VARY, "accept-encoding") && !lists(headers, VARY, "*") {
         headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
     }
 }

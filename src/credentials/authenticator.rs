@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
@@ -17,6 +17,7 @@ use super::attempts::{Attempts, Claimant, Digest};
 use super::hashers::Hashers;
 use super::{Client, Credentials, Users, secret};
 use crate::api::{Error, User};
+use crate::poison::lock;
 
 type Verdict = Result<Arc<User>, Denial>;
 
@@ -112,16 +113,6 @@ impl Authenticator {
         verdict.await.unwrap_or(Err(Denial::Busy))
     }
 
-    /// As [`check`](Self::check), for a thread that may block.
-    pub fn check_blocking(&self, credentials: Credentials, address: Option<IpAddr>) -> Verdict {
-        let attempt = self.attempt(credentials, address);
-        self.recall(&attempt).unwrap_or_else(|| {
-            let (sender, verdict) = mpsc::channel();
-            self.submit(attempt, move |verdict| drop(sender.send(verdict)));
-            verdict.recv().unwrap_or(Err(Denial::Busy))
-        })
-    }
-
     fn attempt(&self, credentials: Credentials, address: Option<IpAddr>) -> Attempt {
         let account = self.users.get(&credentials.name);
         let keyed = || Sha256::new_with_prefix(self.shared.key);
@@ -176,6 +167,6 @@ impl Authenticator {
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.shared.memory.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared.memory)
     }
 }

@@ -4,9 +4,11 @@
 //! threads start with the first login and end with their owner.
 
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use crate::poison::lock;
 
 const THREADS: usize = 2;
 const LONGEST_LINE: usize = 1024;
@@ -42,7 +44,7 @@ fn start() -> SyncSender<Job> {
 }
 
 fn serve(line: &Mutex<Receiver<Job>>) {
-    let next = || line.lock().unwrap_or_else(PoisonError::into_inner).recv();
+    let next = || lock(line).recv();
     while let Ok(job) = next() {
         if job.queued.elapsed() < LONGEST_WAIT {
             (job.work)();

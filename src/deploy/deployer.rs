@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -15,6 +15,7 @@ use crate::dispatch::Dispatcher;
 use crate::filters::Filters;
 use crate::isolation::{Figures, Provisions};
 use crate::observe::Recorder;
+use crate::poison::lock;
 use crate::sessions::Sessions;
 
 /// How often a start or a drain that is under way is looked at.
@@ -62,17 +63,17 @@ impl Deployer {
 
     /// Routes by a new plan, and begins to start the apps that it changes.
     pub fn replan(&self, plan: Plan) {
-        self.fleet().replan(plan);
+        lock(&self.fleet).replan(plan);
     }
 
     /// Waits a while for the changes that were last seen on disk to end, and deploys them.
     pub fn catch_up(&self) {
         let deadline = Instant::now() + LONGEST_CATCH_UP;
-        while !self.fleet().unsettled().is_empty() && Instant::now() < deadline {
+        while !lock(&self.fleet).unsettled().is_empty() && Instant::now() < deadline {
             thread::sleep(CATCH_UP_INTERVAL);
             self.look();
         }
-        for name in self.fleet().unsettled() {
+        for name in lock(&self.fleet).unsettled() {
             tracing::warn!("the files of {name} are still changing, so they are not deployed yet");
         }
         self.await_starts();
@@ -80,7 +81,7 @@ impl Deployer {
 
     /// Whether any app is starting.
     pub fn is_busy(&self) -> bool {
-        self.fleet().is_busy_with(&|_| true)
+        lock(&self.fleet).is_busy_with(&|_| true)
     }
 
     /// Waits until no app is starting, or the shutdown has begun.
@@ -90,17 +91,17 @@ impl Deployer {
 
     /// Every app, in order of host and name.
     pub fn apps(&self) -> Vec<AppStatus> {
-        self.fleet().slots.iter().map(|(name, slot)| slot.status(name)).collect()
+        lock(&self.fleet).slots.iter().map(|(name, slot)| slot.status(name)).collect()
     }
 
     /// One app.
     pub fn app(&self, name: &AppName) -> Option<AppStatus> {
-        self.fleet().slots.get(name).map(|slot| slot.status(name))
+        lock(&self.fleet).slots.get(name).map(|slot| slot.status(name))
     }
 
     /// The executor of each isolated app, by name, as its process last reported it.
     pub fn child_executors(&self) -> Vec<(String, Figures)> {
-        let fleet = self.fleet();
+        let fleet = lock(&self.fleet);
         let children =
             fleet.slots.values().filter_map(|slot| slot.running.as_ref()?.child.as_ref());
         children.map(|child| (child.executor().into(), child.figures())).collect()
@@ -108,12 +109,12 @@ impl Deployer {
 
     /// Stops an app until it is [restarted](Self::restart) or removed.
     pub fn stop(&self, name: &AppName) {
-        self.fleet().stop(name);
+        lock(&self.fleet).stop(name);
     }
 
     /// Starts a new version of an app from what is there now.
     pub fn restart(&self, name: &AppName) -> Result<(), String> {
-        if let Some(slot) = self.fleet().slots.get_mut(name) {
+        if let Some(slot) = lock(&self.fleet).slots.get_mut(name) {
             (slot.is_stopped, slot.tried) = (false, None);
         }
         self.settle(name);
@@ -125,7 +126,7 @@ impl Deployer {
 
     /// Puts `zip` into `webapps` and deploys it. If it fails, what was there is put back.
     pub fn install(&self, name: &AppName, zip: &mut dyn Read) -> Result<(), String> {
-        let webapps = self.fleet().plan.settings.webapps_of(name).cloned();
+        let webapps = lock(&self.fleet).plan.settings.webapps_of(name).cloned();
         let webapps = webapps.ok_or("the conf file sets no `webapps` folder for this host")?;
         let swap = archive::Swap::new(&webapps, name, zip)
             .map_err(|error| format!("cannot write in {}: {error}", webapps.display()))?;
@@ -139,7 +140,7 @@ impl Deployer {
 
     /// Deletes an app's zip and folder from `webapps`, and with them its sessions.
     pub fn remove(&self, name: &AppName) -> Result<(), String> {
-        let webapps = self.fleet().plan.settings.webapps_of(name).cloned();
+        let webapps = lock(&self.fleet).plan.settings.webapps_of(name).cloned();
         while let Some(app) = self.app(name) {
             let source = app.source.filter(|source| source.parent() == webapps.as_deref());
             let source =
@@ -152,19 +153,19 @@ impl Deployer {
             removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
             self.settle(name);
         }
-        let sessions = self.fleet().facilities.sessions.clone();
+        let sessions = lock(&self.fleet).facilities.sessions.clone();
         sessions.forget(&name.to_string()).map_err(|error| format!("its sessions remain: {error}"))
     }
 
     /// Deploys nothing more, and asks long-lived replies to end.
     pub fn begin_shutdown(&self) {
-        self.fleet().close();
+        lock(&self.fleet).close();
     }
 
     /// Stops every app that has drained by `deadline`, and waits as long for their stop hooks.
     pub fn finish_shutdown(&self, deadline: Instant) {
-        self.fleet().retire_all();
-        while self.fleet().advance_retired() {
+        lock(&self.fleet).retire_all();
+        while lock(&self.fleet).advance_retired() {
             if Instant::now() > deadline {
                 return tracing::warn!("not every app had stopped by the deadline");
             }
@@ -174,7 +175,7 @@ impl Deployer {
 
     /// Looks at the disk, trusting nothing. A tree may be large, so it is read without the lock.
     fn look(&self) {
-        let mut fleet = self.fleet();
+        let mut fleet = lock(&self.fleet);
         fleet.scan(&|_| false);
         let arriving = fleet
             .slots
@@ -184,7 +185,7 @@ impl Deployer {
         drop(fleet);
         for (name, folder) in arriving {
             let tree = Fingerprint::of(&folder);
-            if let Some(slot) = self.fleet().slots.get_mut(&name) {
+            if let Some(slot) = lock(&self.fleet).slots.get_mut(&name) {
                 slot.observe_tree(tree);
             }
         }
@@ -193,13 +194,13 @@ impl Deployer {
     /// Takes what is on disk for one app as complete, and waits until that is deployed.
     fn settle(&self, app: &AppName) {
         let is_meant = |name: &AppName| name == app;
-        self.fleet().scan(&is_meant);
+        lock(&self.fleet).scan(&is_meant);
         self.await_starts_of(&is_meant);
     }
 
     fn await_starts_of(&self, is_meant: &dyn Fn(&AppName) -> bool) {
         loop {
-            let mut fleet = self.fleet();
+            let mut fleet = lock(&self.fleet);
             fleet.advance();
             if !fleet.is_busy_with(is_meant) {
                 return;
@@ -208,21 +209,17 @@ impl Deployer {
             thread::sleep(BUSY_INTERVAL / 4);
         }
     }
-
-    fn fleet(&self) -> MutexGuard<'_, Fleet> {
-        self.fleet.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 fn watch(deployer: &Weak<Deployer>) {
     let mut scanned = Instant::now();
     while let Some(deployer) = deployer.upgrade() {
-        let interval = deployer.fleet().plan.settings.scan_interval;
+        let interval = lock(&deployer.fleet).plan.settings.scan_interval;
         if interval.is_some_and(|interval| scanned.elapsed() >= interval) {
             scanned = Instant::now();
             deployer.look();
         }
-        let mut fleet = deployer.fleet();
+        let mut fleet = lock(&deployer.fleet);
         fleet.advance();
         let pause = match fleet.is_busy_with(&|_| true) {
             true => BUSY_INTERVAL,

@@ -4,11 +4,12 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tempfile::TempDir;
 
 use super::AppName;
+use crate::poison::lock;
 
 /// The `work` folder. Nothing is made in it until something needs it.
 pub struct WorkFolder {
@@ -29,7 +30,7 @@ impl WorkFolder {
 
     /// A new, private folder that is removed on drop, or else by the next server to start.
     pub(super) fn scratch(&self) -> Result<TempDir, String> {
-        let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut scratch = lock(&self.scratch);
         let mut make = || {
             let (own, _) = match &mut *scratch {
                 Some(claimed) => claimed,
@@ -45,7 +46,7 @@ impl WorkFolder {
 
     /// Removes the scratch folder.
     pub fn clear(&self) {
-        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.scratch).take();
     }
 }
 

@@ -10,7 +10,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::OwnedMutexGuard;
@@ -23,6 +23,7 @@ use super::representation::Representation;
 use super::resource::{Choice, Resource};
 use super::root::{Folder, Opened, Root};
 use crate::compress;
+use crate::poison::lock;
 
 const TRUSTED: Duration = Duration::from_millis(950);
 const RECHECKED: Duration = Duration::from_millis(600);
@@ -190,7 +191,7 @@ impl Catalog {
 
     #[cold]
     fn recheck_soon(self: &Arc<Self>, entry: Arc<Entry>) {
-        let mut due = self.due();
+        let mut due = lock(&self.due);
         due.push(entry);
         let starts_batch = due.len() == 1;
         drop(due);
@@ -204,7 +205,7 @@ impl Catalog {
     }
 
     fn recheck_batch(&self) {
-        let batch = std::mem::take(&mut *self.due());
+        let batch = std::mem::take(&mut *lock(&self.due));
         let (now, folder) = (self.now(), self.root.folder());
         for entry in batch {
             // After a failure the entry runs out, and the request that then looks reports it.
@@ -289,10 +290,6 @@ impl Catalog {
 
     fn now(&self) -> u64 {
         self.opened.elapsed().as_millis() as u64
-    }
-
-    fn due(&self) -> MutexGuard<'_, Vec<Arc<Entry>>> {
-        self.due.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -10,6 +10,7 @@ use super::cors::Cors;
 use super::headers::HeaderEdits;
 use super::scope::{Place, covering};
 use crate::exchange::Reply;
+use crate::headers::items;
 
 /// What filters add to one request's reply. The default adds nothing.
 #[derive(Default)]
@@ -51,9 +52,7 @@ fn keep_from_shared_caches(headers: &mut HeaderMap) {
         let name = directive.split(|&byte| byte == b'=').next().unwrap_or_default();
         ["public", "private", "s-maxage"].iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()))
     };
-    let lines = headers.get_all(CACHE_CONTROL).iter();
-    let directives = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
-    let kept = directives.map(<[u8]>::trim_ascii).filter(|it| !is_about_sharing(it));
+    let kept = items(headers, CACHE_CONTROL).filter(|it| !is_about_sharing(it));
     let value = [&b"private"[..]].into_iter().chain(kept).collect::<Vec<_>>().join(&b", "[..]);
     let value = HeaderValue::try_from(value).expect("it is made of pieces of header values");
     headers.insert(CACHE_CONTROL, value);

@@ -4,7 +4,7 @@
 //! is the time at which it will be full again.
 
 use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
@@ -14,6 +14,7 @@ use super::scope::{Place, Scoped};
 use crate::config::{Result, Table};
 use crate::credentials::{Client, Recent};
 use crate::exchange::{Reply, refuse};
+use crate::poison::lock;
 
 const TRACKED_CLIENTS: usize = 50_000;
 
@@ -66,7 +67,7 @@ impl Limiter {
     /// Takes one request from the client's bucket, or says how long it is until there is one.
     fn take(&self, client: Client, now: Instant) -> std::result::Result<(), Duration> {
         let Rate { requests, per } = self.rate;
-        let mut buckets = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buckets = lock(&self.full_at);
         let full_at = buckets.entry(client, || now);
         let after = now.max(*full_at) + per / requests.get();
         if after > now + per {

@@ -6,17 +6,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use http::header::COOKIE;
 use http::{HeaderMap, HeaderValue};
 
 use crate::api::User;
 use crate::config::{Result, Table};
 use crate::credentials::{Account, PasswordHash, Users, secret};
+use crate::headers::cookies;
+use crate::poison::lock;
 
 const COOKIE_NAME: &str = "quaycat_login";
 const MOST_PER_USER: usize = 1000;
@@ -60,7 +61,7 @@ impl Tickets {
     /// Makes a ticket, and gives the cookie's value.
     pub fn issue(&self, account: &Account, term: Term, now: Instant) -> String {
         let (name, token) = (&account.user.name, secret());
-        let mut all = self.lock();
+        let mut all = lock(&self.0);
         let own = all.entry(name.clone()).or_default();
         own.retain(|_, ticket| ticket.is_live(now));
         if own.len() >= MOST_PER_USER
@@ -77,7 +78,7 @@ impl Tickets {
     pub fn holder(&self, request: &HeaderMap, users: &Users, now: Instant) -> Option<Arc<User>> {
         presented(request).find_map(|(name, token)| {
             let account = users.get(&name)?;
-            let mut all = self.lock();
+            let mut all = lock(&self.0);
             let ticket = all.get_mut(&name)?.get_mut(&token)?;
             (ticket.is_live(now) && ticket.password == account.password).then(|| {
                 ticket.used = now;
@@ -89,14 +90,10 @@ impl Tickets {
     /// Ends the tickets that the request carries.
     pub fn revoke(&self, request: &HeaderMap) {
         for (name, token) in presented(request) {
-            if let Some(own) = self.lock().get_mut(&name) {
+            if let Some(own) = lock(&self.0).get_mut(&name) {
                 own.remove(&token);
             }
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, HashMap<Token, Ticket>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -111,11 +108,8 @@ pub fn set_cookie(value: Option<&str>, secure: bool) -> HeaderValue {
     cookie.try_into().expect("base64 is valid in a header")
 }
 
-/// Reads bytes, not text, so that another cookie's odd value does not hide this one.
 fn presented(request: &HeaderMap) -> impl Iterator<Item = (String, Token)> {
-    let lines = request.get_all(COOKIE).into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';')).filter_map(|cookie| {
-        let value = cookie.trim_ascii().strip_prefix(COOKIE_NAME.as_bytes())?.strip_prefix(b"=")?;
+    cookies(request, COOKIE_NAME).filter_map(|value| {
         let bytes = URL_SAFE_NO_PAD.decode(value).ok()?;
         let (token, name) = bytes.split_first_chunk()?;
         Some((str::from_utf8(name).ok()?.to_owned(), *token))
@@ -124,6 +118,8 @@ fn presented(request: &HeaderMap) -> impl Iterator<Item = (String, Token)> {
 
 #[cfg(test)]
 mod tests {
+    use http::header::COOKIE;
+
     use super::*;
     use crate::config::Document;
     use crate::credentials::hash_password;
@@ -160,7 +156,7 @@ mod tests {
         for _ in 0..MOST_PER_USER {
             log_in(&tickets, users.get("ann"), start + MINUTE);
         }
-        assert_eq!(tickets.lock()["ann"].len(), MOST_PER_USER);
+        assert_eq!(lock(&tickets.0)["ann"].len(), MOST_PER_USER);
         assert!(tickets.holder(&ann, &users, start + MINUTE).is_none());
         assert!(tickets.holder(&bob, &users, start + MINUTE).is_some());
     }

@@ -5,7 +5,7 @@
 
 use std::fmt::{self, Write};
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 use tracing::field::{Field, Visit};
@@ -15,6 +15,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::{Call, Folder, Line};
+use crate::poison::lock;
 
 /// One line of a child's log.
 #[derive(Serialize, Deserialize)]
@@ -65,7 +66,7 @@ impl<S: Subscriber> Layer<S> for Forwarder {
             LogLine { level: level.into(), target: target.into(), message: String::new() };
         event.record(&mut line);
         // This fails only if the server is gone, and then so is its log.
-        let _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).send(&Call::Log(line), &[]);
+        let _ = lock(&self.0).send(&Call::Log(line), &[]);
     }
 }
 

@@ -5,13 +5,14 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Folder, Line};
 use crate::api::{Error, Result, SessionStore};
+use crate::poison::lock;
 
 /// Each line that is kept for another request keeps a thread in the server.
 const IDLE_LINES: usize = 64;
@@ -132,12 +133,13 @@ impl RemoteSessions {
     }
 
     fn free_line(&self) -> Result<Line> {
-        let idle = self.lines().idle.pop();
+        let idle = lock(&self.lines).idle.pop();
         idle.map_or_else(|| Line::open(&self.folder), Ok).map_err(unreachable_store)
     }
 
     fn line_holding(&self, id: &str) -> Result<Line> {
-        self.lines().holding.remove(id).ok_or_else(|| Error::internal("the session is not held"))
+        let line = lock(&self.lines).holding.remove(id);
+        line.ok_or_else(|| Error::internal("the session is not held"))
     }
 
     /// Gives the id of the session that is now held, and the data that was found.
@@ -149,17 +151,13 @@ impl RemoteSessions {
     ) -> Result<(String, Option<Vec<u8>>)> {
         let answer = line.send(&Call::Session(call), data).and_then(|()| line.receive());
         let (Answer { held, is_found }, data) = answer.map_err(unreachable_store)?;
-        let mut lines = self.lines();
+        let mut lines = lock(&self.lines);
         match &held {
             Some(id) => drop(lines.holding.insert(id.clone(), line)),
             None if lines.idle.len() < IDLE_LINES => lines.idle.push(line),
             None => {}
         }
         Ok((held.unwrap_or_default(), is_found.map_err(Refusal::into_error)?.then_some(data)))
-    }
-
-    fn lines(&self) -> MutexGuard<'_, Lines> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -14,7 +14,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use libloading::os::unix::{self as dl, RTLD_LOCAL, RTLD_NOW};
@@ -24,6 +24,7 @@ use tempfile::TempDir;
 use super::elf;
 use crate::abi::{AppTable, ENTRY_SYMBOL, Preamble};
 use crate::api::Environment;
+use crate::poison::lock;
 
 /// The most libraries that one process loads.
 pub const MAX_LIBRARIES: usize = 400;
@@ -70,7 +71,7 @@ pub(super) fn open(original: &Path, environment: &Environment) -> Result<&'stati
     let copy = folder.path().join(format!("{hash}.so"));
     fs::rename(draft, &copy)?;
 
-    let mut mapped = MAPPED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut mapped = lock(&MAPPED);
     if let Some(known) = mapped.get(&hash) {
         return Ok(known.clone()?);
     }

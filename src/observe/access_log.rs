@@ -15,12 +15,12 @@ use jiff::tz::TimeZone;
 
 use super::destination::Destination;
 use super::line::{ConnectionFacts, Draft, Outcome, Printer};
-use super::lock;
 use super::output::{Output, Stream};
 use super::pattern::Pattern;
 use super::sink::Sink;
 use crate::api::Peer;
 use crate::config::{self, Table};
+use crate::poison::lock;
 
 /// How long the writer lets lines gather.
 const LINGER: Duration = Duration::from_millis(200);

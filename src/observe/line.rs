@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
-use http::header::{CONNECTION, COOKIE, HOST};
+use http::header::{CONNECTION, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version, request, response};
 use jiff::tz::TimeZone;
 
@@ -16,6 +16,7 @@ use super::escape;
 use super::pattern::{Pattern, PeerField, Piece, ReplyField, RequestField};
 use super::time_format::{Moment, TimePiece};
 use crate::api::Peer;
+use crate::headers::{cookies, lists, split_port};
 
 /// The status of a request that got no reply, as nginx logs it.
 const ABANDONED: u16 = 499;
@@ -84,7 +85,7 @@ impl Draft {
     }
 
     pub(super) fn replied(&mut self, pattern: &Pattern, head: &response::Parts, began: Instant) {
-        self.closes |= pattern.tells_ending && connection_says(&head.headers, b"close");
+        self.closes |= pattern.tells_ending && lists(&head.headers, CONNECTION, "close");
         for (slot, field) in &pattern.of_reply {
             self.fill(*slot, |out| {
                 match field {
@@ -136,11 +137,7 @@ fn request_field(
         RequestField::Protocol => out.extend_from_slice(protocol(head?.version)),
         RequestField::Host => escape(out, host(head?)?),
         RequestField::Header(name) => header(out, &head?.headers, name, escape),
-        RequestField::Cookie(name) => {
-            let pairs = items(&head?.headers, &COOKIE, b';');
-            let values = pairs.filter_map(|pair| pair.strip_prefix(name.as_bytes()));
-            join(out, values.filter_map(|value| value.strip_prefix(b"=")), escape);
-        }
+        RequestField::Cookie(name) => join(out, cookies(&head?.headers, name), escape),
         RequestField::SocketPeer => address(out, connection.socket_peer?),
         RequestField::LocalAddress => address(out, connection.local?),
         RequestField::LocalPort => number(out, connection.local?.port().into()),
@@ -167,31 +164,12 @@ fn host(head: &request::Parts) -> Option<&[u8]> {
     if let Some(host) = head.uri.host() {
         return Some(host.as_bytes());
     }
-    let host = head.headers.get(HOST)?.as_bytes();
-    Some(match host.iter().rposition(|byte| !byte.is_ascii_digit()) {
-        Some(colon) if host[colon] == b':' => &host[..colon],
-        _ => host,
-    })
+    Some(split_port(head.headers.get(HOST)?.as_bytes()).0)
 }
 
 fn asks_to_close(head: &request::Parts) -> bool {
-    connection_says(&head.headers, b"close")
-        || (head.version == Version::HTTP_10 && !connection_says(&head.headers, b"keep-alive"))
-}
-
-fn connection_says(headers: &HeaderMap, word: &[u8]) -> bool {
-    items(headers, &CONNECTION, b',').any(|item| item.eq_ignore_ascii_case(word))
-}
-
-fn items<'a>(
-    headers: &'a HeaderMap,
-    name: &HeaderName,
-    separator: u8,
-) -> impl Iterator<Item = &'a [u8]> {
-    let values = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
-    values
-        .flat_map(move |value| value.split(move |byte| *byte == separator))
-        .map(<[u8]>::trim_ascii)
+    lists(&head.headers, CONNECTION, "close")
+        || (head.version == Version::HTTP_10 && !lists(&head.headers, CONNECTION, "keep-alive"))
 }
 
 fn header(out: &mut Vec<u8>, headers: &HeaderMap, name: &HeaderName, escape: Escape) {

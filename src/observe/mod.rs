@@ -22,10 +22,3 @@ pub use meter::{Figures, LATENCY_BOUNDS, Meter};
 pub use recorder::{NO_APP, Record, Recorder};
 pub use server_log::{LogSettings, flush_log, install_log, lost_log_lines, reopen_log};
 pub use throttle::Throttle;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Ignores poisoning: a panic elsewhere is when the logs are needed most.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

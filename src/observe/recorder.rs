@@ -11,10 +11,10 @@ use http::{StatusCode, request, response};
 
 use super::access_log::{AccessLog, AccessLogSettings, Entry, PreparedAccessLog};
 use super::line::{ConnectionFacts, Outcome};
-use super::lock;
 use super::meter::{Figures, LocalShard, Meter};
 use crate::api::Peer;
 use crate::config;
+use crate::poison::lock;
 
 /// The label of requests that reached no app.
 pub const NO_APP: &str = "(none)";

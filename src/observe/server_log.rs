@@ -16,10 +16,11 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::destination::Destination;
+use super::escape;
 use super::output::Stream;
 use super::sink::Sink;
-use super::{escape, lock};
 use crate::config::{self, Table};
+use crate::poison::lock;
 
 /// The most bytes kept of one message or field.
 const LONGEST_VALUE: usize = 64 << 10;

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -18,6 +18,7 @@ use crate::connector::{Address, IoThreads, Services};
 use crate::deploy::{AppFactory, AppName, Deployer, Facilities, Plan, WorkFolder};
 use crate::filters::{self, Filters};
 use crate::observe::{self, Recorder};
+use crate::poison::lock;
 use crate::sessions::Sessions;
 use crate::{files, sys};
 
@@ -121,7 +122,7 @@ impl Running {
         if self.is_starting() {
             self.deployer.await_starts();
         }
-        let mut changing = self.changing();
+        let mut changing = lock(&self.changing);
         if let Some(listeners) = changing.take() {
             self.open_connectors(listeners)?;
             self.is_starting.store(false, SeqCst);
@@ -141,7 +142,7 @@ impl Running {
     }
 
     fn apply_conf(self: &Arc<Self>) -> Result<Arc<InForce>, ServerError> {
-        let _changing = self.changing();
+        let _changing = lock(&self.changing);
         if self.is_stopping() {
             return Err(ServerError("the server is stopping".into()));
         }
@@ -168,7 +169,7 @@ impl Running {
     /// Fails readiness, stops accepting, drains, stops apps, saves sessions and flushes logs.
     pub fn shut_down(&self) {
         self.is_stopping.store(true, SeqCst);
-        let mut changing = self.changing();
+        let mut changing = lock(&self.changing);
         let in_force = self.in_force.load_full();
         // No load balancer has to notice the end of a server that was never ready.
         if changing.take().is_none() {
@@ -260,12 +261,8 @@ impl Running {
         }
     }
 
-    fn changing(&self) -> MutexGuard<'_, Option<connectors::Prepared>> {
-        self.changing.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn connectors(&self) -> MutexGuard<'_, Connectors> {
-        self.connectors.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.connectors)
     }
 }
 

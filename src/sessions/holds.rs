@@ -10,7 +10,7 @@ use std::thread::{self, Thread};
 use std::time::Instant;
 
 use super::id::{Id, SHARDS};
-use super::lock;
+use crate::poison::lock;
 
 pub(super) struct Holds([Mutex<HashMap<Id, VecDeque<Thread>>>; SHARDS]);
 

@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use super::file::SessionFile;
 use super::id::SHARDS;
-use super::lock;
 use super::memory::MemoryShelf;
 use super::store::{Backend, Shelf};
 use super::worker::Worker;
+use crate::poison::lock;
 
 const PERIOD: Duration = Duration::from_millis(500);
 

@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::id::{Id, SHARDS};
-use super::lock;
 use super::store::{Shelf, lost};
 use crate::api::Result;
+use crate::poison::lock;
 
 /// When a session was last used, and when it ends unless it is used again.
 #[derive(Clone, Copy)]

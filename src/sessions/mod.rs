@@ -17,7 +17,7 @@ mod worker;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use settings::{AppSettings, Settings};
@@ -25,6 +25,7 @@ pub use settings::{AppSettings, Settings};
 use self::settings::Location;
 use self::store::{App, Backend, Store};
 use crate::api::{Result, SessionStore};
+use crate::poison::lock;
 
 /// The sessions of the whole server.
 pub struct Sessions {
@@ -88,9 +89,4 @@ impl Drop for Sessions {
             tracing::error!("{error}");
         }
     }
-}
-
-/// No lock here is held while app code runs, and none guards a half-made change.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

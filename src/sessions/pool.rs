@@ -10,10 +10,10 @@ use std::time::Duration;
 use redis::io::tcp::TcpSettings;
 use redis::{Client, Connection, FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 
-use super::lock;
 use super::settings::SecretUrl;
 use super::store::unavailable;
 use crate::api::{Error, Result};
+use crate::poison::lock;
 
 const MOST_CONNECTIONS: usize = 32;
 

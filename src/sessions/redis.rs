@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 use redis::{FromRedisValue, Script, ScriptInvocation, ToRedisArgs};
 
 use super::id::Id;
-use super::lock;
 use super::pool::Pool;
 use super::settings::{SecretUrl, Settings};
 use super::store::{Backend, Shelf, busy, lost};
 use super::worker::Worker;
 use crate::api::Result;
+use crate::poison::lock;
 
 /// How often leases are renewed, and a server that is down is tried. The lease is in the script.
 const PERIOD: Duration = Duration::from_millis(250);

@@ -10,9 +10,9 @@ use http::StatusCode;
 
 use super::holds::Holds;
 use super::id::Id;
-use super::lock;
 use super::settings::Limits;
 use crate::api::{Error, Result, SessionStore};
+use crate::poison::lock;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 

@@ -4,7 +4,7 @@
 //! new configuration with new ticket keys: no session outlives the authority that admitted it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 use rustls::ServerConfig;
@@ -17,6 +17,7 @@ use super::pem;
 use super::settings::{KeyPair, ServerName, Settings};
 use super::watched::Watched;
 use crate::config::Result;
+use crate::poison::lock;
 
 /// What a TLS connector shows to its clients and asks of them.
 pub struct Identity {
@@ -60,7 +61,7 @@ impl Identity {
 
     /// Takes up files that have changed, at the second call that finds them so. It blocks.
     pub fn refresh(&self) {
-        let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sources = lock(&self.sources);
         let mut renewed = sources.default.poll();
         renewed |= sources.client_verifier.as_mut().is_some_and(Watched::poll);
         for (_, certificate) in &mut sources.sni {

@@ -74,6 +74,7 @@ fn negotiation_follows_the_weights_and_then_our_order() {
         ("gzip;q=0", ""),
         ("gzip;q=2, br;q=NaN, zstd;q=", ""),
         ("gzipped, deflate", ""),
+        ("café, gzip", "gzip"),
         ("", ""),
     ] {
         let best = Accepted::of(&headers(&[("accept-encoding", accepted)])).best(Encoding::ALL);

@@ -4,10 +4,11 @@
 //! prompt, and else that of the count before.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::executor::Executor;
+use crate::poison::lock;
 use crate::sessions::Sessions;
 
 const PROMPT: Duration = Duration::from_millis(50);
@@ -33,7 +34,7 @@ impl Census {
     }
 
     pub fn counts(self: &Arc<Self>, sessions: &Arc<Sessions>, apps: Vec<String>) -> Counts {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         if state.under_way_since.is_none() {
             let (census, sessions) = (self.clone(), sessions.clone());
             let begun = self.executor.execute(move || census.count(&sessions, apps));
@@ -48,11 +49,7 @@ impl Census {
     fn count(&self, sessions: &Sessions, apps: Vec<String>) {
         let count = |app: String| sessions.count(&app).ok().map(|count| (app, count));
         let counts = apps.into_iter().map_while(count).collect();
-        *self.state() = State { counts, under_way_since: None };
+        *lock(&self.state) = State { counts, under_way_since: None };
         self.counted.notify_all();
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,6 +5,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use crate::exchange::Exchange;
+use crate::headers::{items, lists};
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
@@ -19,17 +20,6 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
             | "transfer-encoding"
             | "upgrade"
     )
-}
-
-/// The items of a list header, over all its lines.
-pub(super) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all(name).into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
-}
-
-/// Whether a list header has `word`, in any letter case.
-pub(super) fn lists(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
-    items(headers, name).any(|item| item.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// The headers that a private proxy took from a request. It leaves them in the extensions.

@@ -11,6 +11,7 @@ use super::call::Call;
 use super::failure::Failure;
 use super::framing::Framing;
 use super::hop;
+use crate::headers::{items, lists};
 
 const LONGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 256;
@@ -69,7 +70,7 @@ impl ReplyHead {
         method: &Method,
         headers: &mut HeaderMap,
     ) -> Result<Self, Failure> {
-        let mut keeps_alive = is_http11 && !hop::lists(headers, CONNECTION, "close");
+        let mut keeps_alive = is_http11 && !lists(headers, CONNECTION, "close");
         let framing = if matches!(status.as_u16(), 101 | 204 | 304) {
             Framing::Length(0)
         } else if headers.contains_key(TRANSFER_ENCODING) {
@@ -125,7 +126,7 @@ fn parse(
 }
 
 fn chunked(headers: &HeaderMap) -> Result<Framing, Failure> {
-    let mut codings = hop::items(headers, TRANSFER_ENCODING);
+    let mut codings = items(headers, TRANSFER_ENCODING);
     match (codings.next(), codings.next()) {
         (Some(only), None) if only.eq_ignore_ascii_case(b"chunked") => Ok(Framing::ChunkSize),
         _ => Err(Failure::Malformed("a transfer coding other than chunked")),
@@ -133,7 +134,7 @@ fn chunked(headers: &HeaderMap) -> Result<Framing, Failure> {
 }
 
 fn declared_length(headers: &HeaderMap) -> Result<Option<u64>, Failure> {
-    let mut lengths = hop::items(headers, CONTENT_LENGTH);
+    let mut lengths = items(headers, CONTENT_LENGTH);
     let Some(first) = lengths.next() else { return Ok(None) };
     let is_plain = first.iter().all(u8::is_ascii_digit) && lengths.all(|other| other == first);
     let length = str::from_utf8(first).ok().filter(|_| is_plain).and_then(|text| text.parse().ok());

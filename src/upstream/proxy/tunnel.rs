@@ -14,9 +14,10 @@ use http::header::UPGRADE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::Seat;
 use super::call::Call;
-use super::{Seat, hop};
 use crate::exchange::{Protocol, Retirement, Tunnel};
+use crate::headers::lists;
 
 /// A read asks for the first of these, or for the second while data is pouring in.
 const SMALL_READ: usize = 2 << 10;
@@ -35,7 +36,7 @@ pub(super) fn open(
     seat: Seat,
     retirement: Retirement,
 ) -> Protocol {
-    let is_websocket = hop::lists(headers, UPGRADE, "websocket");
+    let is_websocket = lists(headers, UPGRADE, "websocket");
     Box::new(move |Tunnel { stream, early }| {
         Box::pin(async move {
             let upstream = call.into_connection();

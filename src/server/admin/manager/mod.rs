@@ -8,7 +8,7 @@ mod reports;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use http::{Method, StatusCode};
 
@@ -16,6 +16,7 @@ use self::apps::Target;
 use super::access;
 use crate::api::{Error, Request, Response, Result, reply};
 use crate::deploy::AppName;
+use crate::poison::lock;
 use crate::server::running::Running;
 
 /// The lines of a reply, or why the command failed. Neither has its prefix yet.
@@ -80,15 +81,11 @@ impl Manager {
     }
 
     fn alone(&self, target: &Target, change: impl FnOnce() -> Outcome) -> Outcome {
-        if !self.in_service().insert(target.name.clone()) {
+        if !lock(&self.in_service).insert(target.name.clone()) {
             return Err(format!("The application [{target}] is already being serviced"));
         }
         let outcome = change();
-        self.in_service().remove(&target.name);
+        lock(&self.in_service).remove(&target.name);
         outcome
-    }
-
-    fn in_service(&self) -> MutexGuard<'_, BTreeSet<AppName>> {
-        self.in_service.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
