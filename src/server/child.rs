@@ -13,6 +13,7 @@ use std::{fs, thread};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::executors::{self, Lanes};
+use super::trimmer::Trimmer;
 use crate::api::{Environment, Instance, PublicFiles};
 use crate::bridge::{Dispatch, Runner};
 use crate::config::Document;
@@ -71,8 +72,10 @@ fn serve(path: &Path, mut pause: impl FnMut() -> bool) -> Result {
     server.call::<()>(&Call::Unclaimed(tenant.unclaimed_paths()))?;
     tenant.report(&mut server)?;
     let _connector = listen(&folder, tenant.services.clone())?;
+    let mut trimmer = Trimmer::new();
     while !(pause() && server.call(&Call::MayStop)?) {
         tenant.report(&mut server)?;
+        trimmer.trim_if_quiet(&tenant.services.recorder);
     }
     tenant.stop();
     Ok(())

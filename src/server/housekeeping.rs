@@ -7,37 +7,23 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::running::Running;
-use crate::observe::Figures;
+use super::trimmer::Trimmer;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-const TICKS_BETWEEN_RELEASES: u64 = 5;
-/// A server that ends more requests than this between releases will soon use the memory again.
-const BUSY: u64 = 1000;
 
 pub(super) fn start(server: &Arc<Running>) -> io::Result<()> {
     let server = Arc::downgrade(server);
     let keep_house = move || {
-        let (mut stuck, mut requests) = (HashMap::new(), 0);
-        for tick in 1u64.. {
+        let (mut stuck, mut trimmer) = (HashMap::new(), Trimmer::new());
+        loop {
             thread::sleep(INTERVAL);
             let Some(server) = server.upgrade() else { return };
             server.refresh_certificates();
             stuck = warn_of_stuck_requests(&server, stuck);
-            if tick.is_multiple_of(TICKS_BETWEEN_RELEASES) {
-                requests = release_memory_if_quiet(&server, requests);
-            }
+            trimmer.trim_if_quiet(&server.services.recorder);
         }
     };
     thread::Builder::new().name("housekeeping".into()).spawn(keep_house).map(drop)
-}
-
-/// Takes and gives the number of requests so far.
-fn release_memory_if_quiet(server: &Running, earlier: u64) -> u64 {
-    let requests: u64 = server.services.recorder.snapshot().iter().map(Figures::requests).sum();
-    if requests.saturating_sub(earlier) <= BUSY {
-        super::sys::release_free_memory();
-    }
-    requests
 }
 
 /// By thread name: what it was running, and for how long.

@@ -11,7 +11,7 @@ mod housekeeping;
 mod running;
 mod settings;
 mod signals;
-mod sys;
+mod trimmer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -2,10 +2,12 @@
 
 #![expect(unsafe_code, reason = "this is where it is fenced in")]
 
+mod memory;
 mod process;
 mod socket;
 mod thread;
 
+pub(crate) use memory::release_free_memory;
 pub(crate) use process::{announce_before_exec, group_of};
 pub(crate) use socket::{defer_accept, inherited_sockets};
 pub(crate) use thread::{Gauge, prefer_batch_scheduling};

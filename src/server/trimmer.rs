@@ -1,0 +1,34 @@
+//! Gives back the memory that a burst has left free, once the process is quiet.
+
+use std::time::{Duration, Instant};
+
+use crate::observe::{Figures, Recorder};
+use crate::sys;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+/// A process that ends more requests than this in an interval will soon use the memory again.
+const BUSY: u64 = 1000;
+
+pub(super) struct Trimmer {
+    looked: Instant,
+    /// How many requests had ended by then.
+    requests: u64,
+}
+
+impl Trimmer {
+    pub(super) fn new() -> Self {
+        Self { looked: Instant::now(), requests: 0 }
+    }
+
+    /// Does nothing until an interval has passed. It may block.
+    pub(super) fn trim_if_quiet(&mut self, recorder: &Recorder) {
+        if self.looked.elapsed() < INTERVAL {
+            return;
+        }
+        let requests: u64 = recorder.snapshot().iter().map(Figures::requests).sum();
+        if requests.saturating_sub(self.requests) <= BUSY {
+            sys::release_free_memory();
+        }
+        *self = Self { looked: Instant::now(), requests };
+    }
+}
