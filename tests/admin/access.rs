@@ -1,7 +1,7 @@
 //! Who is let in, and the reload call.
 
-use crate::rig::{HASH, OPS, PASSWORD, ask, command, connect, login, with_shop, with_user};
-use crate::support::{Server, Site};
+use crate::rig::{HASH, OPS, PASSWORD, ask, command, connect, with_shop, with_user};
+use crate::support::{Server, Site, basic};
 
 const STOP: &str = "GET /manager/text/stop?path=/shop";
 const BROWSER: &str = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0";
@@ -10,7 +10,7 @@ const BROWSER: &str = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0
 fn there_is_no_default_user() {
     let server = with_shop("");
     for line in [STOP, "POST /reload", "GET /manager/text/list", "GET /x/../manager//text/stop"] {
-        for headers in [&[][..], &[&*login("admin", "admin")], &[&*login("", "")]] {
+        for headers in [&[][..], &[&*basic("admin", "admin")], &[&*basic("", "")]] {
             let reply = ask(&server, line, headers);
             assert_eq!(reply.status, 403, "{line}");
             assert!(reply.text().contains("quaycat passwd"));
@@ -22,7 +22,7 @@ fn there_is_no_default_user() {
 #[test]
 fn commands_need_the_right_password_and_figures_on_loopback_need_none() {
     let server = with_shop(&with_user(""));
-    for headers in [&[][..], &[&*login("ops", "wrong")], &[&*login("other", PASSWORD)]] {
+    for headers in [&[][..], &[&*basic("ops", "wrong")], &[&*basic("other", PASSWORD)]] {
         let reply = ask(&server, STOP, headers);
         assert_eq!(reply.status, 401);
         assert!(reply.header("www-authenticate").unwrap().starts_with("Basic realm="));
@@ -43,7 +43,7 @@ fn a_user_with_other_roles_can_only_look() {
     for line in [STOP, "POST /reload", "GET /manager/text/expire?path=/shop&idle=0"] {
         assert_eq!(ask(&server, line, &[&OPS]).status, 403);
     }
-    assert!(ask(&server, STOP, &[&login("ci", PASSWORD)]).text().starts_with("OK - "));
+    assert!(ask(&server, STOP, &[&basic("ci", PASSWORD)]).text().starts_with("OK - "));
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn the_reload_call_applies_a_good_conf_and_explains_a_bad_one() {
 fn users_follow_a_reload() {
     let server = Server::start(&with_user(""));
     let status_for = |login: &str| ask(&server, "GET /manager/text/list", &[login]).status;
-    let successor = login("successor", PASSWORD);
+    let successor = basic("successor", PASSWORD);
     assert_eq!((status_for(&OPS), status_for(&successor)), (200, 401));
     assert!(server.reload(&with_user("").replace("{ ops =", "{ successor =")));
     assert_eq!((status_for(&OPS), status_for(&successor)), (401, 200));

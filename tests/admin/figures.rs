@@ -7,8 +7,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rig::{OPS, ask, command, connect, login, with_shop, with_user};
-use crate::support::{Gate, Server, Signal, Site, eventually, run};
+use crate::rig::{OPS, ask, command, connect, with_shop, with_user};
+use crate::support::{Gate, Server, Signal, Site, basic, eventually, run};
 
 #[track_caller]
 fn assert_answers(server: &Server) {
@@ -135,7 +135,7 @@ fn a_flood_of_wrong_passwords_does_not_hold_up_a_known_user() {
     assert_answers(&server);
     let mut guesses: Vec<_> = (0..200).map(|_| connect(&server)).collect();
     for (number, client) in guesses.iter_mut().enumerate() {
-        client.request("GET /status", &[&login(&format!("user{number}"), "guess")]);
+        client.request("GET /status", &[&basic(&format!("user{number}"), "guess")]);
     }
     assert_answers(&server);
     let statuses: Vec<u16> = guesses.iter_mut().map(|client| client.reply().status).collect();

@@ -3,21 +3,15 @@
 use std::io::{Cursor, Write};
 use std::sync::LazyLock;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use quaycat::credentials::hash_password;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
-use crate::support::{Client, Reply, Server, Site};
+use crate::support::{Client, Reply, Server, Site, basic};
 
 pub const PASSWORD: &str = "open-sesame";
 pub static HASH: LazyLock<String> = LazyLock::new(|| hash_password(PASSWORD));
 /// The header that logs in as `ops`.
-pub static OPS: LazyLock<String> = LazyLock::new(|| login("ops", PASSWORD));
-
-pub fn login(name: &str, password: &str) -> String {
-    format!("Authorization: Basic {}", STANDARD.encode(format!("{name}:{password}")))
-}
+pub static OPS: LazyLock<String> = LazyLock::new(|| basic("ops", PASSWORD));
 
 /// A conf with the user `ops`. What follows starts in `[admin]`.
 pub fn with_user(rest: &str) -> String {

@@ -3,11 +3,11 @@
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, kill_process};
 
-use crate::support::{Client, PATIENCE, Signal, Site, eventually, run};
+use crate::support::{Client, Daemon, PATIENCE, Signal, Site, eventually, run};
 
 const QUAYCAT: &str = env!("CARGO_BIN_EXE_quaycat");
 
@@ -51,21 +51,11 @@ fn an_inherited_socket_serves_clients_that_came_while_no_server_ran() {
         ]);
         shell.args(Site::arguments()).arg(format!("--set=connector.http.listen={address}"));
         shell.current_dir(site.path("")).stdin(OwnedFd::from(listener.try_clone().unwrap()));
-        let mut server = Activated(shell.stdout(Stdio::null()).spawn().unwrap());
+        let mut server = Daemon::start(shell.stdout(Stdio::null()));
         assert_eq!(early.reply().text(), "Hello, World!");
         kill_process(Pid::from_child(&server.0), Signal::TERM).unwrap();
         eventually("the server ends", || server.0.try_wait().unwrap().is_some());
         assert!(server.0.wait().unwrap().success());
-    }
-}
-
-/// Killed on drop.
-struct Activated(Child);
-
-impl Drop for Activated {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }
 

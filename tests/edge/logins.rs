@@ -2,8 +2,8 @@
 
 use quaycat::credentials::hash_password;
 
-use crate::rig::{PASSWORD, USERS, ask, basic, read, shop, shop_site};
-use crate::support::{Reply, Server, curl, eventually};
+use crate::rig::{PASSWORD, USERS, ask, read, shop, shop_site};
+use crate::support::{Reply, Server, basic, curl, eventually};
 
 /// All of the shop needs a login of this kind, and `/admin` needs staff.
 fn conf(kind: &str) -> String {

@@ -1,49 +1,30 @@
 //! A real nginx in front, which ends TLS and is set up as the manual says.
 
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command};
 
-use crate::rig::{PASSWORD, USERS, certify, shop_site};
-use crate::support::{Site, curl, eventually};
+use crate::rig::{PASSWORD, USERS, shop_site};
+use crate::support::{Daemon, Site, certify, curl, eventually, nginx};
 
 /// Listens on `front.sock` in its site.
-struct Nginx(Child);
-
-impl Nginx {
-    fn start(site: &Site, upstream: &str, client: &str) -> Self {
-        certify(site, "front", "");
-        let socket = site.path("front.sock");
-        let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-        let folders = folders.map(|kind| format!("{kind}_temp_path {kind};")).concat();
-        let conf = format!(
-            "daemon off; master_process off; pid nginx.pid; events {{}}
-             http {{ access_log off; {folders}
-               server {{
-                 listen unix:{} ssl; ssl_certificate front.pem; ssl_certificate_key front.key;
-                 set_real_ip_from unix:; real_ip_header {client};
-                 location / {{
-                   proxy_pass http://{upstream};
-                   proxy_http_version 1.1;
-                   proxy_set_header Host $http_host;
-                   proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-                   proxy_set_header X-Forwarded-Proto $scheme;
-                 }} }} }}",
-            socket.display()
-        );
-        site.write("nginx.conf", conf);
-        let mut command = Command::new("/usr/sbin/nginx");
-        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(site.path(""));
-        let nginx = Self(command.spawn().expect("nginx is installed"));
-        eventually("nginx listens", || UnixStream::connect(&socket).is_ok());
-        nginx
-    }
-}
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+fn start_nginx(site: &Site, upstream: &str, client: &str) -> Daemon {
+    certify(site, "front", "");
+    let socket = site.path("front.sock");
+    let server = format!(
+        "server {{
+           listen unix:{} ssl; ssl_certificate front.pem; ssl_certificate_key front.key;
+           set_real_ip_from unix:; real_ip_header {client};
+           location / {{
+             proxy_pass http://{upstream};
+             proxy_http_version 1.1;
+             proxy_set_header Host $http_host;
+             proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+             proxy_set_header X-Forwarded-Proto $scheme;
+           }} }}",
+        socket.display()
+    );
+    let nginx = nginx(site, &server);
+    eventually("nginx listens", || UnixStream::connect(&socket).is_ok());
+    nginx
 }
 
 #[test]
@@ -59,7 +40,7 @@ fn filters_see_the_client_and_scheme_that_nginx_saw() {
     for upstream in [server.address("http").to_string(), format!("unix:{}:", path("back.sock"))] {
         let _ = std::fs::remove_file(site.path("front.sock"));
         // `Test-Client` lets the test choose the address that nginx takes its client to have.
-        let _nginx = Nginx::start(&site, &upstream, "Test-Client");
+        let _nginx = start_nginx(&site, &upstream, "Test-Client");
         let fetch = |client: &str, more: &[&str]| {
             let (socket, authority) = (path("front.sock"), path("front.pem"));
             let client = format!("Test-Client: {client}");

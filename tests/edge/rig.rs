@@ -1,13 +1,10 @@
-//! Sites, certificates and requests that these tests share.
+//! Sites and requests that these tests share.
 
-use std::process::Command;
 use std::sync::LazyLock;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use quaycat::credentials::hash_password;
 
-use crate::support::{Reply, Server, Site, run};
+use crate::support::{Reply, Server, Site};
 
 pub const PASSWORD: &str = "sésame: ouvre";
 
@@ -35,22 +32,6 @@ pub fn shop(conf: &str) -> Server {
 #[track_caller]
 pub fn ask(server: &Server, line: &str, headers: &[&str]) -> Reply {
     server.connect().request(line, headers).reply()
-}
-
-pub fn basic(name: &str, password: &str) -> String {
-    format!("Authorization: Basic {}", STANDARD.encode(format!("{name}:{password}")))
-}
-
-#[track_caller]
-pub fn openssl(site: &Site, arguments: &str) -> String {
-    run(Command::new("openssl").args(arguments.split_whitespace()).current_dir(site.path("")))
-}
-
-/// Writes `NAME.pem` and `NAME.key`, for `localhost`, with the subject `CN=NAME`.
-pub fn certify(site: &Site, name: &str, more: &str) {
-    let key = format!("-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout {name}.key");
-    let subject = format!("-subj /CN={name} -addext subjectAltName=DNS:localhost,IP:127.0.0.1");
-    openssl(site, &format!("req -x509 {key} {subject} -out {name}.pem {more}"));
 }
 
 pub fn read(site: &Site, file: &str) -> String {

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 
-use crate::rig::{certify, mistake, openssl, read};
-use crate::support::{Server, Site, curl, eventually};
+use crate::rig::{mistake, read};
+use crate::support::{Server, Site, certify, curl, eventually, openssl};
 
 const HELLO: &str = "Hello, World!";
 

@@ -2,60 +2,40 @@
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
 use crate::rig::{ISOLATED, cookie, shop_site};
-use crate::support::{Client, Server, Signal, Site, eventually};
+use crate::support::{Client, Daemon, Server, Signal, Site, eventually, nginx};
 
 const VISITORS: usize = 4;
 const CLIENTS_EACH: usize = 2;
 const UPDATES_EACH: usize = 150;
 
-/// Killed on drop.
-struct Daemon(Child);
-
-impl Daemon {
-    fn start(command: &mut Command, is_up: impl FnMut() -> bool) -> Self {
-        let daemon = Self(command.stdout(Stdio::null()).spawn().expect("it is installed"));
-        eventually("it listens", is_up);
-        daemon
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 fn start_redis(home: &Site) -> Daemon {
     let socket = home.path("redis.sock");
     let mut command = Command::new("redis-server");
     command.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket);
-    Daemon::start(command.current_dir(home.path("")), || UnixStream::connect(&socket).is_ok())
+    let redis = Daemon::start(command.current_dir(home.path("")).stdout(Stdio::null()));
+    eventually("Redis listens", || UnixStream::connect(&socket).is_ok());
+    redis
 }
 
 fn start_nginx(home: &Site, nodes: &[Server]) -> (Daemon, SocketAddr) {
     let front = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let servers: String =
         nodes.iter().map(|node| format!("server {};", node.address("http"))).collect();
-    let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-    let folders = folders.map(|kind| format!("{kind}_temp_path {kind};")).concat();
-    let conf = format!(
-        "daemon off; master_process off; pid nginx.pid; error_log nginx.log; events {{}}
-         http {{ access_log off; {folders}
-           upstream nodes {{ {servers} keepalive 16; }}
-           server {{ listen {front}; location / {{
-             proxy_pass http://nodes; proxy_http_version 1.1; proxy_set_header Connection '';
-           }} }} }}"
+    let http = format!(
+        "error_log nginx.log;
+         upstream nodes {{ {servers} keepalive 16; }}
+         server {{ listen {front}; location / {{
+           proxy_pass http://nodes; proxy_http_version 1.1; proxy_set_header Connection '';
+         }} }}"
     );
-    let mut command = Command::new("/usr/sbin/nginx");
-    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
-    command.arg(home.write("nginx.conf", conf).path(""));
-    (Daemon::start(&mut command, || TcpStream::connect(front).is_ok()), front)
+    let nginx = nginx(home, &http);
+    eventually("nginx listens", || TcpStream::connect(front).is_ok());
+    (nginx, front)
 }
 
 /// Adds one to the visitor's count, again and again. Gives each count that was acknowledged.

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::io::Read;
-use std::process::Command;
 use std::thread;
 
 use quaycat::credentials::hash_password;
 
 use crate::rig::{ISOLATED, cookie, get_with, shop, shop_site};
-use crate::support::{Server, Signal, Site, curl, eventually, run};
+use crate::support::{Server, Signal, Site, certify, curl, eventually};
 
 #[test]
 fn a_handler_sees_the_same_request() {
@@ -50,10 +49,7 @@ fn a_handler_sees_the_same_peer_over_tls_and_http2() {
         hash_password("sesame")
     );
     let site = shop_site(&conf);
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout own.key \
-                   -out own.pem -subj /CN=own -addext subjectAltName=DNS:localhost \
-                   -addext basicConstraints=critical,CA:FALSE";
-    run(Command::new("openssl").args(request.split_whitespace()).current_dir(site.path("")));
+    certify(&site, "own", "-addext basicConstraints=critical,CA:FALSE");
     let [pem, key] = ["own.pem", "own.key"].map(|file| site.path(file).display().to_string());
     let [shared, isolated] = ["", ISOLATED].map(|app| {
         let server = site.write("server.toml", format!("{conf}{app}")).start();

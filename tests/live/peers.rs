@@ -3,19 +3,17 @@
 use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use crate::rig::site;
-use crate::support::{Server, build_app, eventually, run};
+use crate::support::{Daemon, Server, build_app, certify, eventually, nginx, run};
 
 const TLS: &str =
-    "[connector.https]\nlisten = '127.0.0.1:0'\ntls = { cert = 'cert.pem', key = 'key.pem' }";
+    "[connector.https]\nlisten = '127.0.0.1:0'\ntls = { cert = 'own.pem', key = 'own.key' }";
 
 fn start() -> Server {
     let site = site(TLS);
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=test \
-                   -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem";
-    run(Command::new("openssl").args(request.split(' ')).current_dir(site.path("")));
+    certify(&site, "own", "");
     let chat = Path::new(env!("CARGO_MANIFEST_DIR")).join("webapps-example/chat");
     let library = build_app("webapps-example/chat", "chat");
     site.write("webapps/chat/lib/chat.so", fs::read(library).unwrap());
@@ -28,7 +26,7 @@ fn python(server: &Server, arguments: &[&str]) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/clients.py");
     let mut python = Command::new("/usr/bin/python3");
     python.arg(script).args(arguments).env("no_proxy", "*").current_dir(server.site.path(""));
-    run(python.env("SSL_CERT_FILE", "cert.pem"));
+    run(python.env("SSL_CERT_FILE", "own.pem"));
 }
 
 #[test]
@@ -46,36 +44,18 @@ fn chromium_chats_plainly_and_over_tls() {
     python(&server, &["chat", &server.url("/chat/"), &secure, picture]);
 }
 
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 #[test]
 fn nginx_with_buffering_on_holds_no_event_back() {
     let server = site("").start();
-    let (folder, socket) = (server.site.path(""), server.site.path("nginx.sock"));
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-    let conf = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
-         http {{ access_log off; {} server {{ listen unix:{}; location / {{ proxy_pass {}; }} }} }}",
-        temporary.map(|kind| format!("{kind}_temp_path temp;")).concat(),
-        socket.display(),
-        server.url(""),
-    );
-    server.site.write("nginx.conf", conf);
-    let mut nginx = Command::new("/usr/sbin/nginx");
-    nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
-    let _nginx = Running(nginx.spawn().unwrap());
+    let (socket, upstream) = (server.site.path("nginx.sock"), server.url(""));
+    let listen = format!("listen unix:{};", socket.display());
+    let front = format!("server {{ {listen} location / {{ proxy_pass {upstream}; }} }}");
+    let _nginx = nginx(&server.site, &front);
     eventually("nginx listens", || UnixStream::connect(&socket).is_ok());
     let seen = server.site.path("seen");
     let mut curl = Command::new("curl");
     curl.args(["-sN", "--noproxy", "*", "http://localhost/live/events?data=now", "--unix-socket"]);
-    let curl = Running(curl.arg(&socket).arg("-o").arg(&seen).spawn().unwrap());
+    let curl = Daemon::start(curl.arg(&socket).arg("-o").arg(&seen));
     eventually("the event arrives", || {
         fs::read_to_string(&seen).is_ok_and(|text| text.ends_with("data: now\n\n"))
     });

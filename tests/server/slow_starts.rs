@@ -3,11 +3,11 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 use rustix::process::{Pid, kill_process};
 
-use crate::support::{Client, Server, Signal, Site, curl, eventually};
+use crate::support::{Client, Daemon, Server, Signal, Site, curl, eventually};
 
 /// It never listens, and ends when the file `hold` is removed. Its limits are past our patience.
 const SLOW: &str = "[app.slow]
@@ -28,7 +28,10 @@ fn await_end_of(process: &str) {
 }
 
 /// A server that has printed no addresses yet, and so listens on Unix sockets.
-struct Starting(Child, Site);
+struct Starting {
+    process: Daemon,
+    site: Site,
+}
 
 impl Starting {
     fn new() -> Self {
@@ -41,37 +44,30 @@ impl Starting {
         ));
         let mut command = site.quaycat();
         command.args(["run", "--conf=server.toml"]).stdout(Stdio::null()).stderr(Stdio::null());
-        Self(command.spawn().unwrap(), site)
+        Self { process: Daemon::start(&mut command), site }
     }
 
     fn get(&self, socket: &str, path: &str) -> String {
-        let socket = self.1.path(socket);
+        let socket = self.site.path(socket);
         curl(&["--unix-socket", socket.to_str().unwrap(), &format!("http://localhost{path}")])
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
-    }
-}
-
-impl Drop for Starting {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        kill_process(Pid::from_child(&self.process.0), signal).unwrap();
     }
 }
 
 #[test]
 fn a_starting_server_is_live_but_not_ready_and_its_clients_wait() {
     let server = Starting::new();
-    await_slow_app(&server.1);
+    await_slow_app(&server.site);
     std::thread::scope(|scope| {
         let early = scope.spawn(|| server.get("http.sock", "/bench/hello"));
         server.signal(Signal::HUP);
         assert!(server.get("admin.sock", "/health/live").contains("UP"));
         assert!(server.get("admin.sock", "/health/ready").contains("the apps are starting"));
         assert!(server.get("admin.sock", "/metrics").contains("quaycat_ready 0"));
-        fs::remove_file(server.1.path("hold")).unwrap();
+        fs::remove_file(server.site.path("hold")).unwrap();
         assert_eq!(early.join().unwrap(), "Hello, World!");
     });
     eventually("it is ready", || server.get("admin.sock", "/health/ready").contains("UP"));
@@ -81,10 +77,10 @@ fn a_starting_server_is_live_but_not_ready_and_its_clients_wait() {
 fn a_signal_ends_a_start() {
     for signal in [Signal::TERM, Signal::INT] {
         let mut server = Starting::new();
-        let program = await_slow_app(&server.1);
+        let program = await_slow_app(&server.site);
         server.signal(signal);
-        eventually("the server ends", || server.0.try_wait().unwrap().is_some());
-        assert!(server.0.wait().unwrap().success());
+        eventually("the server ends", || server.process.0.try_wait().unwrap().is_some());
+        assert!(server.process.0.wait().unwrap().success());
         await_end_of(&program);
     }
 }

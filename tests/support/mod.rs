@@ -5,14 +5,16 @@
 mod apps;
 mod client;
 mod gate;
+mod programs;
 mod server;
 
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use apps::{build_app, probe_library};
-pub use client::{Client, Reply};
+pub use client::{Client, Reply, basic};
 pub use gate::{Gate, Held};
+pub use programs::{Daemon, certify, nginx, openssl};
 pub use rustix::process::Signal;
 pub use server::{Server, Site};
 
