@@ -10,7 +10,8 @@ use http::Method;
 use super::Request;
 use super::running::Running;
 
-const COMPRESSED: [&str; 3] = [".gz", ".br", ".zst"];
+/// What a precompressed copy adds to a file's name.
+pub(crate) const COMPRESSED: [&str; 3] = [".gz", ".br", ".zst"];
 
 impl Running {
     /// The paths of every file that might answer `path`. It does not look at the disk.
@@ -56,12 +57,11 @@ impl Running {
 
     /// The files that are tried for `path`, in order.
     fn candidates<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> {
-        std::iter::once(path).chain(self.stand_ins.fallback.as_deref()).flat_map(|path| match path
-            .ends_with('/')
-        {
+        let files = |path: &str| match path.ends_with('/') {
             true => self.stand_ins.welcome.iter().map(|name| format!("{path}{name}")).collect(),
             false => vec![path.to_owned()],
-        })
+        };
+        std::iter::once(path).chain(self.stand_ins.fallback.as_deref()).flat_map(files)
     }
 
     fn paths_of(&self, file: &str) -> Vec<String> {

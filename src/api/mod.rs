@@ -27,6 +27,8 @@ mod session;
 mod session_store;
 pub mod testing;
 
+#[cfg(feature = "server")]
+pub(crate) use aliases::COMPRESSED;
 pub use app::App;
 pub use body::Body;
 #[doc(hidden)]

@@ -1,10 +1,7 @@
 //! The servlet patterns that say which paths a filter is for.
 
-use crate::api::CleanPath;
+use crate::api::{COMPRESSED, CleanPath};
 use crate::config::{Complaint, FromValue};
-
-/// What a precompressed copy adds to a file's name.
-const COMPRESSED: [&str; 3] = [".gz", ".br", ".zst"];
 
 /// The welcome files that every guard allows for, whatever the app's own are.
 const WELCOME: [&str; 2] = ["index.html", "index.htm"];

@@ -16,7 +16,7 @@ mod sink;
 mod throttle;
 mod time_format;
 
-pub use access_log::{AccessLogSettings, PreparedAccessLog};
+pub use access_log::AccessLogSettings;
 pub use line::ConnectionFacts;
 pub use meter::{Figures, LATENCY_BOUNDS, Meter};
 pub use recorder::{NO_APP, Record, Recorder};
