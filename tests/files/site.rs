@@ -129,8 +129,9 @@ pub fn decoder<'a>(encoding: &str, encoded: &'a [u8]) -> Box<dyn io::Read + 'a> 
 
 pub fn head(method: &str, target: &str, headers: Headers) -> Parts {
     let request = Request::builder().method(method).uri(target);
-    let request =
-        headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+    let request = headers
+        .iter()
+        .fold(request, |request, &(name, value)| request.header(name, value.as_bytes()));
     request.body(()).unwrap().into_parts().0
 }
 
