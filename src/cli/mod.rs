@@ -94,7 +94,9 @@ fn run(conf: &ConfOptions) -> Result {
 }
 
 fn check(conf: &ConfOptions) -> Result {
-    conf.server().check()?;
+    for warning in conf.server().warnings()? {
+        eprintln!("warning: {warning}");
+    }
     let name = conf.file().map_or("the default conf".into(), |file| file.display().to_string());
     println!("{name} is valid");
     Ok(())

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
+use super::secrets::{secret_lines, sets_secret};
 use super::value::{Node, Value, expand};
 use super::{Origin, Result, Table};
 
@@ -45,11 +46,16 @@ impl Document {
 
     /// Applies `KEY=VALUE`, where the key is dotted and a text value needs no quotes.
     pub fn set(&mut self, assignment: &str) -> Result<()> {
-        let origin = Origin::new(format!("--set {assignment}")).within(&self.root.origin.folder);
+        let shown = match assignment.split_once('=') {
+            Some((key, _)) if sets_secret(assignment) => key,
+            _ => assignment,
+        };
+        let origin = Origin::new(format!("--set {shown}")).within(&self.root.origin.folder);
         let malformed =
             || origin.mistake("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
         let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
-        let source = Source { whole: origin.clone(), text: "", line_starts: Vec::new() };
+        let source =
+            Source { whole: origin.clone(), text: "", line_starts: Vec::new(), secret: Vec::new() };
         let value = match DeValue::parse(text.trim()) {
             Ok(value) => source.convert(value.into_inner()),
             Err(_) => Value::Text(text.trim().into()),
@@ -73,6 +79,18 @@ impl Document {
     /// A relative path still starts from the folder of the file that it was written in.
     pub fn overlay(&mut self, other: &Self) {
         overlay(&mut self.root, &other.root);
+    }
+
+    /// Sets `key` to true in a top-level section that is there and does not set it.
+    pub fn imply(&mut self, section: &str, key: &str) {
+        if let Value::Table(sections) = &mut self.root.value
+            && let Some((_, node)) = sections.iter_mut().find(|(name, _)| name == section)
+            && let Value::Table(entries) = &mut node.value
+            && entries.iter().all(|(name, _)| name != key)
+        {
+            let value = Value::Text("true".into());
+            entries.push((key.into(), Node { origin: node.origin.clone(), value }));
+        }
     }
 
     /// This document, less one top-level key.
@@ -152,17 +170,23 @@ struct Source<'a> {
     whole: Origin,
     text: &'a str,
     line_starts: Vec<usize>,
+    /// For each line, whether it must not be quoted.
+    secret: Vec<bool>,
 }
 
 impl<'a> Source<'a> {
     fn new(whole: Origin, text: &'a str) -> Self {
         let later_lines = text.match_indices('\n').map(|(offset, _)| offset + 1);
-        Self { whole, text, line_starts: std::iter::once(0).chain(later_lines).collect() }
+        let line_starts = std::iter::once(0).chain(later_lines).collect();
+        Self { whole, text, line_starts, secret: secret_lines(text) }
     }
 
     fn origin(&self, offset: usize) -> Origin {
         match self.line_at(offset) {
             (0, _) => self.whole.clone(),
+            (number, _) if self.secret.get(number - 1) == Some(&true) => {
+                self.whole.at_line(number, "")
+            }
             (number, line) => self.whole.at_line(number, line),
         }
     }

@@ -59,12 +59,18 @@ impl Mistake {
     pub fn problem(&self) -> &str {
         &self.problem
     }
+
+    /// The same mistake, from a caller that knows a better fix.
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
 }
 
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { origin: Origin { source, line, .. }, problem, fix } = self;
         match line {
+            Some((number, text)) if text.is_empty() => write!(f, "{source}:{number}: {problem}")?,
             Some((number, text)) => write!(f, "{source}:{number}: {problem}\n  {number} | {text}")?,
             None => write!(f, "{source}: {problem}")?,
         }

@@ -5,6 +5,7 @@
 
 mod document;
 mod mistake;
+mod secrets;
 mod table;
 mod value;
 

@@ -255,7 +255,8 @@ impl<'a> Table<'a> {
             return Err(node.origin.mistake(problem, "remove the brackets or braces"));
         };
         let complain = |text: &str, complaint: super::Complaint| {
-            node.origin.mistake(format!("`{key}`: {text:?} {}", complaint.problem), complaint.fix)
+            let shown = if T::IS_SECRET { String::new() } else { format!(": {text:?}") };
+            node.origin.mistake(format!("`{key}`{shown} {}", complaint.problem), complaint.fix)
         };
         let text = expand(written).map_err(|complaint| complain(written, complaint))?;
         T::from_text(&text).map_err(|complaint| complain(&text, complaint))

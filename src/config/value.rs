@@ -42,6 +42,9 @@ impl Complaint {
 
 /// A type that one setting can hold.
 pub trait FromValue: Sized {
+    /// Whether a wrong value must be left out of the message about it.
+    const IS_SECRET: bool = false;
+
     /// Parses a scalar whose `${NAME}` references are already filled in.
     fn from_text(text: &str) -> Result<Self, Complaint>;
 }

@@ -1,12 +1,14 @@
 //! The start of a connection: the PROXY header, TLS, and the choice of protocol.
 
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use http::StatusCode;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::Connection;
@@ -14,6 +16,7 @@ use super::port::Seat;
 use super::socket::Socket;
 use super::watchdog::watch;
 use super::{http1, http2};
+use crate::observe::Throttle;
 use crate::proxied;
 
 /// A connection on its way from an acceptor to an I/O thread.
@@ -42,18 +45,21 @@ pub(super) async fn serve(accepted: Accepted) {
         }
         return;
     }
-    if expects_proxy_header
-        && Box::pin(watch(&connection, read_proxy_header(&connection))).await != Ok(Some(()))
-    {
-        return;
+    let mut first_byte = None;
+    if expects_proxy_header {
+        match Box::pin(watch(&connection, read_proxy_header(&connection))).await {
+            Ok(Some(following)) => first_byte = following,
+            _ => return,
+        }
     }
     match tls {
-        Some(config) => Box::pin(serve_tls(&connection, config)).await,
+        Some(config) => Box::pin(serve_tls(&connection, config, first_byte)).await,
         None => http1::serve(&connection, connection.socket.clone(), false).await,
     }
 }
 
-async fn read_proxy_header(connection: &Connection) -> Option<()> {
+/// If the header is good, gives the byte after it, if that has come. It is left unread.
+async fn read_proxy_header(connection: &Connection) -> Option<Option<u8>> {
     let sender = connection.facts.socket_peer.map(|address| address.ip());
     if !connection.rules.borrow().settings.proxied.trusts(sender) {
         tracing::debug!("closed a connection from {sender:?}, which is not a trusted proxy");
@@ -67,23 +73,70 @@ async fn read_proxy_header(connection: &Connection) -> Option<()> {
             break header;
         }
     };
+    let following = received.get(header.length).copied();
     socket.unread(received.split_off(header.length).freeze());
     socket.forget_input();
     if header.source.is_some() {
         connection.peer.borrow_mut().address = header.source;
     }
-    Some(())
+    Some(following)
 }
 
-async fn serve_tls(connection: &Rc<Connection>, config: Arc<rustls::ServerConfig>) {
+/// The next byte, which is left unread.
+async fn peek(mut socket: Socket) -> io::Result<u8> {
+    let byte = socket.read_u8().await?;
+    socket.unread(Bytes::copy_from_slice(&[byte]));
+    Ok(byte)
+}
+
+fn log_failed_handshake(connection: &Connection, cause: &dyn std::fmt::Display) {
+    static THROTTLE: Throttle = Throttle::new(Duration::from_secs(1));
+    let address = connection.peer.borrow().address;
+    let client = address.map_or("a Unix socket".into(), |address| address.to_string());
+    if THROTTLE.allow() {
+        tracing::info!("TLS handshake with {client} failed: {cause}");
+    } else {
+        tracing::debug!("TLS handshake with {client} failed: {cause}");
+    }
+}
+
+async fn refuse_plain_http(connection: &Connection) {
+    const TEXT: &str = "This port speaks TLS: use https:// in the address.\n";
+    log_failed_handshake(connection, &"the client sent plain HTTP");
+    connection.record_malformed(StatusCode::BAD_REQUEST);
+    let (date, length) = (httpdate::fmt_http_date(SystemTime::now()), TEXT.len());
+    let reply = format!(
+        "HTTP/1.1 400 Bad Request\r\ndate: {date}\r\ncontent-type: text/plain\r\n\
+         content-length: {length}\r\nconnection: close\r\n\r\n{TEXT}"
+    );
+    let mut socket = connection.socket.clone();
+    if let Ok(Ok(())) = watch(connection, socket.write_all(reply.as_bytes())).await {
+        http1::close(connection, socket, true).await;
+    }
+}
+
+async fn serve_tls(
+    connection: &Rc<Connection>,
+    config: Arc<rustls::ServerConfig>,
+    first_byte: Option<u8>,
+) {
+    let first_byte = match first_byte {
+        Some(byte) => byte,
+        None => match watch(connection, peek(connection.socket.clone())).await {
+            Ok(Ok(byte)) => byte,
+            // A health check that connects and leaves has not failed.
+            _ => return,
+        },
+    };
+    // A method starts with a capital letter, and no TLS record does.
+    if first_byte.is_ascii_uppercase() {
+        return Box::pin(refuse_plain_http(connection)).await;
+    }
     let handshake = TlsAcceptor::from(config).accept(connection.socket.clone());
     let stream = match Box::pin(watch(connection, handshake)).await {
         Ok(Ok(stream)) => Box::new(stream),
         Ok(Err(error)) => {
-            tracing::debug!(
-                "TLS handshake with {:?} failed: {error}",
-                connection.facts.socket_peer
-            );
+            log_failed_handshake(connection, &error);
             // The alert that says why is still held.
             return http1::close(connection, connection.socket.clone(), true).await;
         }

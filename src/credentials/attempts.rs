@@ -3,12 +3,15 @@
 //! Counts are kept for a name and a client together, so a stranger cannot lock a user out. A
 //! password counts from the moment it arrives, not from when it has been hashed: guesses sent side
 //! by side, or while the hashers are busy, get no more tries than guesses sent in turn.
+//! A second, larger count for each client bounds one that tries many names.
 
 use std::time::{Duration, Instant};
 
 use super::{Client, Recent};
 
 const TRIES: usize = 5;
+/// For all names together, in one `LOCK_OUT`. Many people may share an address.
+const CLIENT_TRIES: usize = 100;
 /// How long a count lasts after its last try, and so how long a lock-out does.
 const LOCK_OUT: Duration = Duration::from_secs(300);
 const TRACKED: usize = 10_000;
@@ -28,6 +31,13 @@ pub struct Attempts {
     existing: Recent<Claimant, Tries>,
     /// Kept apart, so that a flood of invented names cannot push out a real lock-out.
     invented: Recent<Claimant, Tries>,
+    clients: Recent<Client, Spent>,
+}
+
+/// A client's tries that have not proved right.
+struct Spent {
+    count: usize,
+    since: Instant,
 }
 
 struct Tries {
@@ -39,18 +49,27 @@ struct Tries {
 
 impl Attempts {
     pub fn new() -> Self {
-        Self { existing: Recent::new(TRACKED), invented: Recent::new(TRACKED) }
+        Self {
+            existing: Recent::new(TRACKED),
+            invented: Recent::new(TRACKED),
+            clients: Recent::new(TRACKED),
+        }
     }
 
     /// Counts a try, or says how long the lock-out has left.
     pub fn begin(&mut self, who: Claimant, password: Digest, now: Instant) -> Result<(), Duration> {
+        let Spent { count, since } = *self.spent(who.client, now);
         let tries = self.tries(who, now);
         if !tries.open.contains(&password) {
+            if count >= CLIENT_TRIES {
+                return Err(since + LOCK_OUT - now);
+            }
             if tries.wrong + tries.open.len() >= TRIES {
                 return Err(tries.last + LOCK_OUT - now);
             }
             tries.open.push(password);
             tries.last = now;
+            self.spent(who.client, now).count += 1;
         }
         Ok(())
     }
@@ -66,8 +85,23 @@ impl Attempts {
         tries.wrong == TRIES
     }
 
-    pub fn succeed(&mut self, who: Claimant) {
+    /// Clears the name's count. The client gets back only this one try, or a user could go on
+    /// guessing at other names by logging in between guesses.
+    pub fn succeed(&mut self, who: Claimant, password: Digest, now: Instant) {
+        if self.tries(who, now).open.contains(&password) {
+            let spent = self.spent(who.client, now);
+            spent.count = spent.count.saturating_sub(1);
+        }
         self.existing.remove(&who);
+    }
+
+    fn spent(&mut self, client: Client, now: Instant) -> &mut Spent {
+        let fresh = || Spent { count: 0, since: now };
+        let spent = self.clients.entry(client, fresh);
+        if spent.count == 0 || now >= spent.since + LOCK_OUT {
+            *spent = fresh();
+        }
+        spent
     }
 
     fn tries(&mut self, who: Claimant, now: Instant) -> &mut Tries {

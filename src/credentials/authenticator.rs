@@ -26,7 +26,7 @@ type Verdict = Result<Arc<User>, Denial>;
 pub enum Denial {
     /// The name or the password is wrong.
     Wrong,
-    /// This client has tried this name too often, and must wait this long.
+    /// This client has tried this name, or all names together, too often, and must wait this long.
     LockedOut(Duration),
     /// Too many passwords are waiting to be checked.
     Busy,
@@ -133,7 +133,7 @@ impl Authenticator {
         let account = self.users.get(&attempt.credentials.name)?;
         // The digests are keyed, so the time that comparing them takes gives nothing away.
         (memory.verified.get(&attempt.who.name) == Some(&attempt.password)).then(|| {
-            memory.attempts.succeed(attempt.who);
+            memory.attempts.succeed(attempt.who, attempt.password, Instant::now());
             Ok(account.user.clone())
         })
     }
@@ -153,7 +153,7 @@ impl Authenticator {
         if let Some(account) = account.filter(|_| matches) {
             let mut memory = self.memory();
             memory.verified.insert(attempt.who.name, attempt.password);
-            memory.attempts.succeed(attempt.who);
+            memory.attempts.succeed(attempt.who, attempt.password, Instant::now());
             return Ok(account.user.clone());
         }
         let locked = self.memory().attempts.fail(attempt.who, attempt.password, Instant::now());

@@ -38,6 +38,8 @@ impl fmt::Debug for PasswordHash {
 }
 
 impl FromValue for PasswordHash {
+    const IS_SECRET: bool = true;
+
     fn from_text(text: &str) -> Result<Self, Complaint> {
         let text = text.trim();
         let fix = "run `quaycat passwd` and paste the whole line that it prints (in a shell, \

@@ -24,6 +24,7 @@ mod work;
 pub use app_settings::AppSettings;
 pub use deployer::{Deployer, Facilities, Plan};
 pub use name::AppName;
+pub use scan::Survey;
 pub use settings::{AppFactory, Settings};
 pub use status::{AppState, AppStatus};
 pub use work::WorkFolder;

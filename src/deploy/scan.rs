@@ -126,3 +126,25 @@ fn scan_folder(folder: &Path, host: Option<&str>, findings: &mut Findings) -> io
     }
     Ok(())
 }
+
+/// What a deploy would find, for checking a conf before it is used.
+pub struct Survey {
+    /// Every app that is on disk, has a section in the conf, or is embedded.
+    pub apps: Vec<String>,
+    /// What the deployer would warn of.
+    pub remarks: Vec<String>,
+}
+
+impl Survey {
+    /// Looks once, and changes nothing.
+    pub fn take(settings: &Settings, embedded: &[AppName]) -> Self {
+        let Findings { mut recipes, mut remarks, .. } = scan(settings);
+        recipes.retain(|name, _| !embedded.contains(name));
+        for (name, Recipe { source, section }) in &recipes {
+            if source.is_none() && !section.as_ref().is_some_and(|section| section.stands_alone) {
+                remarks.push(format!("the conf has settings for {name}, but there is no such app"));
+            }
+        }
+        Self { apps: recipes.keys().chain(embedded).map(AppName::to_string).collect(), remarks }
+    }
+}

@@ -87,6 +87,23 @@ impl Settings {
         })
     }
 
+    /// The `NAME` of each `[host.NAME]`.
+    pub fn host_names(&self) -> Vec<&str> {
+        self.hosts.iter().filter_map(|host| host.names.first()).map(String::as_str).collect()
+    }
+
+    /// Whether any host has a `webapps` folder.
+    pub fn has_webapps(&self) -> bool {
+        self.hosts.iter().any(|host| host.webapps.is_some())
+    }
+
+    /// The apps that the conf sets to the built-in workload.
+    pub fn workloads(&self) -> impl Iterator<Item = &AppName> {
+        self.sections.iter().filter_map(|(name, section)| {
+            (section.document.word("builtin")? == "workload").then_some(name)
+        })
+    }
+
     pub(super) fn webapps_of(&self, name: &AppName) -> Option<&PathBuf> {
         let host = self.hosts.iter().find(|host| host.names.first() == name.host.as_ref());
         host?.webapps.as_ref()

@@ -82,8 +82,10 @@ impl Form {
         let Step { is_logout, base } = &step;
         let action = address(base, if *is_logout { &self.logout_path } else { &self.login_path });
         uncached(match exchange.head.method {
-            Method::GET | Method::HEAD if *is_logout => Page::logout().reply(&action, "", ""),
-            Method::GET | Method::HEAD => self.page.reply(&action, &next(exchange, &[], base), ""),
+            Method::GET | Method::HEAD if *is_logout => Page::logout().reply(&action, "", "", ""),
+            Method::GET | Method::HEAD => {
+                self.page.reply(&action, &next(exchange, &[], base), "", "")
+            }
             Method::POST if !is_same_origin(&exchange.head.headers) => {
                 refuse(StatusCode::FORBIDDEN, "the form was sent from another site")
             }
@@ -109,7 +111,8 @@ impl Form {
         };
         let (authenticator, next) = (&logins.authenticator, next(exchange, form, base));
         let client = exchange.peer.address.map(|address| address.ip());
-        let verdict = authenticator.check(Credentials { name, password }, client).await;
+        let verdict =
+            authenticator.check(Credentials { name: name.clone(), password }, client).await;
         match verdict.and_then(|user| authenticator.users().get(&user.name).ok_or(Denial::Wrong)) {
             Ok(account) => {
                 let ticket = logins.tickets.issue(account, self.term, Instant::now());
@@ -124,7 +127,8 @@ impl Form {
                     }
                     Denial::Busy => (denial.error().status(), "The server is busy. Try again."),
                 };
-                let mut reply = self.page.reply(&address(base, &self.login_path), &next, message);
+                let mut reply =
+                    self.page.reply(&address(base, &self.login_path), &next, message, &name);
                 *reply.status_mut() = status;
                 denial.add_headers(reply.headers_mut(), None);
                 reply

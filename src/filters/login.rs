@@ -46,6 +46,18 @@ impl Login {
         Ok(Self { roles: read_roles(table, users)?, prompt: Prompt::Form(Form::read(table)?) })
     }
 
+    /// Only warnings: taking away the last holder of a role must not make a reload fail.
+    pub fn unheld_roles(&self, table: &Table, users: &Users) -> Vec<String> {
+        let mut held: Vec<&String> = users.accounts().flat_map(|it| &it.user.roles).collect();
+        held.sort();
+        held.dedup();
+        let warning = |role: &String| {
+            let problem = format!("names `{role}`, which no user has");
+            table.mistake("roles", problem, did_you_mean(role, &held)).to_string()
+        };
+        self.roles.iter().filter(|role| !held.contains(role)).map(warning).collect()
+    }
+
     fn admits(&self, user: &User) -> bool {
         self.roles.is_empty() || self.roles.iter().any(|role| user.roles.contains(role))
     }
@@ -59,14 +71,6 @@ fn read_roles(table: &mut Table, users: &Users) -> config::Result<Vec<String>> {
     let roles: Vec<String> = table.list("roles")?;
     if roles.is_empty() && table.has("roles") {
         return Err(table.mistake("roles", "is empty", "remove it to admit every user"));
-    }
-    // Only a warning: taking away the last holder of a role must not make a reload fail.
-    let mut held: Vec<&String> = users.accounts().flat_map(|it| &it.user.roles).collect();
-    held.sort();
-    held.dedup();
-    for role in roles.iter().filter(|role| !held.contains(role)) {
-        let problem = format!("names `{role}`, which no user has");
-        tracing::warn!("{}", table.mistake("roles", problem, did_you_mean(role, &held)));
     }
     Ok(roles)
 }

@@ -23,7 +23,6 @@ mod tickets;
 use std::sync::Arc;
 
 pub use decoration::Decoration;
-pub use scope::is_named;
 pub use settings::Settings;
 
 use crate::exchange::{Exchange, Reply};

@@ -1,4 +1,5 @@
-//! The pages of a form login: HTML with `{{action}}`, `{{next}}` and `{{message}}` filled in.
+//! The pages of a form login: HTML with `{{action}}`, `{{next}}`, `{{message}}` and `{{username}}`
+//! filled in.
 
 use std::sync::Arc;
 
@@ -30,8 +31,13 @@ impl Page {
         Self(LOGOUT.into())
     }
 
-    pub fn reply(&self, action: &str, next: &str, message: &str) -> Reply {
-        let values = [("action}}", action), ("next}}", next), ("message}}", message)];
+    pub fn reply(&self, action: &str, next: &str, message: &str, username: &str) -> Reply {
+        let values = [
+            ("action}}", action),
+            ("next}}", next),
+            ("message}}", message),
+            ("username}}", username),
+        ];
         let mut pieces = self.0.split("{{");
         let mut html = String::from(pieces.next().unwrap_or_default());
         for piece in pieces {

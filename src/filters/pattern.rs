@@ -24,7 +24,14 @@ impl Pattern {
 
     /// Whether it matches this path, or another that may give the same content: one that differs
     /// in letter case or a final slash, a directory's welcome file, or a compressed copy's source.
+    /// An exact pattern other than the root also matches what is below it.
     pub fn matches_any_spelling(&self, path: &str, welcome: &[String]) -> bool {
+        if let Self::Exact(exact) = self
+            && exact != "/"
+            && is_within(path.as_bytes(), exact.trim_end_matches('/'), <[u8]>::eq_ignore_ascii_case)
+        {
+            return true;
+        }
         let matches = |path: &str| self.matches_by(path.as_bytes(), <[u8]>::eq_ignore_ascii_case);
         let welcome_names = || WELCOME.into_iter().chain(welcome.iter().map(String::as_str));
         if let Self::Exact(directory) = self
@@ -46,19 +53,27 @@ impl Pattern {
         }
     }
 
+    /// Whether all that it matches is at or below `directory`.
+    pub fn starts_with(&self, directory: &str) -> bool {
+        let (Self::Exact(path) | Self::Prefix(path)) = self else { return false };
+        is_within(path.as_bytes(), directory, <[u8]>::eq_ignore_ascii_case)
+    }
+
     fn matches_by(&self, path: &[u8], same: impl Fn(&[u8], &[u8]) -> bool) -> bool {
         match self {
             Self::Exact(exact) => same(path, exact.as_bytes()),
-            Self::Prefix(prefix) => {
-                path.split_at_checked(prefix.len()).is_some_and(|(start, rest)| {
-                    same(start, prefix.as_bytes()) && matches!(rest, [] | [b'/', ..])
-                })
-            }
+            Self::Prefix(prefix) => is_within(path, prefix, same),
             Self::Extension(end) => {
                 same(&path[path.len().saturating_sub(end.len())..], end.as_bytes())
             }
         }
     }
+}
+
+fn is_within(path: &[u8], directory: &str, same: impl Fn(&[u8], &[u8]) -> bool) -> bool {
+    path.split_at_checked(directory.len()).is_some_and(|(start, rest)| {
+        same(start, directory.as_bytes()) && matches!(rest, [] | [b'/', ..])
+    })
 }
 
 /// `path` without `end`, in any letter case.

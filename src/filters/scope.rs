@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::pattern::Pattern;
 use super::rule::Original;
 use crate::api::CleanPath;
-use crate::config::{Complaint, FromValue, Result, Table};
+use crate::config::{Complaint, FromValue, Origin, Result, Table, did_you_mean};
 use crate::exchange::{Exchange, host_name};
 
 /// A filter and the requests that it is for.
@@ -63,6 +63,48 @@ impl Scope {
         Ok(scope)
     }
 
+    /// Refuses a guard whose `paths` repeat its app's own path, and so would miss what was meant.
+    pub fn check_paths(&self, table: &Table) -> Result<()> {
+        let Some(app) = &self.app else { return Ok(()) };
+        let base = app.rsplit_once('@').map_or(&**app, |(base, _)| base);
+        let context = format!("/{}", base.replace('#', "/"));
+        if base == "ROOT" || !self.paths.iter().any(|pattern| pattern.starts_with(&context)) {
+            return Ok(());
+        }
+        let problem = format!("start from the app's path, so this guards {context}{context}");
+        let fix =
+            format!("leave {context} out of the pattern, or remove `app` and write whole paths");
+        Err(table.mistake("paths", problem, fix))
+    }
+
+    /// Refuses an `app` that is none of `apps`.
+    pub fn check_app(&self, apps: &[String], origin: &Origin) -> Result<()> {
+        let is_absent = |wanted: &&String| !apps.iter().any(|name| is_named(name, wanted));
+        let Some(app) = self.app.as_ref().filter(is_absent) else { return Ok(()) };
+        let section = match app.rsplit_once('@') {
+            Some((base, host)) => format!("[host.{host:?}.app.{base:?}]"),
+            None => format!("[app.{app:?}]"),
+        };
+        let problem = format!("a filter is set for the app `{app}`, but there is no such app");
+        let guess = if apps.is_empty() { "deploy it".into() } else { did_you_mean(app, apps) };
+        Err(origin.mistake(problem, format!("{guess}. If it comes later, add an empty {section}")))
+    }
+
+    /// Refuses a guard's `host` that is none of `hosts`: a client could send another name.
+    pub fn check_hosts(&self, hosts: &[&str], origin: &Origin) -> Result<()> {
+        let is_absent = |name: &&HostName| !hosts.iter().any(|host| name.matches(host));
+        let Some(HostName(name)) = self.hosts.iter().find(is_absent) else { return Ok(()) };
+        let name = if name.starts_with('.') { format!("*{name}") } else { name.clone() };
+        let problem = format!(
+            "there is no [host.{name:?}], so a client could pass this guard with another Host header"
+        );
+        let mut fix = String::from("remove `host`, and guard by `app` or `paths`");
+        if !hosts.is_empty() {
+            fix = format!("{fix}; or {}", did_you_mean(&name, hosts));
+        }
+        Err(origin.mistake(problem, fix))
+    }
+
     /// Whether the request's path, before or after a rewrite, is one of this scope's.
     pub fn covers(&self, place: &Place) -> bool {
         self.has_host(place.host.as_deref()) && self.has_path(place, Pattern::matches)
@@ -110,7 +152,7 @@ impl Scope {
 
 /// Whether a filter's `app` stands for the app called `name`. `shop` stands for every host's, and
 /// `shop@example.com` for one.
-pub fn is_named(name: &str, wanted: &str) -> bool {
+fn is_named(name: &str, wanted: &str) -> bool {
     name == wanted || name.rsplit_once('@').is_some_and(|(base, _)| base == wanted)
 }
 

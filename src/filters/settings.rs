@@ -24,8 +24,17 @@ pub struct Settings {
     pub(super) cors: Vec<Scoped<Arc<Cors>>>,
     pub(super) logins: Vec<Scoped<Login>>,
     pub(super) headers: Vec<Scoped<Arc<HeaderEdits>>>,
-    /// For each filter, the app that it names and where.
-    apps: Vec<Option<(String, Origin)>>,
+    written: Vec<Written>,
+    warnings: Vec<String>,
+}
+
+/// What any filter names, and where.
+#[derive(Clone, Debug)]
+struct Written {
+    scope: Scope,
+    app: Origin,
+    /// Only for a guard.
+    host: Option<Origin>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,14 +70,22 @@ impl Settings {
         Ok(settings)
     }
 
-    /// The apps that filters name, and where. A misspelt name guards nothing, so one that is not
-    /// deployed should be reported.
-    pub fn app_names(&self) -> impl Iterator<Item = (&str, &Origin)> {
-        self.apps.iter().flatten().map(|(name, origin)| (name.as_str(), origin))
+    /// Refuses a filter for an app that is not among `apps`, and a guard for a host that is not
+    /// among `hosts`. Either would leave open what it was meant to guard.
+    pub fn check_names(&self, apps: &[String], hosts: &[&str]) -> Result<()> {
+        self.written.iter().try_for_each(|Written { scope, app, host }| {
+            scope.check_app(apps, app)?;
+            host.iter().try_for_each(|origin| scope.check_hosts(hosts, origin))
+        })
+    }
+
+    /// What is allowed, but may not be meant.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.apps.is_empty()
+        self.written.is_empty()
     }
 
     fn read_filter(&mut self, table: &mut Table) -> Result<()> {
@@ -77,7 +94,12 @@ impl Settings {
             table.mistake("type", "is missing", fix)
         })?;
         let scope = Scope::read(table)?;
-        self.apps.push(scope.app.clone().map(|app| (app, table.origin("app"))));
+        let is_guard = !matches!(kind, Kind::Headers | Kind::Cors | Kind::Redirect | Kind::Rewrite);
+        if is_guard {
+            scope.check_paths(table)?;
+        }
+        let (app, host) = (table.origin("app"), is_guard.then(|| table.origin("host")));
+        self.written.push(Written { scope: scope.clone(), app, host });
         match kind {
             Kind::Headers => self.headers.push((scope, HeaderEdits::read(table)?.into())),
             Kind::Cors => self.cors.push((scope, Cors::read(table)?.into())),
@@ -88,6 +110,9 @@ impl Settings {
             Kind::RateLimit => self.rates.push((scope, Rate::read(table)?)),
             Kind::BasicLogin => self.logins.push((scope, Login::read_basic(table, &self.users)?)),
             Kind::FormLogin => self.logins.push((scope, Login::read_form(table, &self.users)?)),
+        }
+        if let (Kind::BasicLogin | Kind::FormLogin, Some((_, login))) = (kind, self.logins.last()) {
+            self.warnings.extend(login.unheld_roles(table, &self.users));
         }
         Ok(())
     }

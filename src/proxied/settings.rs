@@ -37,11 +37,14 @@ impl Settings {
             ("forwarded", Family::Forwarded),
             ("none", Family::Neither),
         ];
+        let proxy_protocol = table.get_or("proxy_protocol", false)?;
+        // A balancer that passes bytes through leaves the client's own headers in place.
+        let usual = if proxy_protocol { Family::Neither } else { Family::default() };
         let settings = Self {
             trusted: Networks::read(table, "trusted_proxies")?,
-            family: table.choice("forwarded_headers", &families)?.unwrap_or_default(),
+            family: table.choice("forwarded_headers", &families)?.unwrap_or(usual),
             forwarded_host: table.get_or("forwarded_host", false)?,
-            proxy_protocol: table.get_or("proxy_protocol", false)?,
+            proxy_protocol,
         };
         let needs_trust = [
             ("proxy_protocol", settings.proxy_protocol),

@@ -28,6 +28,9 @@ pub(super) fn render(server: &Running) -> String {
     apps.retain(|app| app.state == AppState::Running && app.host.is_none());
     let paths: Vec<&str> = apps.iter().map(|app| &*app.path).collect();
     match paths.len() {
+        0 if !server.in_force.load().settings.deploy.has_webapps() => {
+            line("apps", "none: `webapps` is not set, so no folder is searched for them");
+        }
         0 => line("apps", "none yet"),
         1..=12 => line("apps", &paths.join(" ")),
         count => line("apps", &format!("{count}, listed in /status")),

@@ -8,7 +8,7 @@ use super::running::Running;
 use super::{ConfSource, Server, ServerError, connectors, signals};
 use crate::api::App;
 use crate::config::Origin;
-use crate::deploy::{AppFactory, AppName};
+use crate::deploy::{AppFactory, AppName, Survey};
 use crate::executor::Kinds;
 
 /// Sets up a [`Server`]. Settings have the keys of the conf file.
@@ -47,8 +47,15 @@ impl ServerBuilder {
 
     /// Validates the settings as a start would, but binds nothing.
     pub fn check(&self) -> Result<(), ServerError> {
-        connectors::load_rules(&self.source.read()?)?;
-        self.embedded().map(drop)
+        self.warnings().map(drop)
+    }
+
+    /// As [`check`](Self::check), and gives what a start would warn of.
+    pub(crate) fn warnings(&self) -> Result<Vec<String>, ServerError> {
+        let embedded: Vec<AppName> = self.embedded()?.into_keys().collect();
+        let settings = self.source.read(&embedded)?;
+        connectors::load_rules(&settings)?;
+        Ok([Survey::take(&settings.deploy, &embedded).remarks, settings.warnings()].concat())
     }
 
     /// Starts serving, and returns once every app has started or failed.

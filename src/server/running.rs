@@ -16,7 +16,7 @@ use super::settings::Settings;
 use super::{ConfSource, ServerError, admin, housekeeping};
 use crate::connector::{Address, IoThreads, Services};
 use crate::deploy::{AppFactory, AppName, Deployer, Facilities, Plan, WorkFolder};
-use crate::filters::{self, Filters};
+use crate::filters::Filters;
 use crate::observe::{self, Recorder};
 use crate::poison::lock;
 use crate::sessions::Sessions;
@@ -60,6 +60,7 @@ pub(super) struct Running {
     pub deployer: Arc<Deployer>,
     pub sessions: Arc<Sessions>,
     pub services: Services,
+    embedded: Vec<AppName>,
     work: Arc<WorkFolder>,
     admin_services: OnceLock<Services>,
     connectors: Mutex<Connectors>,
@@ -76,7 +77,8 @@ impl Running {
         source: ConfSource,
         embedded: BTreeMap<AppName, AppFactory>,
     ) -> Result<Arc<Self>, ServerError> {
-        let settings = source.read()?;
+        let embedded_names: Vec<AppName> = embedded.keys().cloned().collect();
+        let settings = source.read(&embedded_names)?;
         let recorder = Arc::new(Recorder::default());
         let mut connectors = Connectors::inheriting(sys::inherited_sockets());
         let mut listeners = connectors.prepare(&settings)?;
@@ -105,6 +107,7 @@ impl Running {
             in_force: ArcSwap::new(in_force),
             sessions,
             services,
+            embedded: embedded_names,
             work,
             admin_services: OnceLock::new(),
             connectors: Mutex::new(connectors),
@@ -126,7 +129,7 @@ impl Running {
         if let Some(listeners) = changing.take() {
             self.open_connectors(listeners)?;
             self.is_starting.store(false, SeqCst);
-            self.warn_of_idle_guards();
+            self.log_warnings();
         }
         Ok(())
     }
@@ -147,7 +150,7 @@ impl Running {
             return Err(ServerError("the server is stopping".into()));
         }
         let (present, recorder) = (self.in_force.load_full(), &self.services.recorder);
-        let settings = self.source.read()?;
+        let settings = self.source.read(&self.embedded)?;
         let listeners = self.connectors().prepare(&settings)?;
         let access_log = recorder.prepare(settings.access_log.as_ref())?;
         let executors = executors::prepare(&settings.executors, &present.lanes)?;
@@ -162,7 +165,7 @@ impl Running {
         self.in_force.store(in_force.clone());
         self.deployer.replan(in_force.plan());
         self.open_connectors(listeners)?;
-        self.warn_of_idle_guards();
+        self.log_warnings();
         Ok(in_force)
     }
 
@@ -251,13 +254,9 @@ impl Running {
         Ok(self.connectors().commit(listeners, services, deadline)?)
     }
 
-    /// A filter whose `app` is misspelt guards nothing.
-    fn warn_of_idle_guards(&self) {
-        let apps = self.deployer.apps();
-        for (guarded, _) in self.in_force.load().settings.filters.app_names() {
-            if !apps.iter().any(|app| filters::is_named(&app.name.to_string(), guarded)) {
-                tracing::warn!("a filter is set for the app {guarded}, but there is no such app");
-            }
+    fn log_warnings(&self) {
+        for warning in self.in_force.load().settings.warnings() {
+            tracing::warn!("{warning}");
         }
     }
 

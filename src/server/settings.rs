@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::admin;
 use super::executors::{self, ExecutorSettings};
-use crate::config::{Document, Result, Table};
+use crate::config::{Document, Mistake, Result, Table};
+use crate::deploy::{AppName, Survey};
 use crate::executor::Kinds;
 use crate::isolation::{Provisions, Section};
 use crate::observe::{AccessLogSettings, LogSettings};
@@ -41,8 +42,35 @@ impl ConfSource {
         Ok(document)
     }
 
-    pub(super) fn read(&self) -> Result<Settings> {
-        self.document()?.read(|table| Settings::read(table, &self.kinds))
+    /// Reads the settings, and checks the names in them against the apps that there are.
+    pub(super) fn read(&self, embedded: &[AppName]) -> Result<Settings> {
+        let mut document = self.document()?;
+        document.imply("compression", "enabled");
+        let settings =
+            document.read(|table| Settings::read(table, &self.kinds)).map_err(place_key)?;
+        let apps = Survey::take(&settings.deploy, embedded).apps;
+        settings.filters.check_names(&apps, &settings.deploy.host_names())?;
+        Ok(settings)
+    }
+}
+
+/// In TOML a key belongs to the section above it, so one added at the end of a file goes astray.
+fn place_key(mistake: Mistake) -> Mistake {
+    const TOP_LEVEL: [&str; 8] = [
+        "webapps",
+        "work",
+        "io_threads",
+        "max_body_size",
+        "file_cache_size",
+        "shutdown_delay",
+        "shutdown_timeout",
+        "stuck_request_warning",
+    ];
+    match TOP_LEVEL.iter().find(|key| mistake.problem().ends_with(&format!(".{key}`"))) {
+        Some(key) if mistake.problem().starts_with("unknown key") => {
+            mistake.with_fix(format!("`{key}` is a top-level key: move it above the first section"))
+        }
+        _ => mistake,
     }
 }
 
@@ -100,6 +128,24 @@ impl Settings {
         self.connectors.iter().chain(self.admin.as_ref().map(|admin| &admin.connector))
     }
 
+    /// What is allowed, but may not be meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.filters.warnings().to_vec();
+        let is_public = |connector: &&connector::Settings| {
+            connector.listen.socket_addr().is_some_and(|it| !it.ip().to_canonical().is_loopback())
+        };
+        if let Some(public) = self.connectors.iter().find(is_public) {
+            warnings.extend(self.deploy.workloads().map(|app| {
+                format!(
+                    "the workload app `{app}` is served on {}, where other machines can use it to \
+                     tie up the server; remove it from the conf unless this is a load test",
+                    public.listen
+                )
+            }));
+        }
+        warnings
+    }
+
     /// What applies inside the processes of isolated apps.
     pub fn provisions(&self) -> Provisions {
         let executors = self.executors.iter();
@@ -133,7 +179,12 @@ fn read_connectors(table: &mut Table) -> Result<Vec<connector::Settings>> {
         }
         name => connector::Settings::read(name, table, 8080),
     };
-    let named = table.named_sections("connector", read)?;
+    let named = table.named_sections("connector", read).map_err(|mistake| {
+        match mistake.problem().ends_with("is not inside a named section") {
+            true => mistake.with_fix("put it under [connector.http]"),
+            false => mistake,
+        }
+    })?;
     if named.is_empty() {
         return Ok(vec![table.defaults(|table| read("http", table))?]);
     }

@@ -1,6 +1,6 @@
 //! A guard holds however its content is asked for, and for nothing else.
 
-use crate::rig::{USERS, ask, read, shop, shop_site};
+use crate::rig::{USERS, ask, mistake, read, shop, shop_site};
 
 #[test]
 fn a_guard_holds_for_every_spelling_and_after_rewrites_in_any_order() {
@@ -51,7 +51,9 @@ fn a_guard_holds_for_welcome_files_and_compressed_copies() {
         ("paths = '/admin/index.html'", "/shop/admin/", "/shop/"),
         ("paths = '/docs/start.html'", "/shop/docs/", "/shop/admin/"),
         ("paths = '*.html'", "/shop/", "/shop/open.txt"),
-        ("paths = '/admin/'", "/shop/admin/index.html", "/shop/admin/plan.txt"),
+        ("paths = '/admin/'", "/shop/admin/plan.txt", "/shop/open.txt"),
+        ("paths = '/admin'", "/shop/admin/plan.txt", "/shop/open.txt"),
+        ("paths = '/open'", "/shop/open/a", "/shop/open.txt"),
         ("paths = ''", "/shop/index.html", "/shop/admin/"),
         ("paths = '*.txt'", "/shop/open.txt.gz", "/shop/"),
         ("paths = '/open.txt'", "/shop/open.txt/", "/shop/"),
@@ -82,6 +84,22 @@ fn a_guard_holds_for_a_virtual_hosts_aliases() {
 }
 
 #[test]
-fn a_guard_for_an_app_that_is_not_there_is_reported() {
-    shop("[[filter]]\ntype = 'address'\nallow = []\napp = 'shpo'").await_log("shpo");
+fn a_guard_that_would_miss_its_aim_is_a_mistake() {
+    let guard = |scope: &str| {
+        format!("webapps = 'webapps'\n[[filter]]\ntype = 'address'\nallow = []\n{scope}")
+    };
+    let server = shop(&guard("app = 'shop'"));
+    for (scope, fix) in [
+        ("app = 'shpo'", "did you mean `shop`"),
+        ("app = 'shop'\npaths = '/shop/admin/*'", "leave /shop out"),
+        ("host = 'a.test'", "guard by `app` or `paths`"),
+        ("host = 'b.test'\n[host.'a.test']\naliases = 'b.test'", "a.test"),
+    ] {
+        let said = mistake(&server.site, &guard(scope));
+        assert!(said.contains(fix), "{said}");
+        assert!(!server.reload(&guard(scope)));
+        assert_eq!(server.get("/shop/").status, 403);
+    }
+    assert!(server.reload(&guard("app = 'later'\n[app.later]")));
+    assert_eq!(server.get("/shop/").status, 200);
 }

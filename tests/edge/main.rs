@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod defaults;
 mod filters;
 mod forwarding;
 mod guards;

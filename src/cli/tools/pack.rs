@@ -45,13 +45,19 @@ pub(super) fn run(options: &Options) -> Result {
     let (count, size) = (contents.file_count(), ByteSize(output.metadata()?.len()));
     let files = if count == 1 { "file" } else { "files" };
     println!("Wrote {}: {count} {files}, {size}", output.display());
-    print_next_step(&output);
+    print_next_step(&output, &project.name);
     Ok(())
 }
 
-fn print_next_step(zip: &Path) {
+fn print_next_step(zip: &Path, app: &AppName) {
     let name = AppName::new(None, &zip.file_stem().unwrap_or_default().to_string_lossy());
     let path = name.map(|name| name.context_path()).unwrap_or_default();
+    if path != app.context_path() {
+        let (usual, base) = (app.context_path(), app.base());
+        println!(
+            "The zip's name sets the path: it is served at {path}/. For {usual}/, name it {base}.zip"
+        );
+    }
     println!("Next:");
     if !zip.parent().is_some_and(|folder| folder.ends_with("webapps")) {
         println!("  cp {} INSTANCE/webapps/", quoted(zip));
