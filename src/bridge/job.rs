@@ -5,7 +5,7 @@
 //! thread's slot and the passes are free, so a client that has its reply always finds room again.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use crate::api::{Error, Producer, Request};
 use crate::compress::Negotiated;
 use crate::exchange::{Link, Reply, reply_from_error};
 use crate::executor::{Executor, Outcome, Rejection, Task, Ticket};
+use crate::poison;
 
 /// What a thread is wanted for. Large parts are boxed, here and in [`Answer`], since each is moved
 /// several times for every request.
@@ -156,7 +157,7 @@ impl Job {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        poison::lock(&self.state)
     }
 
     fn publish(mut state: MutexGuard<'_, State>) {

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 
 use crate::exchange::{Allowance, Gate, most_of};
 use crate::executor::{Executor, Rejection, Stats};
+use crate::poison;
 
 /// Where handlers run: Dubbo's dispatcher.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -86,7 +87,7 @@ impl Lane {
         // Resized and not replaced, or an app that has hung would get a second helping.
         let Limits { threads, longest_line, .. } = next.limits;
         self.streaming.resize(most_of(threads), longest_line);
-        let allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
+        let allowances = poison::lock(&self.allowances);
         allowances.values().for_each(|allowance| allowance.resize(most_of(threads), longest_line));
         self.current.store(Arc::new(next));
     }
@@ -123,7 +124,7 @@ impl Lane {
 
     /// The part of this lane that an app may use when it has to share.
     pub fn allowance(&self, app: &str) -> Arc<Allowance> {
-        let mut allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut allowances = poison::lock(&self.allowances);
         let Limits { threads, longest_line, .. } = self.current().limits;
         allowances.retain(|_, allowance| Arc::strong_count(allowance) > 1);
         let fresh = || Arc::new(Allowance::new(most_of(threads), longest_line));

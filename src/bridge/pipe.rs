@@ -14,6 +14,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
 use super::clearance::Crowd;
+use crate::poison;
 
 /// The writer blocks while the pipe holds this much.
 const CAPACITY: usize = 256 << 10;
@@ -40,7 +41,7 @@ struct State {
 
 impl Pipe {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        poison::lock(&self.state)
     }
 }
 

@@ -8,13 +8,13 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 
 use super::clearance::Crowd;
 use super::pipe::{PipeWriter, pipe};
 use crate::api::{Error, Producer};
 use crate::exchange::{Reply, ReplyBody, reply_from_error};
+use crate::headers::declared_length;
 
 const BUFFER: usize = 64 << 10;
 
@@ -43,14 +43,9 @@ pub(super) struct Streamer<'a> {
     is_client_gone: bool,
 }
 
-/// The length that the handler promised for a streamed body.
-pub(super) fn declared_length(head: &Parts) -> Option<u64> {
-    head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
-}
-
 /// The reply to HEAD, for which the body is never written.
 pub(super) fn without_body(head: Parts) -> Reply {
-    let (_, body) = pipe(declared_length(&head));
+    let (_, body) = pipe(declared_length(&head.headers));
     Reply::from_parts(head, ReplyBody::stream(body))
 }
 
@@ -63,7 +58,7 @@ impl<'a> Streamer<'a> {
         commit: &'a dyn Fn(Reply),
     ) -> Self {
         Self {
-            declared: declared_length(&head),
+            declared: declared_length(&head.headers),
             head: Some(head),
             commit,
             pipe: None,

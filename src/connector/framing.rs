@@ -5,6 +5,7 @@ use http::{HeaderValue, StatusCode, Version};
 use http_body::Body;
 
 use crate::exchange::{Reply, ReplyBody};
+use crate::headers;
 
 /// Leaves hyper a body whose size hint is the whole truth, or, for HEAD, the length of the GET.
 pub(super) fn settle_length(reply: &mut Reply, is_head: bool) {
@@ -32,8 +33,7 @@ pub(super) fn is_interim(status: StatusCode, has_protocol: bool) -> bool {
 
 /// Whether the reply itself asks for the connection to be closed.
 pub(super) fn asks_to_close(reply: &Reply) -> bool {
-    let is_close = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"close");
-    reply.headers().get(CONNECTION).is_some_and(is_close)
+    headers::lists(reply.headers(), CONNECTION, "close")
 }
 
 /// Makes this reply an HTTP/1 connection's last.

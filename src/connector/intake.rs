@@ -5,6 +5,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 
 use crate::api::{CleanPath, EncodedSlash, Error, Result};
+use crate::headers;
 
 /// hyper's own limit on HTTP/1, which HTTP/2 is given too.
 const DEFAULT_MAX_HEADERS: usize = 100;
@@ -47,10 +48,7 @@ pub(super) fn check_host_header(headers: &HeaderMap) -> Result<bool> {
 
 /// A name or address, and perhaps a port. Apps put this into links, so little is allowed.
 fn is_host(text: &[u8]) -> bool {
-    let (name, port) = match text.iter().rposition(|byte| !byte.is_ascii_digit()) {
-        Some(colon) if text[colon] == b':' => (&text[..colon], &text[colon + 1..]),
-        _ => (text, &[][..]),
-    };
+    let (name, port) = headers::split_port(text);
     let is_name = match name {
         [] => false,
         [b'[', inner @ .., b']'] => {

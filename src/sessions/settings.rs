@@ -91,11 +91,6 @@ impl AppSettings {
         let timeout = table.timeout("timeout", Duration::MAX)?;
         Ok(Self { timeout: table.has("timeout").then_some(timeout), max: table.get("max")? })
     }
-
-    /// These settings, with what they leave out taken from `weaker`.
-    pub fn or(self, weaker: Self) -> Self {
-        Self { timeout: self.timeout.or(weaker.timeout), max: self.max.or(weaker.max) }
-    }
 }
 
 impl Location {

@@ -179,6 +179,4 @@ fn settings_name_their_mistakes_and_never_the_password() {
     }
     let settings = read("store = 'redis://:hunter2@host'", Settings::read).unwrap();
     assert!(!format!("{settings:?}").contains("hunter2"));
-    let merged = app_settings("max = 1").or(app_settings("max = 2\ntimeout = '1h'"));
-    assert_eq!(merged, app_settings("max = 1\ntimeout = '1h'"));
 }

@@ -3,15 +3,17 @@
 //! It only waits and submits. It is apart from the I/O threads because those may stop first, and
 //! it starts with the first live connection.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{future, io, thread};
 
 use tokio::runtime::{Builder, Handle};
 
+use crate::poison;
+
 /// Its runtime.
 pub(super) fn runtime() -> io::Result<Handle> {
     static STARTED: Mutex<Option<Handle>> = Mutex::new(None);
-    let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut started = poison::lock(&STARTED);
     if let Some(handle) = &*started {
         return Ok(handle.clone());
     }

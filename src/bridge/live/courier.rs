@@ -5,7 +5,7 @@
 //! and for whatever reason, the closer delivers the rest, and the last task drops the callbacks.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use crate::api::{Close, Listener, Live, Message, Outlet};
 use crate::bridge::{Runner, batch};
 use crate::exchange::{Gate, Pass};
 use crate::executor::{Outcome, Rejection, Task};
+use crate::poison;
 
 /// The pause before a refused task is offered again starts here, and doubles up to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -245,7 +246,7 @@ impl Load {
 
 impl Errand {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        poison::lock(&self.state)
     }
 }
 

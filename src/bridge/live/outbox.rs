@@ -3,13 +3,14 @@
 //! Senders copy into it, so nothing of the app's reaches an I/O thread. It closes once, and takes
 //! nothing afterwards: the client receives an unbroken run of what was sent.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
 use crate::api::{Close, Message, Outlet, Terms};
+use crate::poison;
 
 /// An emptied buffer is kept for the next message only if it is no larger than this.
 const KEPT: usize = 2048;
@@ -122,7 +123,7 @@ impl Outbox {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        poison::lock(&self.state)
     }
 }
 
