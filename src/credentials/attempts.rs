@@ -3,7 +3,8 @@
 //! Counts are kept for a name and a client together, so a stranger cannot lock a user out. A
 //! password counts from the moment it arrives, not from when it has been hashed: guesses sent side
 //! by side, or while the hashers are busy, get no more tries than guesses sent in turn.
-//! A second, larger count for each client bounds one that tries many names.
+//! A second, larger count for each client bounds one that tries many names. It spares the names
+//! that have logged in from that client, so a guesser cannot lock out those who share its address.
 
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,7 @@ pub struct Attempts {
     /// Kept apart, so that a flood of invented names cannot push out a real lock-out.
     invented: Recent<Claimant, Tries>,
     clients: Recent<Client, Spent>,
+    has_logged_in: Recent<Claimant, bool>,
 }
 
 /// A client's tries that have not proved right.
@@ -53,15 +55,17 @@ impl Attempts {
             existing: Recent::new(TRACKED),
             invented: Recent::new(TRACKED),
             clients: Recent::new(TRACKED),
+            has_logged_in: Recent::new(TRACKED),
         }
     }
 
     /// Counts a try, or says how long the lock-out has left.
     pub fn begin(&mut self, who: Claimant, password: Digest, now: Instant) -> Result<(), Duration> {
         let Spent { count, since } = *self.spent(who.client, now);
+        let is_spared = who.name_exists && *self.has_logged_in.entry(who, || false);
         let tries = self.tries(who, now);
         if !tries.open.contains(&password) {
-            if count >= CLIENT_TRIES {
+            if count >= CLIENT_TRIES && !is_spared {
                 return Err(since + LOCK_OUT - now);
             }
             if tries.wrong + tries.open.len() >= TRIES {
@@ -93,6 +97,7 @@ impl Attempts {
             spent.count = spent.count.saturating_sub(1);
         }
         self.existing.remove(&who);
+        *self.has_logged_in.entry(who, || true) = true;
     }
 
     fn spent(&mut self, client: Client, now: Instant) -> &mut Spent {
