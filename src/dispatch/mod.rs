@@ -16,6 +16,7 @@ pub use table::{Host, Table};
 
 use crate::api::Error;
 use crate::exchange::{Exchange, Reply, reply_from_error};
+use crate::files::NoFallback;
 use crate::filters::Filters;
 use crate::observe::Record;
 
@@ -66,8 +67,14 @@ impl Dispatcher {
             record.attribute(&mount.meter);
         }
         let app = mount.as_ref().map(|mount| (&*mount.name, mount.context_path.len()));
-        let welcome = mount.as_ref().map_or(&[][..], |mount| mount.welcome_files());
+        let files = mount.as_ref().and_then(|mount| mount.files());
+        let welcome = files.map_or(&[][..], |files| files.welcome_files());
         let (refusal, decoration) = filters.admit(&mut exchange, app, welcome).await;
+        if let Some(page) = files.and_then(|files| files.fallback())
+            && filters.withholds(page, &exchange, app, welcome)
+        {
+            exchange.head.extensions.insert(NoFallback);
+        }
         record.identify(&exchange.peer);
         let mut reply = match (refusal, mount) {
             (Some(reply), _) => reply,

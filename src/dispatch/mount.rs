@@ -44,12 +44,11 @@ pub enum Target {
 }
 
 impl Mount {
-    /// The names that a folder's path may stand for, which guards have to allow for.
-    pub(super) fn welcome_files(&self) -> &[String] {
+    /// The app's files. Guards have to allow for its welcome files and its `fallback`.
+    pub(super) fn files(&self) -> Option<&PublicFolder> {
         match &self.target {
-            Target::Local { files: Some(files), .. }
-            | Target::Isolated { files: Some(files), .. } => files.welcome_files(),
-            _ => &[],
+            Target::Local { files, .. } | Target::Isolated { files, .. } => files.as_deref(),
+            _ => None,
         }
     }
 

@@ -40,6 +40,10 @@ pub struct PublicFolder {
     catalog: Arc<Catalog>,
 }
 
+/// In a request's extensions: the `fallback` is behind a guard that this request has not passed.
+#[derive(Clone)]
+pub struct NoFallback;
+
 impl PublicFolder {
     /// Checks that `root` is a folder that can be served. Blocks.
     pub fn open(
@@ -86,6 +90,9 @@ impl PublicFolder {
         let accept = head.headers.get(ACCEPT).and_then(|accept| accept.to_str().ok());
         let wants_html = accept.is_some_and(|accept| accept.contains("text/html"));
         let page = self.fallback_for(within, wants_html)?;
+        if head.extensions.get::<NoFallback>().is_some() {
+            return None;
+        }
         let mut reply = match self.catalog.look_up(page).await {
             Ok(entry) => self.answer(&entry, &head.headers, Purpose::of(head)).await?,
             Err(error) => failure(page, &error),
@@ -94,6 +101,11 @@ impl PublicFolder {
             reply.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
         }
         Some(reply)
+    }
+
+    /// The single page, if there is one.
+    pub fn fallback(&self) -> Option<&str> {
+        self.catalog.settings.fallback.as_deref()
     }
 
     /// The names tried for a folder, in order.

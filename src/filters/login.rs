@@ -58,7 +58,7 @@ impl Login {
         self.roles.iter().filter(|role| !held.contains(role)).map(warning).collect()
     }
 
-    fn admits(&self, user: &User) -> bool {
+    pub fn admits(&self, user: &User) -> bool {
         self.roles.is_empty() || self.roles.iter().any(|role| user.roles.contains(role))
     }
 }

@@ -28,7 +28,7 @@ pub use settings::Settings;
 use crate::exchange::{Exchange, Reply};
 use login::Logins;
 use rate::Limiter;
-use scope::{Place, Scoped, covering, guarding};
+use scope::{Place, Scoped, covering, guarding, guarding_page};
 
 /// The filters of one version of the conf file, with what they remember.
 pub struct Filters {
@@ -91,6 +91,23 @@ impl Filters {
             }
             Err(refusal) => (Some(*refusal), decoration),
         }
+    }
+
+    /// Whether `page`, a path within the app, is behind a guard that an admitted request has not
+    /// satisfied, and so must not be sent in place of what it asked for.
+    pub fn withholds(
+        &self,
+        page: &str,
+        exchange: &Exchange,
+        app: Option<(&str, usize)>,
+        welcome: &[String],
+    ) -> bool {
+        let (settings, place) = (&self.settings, &Place::new(exchange, app, welcome));
+        let user = exchange.peer.user.as_ref();
+        guarding_page(&settings.https, place, page).any(|https| https.redirect(place).is_some())
+            || guarding_page(&settings.addresses, place, page).any(|it| it.check(place).is_some())
+            || guarding_page(&settings.logins, place, page)
+                .any(|login| !user.is_some_and(|user| login.admits(user)))
     }
 
     /// The filters that answer without knowing who the user is.

@@ -48,6 +48,15 @@ pub fn guarding<'a, T>(filters: &'a [Scoped<T>], place: &Place) -> impl Iterator
     filters.iter().filter(|(scope, _)| scope.guards(place)).map(|(_, filter)| filter)
 }
 
+/// The filters that would guard `page`, a path within this place's app.
+pub fn guarding_page<'a, T>(
+    filters: &'a [Scoped<T>],
+    place: &Place,
+    page: &str,
+) -> impl Iterator<Item = &'a T> {
+    filters.iter().filter(|(scope, _)| scope.guards_page(place, page)).map(|(_, filter)| filter)
+}
+
 impl Scope {
     pub fn read(table: &mut Table) -> Result<Self> {
         let scope = Self {
@@ -117,6 +126,14 @@ impl Scope {
         self.guards_host(place) && self.has_path(place, matches)
     }
 
+    fn guards_page(&self, place: &Place, page: &str) -> bool {
+        let (Some(base), Some((_, context))) = (self.base(place), place.app) else { return false };
+        let path = format!("{}{page}", &context[base.len()..]);
+        let matches =
+            |pattern: &Pattern, path: &str| pattern.matches_any_spelling(path, place.welcome);
+        self.guards_host(place) && self.lists(&path, matches)
+    }
+
     /// What this scope's paths start from: its app's context path, or nothing. `None` if the
     /// request is for another app.
     pub fn base<'a>(&self, place: &Place<'a>) -> Option<&'a str> {
@@ -143,10 +160,12 @@ impl Scope {
     fn has_path(&self, place: &Place, matches: impl Fn(&Pattern, &str) -> bool) -> bool {
         let Some(base) = self.base(place) else { return false };
         let paths = place.earlier.iter().chain([&place.exchange.path]);
-        paths.filter_map(|path| below(path, base)).any(|path| {
-            (self.paths.is_empty() || self.paths.iter().any(|pattern| matches(pattern, path)))
-                && !self.except.iter().any(|pattern| pattern.matches(path))
-        })
+        paths.filter_map(|path| below(path, base)).any(|path| self.lists(path, &matches))
+    }
+
+    fn lists(&self, path: &str, matches: impl Fn(&Pattern, &str) -> bool) -> bool {
+        (self.paths.is_empty() || self.paths.iter().any(|pattern| matches(pattern, path)))
+            && !self.except.iter().any(|pattern| pattern.matches(path))
     }
 }
 

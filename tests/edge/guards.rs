@@ -103,3 +103,18 @@ fn a_guard_that_would_miss_its_aim_is_a_mistake() {
     assert!(server.reload(&guard("app = 'later'\n[app.later]")));
     assert_eq!(server.get("/shop/").status, 200);
 }
+
+#[test]
+fn the_fallback_does_not_give_away_a_guarded_page() {
+    let conf = format!("{}[app.shop.files]\nfallback = '/index.html'", *USERS);
+    let server = shop(&conf);
+    for (guard, status) in [
+        ("type = 'basic_login'\napp = 'shop'\nexcept = '/assets/*'", 404),
+        ("type = 'address'\nallow = []\npaths = '/shop/index.html'", 404),
+        ("type = 'address'\nallow = '127.0.0.1'\npaths = '/shop/index.html'", 200),
+        ("type = 'basic_login'\napp = 'shop'\npaths = '/admin'", 200),
+    ] {
+        assert!(server.reload(&format!("{conf}\n[[filter]]\n{guard}")));
+        assert_eq!(server.get("/shop/assets/missing").status, status, "{guard}");
+    }
+}
