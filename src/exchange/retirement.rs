@@ -12,6 +12,11 @@ impl Retirement {
         self.0.send_replace(true);
     }
 
+    /// Whether [`begin`](Self::begin) has been called. Waiters learn of it one by one.
+    pub fn has_begun(&self) -> bool {
+        *self.0.borrow()
+    }
+
     /// Resolves once [`begin`](Self::begin) has been called.
     pub async fn begun(&self) {
         // The sender lives in `self`, so this cannot fail.

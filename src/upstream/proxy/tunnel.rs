@@ -77,8 +77,8 @@ impl Pump {
         let mut frames = self.is_websocket.then(Frames::default);
         let mut buffer = BytesMut::from(&{ early }[..]);
         let mut retired = std::pin::pin!(self.retirement.begun());
-        let mut is_retiring = false;
         loop {
+            let is_retiring = self.retirement.has_begun();
             let passed =
                 frames.as_mut().map_or(buffer.len(), |frames| frames.pass(&buffer, is_retiring));
             to.write_all(&buffer[..passed]).await?;
@@ -98,7 +98,7 @@ impl Pump {
             }
             tokio::select! {
                 biased;
-                () = &mut retired, if !is_retiring => is_retiring = true,
+                () = &mut retired, if !is_retiring => {}
                 length = from.read_buf(&mut buffer) => match length? {
                     0 => return to.shutdown().await,
                     _ => self.last_heard.set(Instant::now()),
