@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use super::deployer::{Facilities, Plan};
 use super::order::Order;
-use super::scan::{Recipe, scan};
+use super::scan::scan;
 use super::slot::Slot;
 use super::version::Version;
 use super::{AppName, routing};
@@ -64,20 +64,7 @@ impl Fleet {
     /// Looks at the disk. What is found for a trusted app need not be seen twice to count.
     pub fn scan(&mut self, is_trusted: &dyn Fn(&AppName) -> bool) {
         let mut findings = scan(&self.plan.settings);
-        for name in self.facilities.embedded.keys() {
-            findings.recipes.entry(name.clone()).or_default();
-        }
-        findings.recipes.retain(|name, Recipe { source, section }| {
-            let stands_alone = section.as_ref().is_some_and(|section| section.stands_alone);
-            let exists =
-                source.is_some() || stands_alone || self.facilities.embedded.contains_key(name);
-            if !exists {
-                findings
-                    .remarks
-                    .push(format!("the conf has settings for {name}, but there is no such app"));
-            }
-            exists
-        });
+        findings.match_sections(self.facilities.embedded.keys());
         for name in findings.recipes.keys() {
             self.is_table_stale |= !self.slots.contains_key(name);
             self.slots.entry(name.clone()).or_default();

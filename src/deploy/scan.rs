@@ -73,6 +73,27 @@ pub(super) struct Findings {
     pub unreadable: Vec<Option<String>>,
 }
 
+impl Findings {
+    /// Adds the embedded apps, and takes out and gives the sections that there is no app for.
+    pub fn match_sections<'a>(
+        &mut self,
+        embedded: impl IntoIterator<Item = &'a AppName>,
+    ) -> Vec<AppName> {
+        let embedded = Vec::from_iter(embedded);
+        for &name in &embedded {
+            self.recipes.entry(name.clone()).or_default();
+        }
+        let absent = self.recipes.extract_if(.., |name, Recipe { source, section }| {
+            let stands_alone = section.as_ref().is_some_and(|section| section.stands_alone);
+            source.is_none() && !stands_alone && !embedded.contains(&name)
+        });
+        let absent: Vec<AppName> = absent.map(|(name, _)| name).collect();
+        let remark = |name| format!("the conf has settings for {name}, but there is no such app");
+        self.remarks.extend(absent.iter().map(remark));
+        absent
+    }
+}
+
 pub(super) fn scan(settings: &Settings) -> Findings {
     let mut findings = Findings::default();
     for host in &settings.hosts {
@@ -138,13 +159,9 @@ pub struct Survey {
 impl Survey {
     /// Looks once, and changes nothing.
     pub fn take(settings: &Settings, embedded: &[AppName]) -> Self {
-        let Findings { mut recipes, mut remarks, .. } = scan(settings);
-        recipes.retain(|name, _| !embedded.contains(name));
-        for (name, Recipe { source, section }) in &recipes {
-            if source.is_none() && !section.as_ref().is_some_and(|section| section.stands_alone) {
-                remarks.push(format!("the conf has settings for {name}, but there is no such app"));
-            }
-        }
-        Self { apps: recipes.keys().chain(embedded).map(AppName::to_string).collect(), remarks }
+        let mut findings = scan(settings);
+        let absent = findings.match_sections(embedded);
+        let apps = findings.recipes.keys().chain(&absent).map(AppName::to_string).collect();
+        Self { apps, remarks: findings.remarks }
     }
 }
