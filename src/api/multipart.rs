@@ -17,7 +17,10 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::{Context, Error, Request, RequestBody, Result};
 
-/// A part larger than this goes to disk. It is also the most that the parser gets at once.
+/// An upload declared as no more than this stays in memory: a file would cost more than all else.
+const SMALL_UPLOAD: u64 = 1 << 20;
+/// In any other, a part larger than this goes to disk. It is also the most that the parser gets at
+/// once.
 const PIECE: usize = 64 * 1024;
 /// The most bytes in the names and type of one part.
 const MAX_LABELS: usize = 4096;
@@ -66,6 +69,8 @@ impl Request {
         let mut feed = Feed { body, parser: Some(sender), total: 0, limit: limits.upload };
 
         let mut parts = Vec::new();
+        let is_small = self.declared_length().is_some_and(|length| length <= SMALL_UPLOAD);
+        let largest_held = if is_small { SMALL_UPLOAD as usize } else { PIECE };
         let mut memory_left = limits.memory;
         while let Some(mut field) = feed.drive(parser.next_field())? {
             if parts.len() == limits.fields {
@@ -73,7 +78,7 @@ impl Request {
             }
             let mut part = Part::labelled(&field, limits.memory)?;
             let next = || feed.drive(field.chunk());
-            (part.data, part.size) = receive(next, PIECE.min(memory_left), self.context())?;
+            (part.data, part.size) = receive(next, largest_held.min(memory_left), self.context())?;
             if let Data::Memory(bytes) = &part.data {
                 memory_left -= bytes.len();
             }

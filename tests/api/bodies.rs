@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use quaycat::testing::{Client, TestResponse};
-use quaycat::{Bytes, Error, RequestBody, StatusCode, http};
+use quaycat::{App, Bytes, Error, RequestBody, StatusCode, http, reply};
 
 use crate::support::{both, both_with, in_pieces, instances, request};
 
@@ -96,6 +96,26 @@ fn a_large_part_spills_and_is_saved_whole() {
             assert_eq!(response.text(), r#"1 on disk; note None 2; f Some("a.bin") 300000"#);
             assert!(std::fs::read(&saved).unwrap() == data);
         }
+    }
+}
+
+#[test]
+fn an_upload_declared_as_small_needs_no_file() {
+    let app = App::new().post("/", |request| {
+        let _held = request.multipart()?;
+        Ok(reply::text(std::fs::read_dir(request.context().temp_dir()?)?.count().to_string()))
+    });
+    let client = Client::new(app).unwrap();
+    let framing = multipart(&[(r#"name="f""#, b"")]).len();
+    for (length, is_declared, files) in
+        [(1 << 20, true, "0"), ((1 << 20) + 1, true, "1"), (100_000, false, "1")]
+    {
+        let body = multipart(&[(r#"name="f""#, &vec![0; length - framing])]);
+        let mut request = http::Request::post("/").header("content-type", MULTIPART);
+        if is_declared {
+            request = request.header("content-length", length);
+        }
+        assert_eq!(client.send(request.body(in_pieces(&body, 9000)).unwrap()).text(), files);
     }
 }
 

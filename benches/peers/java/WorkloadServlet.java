@@ -17,9 +17,9 @@ final class WorkloadServlet extends HttpServlet {
   private static final byte[] GREETING = "Hello, World!".getBytes(StandardCharsets.US_ASCII);
   private static final byte[] PIECE = "x".repeat(8192).getBytes(StandardCharsets.US_ASCII);
 
-  /** As in Quaycat, a part of more than 64 KiB goes to a temporary file. */
+  /** As in Quaycat, an upload of up to 1 MiB stays in memory. */
   static MultipartConfigElement uploads() {
-    return new MultipartConfigElement(System.getProperty("java.io.tmpdir"), -1, -1, 64 * 1024);
+    return new MultipartConfigElement(System.getProperty("java.io.tmpdir"), -1, -1, 1 << 20);
   }
 
   /** Jackson is loaded on first use, so that it adds nothing to the other rows' memory. */

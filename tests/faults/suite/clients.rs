@@ -7,14 +7,11 @@ use std::time::Duration;
 use socket2::SockRef;
 
 use super::Trial;
-use super::requests::spilled_parts;
 use super::requests::{HELLO, WORKLOAD, ask, crowd, get, get_with, latch, post, upload};
+use super::requests::{SPILLED, spilled_parts};
 use super::stage::{Ordinary, Stage, at_once};
 use super::tally::Expected;
 use crate::support::{Client, Server, eventually};
-
-/// More than the server takes in before it gives a request a thread.
-const LARGE: usize = 300 << 10;
 
 /// Keeps a fault up while ordinary requests are timed. The full time passes the 5 s after which a
 /// stalled client makes way.
@@ -69,17 +66,17 @@ pub fn slow_heads(trial: &Trial) {
 pub fn slow_uploads(trial: &Trial) {
     let server = trial.start(&trial.site(WORKLOAD));
     Stage::new(trial, &server, Ordinary::Handler).run(|tally| {
-        let (count, request) = (trial.pick(200, 500), upload("/bench/upload", 1, "a", LARGE));
+        let (count, request) = (trial.pick(200, 500), upload("/bench/upload", 1, "a", SPILLED));
         let (most, rest) = request.split_at(request.len() - 100);
         let mut clients = crowd(&server, count, most);
         linger(trial);
         clients.iter().for_each(|client| _ = client.stream().write_all(rest));
-        let size = LARGE.to_string();
+        let size = SPILLED.to_string();
         for client in &mut clients {
             tally.judge(&client.try_reply(), Expected::body(&size).or_refusal(&[408]));
         }
         tally.require(spilled_parts(&server.site) == 0, "temporary files were left");
-        format!("{count} uploads stall after 300 KiB, and then go on")
+        format!("{count} uploads stall after 1 MiB, and then go on")
     });
 }
 
@@ -116,7 +113,7 @@ pub fn vanishing(trial: &Trial) {
         (cut(get("/bench/hello")), None),
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".into(), None),
         (cut(post("/bench/echo", "", &[b'x'; 1000])), None),
-        (cut(upload("/bench/upload", 1, "a", LARGE)), None),
+        (cut(upload("/bench/upload", 1, "a", SPILLED)), None),
         (get("/probe/latch"), None),
         (get("/bench/hello").repeat(5), Some(200)),
         (get("/bench/stream?kib=1000000"), Some(200)),

@@ -91,6 +91,9 @@ pub fn deploy_probe(site: &Site, version: u64) {
     deploy_zip(site, "probe", [manifest, ("lib/a.so".into(), fs::read(probe_library()).unwrap())]);
 }
 
+/// A part of this size goes to a temporary file.
+pub const SPILLED: usize = 1 << 20;
+
 /// How many temporary files of uploads are in the work folder.
 pub fn spilled_parts(site: &Site) -> usize {
     let mut find = std::process::Command::new("find");

@@ -6,13 +6,11 @@ use rustix::process::Resource;
 
 use super::Trial;
 use super::requests::{HELLO, WORKLOAD, ask, ask_once, cookie, crowd, deploy_probe, get, get_with};
-use super::requests::{latch, spilled_parts, upload};
+use super::requests::{SPILLED, latch, spilled_parts, upload};
 use super::stage::{Ordinary, Stage, at_once};
 use super::tally::Expected;
 use super::usage::limit;
 use crate::support::eventually;
-
-const SPILLED: usize = 100_000;
 
 /// More clients than descriptors, some of whose requests need a descriptor of their own.
 pub fn descriptors(trial: &Trial) {

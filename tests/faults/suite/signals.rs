@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::requests::{HELLO, WORKLOAD, ask, ask_once, cookie, deploy_probe, get, get_with};
-use super::requests::{spilled_parts, upload};
+use super::requests::{SPILLED, spilled_parts, upload};
 use super::stage::at_once;
 use super::tally::{Expected, Tally};
 use super::{Row, Trial, Usage};
@@ -93,7 +93,7 @@ pub fn sigkill(trial: &Trial) {
     let visitors: Vec<_> = (0..4).map(newcomer).collect();
     server.stop();
     server = trial.start(&site);
-    let (first, large) = (Usage::of(&server), upload("/probe/parts", 4, "a", 200_000));
+    let (first, large) = (Usage::of(&server), upload("/probe/parts", 4, "a", SPILLED / 4));
     let mut oldest_loss = Duration::ZERO;
 
     for version in 1..=kills {

@@ -59,7 +59,7 @@ fn visit(server: &Server, tally: &Tally, seed: u64, end: Instant) {
     let session = get_with("/probe/session", &cookie(&client.get("/probe/session")));
     let mut counts = 2..;
     while Instant::now() < end {
-        let size = random.usize(1..400_000);
+        let size = random.usize(1..700_000);
         let (request, body): (_, Vec<u8>) = match random.u32(..200) {
             0 => (get("/files/large.bin"), vec![b'x'; LARGE_FILE]),
             1 => {
