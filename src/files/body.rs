@@ -1,11 +1,11 @@
 //! The body of a file's reply, from memory or from the disk.
 //!
 //! The disk is read one piece at a time, only when the connection asks for more, and a thread is
-//! held only for that read. A file that is written to meanwhile fails before its last piece.
+//! held only for a read that may wait. A file that is written to meanwhile fails before its last piece.
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -13,6 +13,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use rustix::buffer::spare_capacity;
+use rustix::io::{ReadWriteFlags, preadv2};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::root::Stamp;
@@ -41,7 +42,8 @@ impl From<Bytes> for Source {
 
 impl Source {
     pub(super) fn disk(file: File, stamp: Stamp, encoder: Option<Encoder>) -> Self {
-        Self::Disk(Box::new(Reader { file, stamp, encoder, parts: VecDeque::new() }))
+        let parts = VecDeque::new();
+        Self::Disk(Box::new(Reader { file, stamp, encoder, parts, has_read: false }))
     }
 
     pub(super) fn whole(self) -> ReplyBody {
@@ -119,12 +121,30 @@ pub(super) struct Reader {
     stamp: Stamp,
     encoder: Option<Encoder>,
     parts: VecDeque<Part>,
+    has_read: bool,
 }
 
 impl Reader {
+    /// The next piece, if the kernel has it in memory. Never the first, whose read may write the
+    /// access time, nor a span's last, after which the file must be looked at. Does not block.
+    fn next_cached_piece(&mut self) -> Option<Bytes> {
+        let Some(Part::Span(span)) = self.parts.front_mut() else { return None };
+        if !self.has_read || self.encoder.is_some() || span.end - span.start <= PIECE {
+            return None;
+        }
+        let mut piece = vec![0; PIECE as usize];
+        let room = &mut [IoSliceMut::new(&mut piece)];
+        let read = preadv2(&self.file, room, span.start, ReadWriteFlags::NOWAIT);
+        let length = read.ok().filter(|&length| length > 0)?;
+        span.start += length as u64;
+        piece.truncate(length);
+        Some(piece.into())
+    }
+
     /// The next piece to send, which is empty if the encoder has kept all of it for now.
     fn next_piece(&mut self) -> io::Result<Bytes> {
         let plain = self.next_plain_piece()?;
+        self.has_read = true;
         let Some(mut encoder) = self.encoder.take() else { return Ok(plain) };
         encoder.write(&plain)?;
         if self.parts.is_empty() {
@@ -171,6 +191,10 @@ impl Pieces {
                     return Poll::Ready(Ok(piece));
                 }
                 State::Idle(mut reader) => {
+                    if let Some(piece) = reader.next_cached_piece() {
+                        self.state = State::Idle(reader);
+                        return Poll::Ready(Ok(Some(piece)));
+                    }
                     let read = move || reader.next_piece().map(|piece| (reader, piece));
                     self.state = State::Reading(spawn_blocking(read));
                 }
