@@ -17,9 +17,9 @@ use super::clearance::Crowd;
 use crate::poison;
 
 /// The writer blocks while the pipe holds this much.
-const CAPACITY: usize = 256 << 10;
-/// A reader's progress shows in steps of up to 256 KiB, so one that is still for this long is
-/// taking under 13 KiB a second.
+const CAPACITY: usize = 512 << 10;
+/// A reader's progress shows in steps of its receive window and of our pieces, seldom over 256 KiB.
+/// So one that is still for this long is taking under 13 KiB a second.
 const TOO_SLOW: Duration = Duration::from_secs(20);
 
 #[derive(Default)]

@@ -1,6 +1,5 @@
 //! HTTP/1 on one connection, and what follows it: an upgrade, HTTP/2, or a careful close.
 
-use std::future::poll_fn;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -132,9 +131,10 @@ pub(super) async fn close(
 ) {
     connection.stage.set(Stage::Closing);
     let closing = async {
-        poll_fn(|cx| socket.poll_release(cx)).await?;
+        if linger || socket.is_holding() {
+            socket.shutdown().await?;
+        }
         if linger {
-            let _ = socket.shutdown().await;
             let discard = async { tokio::io::copy(&mut socket, &mut tokio::io::sink()).await };
             tokio::time::timeout(LINGER, discard).await??;
         }

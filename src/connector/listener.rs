@@ -14,8 +14,8 @@ use crate::config::{self, Complaint, FromValue};
 use crate::sys;
 
 /// The kernel takes no more from us while it holds this much unsent. That bounds what a client
-/// that never reads can pin, and lets a slow reader's progress show within the write timeout.
-const UNSENT_BYTES: u32 = 256 << 10;
+/// that never reads can pin. Any less, and a large reply to a fast client costs several wake-ups.
+const UNSENT_BYTES: u32 = 1 << 20;
 
 /// Where a connector listens.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -18,6 +18,7 @@ mod port;
 mod service;
 mod settings;
 mod socket;
+mod stream;
 mod watchdog;
 
 use std::io;

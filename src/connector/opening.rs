@@ -30,7 +30,7 @@ pub(super) struct Accepted {
 
 /// Serves a connection to its end. Rarer paths are boxed to keep every connection's task small.
 pub(super) async fn serve(accepted: Accepted) {
-    let Ok(socket) = Socket::new(accepted.socket) else { return };
+    let socket = Socket::new(accepted.socket);
     let connection = Rc::new(Connection::new(socket, accepted.peer, accepted.seat));
     let (tls, expects_proxy_header) = {
         let rules = connection.rules.borrow();

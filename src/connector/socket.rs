@@ -9,12 +9,11 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::stream::Stream;
 
 const HOLD_LIMIT: usize = 32 << 10;
 
@@ -28,7 +27,7 @@ thread_local! {
 pub(super) struct Socket(Rc<Shared>);
 
 struct Shared {
-    stream: RefCell<TcpStream>,
+    stream: RefCell<Stream>,
     /// Read ahead of the protocol that it belongs to.
     unread: RefCell<Bytes>,
     held: RefCell<Vec<u8>>,
@@ -38,18 +37,16 @@ struct Shared {
 }
 
 impl Socket {
-    /// Registers a non-blocking socket with this thread's runtime.
-    pub fn new(socket: socket2::Socket) -> io::Result<Self> {
-        // Only reads, writes and shutdown are used, and those are the same on a Unix socket.
-        let stream = TcpStream::from_std(socket.into())?;
-        Ok(Self(Rc::new(Shared {
-            stream: stream.into(),
+    /// `socket` is non-blocking.
+    pub fn new(socket: socket2::Socket) -> Self {
+        Self(Rc::new(Shared {
+            stream: Stream::new(socket).into(),
             unread: RefCell::default(),
             held: RefCell::default(),
             has_input: false.into(),
             has_progressed: false.into(),
             is_stalled: false.into(),
-        })))
+        }))
     }
 
     /// Makes `bytes` the next to be read.
@@ -84,7 +81,7 @@ impl Socket {
     pub fn poll_release(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut held = self.0.held.borrow_mut();
         while !held.is_empty() {
-            let sent = ready!(self.watch_write(|stream| stream.poll_write(cx, &held)))?;
+            let sent = ready!(self.watch_write(cx, &[IoSlice::new(&held)]))?;
             held.drain(..sent);
             if held.is_empty() {
                 SPARE.set(std::mem::take(&mut held));
@@ -93,27 +90,23 @@ impl Socket {
         Poll::Ready(Ok(()))
     }
 
-    /// Ready once the client has closed its side. A close behind unread input may be missed.
+    /// See [`Stream::poll_input_ended`].
     pub fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let stream = self.0.stream.borrow();
-        let is_ended = match ready!(stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
-            Ok(0) | Err(_) => true,
-            // This interest is the one that a close satisfies and ordinary input does not.
-            Ok(_) => stream.try_io(Interest::PRIORITY, || Ok(())).is_ok(),
-        };
-        if is_ended { Poll::Ready(()) } else { Poll::Pending }
+        self.0.stream.borrow_mut().poll_input_ended(cx)
     }
 
-    /// Makes the close a reset: the client sees an error, and the kernel drops what is unsent.
+    /// See [`Stream::retry_write`].
+    pub fn retry_write(&self) {
+        self.0.stream.borrow_mut().retry_write();
+    }
+
+    /// See [`Stream::reset_on_close`].
     pub fn reset_on_close(&self) {
-        let _ = SockRef::from(&*self.0.stream.borrow()).set_linger(Some(Duration::ZERO));
+        self.0.stream.borrow().reset_on_close();
     }
 
-    fn watch_write(
-        &self,
-        write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<usize>>,
-    ) -> Poll<io::Result<usize>> {
-        let written = write(Pin::new(&mut self.0.stream.borrow_mut()));
+    fn watch_write(&self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let written = self.0.stream.borrow_mut().poll_write(cx, pieces);
         let was_stalled = self.0.is_stalled.replace(written.is_pending());
         if written.is_ready() || !was_stalled {
             self.0.has_progressed.set(true);
@@ -130,7 +123,7 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let mut unread = self.0.unread.borrow_mut();
         if unread.is_empty() {
-            ready!(Pin::new(&mut *self.0.stream.borrow_mut()).poll_read(cx, buffer))?;
+            ready!(self.0.stream.borrow_mut().poll_read(cx, buffer))?;
         } else {
             let amount = unread.len().min(buffer.remaining());
             buffer.put_slice(&unread[..amount]);
@@ -160,7 +153,7 @@ impl AsyncWrite for Socket {
             ready!(self.poll_release(cx))?;
         }
         if length > HOLD_LIMIT {
-            return self.watch_write(|stream| stream.poll_write_vectored(cx, pieces));
+            return self.watch_write(cx, pieces);
         }
         let mut held = self.0.held.borrow_mut();
         if held.capacity() == 0 {
@@ -179,7 +172,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.is_holding() && !self.is_stalled() {
+            self.0.stream.borrow_mut().expect_shutdown();
+        }
         ready!(self.poll_release(cx))?;
-        Pin::new(&mut *self.0.stream.borrow_mut()).poll_shutdown(cx)
+        Poll::Ready(self.0.stream.borrow().shutdown())
     }
 }

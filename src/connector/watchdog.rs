@@ -15,6 +15,8 @@ use super::connection::{Connection, Stage};
 
 /// How long finished replies wait for the next pipelined one.
 const PIPELINE_HOLD: Duration = Duration::from_millis(2);
+/// How often a write that waits for its client is tried again, unless the timeout is very short.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The idle time allowed while draining or crowded: enough for a request already on its way.
 const SHORT_IDLE: Duration = Duration::from_secs(1);
 /// The time allowed, while draining, for the rest of a head or for the answer to a GOAWAY.
@@ -28,6 +30,15 @@ pub(super) enum Expiry {
     Head,
     /// The client stopped reading, the socket failed, or the drain ran out of time.
     Cut,
+}
+
+/// What the timer is set for.
+enum Alarm {
+    /// Held replies have waited long enough for the next.
+    Release,
+    /// A slow client may have made a little room.
+    Retry,
+    Expire(Expiry),
 }
 
 /// Runs `stage` to its end, unless a timeout comes first.
@@ -71,20 +82,26 @@ pub(super) async fn watch_polling<T>(
                 return Poll::Ready(Err(Expiry::Cut));
             }
             let next = match holding_until {
-                Some(until) => Some((until, None)),
-                None => clocks.deadline().map(|(deadline, expiry)| (deadline, Some(expiry))),
+                Some(until) => Some((until, Alarm::Release)),
+                None => clocks.next_alarm(),
             };
-            let Some((deadline, expiry)) = next else { return Poll::Pending };
+            let Some((deadline, alarm)) = next else { return Poll::Pending };
             if armed_for.is_some_and(|armed| armed <= deadline) && !timer.is_elapsed() {
                 return Poll::Pending;
             }
             armed_for = Some(deadline);
             timer.as_mut().reset(deadline);
             // Out of budget, a poll would not register our waker, and we do not poll again.
-            match (pin!(unconstrained(timer.as_mut())).poll(cx), expiry) {
+            match (pin!(unconstrained(timer.as_mut())).poll(cx), alarm) {
                 (Poll::Pending, _) => return Poll::Pending,
-                (Poll::Ready(()), Some(expiry)) => return Poll::Ready(Err(expiry)),
-                (Poll::Ready(()), None) => connection.is_pipelining.set(false),
+                (Poll::Ready(()), Alarm::Expire(expiry)) => return Poll::Ready(Err(expiry)),
+                (Poll::Ready(()), Alarm::Release) => connection.is_pipelining.set(false),
+                (Poll::Ready(()), Alarm::Retry) => {
+                    clocks.last_retry = Instant::now();
+                    connection.socket.retry_write();
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
             }
         }
     })
@@ -95,6 +112,7 @@ pub(super) async fn watch_polling<T>(
 struct Clocks<'a> {
     connection: &'a Connection,
     last_progress: Instant,
+    last_retry: Instant,
     /// When the first byte of a request came, and how many had begun before it.
     head_since: Option<(u32, Instant)>,
     holding_since: Option<Instant>,
@@ -102,7 +120,14 @@ struct Clocks<'a> {
 
 impl<'a> Clocks<'a> {
     fn new(connection: &'a Connection) -> Self {
-        Self { connection, last_progress: Instant::now(), head_since: None, holding_since: None }
+        let now = Instant::now();
+        Self {
+            connection,
+            last_progress: now,
+            last_retry: now,
+            head_since: None,
+            holding_since: None,
+        }
     }
 
     fn holding_until(&mut self) -> Option<Instant> {
@@ -112,6 +137,18 @@ impl<'a> Clocks<'a> {
         }
         self.holding_since = None;
         None
+    }
+
+    fn next_alarm(&mut self) -> Option<(Instant, Alarm)> {
+        let (deadline, expiry) = self.deadline()?;
+        let retry = self.connection.socket.is_stalled().then(|| {
+            let patience = self.connection.rules.borrow().settings.write_timeout;
+            self.last_progress.max(self.last_retry) + RETRY_INTERVAL.min(patience / 4)
+        });
+        Some(match retry {
+            Some(retry) if retry < deadline => (retry, Alarm::Retry),
+            _ => (deadline, Alarm::Expire(expiry)),
+        })
     }
 
     fn deadline(&mut self) -> Option<(Instant, Expiry)> {

@@ -75,6 +75,29 @@ fn a_client_that_stops_reading_is_cut_off() {
 }
 
 #[test]
+fn a_client_that_reads_slowly_is_not_cut_off() {
+    const SIP: usize = 16 << 10;
+    const SIPS: usize = 40;
+    const LENGTH: usize = 16 << 20;
+    let server =
+        Server::with_probe("[connector.http]\nwrite_timeout = '2s'\nhead_timeout = '100ms'");
+    let mut client = server.connect();
+    client.request(&format!("GET /probe/stream?bytes={LENGTH}"), &[]).head();
+    let (mut received, mut sipped) = (0, 0);
+    // Far less than the kernel waits for before it reports room. Each 408 is a tick of the clock.
+    for sip in 1..=SIPS {
+        assert_eq!(server.connect().send("GET /").reply().status, 408);
+        while sipped < sip * SIP {
+            sipped += client.chunk().unwrap().len();
+        }
+    }
+    while let length @ 1.. = client.chunk().unwrap().len() {
+        received += length;
+    }
+    assert_eq!(sipped + received, LENGTH);
+}
+
+#[test]
 fn a_discarded_body_does_not_start_the_head_timeout() {
     let server = server_with("head_timeout");
     let mut client = server.connect();

@@ -1,0 +1,118 @@
+//! An accepted socket, which joins the runtime only once it may have to wait.
+//!
+//! Its request has usually arrived by the time it is accepted, and the reply usually fits. So a
+//! connection that makes one request costs no registration and no trip through the poller.
+
+use std::io::{self, IoSlice, Read};
+use std::net::Shutdown;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use socket2::{SockRef, Socket};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+pub(super) struct Stream {
+    /// At most one of these two holds the socket, and neither if it failed to join.
+    fresh: Option<Socket>,
+    joined: Option<TcpStream>,
+    has_tried_reading: bool,
+    /// The flags of a write that is to be tried whether or not the socket is known to have room.
+    unbidden_write: Option<libc::c_int>,
+}
+
+impl Stream {
+    /// `socket` is non-blocking.
+    pub fn new(socket: Socket) -> Self {
+        Self {
+            fresh: Some(socket),
+            joined: None,
+            has_tried_reading: false,
+            unbidden_write: Some(0),
+        }
+    }
+
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if let Some(socket) = &mut self.fresh
+            && !std::mem::replace(&mut self.has_tried_reading, true)
+            && let Some(read) = unless_blocked(socket.read(buffer.initialize_unfilled()))
+        {
+            return Poll::Ready(read.map(|length| buffer.advance(length)));
+        }
+        self.join()?.poll_read(cx, buffer)
+    }
+
+    pub fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let Some(flags) = self.unbidden_write.take()
+            && let Some(written) = unless_blocked(
+                self.socket()?.send_vectored_with_flags(pieces, flags | libc::MSG_NOSIGNAL),
+            )
+        {
+            return Poll::Ready(written);
+        }
+        match pieces {
+            // The plain call spares the kernel its file layer.
+            [only] => self.join()?.poll_write(cx, only),
+            _ => self.join()?.poll_write_vectored(cx, pieces),
+        }
+    }
+
+    /// Has the next write take whatever room there is. The kernel reports room only once it has
+    /// plenty, which would hide a slow reader's progress.
+    pub fn retry_write(&mut self) {
+        self.unbidden_write = Some(0);
+    }
+
+    /// Lets the next write share its last packet with the [`shutdown`](Self::shutdown) that must
+    /// follow it.
+    pub fn expect_shutdown(&mut self) {
+        self.unbidden_write = Some(libc::MSG_MORE);
+    }
+
+    pub fn shutdown(&self) -> io::Result<()> {
+        self.socket()?.shutdown(Shutdown::Write)
+    }
+
+    /// Ready once the client has closed its side. A close behind unread input may be missed.
+    pub fn poll_input_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Ok(stream) = self.join() else { return Poll::Ready(()) };
+        let is_ended = match ready!(stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
+            Ok(0) | Err(_) => true,
+            // This interest is the one that a close satisfies and ordinary input does not.
+            Ok(_) => stream.try_io(Interest::PRIORITY, || Ok(())).is_ok(),
+        };
+        if is_ended { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Makes the close a reset: the client sees an error, and the kernel drops what is unsent.
+    pub fn reset_on_close(&self) {
+        let _ = self.socket().and_then(|socket| socket.set_linger(Some(Duration::ZERO)));
+    }
+
+    fn socket(&self) -> io::Result<SockRef<'_>> {
+        let joined = self.joined.as_ref().map(SockRef::from);
+        Ok(joined.or(self.fresh.as_ref().map(SockRef::from)).ok_or(io::ErrorKind::NotConnected)?)
+    }
+
+    fn join(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if let Some(socket) = self.fresh.take() {
+            // Only reads and writes go through it, and those are the same on a Unix socket.
+            self.joined = Some(TcpStream::from_std(socket.into())?);
+        }
+        Ok(self.joined.as_mut().map(Pin::new).ok_or(io::ErrorKind::NotConnected)?)
+    }
+}
+
+fn unless_blocked<T>(outcome: io::Result<T>) -> Option<io::Result<T>> {
+    let is_blocked = outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+    (!is_blocked).then_some(outcome)
+}
