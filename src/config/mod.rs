@@ -4,12 +4,14 @@
 //! nobody asked for is reported as unknown.
 
 mod document;
+mod host_name;
 mod mistake;
 mod secrets;
 mod table;
 mod value;
 
 pub use document::Document;
+pub use host_name::HostName;
 pub use mistake::{Mistake, Origin, did_you_mean};
 pub use table::Table;
 pub use value::{ByteSize, Complaint, FromValue, Value};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::AppName;
 use super::app_settings::AppSettings;
 use crate::api::App;
-use crate::config::{Document, Result, Table};
+use crate::config::{Document, FromValue, HostName, Result, Table};
 
 /// Makes an app that is compiled into the server, each time that it starts.
 pub type AppFactory = Arc<dyn Fn() -> App + Send + Sync>;
@@ -43,6 +43,7 @@ pub(super) struct Section {
     pub source: Option<PathBuf>,
     /// It says what to run, so it needs no folder.
     pub stands_alone: bool,
+    pub has_upstream: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +98,11 @@ impl Settings {
         self.hosts.iter().any(|host| host.webapps.is_some())
     }
 
+    /// Whether the conf gives any app an `upstream`.
+    pub fn has_upstreams(&self) -> bool {
+        self.sections.values().any(|section| section.has_upstream)
+    }
+
     /// The apps that the conf sets to the built-in workload.
     pub fn workloads(&self) -> impl Iterator<Item = &AppName> {
         self.sections.iter().filter_map(|(name, section)| {
@@ -130,8 +136,9 @@ fn read_host(
         })?;
         let source = table.path("source")?;
         let stands_alone = AppSettings::read_overrides(table, executors)?.stands_alone();
+        let has_upstream = table.has("upstream");
         let document = table.to_document().without("source");
-        sections.insert(name, Section { document, source, stands_alone });
+        sections.insert(name, Section { document, source, stands_alone, has_upstream });
         Ok(())
     })?;
     let webapps = table.path("webapps")?;
@@ -143,13 +150,7 @@ fn read_host(
 }
 
 fn host_name(written: &str, table: &Table) -> Result<String> {
-    let name = written.trim().trim_end_matches('.').to_lowercase();
-    let labels = name.strip_prefix("*.").unwrap_or(&name);
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    if !labels.starts_with('.') && !labels.is_empty() && labels.chars().all(is_allowed) {
-        return Ok(name);
-    }
-    let fix =
-        r#"write it like "example.com" or "*.example.com": no scheme or port, and in punycode"#;
-    Err(table.origin("aliases").mistake(format!("`{written}` is not a host name"), fix))
+    HostName::from_text(written).map(|HostName(name)| name).map_err(|_| {
+        table.origin("aliases").mistake(format!("`{written}` is not a host name"), HostName::FIX)
+    })
 }

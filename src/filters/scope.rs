@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::pattern::Pattern;
 use super::rule::Original;
 use crate::api::CleanPath;
-use crate::config::{Complaint, FromValue, Origin, Result, Table, did_you_mean};
+use crate::config::{HostName, Origin, Result, Table, did_you_mean};
 use crate::exchange::{Exchange, host_name};
 
 /// A filter and the requests that it is for.
@@ -21,10 +21,6 @@ pub struct Scope {
     paths: Vec<Pattern>,
     except: Vec<Pattern>,
 }
-
-/// A name, or a wildcard that is kept as `.example.com`.
-#[derive(Clone, Debug, PartialEq)]
-struct HostName(String);
 
 /// Where a request is going.
 pub struct Place<'a> {
@@ -103,13 +99,12 @@ impl Scope {
     pub fn check_hosts(&self, hosts: &[&str], origin: &Origin) -> Result<()> {
         let is_absent = |name: &&HostName| !hosts.iter().any(|host| name.matches(host));
         let Some(HostName(name)) = self.hosts.iter().find(is_absent) else { return Ok(()) };
-        let name = if name.starts_with('.') { format!("*{name}") } else { name.clone() };
         let problem = format!(
             "there is no [host.{name:?}], so a client could pass this guard with another Host header"
         );
         let mut fix = String::from("remove `host`, and guard by `app` or `paths`");
         if !hosts.is_empty() {
-            fix = format!("{fix}; or {}", did_you_mean(&name, hosts));
+            fix = format!("{fix}; or {}", did_you_mean(name, hosts));
         }
         Err(origin.mistake(problem, fix))
     }
@@ -200,27 +195,5 @@ impl<'a> Place<'a> {
 
     pub fn address(&self) -> Option<IpAddr> {
         self.exchange.peer.address.map(|address| address.ip())
-    }
-}
-
-impl HostName {
-    fn matches(&self, host: &str) -> bool {
-        if self.0.starts_with('.') { host.ends_with(&self.0) } else { host == self.0 }
-    }
-}
-
-impl FromValue for HostName {
-    fn from_text(text: &str) -> std::result::Result<Self, Complaint> {
-        let text = text.trim().trim_end_matches('.');
-        let name = text.strip_prefix("*.").unwrap_or(text);
-        let is_label = |label: &str| {
-            !label.is_empty()
-                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
-        };
-        if name.split('.').all(is_label) || name.starts_with('[') && name.ends_with(']') {
-            return Ok(Self(text.trim_start_matches('*').to_ascii_lowercase()));
-        }
-        let fix = r#"write "example.com" or "*.example.com", in ASCII and with no port"#;
-        Err(Complaint::new("is not a host name", fix))
     }
 }

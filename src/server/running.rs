@@ -89,7 +89,7 @@ impl Running {
         let lanes = executors::prepare(&settings.executors, &Lanes::new())?.commit(&Lanes::new());
         let sessions = Arc::new(Sessions::open(settings.sessions.clone(), &settings.work)?);
         let work = Arc::new(WorkFolder::new(settings.work.clone()));
-        let io_threads = Arc::new(IoThreads::start("io", settings.io_threads)?);
+        let io_threads = Arc::new(IoThreads::start("io", settings.io_thread_count())?);
         let services = Services { io_threads, dispatcher: Arc::default(), recorder };
         let filters = Arc::new(Filters::new(&settings.filters, None));
         let in_force = Arc::new(InForce { settings, lanes, filters });

@@ -76,7 +76,8 @@ fn place_key(mistake: Mistake) -> Mistake {
 
 /// Every setting. `docs/configuration.md` describes each.
 pub(super) struct Settings {
-    pub io_threads: usize,
+    /// As written. See [`Self::io_thread_count`].
+    pub io_threads: Option<usize>,
     pub work: PathBuf,
     pub shutdown_delay: Duration,
     pub shutdown_timeout: Duration,
@@ -98,10 +99,8 @@ impl Settings {
     fn read(table: &mut Table, kinds: &Kinds) -> Result<Self> {
         let executors = executors::read(table, kinds)?;
         let executor_names: Vec<&str> = executors.iter().map(|executor| &*executor.name).collect();
-        // Half the cores, as the handlers need the others.
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let settings = Self {
-            io_threads: table.count("io_threads", cores.div_ceil(2), 1..=1024)?,
+            io_threads: table.optional_count("io_threads", 1..=1024)?,
             work: table.path("work")?.unwrap_or_else(|| table.folder().join("work")),
             shutdown_delay: table.get_or("shutdown_delay", Duration::ZERO)?,
             shutdown_timeout: table.timeout("shutdown_timeout", Duration::from_secs(25))?,
@@ -121,6 +120,12 @@ impl Settings {
         };
         settings.check_addresses()?;
         Ok(settings)
+    }
+
+    /// By default half the cores, as handlers need the others. Proxying is all done on I/O threads.
+    pub fn io_thread_count(&self) -> usize {
+        let usual = if self.deploy.has_upstreams() { cores() } else { cores().div_ceil(2) };
+        self.io_threads.unwrap_or(usual)
     }
 
     /// Every connector, with the admin port's last.
@@ -152,7 +157,7 @@ impl Settings {
         Provisions {
             executors: executors.map(|each| (each.name.clone(), each.section.clone())).collect(),
             compression: self.compression_section.clone(),
-            io_threads: self.io_threads,
+            io_threads: self.io_threads.unwrap_or_else(|| cores().div_ceil(2)),
             file_cache_size: self.file_cache_size,
         }
     }
@@ -169,6 +174,10 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
 fn read_connectors(table: &mut Table) -> Result<Vec<connector::Settings>> {

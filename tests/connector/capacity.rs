@@ -15,6 +15,20 @@ fn connections_spread_evenly_over_the_io_threads() {
 }
 
 #[test]
+fn a_conf_with_an_upstream_gets_an_io_thread_for_each_core() {
+    const UPSTREAM: &str = "app.legacy.upstream = 'unix:/nowhere'";
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let count = |server: &Server| server.status()["io_threads"].as_array().unwrap().len();
+    assert_eq!(count(&Server::start(UPSTREAM)), cores);
+    assert_eq!(count(&Server::start(&format!("io_threads = 1\n{UPSTREAM}"))), 1);
+
+    let server = Server::start("");
+    assert!(server.reload(UPSTREAM));
+    assert_eq!(count(&server), cores.div_ceil(2));
+    assert!(!server.log().contains("io_threads"));
+}
+
+#[test]
 fn both_thread_counts_can_be_set() {
     let server = Server::start("io_threads = 3\nconnector.http.acceptor_threads = 2");
     let count = |prefix| {

@@ -1,0 +1,33 @@
+//! A host name as the conf gives it.
+
+use super::{Complaint, FromValue};
+
+/// Such as `example.com`, `*.example.com` or `[::1]`: in lower case, with no port and no final dot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostName(pub String);
+
+impl HostName {
+    /// What to tell someone whose text is not one.
+    pub const FIX: &str =
+        r#"write "example.com" or "*.example.com": no scheme or port, and in punycode"#;
+
+    /// Whether it is `host`, or a wildcard that covers it.
+    pub fn matches(&self, host: &str) -> bool {
+        self.0.strip_prefix('*').map_or(host == self.0, |suffix| host.ends_with(suffix))
+    }
+}
+
+impl FromValue for HostName {
+    fn from_text(text: &str) -> Result<Self, Complaint> {
+        let text = text.trim().trim_end_matches('.');
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        let is_address = text.starts_with('[') && text.ends_with(']');
+        if is_address || text.strip_prefix("*.").unwrap_or(text).split('.').all(is_label) {
+            return Ok(Self(text.to_ascii_lowercase()));
+        }
+        Err(Complaint::new("is not a host name", Self::FIX))
+    }
+}
