@@ -54,9 +54,7 @@ impl hyper::service::Service<Request<Incoming>> for Service {
 
 /// Lets a trusted proxy say who the client is and which host it asked for.
 fn resolve(connection: &Connection, head: &mut Parts, peer: &mut Peer) -> Result<()> {
-    let proxied = &connection.rules.borrow().settings.proxied;
-    if proxied.trusts(peer.address.map(|address| address.ip())) {
-        proxied.resolve(head, peer);
+    if connection.rules.borrow().settings.proxied.resolve(head, peer) {
         intake::check_host_header(&head.headers)?;
     }
     Ok(())

@@ -21,6 +21,7 @@ pub use retirement::Retirement;
 pub use upload::{Upload, UploadProgress};
 
 use crate::api::{CleanPath, Peer};
+use crate::headers;
 
 /// A request that has passed the connector's checks. It never leaves its I/O thread.
 pub struct Exchange {
@@ -41,9 +42,8 @@ pub struct Exchange {
 /// The host that a request asks for: in lower case, with no port and no final dot.
 pub fn host_name(head: &Parts) -> Option<Cow<'_, str>> {
     let host = head.headers.get(http::header::HOST)?.to_str().ok()?;
-    let name =
-        host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
-    let name = name.trim_end_matches('.');
+    let (name, _) = headers::split_port(host.as_bytes());
+    let name = host[..name.len()].trim_end_matches('.');
     let has_capitals = name.bytes().any(|byte| byte.is_ascii_uppercase());
     Some(if has_capitals { name.to_ascii_lowercase().into() } else { name.into() })
 }

@@ -71,12 +71,14 @@ impl Settings {
     }
 
     /// If `peer` is a trusted proxy, makes it the client that the headers name. The `Host` header
-    /// may be replaced, and is to be checked afterwards.
+    /// may then be replaced, and is to be checked if this gives true.
     #[inline]
-    pub fn resolve(&self, head: &mut Parts, peer: &mut Peer) {
-        if !self.trusted.is_empty() && self.trusts(peer.address.map(|address| address.ip())) {
+    pub fn resolve(&self, head: &mut Parts, peer: &mut Peer) -> bool {
+        let is_proxy = self.trusts(peer.address.map(|address| address.ip()));
+        if is_proxy {
             self.believe(head, peer);
         }
+        is_proxy
     }
 
     fn believe(&self, head: &mut Parts, peer: &mut Peer) {
