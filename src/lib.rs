@@ -29,6 +29,8 @@ mod headers;
 #[cfg(feature = "server")]
 mod isolation;
 #[cfg(feature = "server")]
+mod pace;
+#[cfg(feature = "server")]
 mod poison;
 #[cfg(feature = "server")]
 mod server;
@@ -36,6 +38,8 @@ mod server;
 mod sync;
 #[cfg(feature = "server")]
 mod sys;
+#[cfg(feature = "server")]
+mod throttle;
 #[cfg(feature = "server")]
 mod tls;
 

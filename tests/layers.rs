@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom. A module uses only those in rows before its own.
 const LAYERS: &[&[&str]] = &[
-    &["api", "config", "headers", "poison", "sync", "sys"],
+    &["api", "config", "headers", "poison", "sync", "sys", "throttle"],
+    &["pace"],
     &[
         "abi",
         "builtin",

@@ -5,10 +5,12 @@
 //! so the delay is bounded even on a thread that is never idle.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
 use tokio::runtime::Handle;
 
 use crate::executor::Executor;
+use crate::pace;
 use crate::sync::{FEW_TASKS, Spinner};
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ impl Batch {
     fn send(&mut self) {
         self.executors.drain(..).for_each(|executor| executor.wake());
         // On a quiet server a quick handler answers sooner than this thread could sleep and wake.
-        if std::mem::take(&mut self.tasks) <= FEW_TASKS {
+        if std::mem::take(&mut self.tasks) <= FEW_TASKS && !pace::are_cores_held(Instant::now()) {
             let runtime = Handle::current().metrics();
             self.spinner.spin_until(|| runtime.global_queue_depth() > 0);
         }

@@ -15,7 +15,7 @@ use super::Lane;
 use crate::api::{Error, Result};
 use crate::exchange::{Allowance, Gate, Link, Pass, Tally};
 use crate::executor::Rejection;
-use crate::observe::Throttle;
+use crate::throttle::Throttle;
 
 /// The gates on a request's way, and the passes it holds so far.
 #[derive(Default)]

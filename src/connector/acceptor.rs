@@ -14,8 +14,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Listener;
 use super::opening::Accepted;
 use super::port::{Port, Seat};
-use crate::observe::Throttle;
-use crate::sys;
+use crate::pace;
+use crate::throttle::Throttle;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The crowd has gone once everyone has found room for this long.
@@ -68,7 +68,7 @@ struct Acceptor {
 
 impl Acceptor {
     fn run(&self) {
-        sys::prefer_batch_scheduling();
+        pace::run_in_batches();
         // When a run of clients that found no room began, and when the last did.
         let (mut crowded_since, mut last_turned_back) = (None, None);
         loop {

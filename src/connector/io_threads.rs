@@ -1,14 +1,17 @@
 //! The I/O threads: each is a single-threaded runtime that keeps the connections it is given.
 
+use std::cell::RefCell;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc as blocking};
 use std::thread;
+use std::time::Instant;
 
-use tokio::runtime::{Builder, LocalOptions};
+use tokio::runtime::{Builder, Handle, LocalOptions};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::opening::{self, Accepted};
+use crate::pace::{self, Pacer};
 
 /// How many disk reads and other blocking chores one I/O thread may have running on its behalf.
 const HELPER_THREADS: usize = 16;
@@ -61,6 +64,7 @@ impl IoThread {
             // Every other task polled is one that a handler has woken. Replies are then gathered
             // before their HTTP/2 connection next runs, and share one write.
             builder.global_queue_interval(2);
+            builder.on_thread_park(set_pace).on_thread_start(pace::run_in_batches);
             match builder.build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
@@ -73,6 +77,14 @@ impl IoThread {
         started.recv().map_err(io::Error::other)??;
         Ok(Self { inbox, connections })
     }
+}
+
+fn set_pace() {
+    thread_local! {
+        static PACER: RefCell<Pacer> = Pacer::new(Instant::now()).into();
+    }
+    let busy = Handle::current().metrics().worker_total_busy_duration(0);
+    PACER.with_borrow_mut(|pacer| pacer.before_sleep(Instant::now(), busy));
 }
 
 async fn serve_arrivals(mut arrivals: UnboundedReceiver<Accepted>, connections: Arc<AtomicUsize>) {

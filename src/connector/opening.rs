@@ -16,8 +16,8 @@ use super::port::Seat;
 use super::socket::Socket;
 use super::watchdog::watch;
 use super::{http1, http2};
-use crate::observe::Throttle;
 use crate::proxied;
+use crate::throttle::Throttle;
 
 /// A connection on its way from an acceptor to an I/O thread.
 pub(super) struct Accepted {

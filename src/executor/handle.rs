@@ -9,7 +9,7 @@ use super::report::{self, Report};
 use super::settings::LONGEST_WAIT;
 use super::task::Closure;
 use super::{Rejection, Running, Settings, SettingsError, Stats, Stopped, Task, Ticket};
-use crate::{sync, sys};
+use crate::sync;
 
 /// A thread pool. Clones share it; when the last is dropped, it drains in the background.
 ///
@@ -182,17 +182,8 @@ impl Builder {
         // Made first, so that an early return closes the pool and so ends its threads.
         let executor = Executor(Arc::new(Owner { pool: pool.clone() }));
 
-        let workers: ThreadFactory = Box::new(move |name, body| {
-            thread_factory(
-                name,
-                Box::new(|| {
-                    sys::prefer_batch_scheduling();
-                    body();
-                }),
-            )
-        });
         let kept = pool.clone();
-        let keeper = Box::new(move || kept.keep(&workers));
+        let keeper = Box::new(move || kept.keep(&thread_factory));
         let reporter = Box::new(move || report::run(&pool, &report_sink));
         sync::spawn(format!("{name}-keeper"), keeper)
             .and_then(|()| sync::spawn(format!("{name}-report"), reporter))

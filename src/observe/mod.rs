@@ -13,7 +13,6 @@ mod pattern;
 mod recorder;
 mod server_log;
 mod sink;
-mod throttle;
 mod time_format;
 
 pub use access_log::AccessLogSettings;
@@ -21,4 +20,3 @@ pub use line::ConnectionFacts;
 pub use meter::{Figures, LATENCY_BOUNDS, Meter};
 pub use recorder::{NO_APP, Record, Recorder};
 pub use server_log::{LogSettings, flush_log, install_log, lost_log_lines, reopen_log};
-pub use throttle::Throttle;

@@ -15,7 +15,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::Throttle;
+use crate::throttle::Throttle;
 
 /// Linux keeps a write to a pipe in one piece up to this size, whoever else writes to it.
 const PIPE_BUF: u64 = 4096;

@@ -9,9 +9,9 @@ use std::mem;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::Throttle;
 use super::output::Output;
 use crate::poison::lock;
+use crate::throttle::Throttle;
 
 /// How many bytes may wait for the writer, which may itself hold as many again.
 const CAPACITY: usize = 16 << 20;

@@ -3,7 +3,7 @@
 //! A shelf is asked to open a session only by the request whose turn it is on this server.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
@@ -12,7 +12,7 @@ use super::holds::Holds;
 use super::id::Id;
 use super::settings::Limits;
 use crate::api::{Error, Result, SessionStore};
-use crate::poison::lock;
+use crate::throttle::Throttle;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -54,12 +54,17 @@ pub(super) struct App {
     pub(super) shelf: Arc<dyn Shelf>,
     name: String,
     holds: Holds,
-    warned_full: Mutex<Option<Instant>>,
+    full_warning: Throttle,
 }
 
 impl App {
     pub(super) fn new(name: &str, shelf: Arc<dyn Shelf>) -> Self {
-        Self { shelf, name: name.into(), holds: Holds::new(), warned_full: Mutex::default() }
+        Self {
+            shelf,
+            name: name.into(),
+            holds: Holds::new(),
+            full_warning: Throttle::new(WARNING_INTERVAL),
+        }
     }
 }
 
@@ -84,9 +89,7 @@ impl Store {
 
     #[cold]
     fn full(&self) -> Error {
-        let mut warned = lock(&self.app.warned_full);
-        if warned.is_none_or(|when| when.elapsed() >= WARNING_INTERVAL) {
-            *warned = Some(Instant::now());
+        if self.app.full_warning.allow() {
             let (app, max) = (&self.app.name, self.limits.max);
             tracing::warn!("app {app:?} has {max} sessions and refuses more; see `sessions.max`");
         }

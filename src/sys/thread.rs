@@ -1,5 +1,6 @@
 //! How threads are scheduled, and what the kernel can tell one about another.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::Read;
 use std::time::Duration;
@@ -43,13 +44,40 @@ impl Gauge {
     }
 }
 
-/// Asks the kernel not to let this thread preempt the one that wakes it, so that work is handed
-/// over in batches. It is a hint: a refusal costs only speed.
-pub(crate) fn prefer_batch_scheduling() {
-    // SAFETY: `sched_param` holds only integers, so all zeroes is a value, and priority 0 is the
-    // one that SCHED_BATCH takes. The call reads it and names the calling thread, which is alive.
+/// What a thread asks of the kernel's fair scheduler. None of them changes its share of the CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scheduling {
+    Usual,
+    /// When woken it preempts nobody.
+    Batch,
+    /// The shortest time slice, with which Linux 6.12 and later let it preempt longer ones.
+    Prompt,
+}
+
+/// It is a hint: a refusal costs only speed. The thread keeps its niceness, and an idle or
+/// real-time policy that the operator gave it.
+pub(crate) fn schedule_this_thread(wanted: Scheduling) {
+    thread_local! {
+        static ASKED: Cell<Option<Scheduling>> = const { Cell::new(None) };
+    }
+    if ASKED.replace(Some(wanted)) == Some(wanted) {
+        return;
+    }
+    let (policy, slice_ns) = match wanted {
+        Scheduling::Usual => (libc::SCHED_OTHER, 0),
+        Scheduling::Batch => (libc::SCHED_BATCH, 0),
+        Scheduling::Prompt => (libc::SCHED_OTHER, 100_000),
+    };
+    // SAFETY: `sched_attr` holds only integers, so all zeroes is a value. The first call writes at
+    // most its size and records that in it, and the second reads as much. Thread 0 is the caller.
     unsafe {
-        let priority: libc::sched_param = std::mem::zeroed();
-        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_BATCH, &priority);
+        let mut now: libc::sched_attr = std::mem::zeroed();
+        let size = size_of_val(&now) as libc::c_uint;
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut now, size, 0) == 0
+            && matches!(now.sched_policy as libc::c_int, libc::SCHED_OTHER | libc::SCHED_BATCH)
+        {
+            (now.sched_policy, now.sched_runtime) = (policy as u32, slice_ns);
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const now, 0);
+        }
     }
 }

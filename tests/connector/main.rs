@@ -10,5 +10,6 @@ mod http2;
 mod listeners;
 mod replies;
 mod saturation;
+mod scheduling;
 mod shutdown;
 mod timeouts;

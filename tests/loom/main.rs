@@ -5,6 +5,9 @@
 
 #[path = "../../src/executor/mod.rs"]
 pub mod executor;
+#[expect(dead_code, reason = "the part for I/O threads has no use here")]
+#[path = "../../src/pace.rs"]
+mod pace;
 mod sync;
 #[expect(unsafe_code, reason = "it is the real module")]
 #[path = "../../src/sys/thread.rs"]

@@ -1,14 +1,12 @@
 //! What is counted, and for whom.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
 
 use http::StatusCode;
-use quaycat::observe::{NO_APP, Record, Throttle};
+use quaycat::observe::{NO_APP, Record};
 
-use crate::rig::{Rig, connection, eventually, finish, get, peer};
+use crate::rig::{Rig, connection, finish, get, peer};
 
 #[test]
 fn requests_from_many_threads_add_up() {
@@ -74,20 +72,4 @@ fn a_malformed_head_counts_for_no_app() {
 #[test]
 fn a_record_fits_in_a_cache_line() {
     assert!(size_of::<Record>() <= 64);
-}
-
-#[test]
-fn a_throttle_allows_one_caller_per_interval() {
-    static HOURLY: Throttle = Throttle::new(Duration::from_secs(3600));
-    let allowed = AtomicUsize::new(0);
-    thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| allowed.fetch_add((0..100).filter(|_| HOURLY.allow()).count(), Relaxed));
-        }
-    });
-    assert_eq!(allowed.into_inner(), 1);
-
-    let brief = Throttle::new(Duration::from_millis(10));
-    assert!(brief.allow());
-    eventually("the interval passes", || brief.allow());
 }

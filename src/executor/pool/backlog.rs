@@ -43,6 +43,10 @@ impl Backlog {
         self.len() == 0
     }
 
+    pub(super) fn ever_added(&self) -> u64 {
+        self.last_id
+    }
+
     /// Adds a task and gives its id.
     pub(super) fn push(&mut self, task: Arc<dyn Task>, lane: Lane, admitted: Instant) -> u64 {
         self.last_id += 1;

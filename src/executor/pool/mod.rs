@@ -89,7 +89,7 @@ impl Pool {
     }
 
     pub(super) fn wake(&self) {
-        self.unlock(self.lock(), Wake::Worker);
+        self.unlock(self.lock_now(), Wake::Worker);
     }
 
     pub(super) fn cancel(&self, ticket: &Ticket) -> bool {
@@ -128,7 +128,8 @@ impl Pool {
             Wake::Worker => state.wake_ups_wanted(),
             Wake::Nobody => 0,
         };
-        let workers = [(); 2].map(|()| state.roster.wake_one(wanted));
+        let now = state.moment();
+        let workers = [(); 2].map(|()| state.roster.wake_one(wanted, now));
         let call_keeper = mem::take(&mut state.call_keeper);
         let call_reporter = mem::take(&mut state.alerts.call_reporter);
         drop(state);
@@ -143,7 +144,8 @@ impl Pool {
 
     /// Unlocks, then makes the keeper and every parked worker look at the pool afresh.
     fn unlock_and_wake_all(&self, mut state: MutexGuard<'_, State>) {
-        let workers = state.roster.wake_all();
+        let now = state.moment();
+        let workers = state.roster.wake_all(now);
         state.call_keeper = true;
         self.unlock(state, Wake::Nobody);
         workers.iter().for_each(Signal::raise);

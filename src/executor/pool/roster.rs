@@ -15,12 +15,19 @@ use crate::sys::Gauge;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Seat(usize);
 
+/// A time, and how many tasks had come and gone by then.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub(super) time: Instant,
+    pub(super) turnover: u64,
+}
+
 pub(super) enum Activity {
     /// Holding the lock, or leaving the pool.
     Between,
     Parked,
     /// Taken off the stack, and on its way to the lock.
-    Woken,
+    Woken(Moment),
     Running {
         task: Arc<dyn Task>,
         since: Instant,
@@ -92,7 +99,7 @@ impl Roster {
             // It keeps its place in the stack: timing out does not make a thread warm.
             Activity::Parked if parks => return,
             Activity::Parked => self.parked.retain(|parked| *parked != seat),
-            Activity::Woken => self.woken -= 1,
+            Activity::Woken(_) => self.woken -= 1,
             Activity::Between | Activity::Running { .. } => {}
         }
         if parks {
@@ -101,20 +108,20 @@ impl Roster {
     }
 
     /// Picks the worker that parked last, unless `wanted` are already on their way.
-    pub(super) fn wake_one(&mut self, wanted: usize) -> Option<Signal> {
+    pub(super) fn wake_one(&mut self, wanted: usize, now: Moment) -> Option<Signal> {
         if self.woken >= wanted {
             return None;
         }
-        self.wake_top()
+        self.wake_top(now)
     }
 
-    pub(super) fn wake_all(&mut self) -> Vec<Signal> {
-        std::iter::from_fn(|| self.wake_top()).collect()
+    pub(super) fn wake_all(&mut self, now: Moment) -> Vec<Signal> {
+        std::iter::from_fn(|| self.wake_top(now)).collect()
     }
 
-    fn wake_top(&mut self) -> Option<Signal> {
+    fn wake_top(&mut self, now: Moment) -> Option<Signal> {
         let worker = &mut self.seats[self.parked.pop()?.0];
-        worker.activity = Activity::Woken;
+        worker.activity = Activity::Woken(now);
         self.woken += 1;
         Some(worker.signal.clone())
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::alerts::Alerts;
 use super::backlog::{Backlog, Job, Lane};
-use super::roster::Roster;
+use super::roster::{Moment, Roster};
 use super::watch::{UNLIMITED, Watch};
 use crate::executor::governor::Verdict;
 use crate::executor::{Admission, Claim, Load, Outcome, Policy, Rejection, Settings, Stats, Task};
@@ -67,6 +67,10 @@ impl State {
 
     pub(super) fn advance(&mut self, now: Instant) {
         self.now = self.now.max(now);
+    }
+
+    pub(super) fn moment(&self) -> Moment {
+        Moment { time: self.now, turnover: self.backlog.ever_added() + self.totals.completed }
     }
 
     pub(super) fn submitted(&self) -> usize {

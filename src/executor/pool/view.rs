@@ -43,7 +43,7 @@ impl Pool {
         let governor = state.watch.as_ref().map(|watch| watch.governor.to_string());
         let workers = state.roster.seats().map(|(_, worker)| worker);
         let idle: Vec<_> = workers
-            .filter(|worker| matches!(worker.activity, Activity::Parked | Activity::Woken))
+            .filter(|worker| matches!(worker.activity, Activity::Parked | Activity::Woken(_)))
             .map(|worker| worker.name.clone())
             .collect();
         drop(state);

@@ -12,6 +12,7 @@ use super::state::State;
 use super::{Pool, Wake};
 use crate::executor::Outcome;
 use crate::executor::task::{self, contain};
+use crate::pace;
 use crate::sync::{FEW_TASKS, Signal};
 use crate::sys::Gauge;
 
@@ -23,6 +24,7 @@ enum Step {
 
 impl Pool {
     pub(super) fn work(&self, name: Arc<str>) {
+        pace::run_in_batches();
         let (signal, gauge) = (Signal::for_this_thread(), Gauge::for_this_thread());
         let mut state = self.lock_now();
         let seat = state.roster.join(name, signal.clone(), gauge);
@@ -34,6 +36,7 @@ impl Pool {
             }
             let step = state.next_step(seat, timed_out);
             let is_quiet = (1..=FEW_TASKS).contains(&run_in_a_row) && state.submitted() == 0;
+            let is_hurried = pace::are_cores_held(state.now);
             // The next worker is woken first, since this one's task may block.
             self.unlock(state, Wake::Worker);
             if let Some((job, outcome)) = ended.take() {
@@ -41,15 +44,23 @@ impl Pool {
             }
             timed_out = match step {
                 Step::Run(job) => {
+                    pace::run_in_batches();
                     let returned = contain(|| job.task.run());
                     ended =
                         Some((job, returned.map_or(Outcome::Panicked, |()| Outcome::Completed)));
                     run_in_a_row = run_in_a_row.saturating_add(1);
+                    // The change may cost this thread its core, which does least harm before it
+                    // is on the stack of parked ones.
+                    if is_hurried && run_in_a_row <= FEW_TASKS {
+                        pace::wake_promptly();
+                    }
                     false
                 }
                 Step::Park(timeout) => {
                     run_in_a_row = 0;
-                    if is_quiet {
+                    if is_hurried {
+                        pace::wake_promptly();
+                    } else if is_quiet {
                         signal.linger();
                     }
                     !signal.wait(timeout)
@@ -68,6 +79,10 @@ impl Pool {
 
 impl State {
     fn next_step(&mut self, seat: Seat, timed_out: bool) -> Step {
+        if let Activity::Woken(then) = self.roster.worker(seat).activity {
+            let now = self.moment();
+            pace::note_wake_up(now.time, now.time - then.time, now.turnover - then.turnover);
+        }
         if self.threads > self.settings.max_threads {
             return self.retire(seat);
         }

@@ -27,3 +27,25 @@ impl Throttle {
         now >= next && self.next.compare_exchange(next, later, Relaxed, Relaxed).is_ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn it_allows_one_caller_in_each_interval() {
+        static HOURLY: Throttle = Throttle::new(Duration::from_secs(3600));
+        let callers =
+            [(); 4].map(|()| thread::spawn(|| (0..100).filter(|_| HOURLY.allow()).count()));
+        assert_eq!(callers.map(|caller| caller.join().unwrap()).iter().sum::<usize>(), 1);
+
+        let (brief, start) = (Throttle::new(Duration::from_millis(10)), Instant::now());
+        assert!(brief.allow());
+        while !brief.allow() {
+            assert!(start.elapsed() < Duration::from_secs(30));
+        }
+        assert!(start.elapsed() >= Duration::from_millis(9));
+    }
+}
