@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use http::{Method, StatusCode, Uri, response};
+use http::{Method, StatusCode, Uri, Version, response};
 use tokio::runtime::Handle;
 
 use super::clearance::{Clearance, Stake};
@@ -72,6 +72,23 @@ impl From<Error> for Answer {
     }
 }
 
+impl Answer {
+    /// hyper parses a connection's next request into the last reply's header map. One that has held
+    /// a browser's headers need not be grown again.
+    fn reuse_headers_of(&mut self, spent: Box<Request>) {
+        const ROOMIEST: usize = 24;
+        if let Self::Reply(reply) = self
+            && spent.version() == Version::HTTP_11
+            && (reply.headers().capacity() + 1..=ROOMIEST).contains(&spent.headers().capacity())
+        {
+            let mut roomy = spent.into_head().headers;
+            roomy.clear();
+            let headers = std::mem::replace(reply.headers_mut(), roomy);
+            reply.headers_mut().extend(headers);
+        }
+    }
+}
+
 pub(super) struct Job {
     runner: Arc<Runner>,
     write_timeout: Duration,
@@ -117,11 +134,12 @@ impl Job {
         poll_fn(|cx| {
             let mut state = self.lock();
             if state.is_published
-                && let Some(answer) = state.answer.take()
+                && let Some(mut answer) = state.answer.take()
             {
                 queued.0 = None;
-                if state.spent.take().is_some() {
+                if let Some(spent) = state.spent.take() {
                     state.line = None;
+                    answer.reuse_headers_of(spent);
                 }
                 return Poll::Ready(answer);
             }
