@@ -1,5 +1,7 @@
 //! A host name as the conf gives it.
 
+use std::net::Ipv6Addr;
+
 use super::{Complaint, FromValue};
 
 /// Such as `example.com`, `*.example.com` or `[::1]`: in lower case, with no port and no final dot.
@@ -24,7 +26,8 @@ impl FromValue for HostName {
             !label.is_empty()
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        let is_address = text.starts_with('[') && text.ends_with(']');
+        let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        let is_address = bracketed.is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
         if is_address || text.strip_prefix("*.").unwrap_or(text).split('.').all(is_label) {
             return Ok(Self(text.to_ascii_lowercase()));
         }

@@ -57,6 +57,10 @@ impl Stream {
                 self.socket()?.send_vectored_with_flags(pieces, flags | libc::MSG_NOSIGNAL),
             )
         {
+            let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+            if self.joined.is_some() && written.as_ref().is_ok_and(|&written| written == length) {
+                self.retry_write();
+            }
             return Poll::Ready(written);
         }
         match pieces {
@@ -66,7 +70,7 @@ impl Stream {
         }
     }
 
-    /// Has the next write take whatever room there is. The kernel reports room only once it has
+    /// Has the next writes take whatever room there is. The kernel reports room only once it has
     /// plenty, which would hide a slow reader's progress.
     pub fn retry_write(&mut self) {
         self.unbidden_write = Some(0);
@@ -79,7 +83,11 @@ impl Stream {
     }
 
     pub fn shutdown(&self) -> io::Result<()> {
-        self.socket()?.shutdown(Shutdown::Write)
+        match self.socket()?.shutdown(Shutdown::Write) {
+            // The client has reset the connection, so our side is ended already.
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Ready once the client has closed its side. A close behind unread input may be missed.
@@ -115,4 +123,50 @@ impl Stream {
 fn unless_blocked<T>(outcome: io::Result<T>) -> Option<io::Result<T>> {
     let is_blocked = outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
     (!is_blocked).then_some(outcome)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, TcpListener};
+    use std::task::Waker;
+
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    const PIECE: [u8; 1000] = [0; 1000];
+
+    /// How many pieces it takes before it has to wait.
+    fn fill(stream: &mut Stream) -> usize {
+        let mut cx = Context::from_waker(Waker::noop());
+        (0..).take_while(|_| stream.poll_write(&mut cx, &[IoSlice::new(&PIECE)]).is_ready()).count()
+    }
+
+    #[test]
+    fn a_retry_takes_all_the_room_that_the_kernel_has_not_reported() {
+        // It never runs, so nothing is ever reported.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let _entered = runtime.enter();
+        let (ours, mut theirs) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        ours.set_nonblocking(true).unwrap();
+        let mut stream = Stream::new(ours);
+        assert_eq!(fill(&mut stream), 1);
+        stream.retry_write();
+        assert!(fill(&mut stream) > 5);
+        theirs.read_exact(&mut [0; 5 * PIECE.len()]).unwrap();
+        assert_eq!(fill(&mut stream), 0);
+        stream.retry_write();
+        assert_eq!(fill(&mut stream), 5);
+    }
+
+    #[test]
+    fn ending_our_side_of_a_reset_connection_succeeds() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (mut ours, _) = listener.accept().unwrap();
+        SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(client);
+        assert_eq!(ours.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        Stream::new(ours.into()).shutdown().unwrap();
+    }
 }

@@ -21,6 +21,8 @@ use crate::compress::Encoder;
 use crate::exchange::ReplyBody;
 
 const PIECE: u64 = 256 * 1024;
+/// The next piece after these goes to a helper, which gives other connections their turn.
+const CACHED_IN_A_ROW: u8 = 3;
 
 /// Where a body's bytes come from.
 pub(super) enum Source {
@@ -43,7 +45,7 @@ impl From<Bytes> for Source {
 impl Source {
     pub(super) fn disk(file: File, stamp: Stamp, encoder: Option<Encoder>) -> Self {
         let parts = VecDeque::new();
-        Self::Disk(Box::new(Reader { file, stamp, encoder, parts, has_read: false }))
+        Self::Disk(Box::new(Reader { file, stamp, encoder, parts, cached_left: 0 }))
     }
 
     pub(super) fn whole(self) -> ReplyBody {
@@ -121,7 +123,8 @@ pub(super) struct Reader {
     stamp: Stamp,
     encoder: Option<Encoder>,
     parts: VecDeque<Part>,
-    has_read: bool,
+    /// How many more pieces may be read on the I/O thread.
+    cached_left: u8,
 }
 
 impl Reader {
@@ -129,7 +132,7 @@ impl Reader {
     /// access time, nor a span's last, after which the file must be looked at. Does not block.
     fn next_cached_piece(&mut self) -> Option<Bytes> {
         let Some(Part::Span(span)) = self.parts.front_mut() else { return None };
-        if !self.has_read || self.encoder.is_some() || span.end - span.start <= PIECE {
+        if self.cached_left == 0 || self.encoder.is_some() || span.end - span.start <= PIECE {
             return None;
         }
         let mut piece = vec![0; PIECE as usize];
@@ -137,6 +140,7 @@ impl Reader {
         let read = preadv2(&self.file, room, span.start, ReadWriteFlags::NOWAIT);
         let length = read.ok().filter(|&length| length > 0)?;
         span.start += length as u64;
+        self.cached_left -= 1;
         piece.truncate(length);
         Some(piece.into())
     }
@@ -144,7 +148,6 @@ impl Reader {
     /// The next piece to send, which is empty if the encoder has kept all of it for now.
     fn next_piece(&mut self) -> io::Result<Bytes> {
         let plain = self.next_plain_piece()?;
-        self.has_read = true;
         let Some(mut encoder) = self.encoder.take() else { return Ok(plain) };
         encoder.write(&plain)?;
         if self.parts.is_empty() {
@@ -164,6 +167,7 @@ impl Reader {
             self.parts.push_front(Part::Span(end..span.end));
         }
         let piece = read_span(&self.file, &self.stamp, span.start..end)?;
+        self.cached_left = CACHED_IN_A_ROW;
         piece.map(Bytes::from).ok_or_else(|| io::Error::other("the file changed while it was sent"))
     }
 }
@@ -237,5 +241,33 @@ impl Body for Pieces {
 
     fn size_hint(&self) -> SizeHint {
         self.left.map_or_else(SizeHint::default, SizeHint::with_exact)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::root::{Opened, Root};
+    use super::*;
+
+    #[test]
+    fn only_a_few_inner_pieces_in_a_row_are_read_without_a_helper() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let mut content = vec![0; 11 * PIECE as usize];
+        fastrand::Rng::with_seed(1).fill(&mut content);
+        std::fs::write(folder.path().join("large"), &content).unwrap();
+        let opened = Root::open(folder.path()).unwrap().folder().open("large").unwrap();
+        let Opened::File(file, stamp) = opened else { panic!("it is a file") };
+        let Source::Disk(mut reader) = Source::disk(file, stamp, None) else { unreachable!() };
+        reader.parts = [Part::Text("head".into()), Part::Span(0..stamp.length)].into();
+
+        let (mut sent, mut readers) = (Vec::new(), String::new());
+        while !reader.parts.is_empty() {
+            let cached = reader.next_cached_piece();
+            readers.push(if cached.is_some() { 'c' } else { 'H' });
+            sent.extend(cached.unwrap_or_else(|| reader.next_piece().unwrap()));
+        }
+        assert!(sent == [b"head", &content[..]].concat());
+        // Some file systems refuse every read that may not wait.
+        assert!(["HHcccHcccHcH", "HHHHHHHHHHHH"].contains(&&*readers), "{readers}");
     }
 }

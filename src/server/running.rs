@@ -266,8 +266,9 @@ impl Running {
 }
 
 fn warn_of_fixed_keys(present: &Settings, next: &Settings) {
+    let is_rewritten = present.io_threads != next.io_threads;
     let fixed = [
-        ("io_threads", present.io_threads != next.io_threads),
+        ("io_threads", is_rewritten && present.io_thread_count() != next.io_thread_count()),
         ("work", present.work != next.work),
         ("[sessions]", present.sessions != next.sessions),
     ];

@@ -81,3 +81,23 @@ pub(crate) fn schedule_this_thread(wanted: Scheduling) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_that_the_operator_chose_is_kept() {
+        let policy_after_asking = |first| {
+            // SAFETY: all zeroes is a `sched_param`, which the first call only reads.
+            let ask = move || unsafe {
+                assert_eq!(libc::sched_setscheduler(0, first, &std::mem::zeroed()), 0);
+                schedule_this_thread(Scheduling::Batch);
+                libc::sched_getscheduler(0)
+            };
+            std::thread::spawn(ask).join().unwrap()
+        };
+        assert_eq!(policy_after_asking(libc::SCHED_OTHER), libc::SCHED_BATCH);
+        assert_eq!(policy_after_asking(libc::SCHED_IDLE), libc::SCHED_IDLE);
+    }
+}

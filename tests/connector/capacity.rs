@@ -23,6 +23,7 @@ fn a_conf_with_an_upstream_gets_an_io_thread_for_each_core() {
     assert_eq!(count(&Server::start(&format!("io_threads = 1\n{UPSTREAM}"))), 1);
 
     let server = Server::start("");
+    assert!(server.reload(&format!("io_threads = {}", cores.div_ceil(2))) && server.reload(""));
     assert!(server.reload(UPSTREAM));
     assert_eq!(count(&server), cores.div_ceil(2));
     assert!(!server.log().contains("io_threads"));

@@ -7,7 +7,6 @@ use crate::support::{Server, Site, eventually};
 
 const USUAL: u32 = 0;
 const BATCH: u32 = 3;
-const IDLE: u32 = 5;
 
 /// The niceness and policy of each worker.
 fn workers(server: &Server) -> Vec<(i32, u32)> {
@@ -20,25 +19,14 @@ fn workers(server: &Server) -> Vec<(i32, u32)> {
     lines.filter(|line| line.contains("(default-exec-")).map(read).collect()
 }
 
-fn start_under(program: &str, options: &[&str]) -> Server {
-    let site = Site::new("executor.default = { min_threads = 2 }");
-    let mut command = Command::new(program);
-    command.args(options).arg(env!("CARGO_BIN_EXE_quaycat")).args(Site::arguments());
-    site.start_command(command.current_dir(site.path("")))
-}
-
 #[test]
 fn workers_run_in_batches_at_the_niceness_that_they_were_given() {
-    let server = start_under("nice", &["-n", "40"]);
-    eventually("both have started", || workers(&server) == [(19, BATCH); 2]);
-}
-
-#[test]
-fn a_policy_that_the_operator_chose_is_kept() {
-    let server = start_under("chrt", &["--idle", "0"]);
-    assert_eq!(server.get("/bench/hello").status, 200);
-    let policies: Vec<u32> = workers(&server).into_iter().map(|(_, policy)| policy).collect();
-    assert!(!policies.is_empty() && policies.iter().all(|&policy| policy == IDLE));
+    let site = Site::new("executor.default.min_threads = 2");
+    let mut command = Command::new("nice");
+    command.args(["-n", "1", env!("CARGO_BIN_EXE_quaycat")]).args(Site::arguments());
+    let server = site.start_command(command.current_dir(site.path("")));
+    let niceness = (rustix::process::getpriority_process(None).unwrap() + 1).min(19);
+    eventually("both have started", || workers(&server) == [(niceness, BATCH); 2]);
 }
 
 #[test]

@@ -15,6 +15,7 @@ fn each_mistake_is_named() {
         ("type = 'https', paths = 'admin/*'", "is not a path pattern"),
         ("type = 'https', app = '/shop'", "is not an app's name"),
         ("type = 'https', host = 'a.test:80'", "is not a host name"),
+        ("type = 'https', host = '[a b/c:80]'", "is not a host name"),
         ("type = 'address'", "or `deny` is needed"),
         ("type = 'address', allow = '10.0.0.0/33'", "is not an address or a network"),
         ("type = 'cors', origins = '*', credentials = true", "every site"),
