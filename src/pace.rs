@@ -39,6 +39,11 @@ pub(crate) fn run_in_batches() {
     sys::schedule_this_thread(Scheduling::Batch);
 }
 
+/// For a task that may itself hold its core: lets whatever wakes, in any process, go first.
+pub(crate) fn give_way() {
+    sys::schedule_this_thread(Scheduling::Yielding);
+}
+
 /// Picks an I/O thread's scheduling from how much of its time it has been at work.
 pub(crate) struct Pacer {
     since: Instant,

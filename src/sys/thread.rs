@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::Read;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::thread::{Pid, gettid};
@@ -52,6 +53,8 @@ pub(crate) enum Scheduling {
     Batch,
     /// The shortest time slice, with which Linux 6.12 and later let it preempt longer ones.
     Prompt,
+    /// As `Batch`, with a time slice just over the usual one, so that any other may preempt it.
+    Yielding,
 }
 
 /// It is a hint: a refusal costs only speed. The thread keeps its niceness, and an idle or
@@ -63,10 +66,13 @@ pub(crate) fn schedule_this_thread(wanted: Scheduling) {
     if ASKED.replace(Some(wanted)) == Some(wanted) {
         return;
     }
-    let (policy, slice_ns) = match wanted {
-        Scheduling::Usual => (libc::SCHED_OTHER, 0),
-        Scheduling::Batch => (libc::SCHED_BATCH, 0),
-        Scheduling::Prompt => (libc::SCHED_OTHER, 100_000),
+    // The kernel's own choice, read before any thread has changed it. Before Linux 6.12 it is 0.
+    static USUAL_SLICE: OnceLock<u64> = OnceLock::new();
+    let policy_and_slice = |usual_ns: u64| match wanted {
+        Scheduling::Usual => (libc::SCHED_OTHER as u32, 0),
+        Scheduling::Batch => (libc::SCHED_BATCH as u32, 0),
+        Scheduling::Prompt => (libc::SCHED_OTHER as u32, 100_000),
+        Scheduling::Yielding => (libc::SCHED_BATCH as u32, usual_ns + usual_ns / 16),
     };
     // SAFETY: `sched_attr` holds only integers, so all zeroes is a value. The first call writes at
     // most its size and records that in it, and the second reads as much. Thread 0 is the caller.
@@ -76,7 +82,8 @@ pub(crate) fn schedule_this_thread(wanted: Scheduling) {
         if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut now, size, 0) == 0
             && matches!(now.sched_policy as libc::c_int, libc::SCHED_OTHER | libc::SCHED_BATCH)
         {
-            (now.sched_policy, now.sched_runtime) = (policy as u32, slice_ns);
+            let usual_ns = *USUAL_SLICE.get_or_init(|| now.sched_runtime);
+            (now.sched_policy, now.sched_runtime) = policy_and_slice(usual_ns);
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const now, 0);
         }
     }

@@ -35,6 +35,8 @@ pub(super) struct State {
     pub(super) expiry_check: Option<Instant>,
     /// Set to have the keeper woken on unlocking.
     pub(super) call_keeper: bool,
+    /// As of the last turn of a worker.
+    pub(super) are_cores_held: bool,
     pub(super) closed: bool,
     /// Closed, and every task and worker has ended.
     pub(super) stopped: bool,
@@ -57,6 +59,7 @@ impl State {
             totals: Stats::default(),
             expiry_check: None,
             call_keeper: false,
+            are_cores_held: false,
             closed: false,
             stopped: false,
         };
@@ -99,11 +102,13 @@ impl State {
 
     /// How many workers should be on their way to the backlog. One is enough for short tasks. Many
     /// running at once are blocking, and a single chain of wake-ups would hold the next ones back.
+    /// While computing threads hold the cores, two race, as either may be kept waiting.
     pub(super) fn wake_ups_wanted(&self) -> usize {
         const RUNNING_FOR_EACH_MORE: usize = 16;
         const MOST: usize = 4;
         let wanted = (1 + self.running / RUNNING_FOR_EACH_MORE).min(MOST).min(self.backlog.len());
-        if self.can_start_task() { wanted } else { 0 }
+        let least = if self.are_cores_held { 2 } else { 0 };
+        if self.can_start_task() { wanted.max(least) } else { 0 }
     }
 
     /// Puts a question to the policy.

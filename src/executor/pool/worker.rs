@@ -37,6 +37,7 @@ impl Pool {
             let step = state.next_step(seat, timed_out);
             let is_quiet = (1..=FEW_TASKS).contains(&run_in_a_row) && state.submitted() == 0;
             let is_hurried = pace::are_cores_held(state.now);
+            state.are_cores_held = is_hurried;
             // The next worker is woken first, since this one's task may block.
             self.unlock(state, Wake::Worker);
             if let Some((job, outcome)) = ended.take() {
@@ -44,7 +45,11 @@ impl Pool {
             }
             timed_out = match step {
                 Step::Run(job) => {
-                    pace::run_in_batches();
+                    if is_hurried {
+                        pace::give_way()
+                    } else {
+                        pace::run_in_batches()
+                    }
                     let returned = contain(|| job.task.run());
                     ended =
                         Some((job, returned.map_or(Outcome::Panicked, |()| Outcome::Completed)));
