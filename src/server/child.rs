@@ -48,7 +48,6 @@ http2 = false
 pub(crate) fn run(folder: &Path) -> Result {
     // The kernel would call it `exe`, after the link that it was started through.
     rustix::thread::set_name(c"quaycat-app")?;
-    crate::sys::expect_many_threads();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut terminate = runtime.block_on(async { listen_for_signals() })?;
     let mut pause = async || tokio::time::timeout(REPORT_INTERVAL, terminate.recv()).await.is_ok();

@@ -9,13 +9,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::running::Running;
 use super::{ServerBuilder, ServerError, banner};
-use crate::{observe, sys};
+use crate::observe;
 
 pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
     // The usual soft limit of 1,024 descriptors exists for `select`, which nothing here uses.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    sys::expect_many_threads();
 
     tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
         // Listening before the start, so that an early signal still gets a clean stop.

@@ -8,6 +8,6 @@ mod socket;
 mod thread;
 
 pub(crate) use memory::release_free_memory;
-pub(crate) use process::{announce_before_exec, expect_many_threads, group_of};
+pub(crate) use process::{announce_before_exec, group_of};
 pub(crate) use socket::{defer_accept, inherited_sockets};
 pub(crate) use thread::{Gauge, Scheduling, schedule_this_thread};

@@ -1,22 +1,10 @@
-//! This process and its children.
+//! Child processes.
 
 use std::io::{self, Cursor, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::Pid;
-
-/// Since Linux 6.16 a process's sleeping threads are hashed into about four lists for each core,
-/// so among hundreds of parked workers every wake-up walks a long one. Older kernels refuse this,
-/// and need none. It is quickest while there is only one thread.
-pub(crate) fn expect_many_threads() {
-    const PR_FUTEX_HASH: libc::c_int = 78;
-    const SET_SLOTS: libc::c_ulong = 1;
-    const SLOTS: libc::c_ulong = 2048;
-    const NO_FLAGS: libc::c_ulong = 0;
-    // SAFETY: the call takes integers and touches no memory.
-    unsafe { libc::prctl(PR_FUTEX_HASH, SET_SLOTS, SLOTS, NO_FLAGS, NO_FLAGS) };
-}
 
 /// Has the child write its own id to `pipe`, as a line, before the program runs. So there is no
 /// moment at which the program exists and the pipe's reader does not know of it.
