@@ -2,26 +2,49 @@
 //!
 //! Threads that never preempt each other hand work over in batches, which is what makes a request
 //! cheap. But when computing threads hold every core, each wake-up waits out another's time slice.
-//! Workers notice that in their own wake-ups, and all threads then ask to be run promptly instead.
+//! Workers notice when light tasks suffer that, and all threads then ask to be run promptly instead.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::sys::{self, Scheduling};
+use crate::sys::{self, Gauge, Scheduling};
 
 /// About half of the shortest time slice that a computing thread gets.
 const LATE: Duration = Duration::from_micros(700);
 /// A wait during which the pool took in or finished this many tasks was the price of a busy pool.
 const BUSY_TURNOVER: u64 = 16;
+const LIGHT_TASK: Duration = Duration::from_micros(200);
 
 static LATENESS: LazyLock<Lateness> = LazyLock::new(|| Lateness::new(Instant::now()));
 
-/// Notes how long a woken worker waited for a core, and how many tasks came or went meanwhile.
-pub(crate) fn note_wake_up(now: Instant, waited: Duration, turnover: u64) {
-    if waited >= LATE && turnover < BUSY_TURNOVER {
-        LATENESS.add(now, waited);
+/// A wait for a core that may have been spent behind a computing thread.
+pub(crate) struct LateWakeUp {
+    waited: Duration,
+    cpu_before: Duration,
+}
+
+impl LateWakeUp {
+    /// `turnover` is how many tasks came or went during the wait.
+    pub(crate) fn is_one(waited: Duration, turnover: u64) -> bool {
+        waited >= LATE && turnover < BUSY_TURNOVER
     }
+
+    /// Call it on the thread that waited, before its task.
+    pub(crate) fn begin(waited: Duration) -> Self {
+        Self { waited, cpu_before: own_cpu_time() }
+    }
+
+    /// Counts the wait unless the task itself computed: hurrying those only makes more switches.
+    pub(crate) fn end(self) {
+        if own_cpu_time().saturating_sub(self.cpu_before) < LIGHT_TASK {
+            LATENESS.add(Instant::now(), self.waited);
+        }
+    }
+}
+
+fn own_cpu_time() -> Duration {
+    Gauge::for_this_thread().cpu_time().unwrap_or_default()
 }
 
 /// Whether wake-ups have lately been waiting behind threads that keep their cores.

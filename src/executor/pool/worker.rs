@@ -12,7 +12,7 @@ use super::state::State;
 use super::{Pool, Wake};
 use crate::executor::Outcome;
 use crate::executor::task::{self, contain};
-use crate::pace;
+use crate::pace::{self, LateWakeUp};
 use crate::sync::{FEW_TASKS, Signal};
 use crate::sys::Gauge;
 
@@ -34,6 +34,7 @@ impl Pool {
             if let Some((job, outcome)) = &ended {
                 state.end_task(job.lane, *outcome);
             }
+            let lateness = state.lateness(seat);
             let step = state.next_step(seat, timed_out);
             let is_quiet = (1..=FEW_TASKS).contains(&run_in_a_row) && state.submitted() == 0;
             let is_hurried = pace::are_cores_held(state.now);
@@ -50,7 +51,9 @@ impl Pool {
                     } else {
                         pace::run_in_batches()
                     }
+                    let late = lateness.map(LateWakeUp::begin);
                     let returned = contain(|| job.task.run());
+                    late.into_iter().for_each(LateWakeUp::end);
                     ended =
                         Some((job, returned.map_or(Outcome::Panicked, |()| Outcome::Completed)));
                     run_in_a_row = run_in_a_row.saturating_add(1);
@@ -83,11 +86,14 @@ impl Pool {
 }
 
 impl State {
+    /// How long this worker took to come, if it was woken and then kept from a core.
+    fn lateness(&self, seat: Seat) -> Option<Duration> {
+        let Activity::Woken(then) = self.roster.worker(seat).activity else { return None };
+        let (now, waited) = (self.moment(), self.now - then.time);
+        LateWakeUp::is_one(waited, now.turnover - then.turnover).then_some(waited)
+    }
+
     fn next_step(&mut self, seat: Seat, timed_out: bool) -> Step {
-        if let Activity::Woken(then) = self.roster.worker(seat).activity {
-            let now = self.moment();
-            pace::note_wake_up(now.time, now.time - then.time, now.turnover - then.turnover);
-        }
         if self.threads > self.settings.max_threads {
             return self.retire(seat);
         }
