@@ -3,12 +3,14 @@
 //! Its request has usually arrived by the time it is accepted, and the reply usually fits. So a
 //! connection that makes one request costs no registration and no trip through the poller.
 
-use std::io::{self, IoSlice, Read};
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use rustix::net::{RecvFlags, recv};
 use socket2::{SockRef, Socket};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -38,11 +40,11 @@ impl Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if let Some(socket) = &mut self.fresh
+        if let Some(socket) = &self.fresh
             && !std::mem::replace(&mut self.has_tried_reading, true)
-            && let Some(read) = unless_blocked(socket.read(buffer.initialize_unfilled()))
+            && let Some(read) = unless_blocked(receive(socket, buffer))
         {
-            return Poll::Ready(read.map(|length| buffer.advance(length)));
+            return Poll::Ready(read);
         }
         self.join()?.poll_read(cx, buffer)
     }
@@ -120,6 +122,15 @@ impl Stream {
     }
 }
 
+/// Goes by way of the stack. Zeroing `buffer` would make all of it resident in an idle connection.
+fn receive(socket: &Socket, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
+    let mut room = [MaybeUninit::uninit(); 8 << 10];
+    let wanted = room.len().min(buffer.remaining());
+    let ((received, _), _) = recv(socket, &mut room[..wanted], RecvFlags::empty())?;
+    buffer.put_slice(received);
+    Ok(())
+}
+
 fn unless_blocked<T>(outcome: io::Result<T>) -> Option<io::Result<T>> {
     let is_blocked = outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
     (!is_blocked).then_some(outcome)
@@ -127,6 +138,7 @@ fn unless_blocked<T>(outcome: io::Result<T>) -> Option<io::Result<T>> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
     use std::net::{Ipv4Addr, TcpListener};
     use std::task::Waker;
 
@@ -157,6 +169,16 @@ mod tests {
         assert_eq!(fill(&mut stream), 0);
         stream.retry_write();
         assert_eq!(fill(&mut stream), 5);
+    }
+
+    #[test]
+    fn the_first_read_touches_no_more_of_the_buffer_than_it_fills() {
+        let (ours, theirs) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        theirs.send(b"GET").unwrap();
+        let mut room = [MaybeUninit::uninit(); 8192];
+        let (mut buffer, mut cx) = (ReadBuf::uninit(&mut room), Context::from_waker(Waker::noop()));
+        assert!(matches!(Stream::new(ours).poll_read(&mut cx, &mut buffer), Poll::Ready(Ok(()))));
+        assert_eq!((buffer.filled(), buffer.initialized()), (&b"GET"[..], &b"GET"[..]));
     }
 
     #[test]
