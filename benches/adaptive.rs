@@ -17,7 +17,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const CLIENTS: usize = 256;
 const WARM_UP: Duration = Duration::from_millis(250);
 const MEASURED: Duration = Duration::from_millis(600);
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const CONNECTIONS: usize = 10;
 
 /// What a handler does, given the number of its request.

@@ -116,6 +116,9 @@ impl Climber {
             Phase::Holding { rate, .. } | Phase::Probing { rate, .. } if self.has_slumped(rate) => {
                 self.climb_from(self.limit, None);
             }
+            Phase::Holding { rate, .. } if self.has_surged(rate) => {
+                self.climb_from(self.limit, None);
+            }
             _ if !self.has_lasted(&CAREFUL) => {}
             Phase::Cutting { rate, safe, .. } => self.judge_cut(rate, safe),
             Phase::Holding { rate, rounds } => self.hold(rate, rounds),
@@ -221,6 +224,11 @@ impl Climber {
     fn has_lasted(&self, length: &Length) -> bool {
         let completions = length.completions.max(2.0 * self.round.mean_running());
         self.round.seconds >= length.seconds && self.round.completed >= completions
+    }
+
+    /// Whether the work has changed to something much quicker, which may want more threads.
+    fn has_surged(&self, rate: f64) -> bool {
+        self.has_lasted(&QUICK) && self.round.rate() > 2.0 * rate
     }
 
     /// Whether throughput is so far below `rate` that the round need not be seen out.
