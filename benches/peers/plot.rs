@@ -1,4 +1,4 @@
-//! The ratios as an SVG: for each row, how many times better than the best peer Quaycat is.
+//! The ratios as an SVG: for each row, how many times faster than its best peer Quaycat is.
 //!
 //! The scale is logarithmic and bars start at 1, so a loss points left and is as long as its win.
 
@@ -83,7 +83,9 @@ pub fn render(report: &Report) -> String {
 }
 
 fn bars(row: &RowReport) -> impl Iterator<Item = (&str, f64)> {
-    let quaycats = row.results.iter().filter(|result| result.is_quaycat);
+    let is_of_speed = |result: &Measured| result.summary.kib_each.is_none();
+    let quaycats =
+        row.results.iter().filter(move |result| result.is_quaycat && is_of_speed(result));
     quaycats.filter_map(|Measured { server, times_better, .. }| {
         Some((server.as_str(), (*times_better)?))
     })
