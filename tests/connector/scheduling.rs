@@ -32,7 +32,7 @@ fn workers_run_in_batches_at_the_niceness_that_they_were_given() {
 #[test]
 fn workers_ask_to_wake_promptly_while_others_hold_every_core() {
     let computing = 4 * std::thread::available_parallelism().unwrap().get();
-    let threads = computing + 1;
+    let threads = 2 * computing;
     let server = Server::start(&format!(
         "executor.default = {{ min_threads = {threads}, max_threads = {threads} }}"
     ));
@@ -43,8 +43,12 @@ fn workers_ask_to_wake_promptly_while_others_hold_every_core() {
         client.request("GET /bench/cpu?rounds=10000000000", &[]);
     }
     server.await_status("/executors/default/active", computing);
-    let mut quick = server.connect();
-    eventually("the spare worker is prompt", || {
-        (0..20).all(|_| quick.get("/bench/hello").status == 200) && count(USUAL) == 1
+    let mut quick: Vec<_> = (0..computing).map(|_| server.connect()).collect();
+    eventually("a spare worker is prompt", || {
+        for _ in 0..20 {
+            quick.iter_mut().for_each(|client| _ = client.request("GET /bench/hello", &[]));
+            assert!(quick.iter_mut().all(|client| client.reply().status == 200));
+        }
+        count(USUAL) > 0
     });
 }
