@@ -56,7 +56,8 @@ impl Request {
         let boundary = multer::parse_boundary(self.header("content-type").unwrap_or_default());
         let boundary = boundary.map_err(malformed)?;
         let limits = self.limits();
-        check_size(self.declared_length().unwrap_or(0), limits.upload)?;
+        let declared = self.declared_length();
+        check_size(declared.unwrap_or(0), limits.upload)?;
 
         let (sender, receiver) = mpsc::channel();
         let pieces = futures_util::stream::poll_fn(move |_| match receiver.try_recv() {
@@ -69,7 +70,7 @@ impl Request {
         let mut feed = Feed { body, parser: Some(sender), total: 0, limit: limits.upload };
 
         let mut parts = Vec::new();
-        let is_small = self.declared_length().is_some_and(|length| length <= SMALL_UPLOAD);
+        let is_small = declared.is_some_and(|length| length <= SMALL_UPLOAD);
         let largest_held = if is_small { SMALL_UPLOAD as usize } else { PIECE };
         let mut memory_left = limits.memory;
         while let Some(mut field) = feed.drive(parser.next_field())? {

@@ -43,7 +43,6 @@ pub(super) struct Section {
     pub source: Option<PathBuf>,
     /// It says what to run, so it needs no folder.
     pub stands_alone: bool,
-    pub has_upstream: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -100,7 +99,7 @@ impl Settings {
 
     /// Whether the conf gives any app an `upstream`.
     pub fn has_upstreams(&self) -> bool {
-        self.sections.values().any(|section| section.has_upstream)
+        self.sections.values().any(|section| section.document.part("upstream").is_some())
     }
 
     /// The apps that the conf sets to the built-in workload.
@@ -136,9 +135,8 @@ fn read_host(
         })?;
         let source = table.path("source")?;
         let stands_alone = AppSettings::read_overrides(table, executors)?.stands_alone();
-        let has_upstream = table.has("upstream");
         let document = table.to_document().without("source");
-        sections.insert(name, Section { document, source, stands_alone, has_upstream });
+        sections.insert(name, Section { document, source, stands_alone });
         Ok(())
     })?;
     let webapps = table.path("webapps")?;

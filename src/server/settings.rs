@@ -124,7 +124,7 @@ impl Settings {
 
     /// By default half the cores, as handlers need the others. Proxying is all done on I/O threads.
     pub fn io_thread_count(&self) -> usize {
-        let usual = if self.deploy.has_upstreams() { cores() } else { cores().div_ceil(2) };
+        let usual = if self.deploy.has_upstreams() { cores() } else { half_the_cores() };
         self.io_threads.unwrap_or(usual)
     }
 
@@ -157,7 +157,7 @@ impl Settings {
         Provisions {
             executors: executors.map(|each| (each.name.clone(), each.section.clone())).collect(),
             compression: self.compression_section.clone(),
-            io_threads: self.io_threads.unwrap_or_else(|| cores().div_ceil(2)),
+            io_threads: self.io_threads.unwrap_or_else(half_the_cores),
             file_cache_size: self.file_cache_size,
         }
     }
@@ -178,6 +178,10 @@ impl Settings {
 
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
+fn half_the_cores() -> usize {
+    cores().div_ceil(2)
 }
 
 fn read_connectors(table: &mut Table) -> Result<Vec<connector::Settings>> {
