@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 /// All that is compiled without the `server` feature.
-const API: [&str; 3] = ["src/lib.rs", "src/api", "src/abi"];
+const API: [&str; 2] = ["src/lib.rs", "src/api"];
 
 fn main() -> io::Result<()> {
     let mut files = Vec::new();

@@ -1,5 +1,5 @@
 //! The `quaycat` command.
 
 fn main() -> std::process::ExitCode {
-    quaycat::cli::main()
+    quaycat::internal::main()
 }

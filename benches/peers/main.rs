@@ -28,7 +28,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use quaycat::cli::compare::rig::{self, Result, process};
+use quaycat::internal::rig::{self, Result, process};
 
 use options::{Options, Role};
 use report::Report;

@@ -1,5 +1,7 @@
 //! What an app is written against. Nothing here depends on tokio or hyper.
 
+#[doc(hidden)]
+pub mod abi;
 mod aliases;
 mod app;
 mod body;

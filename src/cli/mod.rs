@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::isolation;
+use crate::apps::process::isolation;
 use crate::server::{self, DEFAULT_CONF, Server, ServerBuilder};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;

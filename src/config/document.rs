@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::secrets::{secret_lines, sets_secret};
 use super::value::{Node, Value, expand};
-use super::{Origin, Result, Table};
+use super::{Result, Span, Table};
 
 /// A parsed settings file.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +25,7 @@ impl Document {
         let name = shown_as.display().to_string();
         let unreadable = |error| {
             let fix = "check the path, and that the file is saved as UTF-8";
-            Origin::new(&*name).mistake(format!("cannot read the file: {error}"), fix)
+            Span::new(&*name).error(format!("cannot read the file: {error}"), fix)
         };
         let text = std::fs::read_to_string(path).map_err(unreadable)?;
         let mut folder = std::path::absolute(path).map_err(unreadable)?;
@@ -35,10 +35,10 @@ impl Document {
 
     /// Parses `text`, which messages call `name`, and whose relative paths start at `folder`.
     pub fn parse(name: &str, text: &str, folder: PathBuf) -> Result<Self> {
-        let source = Source::new(Origin::new(name).within(&folder), text);
+        let source = Source::new(Span::new(name).within(&folder), text);
         let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            source.origin(offset).mistake(error.message(), syntax_fix(source.line_at(offset).1))
+            source.span(offset).error(error.message(), syntax_fix(source.line_at(offset).1))
         })?;
         let value = source.convert(DeValue::Table(table.into_inner()));
         Ok(Self { root: Node { origin: source.whole, value } })
@@ -50,9 +50,9 @@ impl Document {
             Some((key, _)) if sets_secret(assignment) => key,
             _ => assignment,
         };
-        let origin = Origin::new(format!("--set {shown}")).within(&self.root.origin.folder);
+        let origin = Span::new(format!("--set {shown}")).within(&self.root.origin.folder);
         let malformed =
-            || origin.mistake("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
+            || origin.error("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
         let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
         let source =
             Source { whole: origin.clone(), text: "", line_starts: Vec::new(), secret: Vec::new() };
@@ -167,7 +167,7 @@ fn overlay(under: &mut Node, over: &Node) {
 }
 
 struct Source<'a> {
-    whole: Origin,
+    whole: Span,
     text: &'a str,
     line_starts: Vec<usize>,
     /// For each line, whether it must not be quoted.
@@ -175,13 +175,13 @@ struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    fn new(whole: Origin, text: &'a str) -> Self {
+    fn new(whole: Span, text: &'a str) -> Self {
         let later_lines = text.match_indices('\n').map(|(offset, _)| offset + 1);
         let line_starts = std::iter::once(0).chain(later_lines).collect();
         Self { whole, text, line_starts, secret: secret_lines(text) }
     }
 
-    fn origin(&self, offset: usize) -> Origin {
+    fn span(&self, offset: usize) -> Span {
         match self.line_at(offset) {
             (0, _) => self.whole.clone(),
             (number, _) if self.secret.get(number - 1) == Some(&true) => {
@@ -199,7 +199,7 @@ impl<'a> Source<'a> {
     }
 
     fn convert(&self, value: DeValue) -> Value {
-        let node = |offset, value| Node { origin: self.origin(offset), value: self.convert(value) };
+        let node = |offset, value| Node { origin: self.span(offset), value: self.convert(value) };
         match value {
             DeValue::String(text) => Value::Text(text.into()),
             DeValue::Integer(number) => {

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::{Complaint, FromValue};
+use super::{FromValue, ParseError};
 
 /// Such as `example.com`, `*.example.com` or `[::1]`: in lower case, with no port and no final dot.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ impl HostName {
 }
 
 impl FromValue for HostName {
-    fn from_text(text: &str) -> Result<Self, Complaint> {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
         let text = text.trim().trim_end_matches('.');
         let is_label = |label: &str| {
             !label.is_empty()
@@ -31,6 +31,6 @@ impl FromValue for HostName {
         if is_address || text.strip_prefix("*.").unwrap_or(text).split('.').all(is_label) {
             return Ok(Self(text.to_ascii_lowercase()));
         }
-        Err(Complaint::new("is not a host name", Self::FIX))
+        Err(ParseError::new("is not a host name", Self::FIX))
     }
 }

@@ -4,17 +4,19 @@
 //! nobody asked for is reported as unknown.
 
 mod document;
+mod error;
 mod host_name;
-mod mistake;
+mod networks;
 mod secrets;
 mod table;
 mod value;
 
 pub use document::Document;
+pub use error::{ConfigError, Span, did_you_mean};
 pub use host_name::HostName;
-pub use mistake::{Mistake, Origin, did_you_mean};
+pub use networks::Networks;
 pub use table::Table;
-pub use value::{ByteSize, Complaint, FromValue, Value};
+pub use value::{ByteSize, FromValue, ParseError, Value};
 
 /// The result of reading settings.
-pub type Result<T> = std::result::Result<T, Mistake>;
+pub type Result<T> = std::result::Result<T, ConfigError>;

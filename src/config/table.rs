@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::value::{Node, expand};
-use super::{ByteSize, Document, FromValue, Mistake, Origin, Result, Value, did_you_mean};
+use super::{ByteSize, ConfigError, Document, FromValue, Result, Span, Value, did_you_mean};
 
 /// One section of a settings file.
 pub struct Table<'a> {
     entries: &'a [(String, Node)],
-    origin: &'a Origin,
+    origin: &'a Span,
     /// Dotted, and empty at the top level.
     name: String,
     asked: Vec<String>,
@@ -24,7 +24,7 @@ impl<'a> Table<'a> {
     ) -> Result<T> {
         let Value::Table(entries) = &node.value else {
             let fix = format!("write [{name}] on a line of its own, and its keys below it");
-            return Err(node.origin.mistake(format!("`{name}` must be a section"), fix));
+            return Err(node.origin.error(format!("`{name}` must be a section"), fix));
         };
         let mut table = Table { entries, origin: &node.origin, name, asked: Vec::new() };
         let settings = read(&mut table)?;
@@ -49,16 +49,14 @@ impl<'a> Table<'a> {
         let value = self.get(key)?;
         value.ok_or_else(|| {
             let problem = format!("`{}` is missing", self.dotted(key));
-            self.origin.mistake(problem, format!("add {key} = {example}"))
+            self.origin.error(problem, format!("add {key} = {example}"))
         })
     }
 
     /// A duration above zero, or its default.
     pub fn timeout(&mut self, key: &str, default: Duration) -> Result<Duration> {
         match self.get_or(key, default)? {
-            Duration::ZERO => {
-                Err(self.mistake(key, "must be above zero", "raise it, or remove it"))
-            }
+            Duration::ZERO => Err(self.error(key, "must be above zero", "raise it, or remove it")),
             timeout => Ok(timeout),
         }
     }
@@ -72,7 +70,7 @@ impl<'a> Table<'a> {
         match self.get(key)? {
             Some(count) if !range.contains(&count) => {
                 let fix = format!("write a number from {} to {}", range.start(), range.end());
-                Err(self.mistake(key, format!("cannot be {count}"), fix))
+                Err(self.error(key, format!("cannot be {count}"), fix))
             }
             count => Ok(count),
         }
@@ -115,7 +113,7 @@ impl<'a> Table<'a> {
             Some((_, choice)) => Ok(Some(choice.clone())),
             None => {
                 let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-                Err(self.mistake(key, format!("cannot be `{word}`"), did_you_mean(&word, &names)))
+                Err(self.error(key, format!("cannot be `{word}`"), did_you_mean(&word, &names)))
             }
         }
     }
@@ -179,7 +177,7 @@ impl<'a> Table<'a> {
             group.each(|group, name| {
                 if !group.has_section(name) {
                     let fix = format!("put it under [{}]", group.dotted("default"));
-                    return Err(group.mistake(name, "is not inside a named section", fix));
+                    return Err(group.error(name, "is not inside a named section", fix));
                 }
                 group.section(name, |table| read(name, table))
             })
@@ -208,22 +206,27 @@ impl<'a> Table<'a> {
     }
 
     /// Where `key` was written, or else its section.
-    pub fn origin(&self, key: &str) -> Origin {
+    pub fn span(&self, key: &str) -> Span {
         self.find(key).map_or(self.origin, |node| &node.origin).clone()
     }
 
     /// A mistake at `key`. `problem` continues the key's name, as in "must be above zero".
-    pub fn mistake(&self, key: &str, problem: impl AsRef<str>, fix: impl Into<String>) -> Mistake {
-        self.origin(key).mistake(format!("`{}` {}", self.dotted(key), problem.as_ref()), fix)
+    pub fn error(
+        &self,
+        key: &str,
+        problem: impl AsRef<str>,
+        fix: impl Into<String>,
+    ) -> ConfigError {
+        self.span(key).error(format!("`{}` {}", self.dotted(key), problem.as_ref()), fix)
     }
 
     fn empty(&self) -> Node {
         Node { origin: self.origin.clone(), value: Value::Table(Vec::new()) }
     }
 
-    fn unknown(&self, key: &str) -> Mistake {
+    fn unknown(&self, key: &str) -> ConfigError {
         let problem = format!("unknown key `{}`", self.dotted(key));
-        self.origin(key).mistake(problem, did_you_mean(key, &self.asked))
+        self.span(key).error(problem, did_you_mean(key, &self.asked))
     }
 
     fn dotted(&self, key: &str) -> String {
@@ -252,11 +255,11 @@ impl<'a> Table<'a> {
         let key = self.dotted(key);
         let Value::Text(written) = &node.value else {
             let problem = format!("`{key}` must be a single value");
-            return Err(node.origin.mistake(problem, "remove the brackets or braces"));
+            return Err(node.origin.error(problem, "remove the brackets or braces"));
         };
-        let complain = |text: &str, complaint: super::Complaint| {
+        let complain = |text: &str, complaint: super::ParseError| {
             let shown = if T::IS_SECRET { String::new() } else { format!(": {text:?}") };
-            node.origin.mistake(format!("`{key}`{shown} {}", complaint.problem), complaint.fix)
+            node.origin.error(format!("`{key}`{shown} {}", complaint.problem), complaint.fix)
         };
         let text = expand(written).map_err(|complaint| complain(written, complaint))?;
         T::from_text(&text).map_err(|complaint| complain(&text, complaint))

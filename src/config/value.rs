@@ -6,7 +6,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use super::Origin;
+use super::Span;
 
 /// A value as it was written.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,18 +22,18 @@ pub enum Value {
 /// A value and where it was written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    pub(super) origin: Origin,
+    pub(super) origin: Span,
     pub(super) value: Value,
 }
 
 /// Why text is not the type wanted.
-pub struct Complaint {
+pub struct ParseError {
     /// Continues the value, as in "is not a number".
     pub(super) problem: String,
     pub(super) fix: String,
 }
 
-impl Complaint {
+impl ParseError {
     /// `problem` continues the value, as in "is not a number".
     pub fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { problem: problem.into(), fix: fix.into() }
@@ -46,29 +46,29 @@ pub trait FromValue: Sized {
     const IS_SECRET: bool = false;
 
     /// Parses a scalar whose `${NAME}` references are already filled in.
-    fn from_text(text: &str) -> Result<Self, Complaint>;
+    fn from_text(text: &str) -> Result<Self, ParseError>;
 }
 
 impl FromValue for String {
-    fn from_text(text: &str) -> Result<Self, Complaint> {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
         Ok(text.into())
     }
 }
 
 impl FromValue for bool {
-    fn from_text(text: &str) -> Result<Self, Complaint> {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
         let flag = text.trim().to_lowercase().parse();
-        flag.map_err(|_| Complaint::new("is not true or false", "write true or false"))
+        flag.map_err(|_| ParseError::new("is not true or false", "write true or false"))
     }
 }
 
 macro_rules! whole_numbers {
     ($($number:ty),*) => {$(
         impl FromValue for $number {
-            fn from_text(text: &str) -> Result<Self, Complaint> {
+            fn from_text(text: &str) -> Result<Self, ParseError> {
                 text.trim().parse().map_err(|_| {
                     let fix = format!("write a whole number from {} to {}", Self::MIN, Self::MAX);
-                    Complaint::new("is not a whole number in range", fix)
+                    ParseError::new("is not a whole number in range", fix)
                 })
             }
         }
@@ -77,12 +77,12 @@ macro_rules! whole_numbers {
 whole_numbers!(u16, u32, u64, usize, std::num::NonZeroUsize, std::num::NonZeroU32);
 
 impl FromValue for Duration {
-    fn from_text(text: &str) -> Result<Self, Complaint> {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
         /// Keeps every deadline computed from a setting far from overflow.
         const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
         let complaint = || {
             let fix = r#"write a number and a unit, such as "250ms", "30s", "5m", "2h" or "7d""#;
-            Complaint::new("is not a duration of up to ten years", fix)
+            ParseError::new("is not a duration of up to ten years", fix)
         };
         let span: jiff::Span = text.trim().to_lowercase().parse().map_err(|_| complaint())?;
         let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
@@ -96,26 +96,26 @@ impl FromValue for Duration {
 pub struct ByteSize(pub u64);
 
 impl FromValue for ByteSize {
-    fn from_text(text: &str) -> Result<Self, Complaint> {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
         let size: Result<bytesize::ByteSize, _> = text.trim().parse();
         let fix = r#"write bytes, or a size such as "64KiB" or "100MB" (KB is 1000, KiB 1024)"#;
-        size.map(|size| Self(size.as_u64())).map_err(|_| Complaint::new("is not a size", fix))
+        size.map(|size| Self(size.as_u64())).map_err(|_| ParseError::new("is not a size", fix))
     }
 }
 
 impl FromValue for SocketAddr {
-    fn from_text(text: &str) -> Result<Self, Complaint> {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
         let fix =
             r#"write "127.0.0.1:8080" for this machine, "0.0.0.0:8080" or "[::]:8080" for all"#;
         // `localhost` may resolve to both families, and IPv4 is the one that users try first.
         let found =
             text.trim().to_socket_addrs().ok().and_then(|all| all.min_by_key(Self::is_ipv6));
-        found.ok_or_else(|| Complaint::new("is not an address and port", fix))
+        found.ok_or_else(|| ParseError::new("is not an address and port", fix))
     }
 }
 
 /// Fills in `${NAME}` and `${NAME:-default}` from the environment. `$${` is a literal `${`.
-pub(super) fn expand(text: &str) -> Result<String, Complaint> {
+pub(super) fn expand(text: &str) -> Result<String, ParseError> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -124,7 +124,7 @@ pub(super) fn expand(text: &str) -> Result<String, Complaint> {
             rest = after;
             continue;
         }
-        let unclosed = || Complaint::new("has a `${` with no `}`", "close it, or write `$${`");
+        let unclosed = || ParseError::new("has a `${` with no `}`", "close it, or write `$${`");
         let (reference, after) = after.split_once('}').ok_or_else(unclosed)?;
         let (name, default) = match reference.split_once(":-") {
             Some((name, default)) => (name, Some(default.to_owned())),
@@ -133,7 +133,7 @@ pub(super) fn expand(text: &str) -> Result<String, Complaint> {
         let found = std::env::var(name).ok().filter(|set| !set.is_empty() || default.is_none());
         let value = found.or(default).ok_or_else(|| {
             let fix = format!("set {name}, or give a default as in ${{{name}:-value}}");
-            Complaint::new(format!("needs the environment variable {name}, which is not set"), fix)
+            ParseError::new(format!("needs the environment variable {name}, which is not set"), fix)
         })?;
         expanded.extend([before, &value]);
         rest = after;

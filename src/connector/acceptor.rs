@@ -14,8 +14,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Listener;
 use super::opening::Accepted;
 use super::port::{Port, Seat};
-use crate::pace;
-use crate::throttle::Throttle;
+use crate::sys::pace;
+use crate::telemetry::Throttle;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The crowd has gone once everyone has found room for this long.

@@ -12,8 +12,8 @@ use super::flow::Flows;
 use super::port::{Port, Seat};
 use super::socket::Socket;
 use crate::api::Peer;
-use crate::exchange::{Allowance, Link, Protocol, UploadProgress};
-use crate::observe::ConnectionFacts;
+use crate::exchange::{Allowance, BodyProgress, ConnectionHandle, Protocol};
+use crate::telemetry::ConnectionFacts;
 
 /// What is being spoken, which decides the timeouts that apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub(super) struct Connection {
     pub active: Cell<u32>,
     pub flows: Flows,
     /// The last request's body, if it was still coming when the reply ended.
-    pub discarding: RefCell<Option<UploadProgress>>,
+    pub discarding: RefCell<Option<BodyProgress>>,
     /// The request in hand was pipelined, so the replies before it may wait a moment for its own.
     pub is_pipelining: Cell<bool>,
     /// The client may still be sending, and a plain close would reset our last reply away.
@@ -98,7 +98,7 @@ impl Connection {
     }
 }
 
-impl Link for Connection {
+impl ConnectionHandle for Connection {
     fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
         if self.is_http1() { self.socket.poll_input_ended(cx) } else { Poll::Pending }
     }

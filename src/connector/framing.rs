@@ -4,16 +4,16 @@ use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode, Version};
 use http_body::Body;
 
-use crate::exchange::{Reply, ReplyBody};
-use crate::headers;
+use crate::exchange::headers;
+use crate::exchange::{Response, ResponseBody};
 
 /// Leaves hyper a body whose size hint is the whole truth, or, for HEAD, the length of the GET.
-pub(super) fn settle_length(reply: &mut Reply, is_head: bool) {
+pub(super) fn settle_length(reply: &mut Response, is_head: bool) {
     reply.headers_mut().remove(TRANSFER_ENCODING);
     let declared = reply.headers_mut().remove(CONTENT_LENGTH);
     let status = reply.status();
     if matches!(status.as_u16(), 100..200 | 204 | 205 | 304) {
-        *reply.body_mut() = ReplyBody::default();
+        *reply.body_mut() = ResponseBody::default();
     } else if is_head {
         let is_length =
             |value: &HeaderValue| value.to_str().is_ok_and(|text| text.parse::<u64>().is_ok());
@@ -32,12 +32,12 @@ pub(super) fn is_interim(status: StatusCode, has_protocol: bool) -> bool {
 }
 
 /// Whether the reply itself asks for the connection to be closed.
-pub(super) fn asks_to_close(reply: &Reply) -> bool {
+pub(super) fn asks_to_close(reply: &Response) -> bool {
     headers::lists(reply.headers(), CONNECTION, "close")
 }
 
 /// Makes this reply an HTTP/1 connection's last.
-pub(super) fn close_after(reply: &mut Reply, version: Version) {
+pub(super) fn close_after(reply: &mut Response, version: Version) {
     // hyper adds `keep-alive` for an HTTP/1.0 client unless the reply is HTTP/1.0 too.
     *reply.version_mut() = version;
     reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

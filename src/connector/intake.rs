@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 
 use crate::api::{CleanPath, EncodedSlash, Error, Result};
-use crate::headers;
+use crate::exchange::headers;
 
 /// hyper's own limit on HTTP/1, which HTTP/2 is given too.
 const DEFAULT_MAX_HEADERS: usize = 100;

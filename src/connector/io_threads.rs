@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Handle, LocalOptions};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::opening::{self, Accepted};
-use crate::pace::{self, Pacer};
+use crate::sys::pace::{self, Pacer};
 
 /// How many disk reads and other blocking chores one I/O thread may have running on its behalf.
 const HELPER_THREADS: usize = 16;

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use socket2::{SockAddr, Socket, Type};
 
 use super::Settings;
-use crate::config::{self, Complaint, FromValue};
+use crate::config::{self, FromValue, ParseError};
 use crate::sys;
 
 /// The kernel takes no more from us while it holds this much unsent. That bounds what a client
@@ -55,7 +55,7 @@ impl Address {
 }
 
 impl FromValue for Address {
-    fn from_text(text: &str) -> Result<Self, Complaint> {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
         match text.strip_prefix("unix:") {
             Some(path) => Ok(Self::Unix(path.into())),
             None => SocketAddr::from_text(text).map(Self::Tcp),
@@ -113,7 +113,7 @@ impl Listener {
                 _ => "choose another address",
             };
             let problem = format!("cannot listen on {}: {error}", settings.listen);
-            settings.listen_origin.mistake(problem, fix)
+            settings.listen_span.error(problem, fix)
         })
     }
 

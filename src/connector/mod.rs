@@ -15,10 +15,12 @@ mod io_threads;
 mod listener;
 mod opening;
 mod port;
+pub mod real_ip;
 mod service;
 mod settings;
 mod socket;
 mod stream;
+mod tls;
 mod watchdog;
 
 use std::io;

@@ -16,8 +16,8 @@ use super::port::Seat;
 use super::socket::Socket;
 use super::watchdog::watch;
 use super::{http1, http2};
-use crate::proxied;
-use crate::throttle::Throttle;
+use crate::connector::real_ip;
+use crate::telemetry::Throttle;
 
 /// A connection on its way from an acceptor to an I/O thread.
 pub(super) struct Accepted {
@@ -69,7 +69,7 @@ async fn read_proxy_header(connection: &Connection) -> Option<Option<u8>> {
     let mut received = BytesMut::with_capacity(256);
     let header = loop {
         socket.read_buf(&mut received).await.ok().filter(|&amount| amount > 0)?;
-        if let Some(header) = proxied::parse_header(&received).ok()? {
+        if let Some(header) = real_ip::parse_header(&received).ok()? {
             break header;
         }
     };

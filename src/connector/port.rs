@@ -13,9 +13,10 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use super::{IoThreads, Settings};
-use crate::dispatch::Dispatcher;
-use crate::observe::Recorder;
-use crate::{config, tls};
+use crate::config;
+use crate::connector::tls;
+use crate::routing::Mapper;
+use crate::telemetry::Recorder;
 
 /// The default connection limit, where descriptors allow it.
 const MAX_CONNECTIONS: u64 = 100_000;
@@ -46,7 +47,7 @@ impl Rules {
 #[derive(Clone)]
 pub struct Services {
     pub io_threads: Arc<IoThreads>,
-    pub dispatcher: Arc<Dispatcher>,
+    pub dispatcher: Arc<Mapper>,
     pub recorder: Arc<Recorder>,
 }
 

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http::header::ALLOW;
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
@@ -19,13 +19,15 @@ use super::connection::Connection;
 use super::flow::{Flow, Piece};
 use super::{framing, intake};
 use crate::api::{Error, Peer, Result};
-use crate::exchange::{Exchange, Reply, ReplyBody, Upload, UploadProgress, reply_from_error};
-use crate::observe::Record;
+use crate::exchange::{
+    BodyProgress, Exchange, IncomingBody, Response, ResponseBody, error_response,
+};
+use crate::telemetry::Record;
 
 pub(super) struct Service(pub Rc<Connection>);
 
 impl hyper::service::Service<Request<Incoming>> for Service {
-    type Response = Response<Outgoing>;
+    type Response = http::Response<Outgoing>;
     type Error = Infallible;
     // Boxed, so that an idle connection does not carry the room for a request.
     type Future = LocalBoxFuture<'static, Result<Self::Response, Infallible>>;
@@ -69,7 +71,7 @@ fn admit(
     let settings = &turn.connection.rules.borrow().settings;
     let awaits_continue = intake::awaits_continue(&head)?;
     let upload = (!incoming.is_end_stream())
-        .then(|| Box::new(Upload::new(incoming, awaits_continue, settings.body_timeout)));
+        .then(|| Box::new(IncomingBody::new(incoming, awaits_continue, settings.body_timeout)));
     turn.upload = upload.as_ref().map(|upload| upload.progress());
     if head.version == Version::HTTP_2 {
         intake::settle_http2_headers(
@@ -92,8 +94,8 @@ fn admit(
     }))
 }
 
-fn server_options() -> Reply {
-    let mut reply = Reply::default();
+fn server_options() -> Response {
+    let mut reply = Response::default();
     let methods = HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS");
     reply.headers_mut().insert(ALLOW, methods);
     reply
@@ -105,7 +107,7 @@ struct Turn {
     record: Record,
     version: Version,
     is_head: bool,
-    upload: Option<UploadProgress>,
+    upload: Option<BodyProgress>,
 }
 
 impl Turn {
@@ -123,21 +125,21 @@ impl Turn {
     }
 
     /// A client that gets the protocol wrong is not trusted with the rest of the connection.
-    fn refuse(&self, error: &Error) -> Reply {
-        let mut reply = reply_from_error(error);
+    fn refuse(&self, error: &Error) -> Response {
+        let mut reply = error_response(error);
         if self.connection.is_http1() {
             framing::close_after(&mut reply, self.version);
         }
         reply
     }
 
-    fn send(mut self, mut reply: Reply) -> Response<Outgoing> {
+    fn send(mut self, mut reply: Response) -> http::Response<Outgoing> {
         let connection = &self.connection;
         connection.is_pipelining.set(false);
         let has_protocol = connection.is_http1() && connection.next_protocol.borrow().is_some();
         if framing::is_interim(reply.status(), has_protocol) {
             tracing::error!("a handler answered {}, which is not a final status", reply.status());
-            reply = reply_from_error(&Error::from_status(StatusCode::INTERNAL_SERVER_ERROR));
+            reply = error_response(&Error::from_status(StatusCode::INTERNAL_SERVER_ERROR));
         }
         framing::settle_length(&mut reply, self.is_head);
         if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -151,13 +153,13 @@ impl Turn {
         if body.is_end_stream() {
             self.record.completed();
         }
-        Response::from_parts(
+        http::Response::from_parts(
             head,
             Outgoing { unsent: body.size_hint().exact(), body, turn: self, flow: Weak::new() },
         )
     }
 
-    fn settle_keep_alive(&self, reply: &mut Reply) {
+    fn settle_keep_alive(&self, reply: &mut Response) {
         let connection = &self.connection;
         let is_unread =
             self.upload.as_ref().is_some_and(|upload| !upload.leaves_connection_usable());
@@ -165,7 +167,7 @@ impl Turn {
             self.version == Version::HTTP_10 && reply.body().size_hint().exact().is_none();
         connection.is_close_delimited.set(is_close_delimited);
         // A streamed reply may yet read the rest of the body.
-        let is_abandoned = is_unread && matches!(reply.body(), ReplyBody::Full(_));
+        let is_abandoned = is_unread && matches!(reply.body(), ResponseBody::Full(_));
         if is_abandoned
             || is_close_delimited
             || connection.is_spent()
@@ -191,7 +193,7 @@ impl Drop for Turn {
 
 /// A reply's body, counted as hyper takes it.
 pub(super) struct Outgoing {
-    body: ReplyBody,
+    body: ResponseBody,
     /// hyper stops polling at a known length, so the end is found by counting.
     unsent: Option<u64>,
     turn: Turn,

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::Address;
 use crate::api::EncodedSlash;
-use crate::config::{Origin, Result, Table};
-use crate::{proxied, tls};
+use crate::config::{Result, Span, Table};
+use crate::connector::real_ip;
+use crate::connector::tls;
 
 /// hyper's read buffer, which no request head can outgrow.
 pub(super) const READ_BUFFER: usize = 408 << 10;
@@ -16,7 +17,7 @@ pub(super) const READ_BUFFER: usize = 408 << 10;
 pub struct Settings {
     pub name: String,
     pub listen: Address,
-    pub listen_origin: Origin,
+    pub listen_span: Span,
     pub socket_mode: Option<u32>,
     pub backlog: u16,
     pub acceptor_threads: usize,
@@ -34,7 +35,7 @@ pub struct Settings {
     pub http2_streams: u32,
     pub http2_running: usize,
     pub tls: Option<tls::Settings>,
-    pub proxied: proxied::Settings,
+    pub proxied: real_ip::Settings,
 }
 
 impl Settings {
@@ -52,7 +53,7 @@ impl Settings {
         Ok(Self {
             name: name.into(),
             listen,
-            listen_origin: table.origin("listen"),
+            listen_span: table.span("listen"),
             socket_mode: read_socket_mode(table)?,
             backlog: table.count("backlog", 4096, 1..=65_535)? as u16,
             acceptor_threads: table.count("acceptor_threads", cores.div_ceil(16), 1..=64)?,
@@ -72,7 +73,7 @@ impl Settings {
             http2_streams: table.count("http2_streams", 100, 1..=4096)? as u32,
             http2_running: table.count("http2_running", 20, 1..=4096)?,
             tls,
-            proxied: proxied::Settings::read(table)?,
+            proxied: real_ip::Settings::read(table)?,
         })
     }
 }
@@ -80,7 +81,7 @@ impl Settings {
 fn read_max_head_size(table: &mut Table) -> Result<usize> {
     match table.size("max_head_size", 32 << 10)? as usize {
         size @ 1024..=READ_BUFFER => Ok(size),
-        _ => Err(table.mistake("max_head_size", "is out of range", "write from 1KiB to 408KiB")),
+        _ => Err(table.error("max_head_size", "is out of range", "write from 1KiB to 408KiB")),
     }
 }
 
@@ -88,6 +89,6 @@ fn read_socket_mode(table: &mut Table) -> Result<Option<u32>> {
     let Some(digits) = table.get::<String>("socket_mode")? else { return Ok(None) };
     match u32::from_str_radix(&digits, 8) {
         Ok(mode @ ..=0o777) => Ok(Some(mode)),
-        _ => Err(table.mistake("socket_mode", "is not a file mode", r#"write it like "660""#)),
+        _ => Err(table.error("socket_mode", "is not a file mode", r#"write it like "660""#)),
     }
 }

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use crate::builtin::{self, Builtin};
+use crate::apps::builtin::{self, Builtin};
+use crate::apps::files;
+use crate::apps::process::isolation;
+use crate::apps::proxy;
 use crate::config::{ByteSize, Result, Table, did_you_mean};
-use crate::{files, isolation, sessions, upstream};
+use crate::sessions;
 
 /// One app's settings.
+#[expect(missing_docs, reason = "it is public only for the fuzzer")]
 pub struct AppSettings {
     pub builtin: Option<Builtin>,
     /// A file in `lib/`. Naming it keeps a copy that lacks it from passing for a static app.
     pub library: Option<String>,
-    pub upstream: Option<upstream::Settings>,
+    pub upstream: Option<proxy::Settings>,
     pub isolation: Option<isolation::Settings>,
     pub executor: String,
     pub max_body_size: Option<u64>,
@@ -26,7 +30,7 @@ impl AppSettings {
         let settings = Self::read_keys(table, executors)?;
         if table.has("memory_limit") && !table.has("command") && settings.isolation.is_none() {
             let fix = r#"add isolation = "process" beside it"#;
-            return Err(table.mistake("memory_limit", "needs a process of its own", fix));
+            return Err(table.error("memory_limit", "needs a process of its own", fix));
         }
         Ok(settings)
     }
@@ -36,7 +40,7 @@ impl AppSettings {
     pub(super) fn read_overrides(table: &mut Table, executors: &[&str]) -> Result<Self> {
         let settings = Self::read_keys(table, executors)?;
         if settings.upstream.is_none() && settings.isolation.is_none() {
-            upstream::Settings::check_options(table)?;
+            proxy::Settings::check_options(table)?;
         }
         Ok(settings)
     }
@@ -45,12 +49,12 @@ impl AppSettings {
         let executor = table.get_or("executor", String::from("default"))?;
         if !executors.contains(&executor.as_str()) {
             let problem = format!("is `{executor}`, but there is no [executor.{executor}]");
-            return Err(table.mistake("executor", problem, did_you_mean(&executor, executors)));
+            return Err(table.error("executor", problem, did_you_mean(&executor, executors)));
         }
         let builtin = table.choice("builtin", &builtin::APPS.map(|app| (app.name, app)))?;
-        let upstream = upstream::Settings::read(table)?;
+        let upstream = proxy::Settings::read(table)?;
         if builtin.is_some() && upstream.is_some() {
-            return Err(table.mistake(
+            return Err(table.error(
                 "builtin",
                 "is set beside `upstream` or `command`",
                 "keep one",

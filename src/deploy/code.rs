@@ -7,9 +7,9 @@ use super::layout;
 use super::order::{Order, Refusal};
 use super::version::Version;
 use crate::api::{Environment, PublicFiles};
-use crate::isolation::{self, Child, Code, Setup};
-use crate::loader;
-use crate::upstream::Backend;
+use crate::apps::native;
+use crate::apps::process::Backend;
+use crate::apps::process::isolation::{self, Child, Code, Setup};
 
 impl Version {
     pub fn start_code(&mut self, order: &Order) -> Result<(), Refusal> {
@@ -38,7 +38,7 @@ impl Version {
             if self.scratch.is_none() {
                 self.scratch = Some(order.work.scratch()?);
             }
-            ("native", loader::load(&library, self.environment(order))?)
+            ("native", native::load(&library, self.environment(order))?)
         } else {
             return Ok(());
         };

@@ -1,22 +1,22 @@
 //! The deployer: its loop, and what operators may ask of it.
 
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::fleet::Fleet;
 use super::unrest::Fingerprint;
 use super::{AppFactory, AppName, AppState, AppStatus, Settings, WorkFolder, archive};
-use crate::bridge::Lane;
-use crate::compress;
-use crate::dispatch::Dispatcher;
-use crate::filters::Filters;
-use crate::isolation::{Figures, Provisions};
-use crate::observe::Recorder;
-use crate::poison::lock;
+use crate::apps::blocking::NamedExecutor;
+use crate::apps::process::isolation::{Figures, Provisions};
+use crate::exchange::compress;
+use crate::routing::Mapper;
+use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
+use crate::telemetry::Recorder;
 
 /// How often a start or a drain that is under way is looked at.
 const BUSY_INTERVAL: Duration = Duration::from_millis(2);
@@ -29,7 +29,7 @@ const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
 /// What a reload may change.
 pub struct Plan {
     pub settings: Settings,
-    pub lanes: BTreeMap<String, Arc<Lane>>,
+    pub lanes: BTreeMap<String, Arc<NamedExecutor>>,
     pub filters: Arc<Filters>,
     pub compression: compress::Settings,
     pub provisions: Provisions,
@@ -37,7 +37,7 @@ pub struct Plan {
 
 /// What stays the same while the server runs.
 pub struct Facilities {
-    pub dispatcher: Arc<Dispatcher>,
+    pub dispatcher: Arc<Mapper>,
     pub recorder: Arc<Recorder>,
     pub sessions: Arc<Sessions>,
     pub work: Arc<WorkFolder>,
@@ -63,17 +63,17 @@ impl Deployer {
 
     /// Routes by a new plan, and begins to start the apps that it changes.
     pub fn replan(&self, plan: Plan) {
-        lock(&self.fleet).replan(plan);
+        self.fleet.lock().replan(plan);
     }
 
     /// Waits a while for the changes that were last seen on disk to end, and deploys them.
     pub fn catch_up(&self) {
         let deadline = Instant::now() + LONGEST_CATCH_UP;
-        while !lock(&self.fleet).unsettled().is_empty() && Instant::now() < deadline {
+        while !self.fleet.lock().unsettled().is_empty() && Instant::now() < deadline {
             thread::sleep(CATCH_UP_INTERVAL);
             self.look();
         }
-        for name in lock(&self.fleet).unsettled() {
+        for name in self.fleet.lock().unsettled() {
             tracing::warn!("the files of {name} are still changing, so they are not deployed yet");
         }
         self.await_starts();
@@ -81,7 +81,7 @@ impl Deployer {
 
     /// Whether any app is starting.
     pub fn is_busy(&self) -> bool {
-        lock(&self.fleet).is_busy_with(&|_| true)
+        self.fleet.lock().is_busy_with(&|_| true)
     }
 
     /// Waits until no app is starting, or the shutdown has begun.
@@ -91,17 +91,17 @@ impl Deployer {
 
     /// Every app, in order of host and name.
     pub fn apps(&self) -> Vec<AppStatus> {
-        lock(&self.fleet).slots.iter().map(|(name, slot)| slot.status(name)).collect()
+        self.fleet.lock().slots.iter().map(|(name, slot)| slot.status(name)).collect()
     }
 
     /// One app.
     pub fn app(&self, name: &AppName) -> Option<AppStatus> {
-        lock(&self.fleet).slots.get(name).map(|slot| slot.status(name))
+        self.fleet.lock().slots.get(name).map(|slot| slot.status(name))
     }
 
     /// The executor of each isolated app, by name, as its process last reported it.
     pub fn child_executors(&self) -> Vec<(String, Figures)> {
-        let fleet = lock(&self.fleet);
+        let fleet = self.fleet.lock();
         let children =
             fleet.slots.values().filter_map(|slot| slot.running.as_ref()?.child.as_ref());
         children.map(|child| (child.executor().into(), child.figures())).collect()
@@ -109,12 +109,12 @@ impl Deployer {
 
     /// Stops an app until it is [restarted](Self::restart) or removed.
     pub fn stop(&self, name: &AppName) {
-        lock(&self.fleet).stop(name);
+        self.fleet.lock().stop(name);
     }
 
     /// Starts a new version of an app from what is there now.
     pub fn restart(&self, name: &AppName) -> Result<(), String> {
-        if let Some(slot) = lock(&self.fleet).slots.get_mut(name) {
+        if let Some(slot) = self.fleet.lock().slots.get_mut(name) {
             (slot.is_stopped, slot.tried) = (false, None);
         }
         self.settle(name);
@@ -126,7 +126,7 @@ impl Deployer {
 
     /// Puts `zip` into `webapps` and deploys it. If it fails, what was there is put back.
     pub fn install(&self, name: &AppName, zip: &mut dyn Read) -> Result<(), String> {
-        let webapps = lock(&self.fleet).plan.settings.webapps_of(name).cloned();
+        let webapps = self.fleet.lock().plan.settings.webapps_of(name).cloned();
         let webapps = webapps.ok_or("the conf file sets no `webapps` folder for this host")?;
         let swap = archive::Swap::new(&webapps, name, zip)
             .map_err(|error| format!("cannot write in {}: {error}", webapps.display()))?;
@@ -140,7 +140,7 @@ impl Deployer {
 
     /// Deletes an app's zip and folder from `webapps`, and with them its sessions.
     pub fn remove(&self, name: &AppName) -> Result<(), String> {
-        let webapps = lock(&self.fleet).plan.settings.webapps_of(name).cloned();
+        let webapps = self.fleet.lock().plan.settings.webapps_of(name).cloned();
         while let Some(app) = self.app(name) {
             let source = app.source.filter(|source| source.parent() == webapps.as_deref());
             let source =
@@ -153,19 +153,19 @@ impl Deployer {
             removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
             self.settle(name);
         }
-        let sessions = lock(&self.fleet).facilities.sessions.clone();
+        let sessions = self.fleet.lock().facilities.sessions.clone();
         sessions.forget(&name.to_string()).map_err(|error| format!("its sessions remain: {error}"))
     }
 
     /// Deploys nothing more, and asks long-lived replies to end.
     pub fn begin_shutdown(&self) {
-        lock(&self.fleet).close();
+        self.fleet.lock().close();
     }
 
     /// Stops every app that has drained by `deadline`, and waits as long for their stop hooks.
     pub fn finish_shutdown(&self, deadline: Instant) {
-        lock(&self.fleet).retire_all();
-        while lock(&self.fleet).advance_retired() {
+        self.fleet.lock().retire_all();
+        while self.fleet.lock().advance_retired() {
             if Instant::now() > deadline {
                 return tracing::warn!("not every app had stopped by the deadline");
             }
@@ -175,7 +175,7 @@ impl Deployer {
 
     /// Looks at the disk, trusting nothing. A tree may be large, so it is read without the lock.
     fn look(&self) {
-        let mut fleet = lock(&self.fleet);
+        let mut fleet = self.fleet.lock();
         fleet.scan(&|_| false);
         let arriving = fleet
             .slots
@@ -185,7 +185,7 @@ impl Deployer {
         drop(fleet);
         for (name, folder) in arriving {
             let tree = Fingerprint::of(&folder);
-            if let Some(slot) = lock(&self.fleet).slots.get_mut(&name) {
+            if let Some(slot) = self.fleet.lock().slots.get_mut(&name) {
                 slot.observe_tree(tree);
             }
         }
@@ -194,13 +194,13 @@ impl Deployer {
     /// Takes what is on disk for one app as complete, and waits until that is deployed.
     fn settle(&self, app: &AppName) {
         let is_meant = |name: &AppName| name == app;
-        lock(&self.fleet).scan(&is_meant);
+        self.fleet.lock().scan(&is_meant);
         self.await_starts_of(&is_meant);
     }
 
     fn await_starts_of(&self, is_meant: &dyn Fn(&AppName) -> bool) {
         loop {
-            let mut fleet = lock(&self.fleet);
+            let mut fleet = self.fleet.lock();
             fleet.advance();
             if !fleet.is_busy_with(is_meant) {
                 return;
@@ -214,12 +214,12 @@ impl Deployer {
 fn watch(deployer: &Weak<Deployer>) {
     let mut scanned = Instant::now();
     while let Some(deployer) = deployer.upgrade() {
-        let interval = lock(&deployer.fleet).plan.settings.scan_interval;
+        let interval = deployer.fleet.lock().plan.settings.scan_interval;
         if interval.is_some_and(|interval| scanned.elapsed() >= interval) {
             scanned = Instant::now();
             deployer.look();
         }
-        let mut fleet = lock(&deployer.fleet);
+        let mut fleet = deployer.fleet.lock();
         fleet.advance();
         let pause = match fleet.is_busy_with(&|_| true) {
             true => BUSY_INTERVAL,

@@ -9,9 +9,9 @@ use super::scan::{Recipe, Source};
 use super::settings::UnpackLimits;
 use super::version::Version;
 use super::{AppFactory, AppName, WorkFolder, archive};
-use crate::compress;
+use crate::apps::process::isolation::Provisions;
 use crate::config::Document;
-use crate::isolation::Provisions;
+use crate::exchange::compress;
 use crate::sessions::Sessions;
 
 /// Everything needed to start a version, on a thread of its own.

@@ -7,8 +7,8 @@ use super::fleet::Fleet;
 use super::slot::Slot;
 use super::version::Version;
 use super::{AppName, AppState};
-use crate::bridge::Runner;
-use crate::dispatch::{Host, Mount, Table, Target};
+use crate::apps::blocking::Runner;
+use crate::routing::{Host, Mount, Table, Target};
 
 pub(super) fn table(fleet: &Fleet) -> Table {
     let mut tenants: HashMap<&str, usize> = HashMap::new();

@@ -63,7 +63,7 @@ impl Settings {
                 *name = host_name(name, table)?;
                 if hosts.iter().any(|host| host.names.contains(name)) {
                     let problem = format!("the host name {name} is given twice");
-                    return Err(table.origin("aliases").mistake(problem, "remove one of them"));
+                    return Err(table.span("aliases").error(problem, "remove one of them"));
                 }
             }
             hosts.push(read_host(table, names, executors, &mut sections)?);
@@ -131,7 +131,7 @@ fn read_host(
         let name = AppName::new(names.first().map(String::as_str), base).ok_or_else(|| {
             let fix =
                 r##"write [app.shop] for /shop, [app.ROOT] for /, or [app."api#v2"] for /api/v2"##;
-            table.origin("").mistake(format!("`{base}` cannot name an app"), fix)
+            table.span("").error(format!("`{base}` cannot name an app"), fix)
         })?;
         let source = table.path("source")?;
         let stands_alone = AppSettings::read_overrides(table, executors)?.stands_alone();
@@ -142,13 +142,13 @@ fn read_host(
     let webapps = table.path("webapps")?;
     if let Some(folder) = webapps.as_ref().filter(|folder| folder.is_file()) {
         let problem = format!("is {}, which is not a folder", folder.display());
-        return Err(table.mistake("webapps", problem, "name the folder that holds the apps"));
+        return Err(table.error("webapps", problem, "name the folder that holds the apps"));
     }
     Ok(HostSettings { names, webapps })
 }
 
 fn host_name(written: &str, table: &Table) -> Result<String> {
     HostName::from_text(written).map(|HostName(name)| name).map_err(|_| {
-        table.origin("aliases").mistake(format!("`{written}` is not a host name"), HostName::FIX)
+        table.span("aliases").error(format!("`{written}` is not a host name"), HostName::FIX)
     })
 }

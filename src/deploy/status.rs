@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::AppName;
-use crate::upstream::ProcessStatus;
+use crate::apps::process::ProcessStatus;
 
 /// What an app is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

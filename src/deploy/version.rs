@@ -8,11 +8,11 @@ use tempfile::TempDir;
 use super::app_settings::AppSettings;
 use super::scan::Source;
 use crate::api::Instance;
-use crate::compress;
+use crate::apps::files::PublicFolder;
+use crate::apps::process::Backend;
+use crate::apps::process::isolation::Child;
 use crate::exchange::Retirement;
-use crate::files::PublicFolder;
-use crate::isolation::Child;
-use crate::upstream::Backend;
+use crate::exchange::compress;
 
 /// Dropping a version runs its stop hooks, so only the deployer's threads do that.
 pub(super) struct Version {

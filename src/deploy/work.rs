@@ -1,15 +1,14 @@
 //! The server's own folder: apps' data, which lasts, and scratch space, which does not.
 
+use parking_lot::Mutex;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use tempfile::TempDir;
 
 use super::AppName;
-use crate::poison::lock;
 
 /// The `work` folder. Nothing is made in it until something needs it.
 pub struct WorkFolder {
@@ -30,7 +29,7 @@ impl WorkFolder {
 
     /// A new, private folder that is removed on drop, or else by the next server to start.
     pub(super) fn scratch(&self) -> Result<TempDir, String> {
-        let mut scratch = lock(&self.scratch);
+        let mut scratch = self.scratch.lock();
         let mut make = || {
             let (own, _) = match &mut *scratch {
                 Some(claimed) => claimed,
@@ -46,7 +45,7 @@ impl WorkFolder {
 
     /// Removes the scratch folder.
     pub fn clear(&self) {
-        lock(&self.scratch).take();
+        self.scratch.lock().take();
     }
 }
 

@@ -1,11 +1,13 @@
 //! A request and its reply as the I/O threads see them, whatever the protocol.
 
 mod allowance;
+pub mod compress;
+mod connection;
 mod gate;
-mod link;
-mod reply;
+pub mod headers;
+mod incoming;
+mod response;
 mod retirement;
-mod upload;
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -14,14 +16,13 @@ use std::time::Duration;
 use http::request::Parts;
 
 pub use allowance::{Allowance, most_of};
+pub use connection::{ConnectionHandle, Duplex, Protocol, Tunnel};
 pub use gate::{Gate, Pass, Tally};
-pub use link::{Duplex, Link, Protocol, Tunnel};
-pub use reply::{Reply, ReplyBody, add_slash, refuse, reply_from_error};
+pub use incoming::{BodyProgress, IncomingBody};
+pub use response::{Response, ResponseBody, add_slash, error_response, refuse};
 pub use retirement::Retirement;
-pub use upload::{Upload, UploadProgress};
 
 use crate::api::{CleanPath, Peer};
-use crate::headers;
 
 /// A request that has passed the connector's checks. It never leaves its I/O thread.
 pub struct Exchange {
@@ -32,9 +33,9 @@ pub struct Exchange {
     /// Who sent it.
     pub peer: Peer,
     /// The body, still unread. `None` if there is none.
-    pub upload: Option<Box<Upload>>,
+    pub upload: Option<Box<IncomingBody>>,
     /// The connection that it came on.
-    pub link: Rc<dyn Link>,
+    pub link: Rc<dyn ConnectionHandle>,
     /// How long the client may go without reading the reply.
     pub write_timeout: Duration,
 }

@@ -9,7 +9,7 @@ use super::report::{self, Report};
 use super::settings::LONGEST_WAIT;
 use super::task::Closure;
 use super::{Rejection, Running, Settings, SettingsError, Stats, Stopped, Task, Ticket};
-use crate::sync;
+use crate::sys::sync;
 
 /// A thread pool. Clones share it; when the last is dropped, it drains in the background.
 ///

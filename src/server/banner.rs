@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::admin;
 use super::running::{Endpoint, Running};
-use crate::bridge::Dispatch;
+use crate::apps::blocking::Dispatcher;
 use crate::connector::Address;
 use crate::deploy::AppState;
 
@@ -21,7 +21,8 @@ pub(super) fn render(server: &Running) -> String {
         line(&endpoint.name, &base_url(endpoint));
     }
     for executor in &server.in_force.load().settings.executors {
-        let direct = if executor.dispatch == Dispatch::Direct { ", dispatcher direct" } else { "" };
+        let direct =
+            if executor.dispatch == Dispatcher::Direct { ", dispatcher direct" } else { "" };
         line("executor", &format!("{}: {}{direct}", executor.name, executor.pool));
     }
     let mut apps = server.deployer.apps();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::running::Running;
 use super::{ConfSource, Server, ServerError, connectors, signals};
 use crate::api::App;
-use crate::config::Origin;
+use crate::config::Span;
 use crate::deploy::{AppFactory, AppName, Survey};
 use crate::executor::Kinds;
 
@@ -95,8 +95,7 @@ impl ServerBuilder {
         let named = self.apps.iter().map(|(name, make)| {
             let unusable = || {
                 let fix = "write `shop` for /shop, `ROOT` for /, or `api#v2` for /api/v2";
-                Origin::new("ServerBuilder::app")
-                    .mistake(format!("`{name}` cannot name an app"), fix)
+                Span::new("ServerBuilder::app").error(format!("`{name}` cannot name an app"), fix)
             };
             Ok((AppName::new(None, name).ok_or_else(unusable)?, make.clone()))
         });

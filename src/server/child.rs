@@ -12,18 +12,22 @@ use std::{fs, thread};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::executors::{self, Lanes};
+use super::executors::{self, Executors};
 use super::trimmer::Trimmer;
 use crate::api::{Environment, Instance, PublicFiles};
-use crate::bridge::{Dispatch, Runner};
+use crate::apps::blocking::{Dispatcher, Runner};
+use crate::apps::builtin;
+use crate::apps::files::{self, PublicFolder};
+use crate::apps::native;
+use crate::apps::process::isolation::{
+    self, Call, Code, Figures, Folder, Line, RemoteSessions, Setup, Tuning,
+};
 use crate::config::Document;
 use crate::connector::{self, Connector, IoThreads, Listener, Rules, Services};
-use crate::dispatch::{Mount, Table, Target};
 use crate::exchange::Retirement;
+use crate::exchange::compress;
 use crate::executor::Kinds;
-use crate::files::{self, PublicFolder};
-use crate::isolation::{self, Call, Code, Figures, Folder, Line, RemoteSessions, Setup, Tuning};
-use crate::{builtin, compress, loader};
+use crate::routing::{Mount, Table, Target};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -94,7 +98,7 @@ struct Tenant {
     setup: Setup,
     tuning: Tuning,
     instance: Arc<dyn Instance>,
-    lanes: Lanes,
+    lanes: Executors,
     services: Services,
     retirement: Arc<Retirement>,
 }
@@ -115,7 +119,7 @@ impl Tenant {
             public: public.map(|files| files as Arc<dyn PublicFiles>),
         };
         let instance = match &setup.code {
-            Code::Library(library) => loader::load(library.as_ref(), environment),
+            Code::Library(library) => native::load(library.as_ref(), environment),
             Code::Builtin(name) => {
                 let app = builtin::APPS.into_iter().find(|app| app.name == name);
                 (app.ok_or("there is no such built-in app")?.make)().start(environment)
@@ -125,7 +129,7 @@ impl Tenant {
             setup,
             tuning,
             instance: instance.map_err(|error| error.to_string())?.into(),
-            lanes: Lanes::new(),
+            lanes: Executors::new(),
             services: Services { io_threads, dispatcher: Arc::default(), recorder: Arc::default() },
             retirement: Arc::default(),
         };
@@ -138,7 +142,7 @@ impl Tenant {
         let lane = &self.lanes[&self.setup.executor];
         let figures = Figures {
             stats: lane.stats(),
-            is_direct: lane.dispatch() == Dispatch::Direct,
+            is_direct: lane.dispatch() == Dispatcher::Direct,
             held_back: lane.held_back(),
             running: lane.executor().running(),
         };

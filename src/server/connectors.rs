@@ -92,7 +92,7 @@ impl Connectors {
             let Some(held) = staying.map(Connector::address) else { return mistake };
             let problem =
                 format!("cannot listen on {} while this server listens on {held}", wanted.listen);
-            wanted.listen_origin.mistake(problem, "restart the server to make this change")
+            wanted.listen_span.error(problem, "restart the server to make this change")
         })
     }
 

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::bridge::{Dispatch, Lane};
-use crate::config::{Complaint, FromValue, Origin, Result, Table, did_you_mean};
+use crate::apps::blocking::{Dispatcher, NamedExecutor};
+use crate::apps::process::isolation::Section;
+use crate::config::{FromValue, ParseError, Result, Span, Table, did_you_mean};
 use crate::executor::{self, Executor, Kinds, Options, Queue};
-use crate::isolation::Section;
 
-pub(super) type Lanes = BTreeMap<String, Arc<Lane>>;
+pub(super) type Executors = BTreeMap<String, Arc<NamedExecutor>>;
 
 /// One `[executor.NAME]`.
 pub(super) struct ExecutorSettings {
     pub name: String,
     pub pool: executor::Settings,
-    pub dispatch: Dispatch,
+    pub dispatch: Dispatcher,
     /// For the children that have an executor like it.
     pub section: Section,
-    origin: Origin,
+    origin: Span,
 }
 
 /// Reads every section, and adds `default` if it is left out.
@@ -33,7 +33,7 @@ pub(super) fn read(table: &mut Table, kinds: &Kinds) -> Result<Vec<ExecutorSetti
 pub(super) fn read_one(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSettings> {
     let word = table.get_or("kind", String::from("tomcat"))?;
     let kind = kinds.get(word.trim()).ok_or_else(|| {
-        table.mistake("kind", format!("cannot be `{word}`"), did_you_mean(&word, &kinds.names()))
+        table.error("kind", format!("cannot be `{word}`"), did_you_mean(&word, &kinds.names()))
     })?;
     let options = Options {
         min_threads: table.get("min_threads")?,
@@ -47,18 +47,18 @@ pub(super) fn read_one(name: &str, table: &mut Table, kinds: &Kinds) -> Result<E
         low_threads_threshold: table.get("low_threads_threshold")?,
     };
     let pool = kind.settings(&options);
-    let dispatchers = [("all", Dispatch::All), ("direct", Dispatch::Direct)];
+    let dispatchers = [("all", Dispatcher::All), ("direct", Dispatcher::Direct)];
     Ok(ExecutorSettings {
         name: name.into(),
-        pool: pool.map_err(|error| table.origin(error.key).mistake(error.problem, error.fix))?,
+        pool: pool.map_err(|error| table.span(error.key).error(error.problem, error.fix))?,
         dispatch: table.choice("dispatcher", &dispatchers)?.unwrap_or_default(),
         section: Section::of(table)?,
-        origin: table.origin("kind"),
+        origin: table.span("kind"),
     })
 }
 
 impl FromValue for Queue {
-    fn from_text(text: &str) -> std::result::Result<Self, Complaint> {
+    fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
         if text.trim().eq_ignore_ascii_case("unbounded") {
             return Ok(Self::Unbounded);
         }
@@ -66,7 +66,7 @@ impl FromValue for Queue {
         text.trim()
             .parse()
             .map(Self::Bounded)
-            .map_err(|_| Complaint::new("is not a queue length", fix))
+            .map_err(|_| ParseError::new("is not a queue length", fix))
     }
 }
 
@@ -74,13 +74,16 @@ impl FromValue for Queue {
 pub(super) struct Prepared<'a>(Vec<(&'a ExecutorSettings, Executor)>);
 
 /// Starts the executors that are new, or of a new kind.
-pub(super) fn prepare<'a>(wanted: &'a [ExecutorSettings], lanes: &Lanes) -> Result<Prepared<'a>> {
+pub(super) fn prepare<'a>(
+    wanted: &'a [ExecutorSettings],
+    lanes: &Executors,
+) -> Result<Prepared<'a>> {
     let prepared = wanted.iter().map(|wanted| {
         let present = lanes.get(&wanted.name).map(|lane| lane.executor());
         let executor = match present.filter(|present| present.settings().kind == wanted.pool.kind) {
             Some(present) => present,
             None => Executor::start(&wanted.name, wanted.pool.clone())
-                .map_err(|error| wanted.origin.mistake(error.problem, error.fix))?,
+                .map_err(|error| wanted.origin.error(error.problem, error.fix))?,
         };
         Ok((wanted, executor))
     });
@@ -89,7 +92,7 @@ pub(super) fn prepare<'a>(wanted: &'a [ExecutorSettings], lanes: &Lanes) -> Resu
 
 impl Prepared<'_> {
     /// Gives the new lanes. An executor that is replaced drains by itself, once nothing holds it.
-    pub fn commit(self, lanes: &Lanes) -> Lanes {
+    pub fn commit(self, lanes: &Executors) -> Executors {
         let committed = self.0.into_iter().map(|(wanted, executor)| {
             // These settings are valid and of the executor's own kind, so this cannot fail.
             let _ = executor.resize(wanted.pool.clone());
@@ -98,7 +101,7 @@ impl Prepared<'_> {
                     lane.redirect(executor, wanted.dispatch);
                     lane.clone()
                 }
-                None => Arc::new(Lane::new(executor, wanted.dispatch)),
+                None => Arc::new(NamedExecutor::new(executor, wanted.dispatch)),
             };
             (wanted.name.clone(), lane)
         });

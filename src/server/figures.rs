@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::running::Running;
-use crate::bridge::Dispatch;
+use crate::apps::blocking::Dispatcher;
+use crate::apps::process::isolation;
 use crate::executor::{self, Stats};
-use crate::isolation;
 
 /// One executor at one instant.
 #[derive(Serialize)]
 pub(super) struct ExecutorFigures {
     #[serde(flatten)]
     pub stats: Stats,
-    pub dispatcher: Dispatch,
+    pub dispatcher: Dispatcher,
     /// Requests waiting at a gate, before the executor's queue.
     pub held_back: usize,
     #[serde(skip)]
@@ -33,7 +33,7 @@ impl Running {
         });
         let children = self.deployer.child_executors().into_iter().map(|(name, figures)| {
             let isolation::Figures { stats, is_direct, held_back, running } = figures;
-            let dispatcher = if is_direct { Dispatch::Direct } else { Dispatch::All };
+            let dispatcher = if is_direct { Dispatcher::Direct } else { Dispatcher::All };
             (name, ExecutorFigures { stats, dispatcher, held_back, running })
         });
         figures.chain(children).collect()

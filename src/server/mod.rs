@@ -20,7 +20,7 @@ use std::{error, fmt, io};
 pub use builder::ServerBuilder;
 pub(crate) use settings::{ConfSource, DEFAULT_CONF};
 
-use crate::config::Mistake;
+use crate::config::ConfigError;
 use running::Running;
 
 /// A running Quaycat, inside your own program. Dropping it drains and stops it.
@@ -65,8 +65,8 @@ impl Drop for Server {
 /// Why a server did not start or reload. For a mistake in the conf, it gives the line and the fix.
 pub struct ServerError(Box<dyn error::Error + Send + Sync>);
 
-impl From<Mistake> for ServerError {
-    fn from(mistake: Mistake) -> Self {
+impl From<ConfigError> for ServerError {
+    fn from(mistake: ConfigError) -> Self {
         Self(mistake.into())
     }
 }

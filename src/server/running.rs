@@ -3,24 +3,25 @@
 //! Start and reload both do everything that can fail first, and only then change anything.
 //! Neither holds a lock while it waits for apps, so a shutdown never waits for one to start.
 
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
 use super::connectors::{self, Connectors};
-use super::executors::{self, Lanes};
+use super::executors::{self, Executors};
 use super::settings::Settings;
 use super::{ConfSource, ServerError, admin, housekeeping};
+use crate::apps::files;
 use crate::connector::{Address, IoThreads, Services};
 use crate::deploy::{AppFactory, AppName, Deployer, Facilities, Plan, WorkFolder};
-use crate::filters::Filters;
-use crate::observe::{self, Recorder};
-use crate::poison::lock;
+use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
-use crate::{files, sys};
+use crate::sys;
+use crate::telemetry::{self, Recorder};
 
 /// The least time that stop hooks get, when draining has used up the rest.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -28,7 +29,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 /// What the conf in force gave. A reload replaces it whole.
 pub(super) struct InForce {
     pub settings: Settings,
-    pub lanes: Lanes,
+    pub lanes: Executors,
     filters: Arc<Filters>,
 }
 
@@ -83,10 +84,11 @@ impl Running {
         let mut connectors = Connectors::inheriting(sys::inherited_sockets());
         let mut listeners = connectors.prepare(&settings)?;
         let admin_listener = listeners.take_admin()?;
-        observe::install_log(&settings.log)?;
+        telemetry::install_log(&settings.log)?;
         recorder.install(recorder.prepare(settings.access_log.as_ref())?);
         files::set_cache_size(settings.file_cache_size as _);
-        let lanes = executors::prepare(&settings.executors, &Lanes::new())?.commit(&Lanes::new());
+        let lanes =
+            executors::prepare(&settings.executors, &Executors::new())?.commit(&Executors::new());
         let sessions = Arc::new(Sessions::open(settings.sessions.clone(), &settings.work)?);
         let work = Arc::new(WorkFolder::new(settings.work.clone()));
         let io_threads = Arc::new(IoThreads::start("io", settings.io_thread_count())?);
@@ -125,7 +127,7 @@ impl Running {
         if self.is_starting() {
             self.deployer.await_starts();
         }
-        let mut changing = lock(&self.changing);
+        let mut changing = self.changing.lock();
         if let Some(listeners) = changing.take() {
             self.open_connectors(listeners)?;
             self.is_starting.store(false, SeqCst);
@@ -145,7 +147,7 @@ impl Running {
     }
 
     fn apply_conf(self: &Arc<Self>) -> Result<Arc<InForce>, ServerError> {
-        let _changing = lock(&self.changing);
+        let _changing = self.changing.lock();
         if self.is_stopping() {
             return Err(ServerError("the server is stopping".into()));
         }
@@ -154,7 +156,7 @@ impl Running {
         let listeners = self.connectors().prepare(&settings)?;
         let access_log = recorder.prepare(settings.access_log.as_ref())?;
         let executors = executors::prepare(&settings.executors, &present.lanes)?;
-        observe::install_log(&settings.log)?;
+        telemetry::install_log(&settings.log)?;
 
         recorder.install(access_log);
         files::set_cache_size(settings.file_cache_size as _);
@@ -172,7 +174,7 @@ impl Running {
     /// Fails readiness, stops accepting, drains, stops apps, saves sessions and flushes logs.
     pub fn shut_down(&self) {
         self.is_stopping.store(true, SeqCst);
-        let mut changing = lock(&self.changing);
+        let mut changing = self.changing.lock();
         let in_force = self.in_force.load_full();
         // No load balancer has to notice the end of a server that was never ready.
         if changing.take().is_none() {
@@ -198,7 +200,7 @@ impl Running {
         self.connectors().begin_drain(|_| true, Instant::now());
         self.services.recorder.flush();
         tracing::info!("stopped");
-        observe::flush_log();
+        telemetry::flush_log();
     }
 
     pub fn is_starting(&self) -> bool {
@@ -261,7 +263,7 @@ impl Running {
     }
 
     fn connectors(&self) -> MutexGuard<'_, Connectors> {
-        lock(&self.connectors)
+        self.connectors.lock()
     }
 }
 

@@ -6,12 +6,17 @@ use std::time::Duration;
 
 use super::admin;
 use super::executors::{self, ExecutorSettings};
-use crate::config::{Document, Mistake, Result, Table};
+use crate::apps::files;
+use crate::apps::process::isolation::{Provisions, Section};
+use crate::config::{ConfigError, Document, Result, Table};
+use crate::connector;
+use crate::deploy;
 use crate::deploy::{AppName, Survey};
+use crate::exchange::compress;
 use crate::executor::Kinds;
-use crate::isolation::{Provisions, Section};
-use crate::observe::{AccessLogSettings, LogSettings};
-use crate::{compress, connector, deploy, files, filters, sessions};
+use crate::routing::filters;
+use crate::sessions;
+use crate::telemetry::{AccessLogSettings, LogSettings};
 
 /// What the `quaycat` command serves when there is no conf file.
 pub(crate) const DEFAULT_CONF: &str = r#"
@@ -55,7 +60,7 @@ impl ConfSource {
 }
 
 /// In TOML a key belongs to the section above it, so one added at the end of a file goes astray.
-fn place_key(mistake: Mistake) -> Mistake {
+fn place_key(mistake: ConfigError) -> ConfigError {
     const TOP_LEVEL: [&str; 8] = [
         "webapps",
         "work",
@@ -168,8 +173,8 @@ impl Settings {
             if let Some(earlier) = self.listeners().take(index).find(clashes) {
                 let (first, second, address) = (&earlier.name, &later.name, &later.listen);
                 let problem = format!("`{first}` and `{second}` both listen on {address}");
-                let written = if later.listen_origin.has_line() { later } else { earlier };
-                return Err(written.listen_origin.mistake(problem, "give each its own `listen`"));
+                let written = if later.listen_span.has_line() { later } else { earlier };
+                return Err(written.listen_span.error(problem, "give each its own `listen`"));
             }
         }
         Ok(())
@@ -188,7 +193,7 @@ fn read_connectors(table: &mut Table) -> Result<Vec<connector::Settings>> {
     let read = |name: &str, table: &mut Table| match name {
         admin::NAME => {
             let fix = "rename it; the admin port's keys go under [admin]";
-            Err(table.origin("").mistake("a connector cannot be named `admin`", fix))
+            Err(table.span("").error("a connector cannot be named `admin`", fix))
         }
         name => connector::Settings::read(name, table, 8080),
     };

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::running::Running;
 use super::{ServerBuilder, ServerError, banner};
-use crate::observe;
+use crate::telemetry;
 
 pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
     // The usual soft limit of 1,024 descriptors exists for `select`, which nothing here uses.
@@ -23,14 +23,14 @@ pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
         let mut hang_up = signal(SignalKind::hangup())?;
         // Past a file size limit, a write should fail and not end the process.
         let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-        let server = builder.begin_start().inspect_err(|_| observe::flush_log())?;
+        let server = builder.begin_start().inspect_err(|_| telemetry::flush_log())?;
         let running = server.0.clone();
         let mut start = tokio::task::spawn_blocking(move || running.finish_start());
         let mut is_up = false;
         loop {
             tokio::select! {
                 started = &mut start, if !is_up => {
-                    observe::flush_log();
+                    telemetry::flush_log();
                     started.map_err(std::io::Error::other)??;
                     is_up = true;
                     // Nobody may be reading, and that is no reason to stop.
@@ -59,7 +59,7 @@ fn reload(server: &Arc<Running>) {
         notify(&[NotifyState::Reloading, now]);
     }
     // First, so that log rotation works even while the conf has a mistake.
-    observe::reopen_log();
+    telemetry::reopen_log();
     server.services.recorder.reopen();
     if let Err(error) = server.reload() {
         tracing::error!("not reloaded, and nothing has changed: {error}");

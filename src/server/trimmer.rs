@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::observe::{Figures, Recorder};
 use crate::sys;
+use crate::telemetry::{Figures, Recorder};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// A process that ends more requests than this in an interval will soon use the memory again.

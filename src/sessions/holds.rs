@@ -3,14 +3,13 @@
 //! An id is in the map exactly while it is held. A release hands it straight to the first waiter,
 //! by taking that waiter out of the queue.
 
+use parking_lot::Mutex;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::sync::Mutex;
 use std::thread::{self, Thread};
 use std::time::Instant;
 
 use super::id::{Id, SHARDS};
-use crate::poison::lock;
 
 pub(super) struct Holds([Mutex<HashMap<Id, VecDeque<Thread>>>; SHARDS]);
 
@@ -22,7 +21,7 @@ impl Holds {
     /// False if the deadline came first.
     pub(super) fn acquire(&self, id: Id, deadline: Instant) -> bool {
         let shard = &self.0[id.shard()];
-        match lock(shard).entry(id) {
+        match shard.lock().entry(id) {
             Entry::Occupied(mut queue) => queue.get_mut().push_back(thread::current()),
             Entry::Vacant(free) => {
                 free.insert(VecDeque::new());
@@ -32,7 +31,7 @@ impl Holds {
         let me = thread::current().id();
         loop {
             thread::park_timeout(deadline.saturating_duration_since(Instant::now()));
-            let mut held = lock(shard);
+            let mut held = shard.lock();
             let queue = held.entry(id).or_default();
             let Some(place) = queue.iter().position(|waiter| waiter.id() == me) else {
                 return true;
@@ -45,7 +44,7 @@ impl Holds {
     }
 
     pub(super) fn release(&self, id: Id) {
-        let mut held = lock(&self.0[id.shard()]);
+        let mut held = self.0[id.shard()].lock();
         match held.get_mut(&id).and_then(VecDeque::pop_front) {
             Some(next) => {
                 drop(held);

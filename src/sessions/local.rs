@@ -3,12 +3,13 @@
 //! Requests only ever touch memory. The thread starts with the first session. When a save fails,
 //! its changes stay noted and go with the next one.
 
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::file::SessionFile;
@@ -16,7 +17,6 @@ use super::id::SHARDS;
 use super::memory::MemoryShelf;
 use super::store::{Backend, Shelf};
 use super::worker::Worker;
-use crate::poison::lock;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -57,11 +57,11 @@ impl Backend for Local {
     }
 
     fn close(&self) -> io::Result<()> {
-        let mut worker = lock(&self.0.worker);
+        let mut worker = self.0.worker.lock();
         self.0.has_started.store(true, Relaxed);
         worker.take().into_iter().for_each(Worker::stop);
         let saved = self.0.save();
-        lock(&self.0.file).take();
+        self.0.file.lock().take();
         saved
     }
 }
@@ -83,14 +83,14 @@ impl Shelves {
             let start = move || Ok(shelves.upgrade().map_or(Ok(()), |shelves| shelves.start())?);
             Arc::new(MemoryShelf::new(self.has_file, Box::new(start)))
         };
-        lock(&self.by_app).entry(app.into()).or_insert_with(new).clone()
+        self.by_app.lock().entry(app.into()).or_insert_with(new).clone()
     }
 
     fn start(self: &Arc<Self>) -> io::Result<()> {
         if self.has_started.load(Relaxed) {
             return Ok(());
         }
-        let mut worker = lock(&self.worker);
+        let mut worker = self.worker.lock();
         if !self.has_started.load(Relaxed) {
             let (shelves, mut shard, mut is_behind) = (self.clone(), 0, false);
             *worker = Some(Worker::start(PERIOD, move || {
@@ -112,7 +112,7 @@ impl Shelves {
     }
 
     fn save(&self) -> io::Result<()> {
-        let mut file = lock(&self.file);
+        let mut file = self.file.lock();
         let Some(file) = file.as_mut() else { return Ok(()) };
         let shelves = self.all();
         let changes: Vec<_> =
@@ -128,6 +128,6 @@ impl Shelves {
     }
 
     fn all(&self) -> Vec<(String, Arc<MemoryShelf>)> {
-        lock(&self.by_app).clone().into_iter().collect()
+        self.by_app.lock().clone().into_iter().collect()
     }
 }

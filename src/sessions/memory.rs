@@ -3,16 +3,16 @@
 //! Times are wall-clock milliseconds, as they must mean the same after a restart. A session that
 //! is held never expires.
 
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::id::{Id, SHARDS};
 use super::store::{Shelf, lost};
 use crate::api::Result;
-use crate::poison::lock;
 
 /// When a session was last used, and when it ends unless it is used again.
 #[derive(Clone, Copy)]
@@ -134,14 +134,14 @@ impl MemoryShelf {
 
     /// Frees the expired sessions of one shard.
     pub(super) fn sweep(&self, shard: usize) {
-        let (mut shard, now) = (lock(&self.shards[shard]), now());
+        let (mut shard, now) = (self.shards[shard].lock(), now());
         if shard.first_expiry <= now {
             self.count.fetch_sub(shard.remove_all(|record| record.has_expired(now)), Relaxed);
         }
     }
 
     pub(super) fn take_unsaved(&self) -> Vec<(Id, Change)> {
-        let take = |shard: &Mutex<Shard>| lock(shard).unsaved.as_mut().map(std::mem::take);
+        let take = |shard: &Mutex<Shard>| shard.lock().unsaved.as_mut().map(std::mem::take);
         self.shards.iter().filter_map(take).flatten().collect()
     }
 
@@ -161,11 +161,11 @@ impl MemoryShelf {
     }
 
     fn shard(&self, id: Id) -> MutexGuard<'_, Shard> {
-        lock(&self.shards[id.shard()])
+        self.shards[id.shard()].lock()
     }
 
     fn remove_all(&self, goes: impl Fn(&Record) -> bool) -> usize {
-        let removed = self.shards.iter().map(|shard| lock(shard).remove_all(&goes)).sum();
+        let removed = self.shards.iter().map(|shard| shard.lock().remove_all(&goes)).sum();
         self.count.fetch_sub(removed, Relaxed);
         removed
     }
@@ -235,7 +235,7 @@ impl Shelf for MemoryShelf {
     fn idle_times(&self) -> Result<Vec<Duration>> {
         let (mut times, now) = (Vec::with_capacity(self.count()?), now());
         for shard in &self.shards {
-            times.extend(lock(shard).records.values().map(|record| record.idle(now)));
+            times.extend(shard.lock().records.values().map(|record| record.idle(now)));
         }
         Ok(times)
     }

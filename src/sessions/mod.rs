@@ -12,12 +12,15 @@ mod pool;
 mod redis;
 mod settings;
 mod store;
+#[cfg(test)]
+mod tests;
 mod worker;
 
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use settings::{AppSettings, Settings};
@@ -25,7 +28,6 @@ pub use settings::{AppSettings, Settings};
 use self::settings::Location;
 use self::store::{App, Backend, Store};
 use crate::api::{Result, SessionStore};
-use crate::poison::lock;
 
 /// The sessions of the whole server.
 pub struct Sessions {
@@ -79,7 +81,7 @@ impl Sessions {
 
     fn app(&self, name: &str) -> Arc<App> {
         let new = || Arc::new(App::new(name, self.backend.shelf(name)));
-        lock(&self.apps).entry(name.into()).or_insert_with(new).clone()
+        self.apps.lock().entry(name.into()).or_insert_with(new).clone()
     }
 }
 

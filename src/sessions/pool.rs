@@ -3,8 +3,8 @@
 //! The first failure marks the server as down and turns away everyone who is waiting. From then
 //! on only [`Pool::probe`] tries it, so no request queues behind a dead server.
 
+use parking_lot::{Condvar, Mutex};
 use std::io;
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use redis::io::tcp::TcpSettings;
@@ -13,7 +13,6 @@ use redis::{Client, Connection, FromRedisValue, RedisError, RedisResult, ScriptI
 use super::settings::SecretUrl;
 use super::store::unavailable;
 use crate::api::{Error, Result};
-use crate::poison::lock;
 
 const MOST_CONNECTIONS: usize = 32;
 
@@ -43,8 +42,8 @@ impl Pool {
     /// Runs a script, which must be safe to run twice.
     pub(super) fn run<T: FromRedisValue>(&self, script: &ScriptInvocation) -> Result<T> {
         let must_wait = |state: &mut State| !state.is_down && state.in_use >= MOST_CONNECTIONS;
-        let waited = self.changed.wait_timeout_while(lock(&self.state), self.timeout, must_wait);
-        let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
+        let wait = self.changed.wait_while_for(&mut state, must_wait, self.timeout);
         if state.is_down || wait.timed_out() {
             return Err(down());
         }
@@ -53,7 +52,7 @@ impl Pool {
         drop(state);
 
         let outcome = self.attempt(idle, script);
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.in_use -= 1;
         self.changed.notify_one();
         match outcome {
@@ -70,14 +69,14 @@ impl Pool {
     }
 
     pub(super) fn is_down(&self) -> bool {
-        lock(&self.state).is_down
+        self.state.lock().is_down
     }
 
     /// Finds out whether the server is up, on a connection of its own.
     pub(super) fn probe(&self, script: &ScriptInvocation) {
         if let Err(error) = self.attempt::<()>(None, script) {
             self.mark_down(&error);
-        } else if std::mem::take(&mut lock(&self.state).is_down) {
+        } else if std::mem::take(&mut self.state.lock().is_down) {
             let address = self.client.get_connection_info().addr();
             tracing::info!("the session store at {address} works again");
         }
@@ -103,7 +102,7 @@ impl Pool {
 
     #[cold]
     fn mark_down(&self, error: &RedisError) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.idle.clear();
         let was_down = std::mem::replace(&mut state.is_down, true);
         drop(state);

@@ -5,9 +5,10 @@
 //! server dies, its leases run out and others take over. A write counts only if its token is still
 //! the holder's, so a server that was merely slow cannot overwrite what came after it.
 
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::{FromRedisValue, Script, ScriptInvocation, ToRedisArgs};
@@ -18,7 +19,6 @@ use super::settings::{SecretUrl, Settings};
 use super::store::{Backend, Shelf, busy, lost};
 use super::worker::Worker;
 use crate::api::Result;
-use crate::poison::lock;
 
 /// How often leases are renewed, and a server that is down is tried. The lease is in the script.
 const PERIOD: Duration = Duration::from_millis(250);
@@ -78,7 +78,7 @@ impl Backend for Redis {
     }
 
     fn close(&self) -> io::Result<()> {
-        lock(&self.worker).take().into_iter().for_each(Worker::stop);
+        self.worker.lock().take().into_iter().for_each(Worker::stop);
         Ok(())
     }
 }
@@ -86,7 +86,7 @@ impl Backend for Redis {
 impl Server {
     fn renew_leases(&self) {
         let mut call = self.script.arg("extend");
-        let held = lock(&self.held);
+        let held = self.held.lock();
         if held.is_empty() {
             return;
         }
@@ -111,12 +111,12 @@ impl RedisShelf {
     }
 
     fn hold(&self, id: Id, token: Id, timeout: Duration) {
-        lock(&self.server.held).insert(id, Hold { index: self.index.clone(), token, timeout });
+        self.server.held.lock().insert(id, Hold { index: self.index.clone(), token, timeout });
     }
 
     /// Stops renewing the lease, so that it runs out even if the store never hears from us again.
     fn let_go(&self, id: Id) -> Result<Hold> {
-        lock(&self.server.held).remove(&id).ok_or_else(lost)
+        self.server.held.lock().remove(&id).ok_or_else(lost)
     }
 
     /// Goes through the sessions a batch at a time, so as not to stall the store. Gives the idle
@@ -168,7 +168,7 @@ impl Shelf for RedisShelf {
     }
 
     fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()> {
-        let token = lock(&self.server.held).get(&old).ok_or_else(lost)?.token;
+        let token = self.server.held.lock().get(&old).ok_or_else(lost)?.token;
         if !self.run("rename", (session(old, token, timeout), new.to_string()))? {
             return Err(lost());
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redis::{ConnectionInfo, IntoConnectionInfo};
 
-use crate::config::{self, Origin, Table};
+use crate::config::{self, Span, Table};
 
 /// The `[sessions]` section of the conf file.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,7 +96,7 @@ impl AppSettings {
 impl Location {
     /// The mistakes quote no line of the file, as it may hold a password.
     fn parse(text: &str) -> config::Result<Self> {
-        let mistake = |problem, fix| Err(Origin::new("sessions.store").mistake(problem, fix));
+        let mistake = |problem, fix| Err(Span::new("sessions.store").error(problem, fix));
         let url = SecretUrl(text.into());
         match text.to_lowercase().as_str() {
             "embedded" => Ok(Self::Embedded),

@@ -12,7 +12,7 @@ use super::holds::Holds;
 use super::id::Id;
 use super::settings::Limits;
 use crate::api::{Error, Result, SessionStore};
-use crate::throttle::Throttle;
+use crate::telemetry::Throttle;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 

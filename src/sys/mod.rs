@@ -3,8 +3,10 @@
 #![expect(unsafe_code, reason = "this is where it is fenced in")]
 
 mod memory;
+pub(crate) mod pace;
 mod process;
 mod socket;
+pub(crate) mod sync;
 mod thread;
 
 pub(crate) use memory::release_free_memory;

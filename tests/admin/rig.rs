@@ -3,7 +3,7 @@
 use std::io::{Cursor, Write};
 use std::sync::LazyLock;
 
-use quaycat::credentials::hash_password;
+use quaycat::internal::hash_password;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use crate::support::{Client, Reply, Server, Site, basic};

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use quaycat::testing::Client;
-use quaycat::{Content, RequestBody, Response, loader};
+use quaycat::{Content, RequestBody, Response, internal};
 use tempfile::TempDir;
 
 use crate::libraries::{self, bare};
@@ -99,7 +99,8 @@ fn only_what_could_reach_app_code_is_claimed() {
 #[test]
 fn the_literals_of_a_library_are_not_copied() {
     let folder = TempDir::new().unwrap();
-    let instance = loader::load(libraries::workload(), environment(folder.path())).unwrap();
+    let instance =
+        internal::load_library(libraries::workload(), environment(folder.path())).unwrap();
     let get = |path| instance.handle(&mut request("GET", path, RequestBody::default())).unwrap();
     let addresses = |reply: &Response| {
         let content_type = reply.headers()["content-type"].as_bytes();
@@ -183,12 +184,12 @@ fn loading_stops_long_before_the_thread_local_keys_run_out() {
     let is_refused = |number: &usize| {
         let mut environment = environment(folder.path());
         environment.name = number.to_string();
-        let message = loader::load(&library, environment).err().unwrap().to_string();
+        let message = internal::load_library(&library, environment).err().unwrap().to_string();
         message.contains("restart the server, or set isolation = \"process\"")
     };
     let loaded = (0..1100).find(is_refused).expect("a refusal");
     match &*keys {
-        "1" => assert_eq!(loaded, loader::MAX_LIBRARIES),
+        "1" => assert_eq!(loaded, internal::MAX_LIBRARIES),
         _ => assert!((60..=64).contains(&loaded), "{loaded}"),
     }
     assert!(!is_refused(&0), "what is already mapped needs no room");

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Once};
 
 use quaycat::testing::{Client, ClientBuilder, MemorySessions};
 use quaycat::{Bytes, CleanPath, Environment, Instance, Peer, Request, RequestBody, Result};
-use quaycat::{http, loader, log};
+use quaycat::{http, internal, log};
 
 use crate::{libraries, probe};
 
@@ -21,7 +21,7 @@ pub fn both() -> [Client; 2] {
 }
 
 pub fn native(builder: ClientBuilder, library: &Path) -> Result<Client> {
-    builder.start_with(|environment| loader::load(library, environment))
+    builder.start_with(|environment| internal::load_library(library, environment))
 }
 
 /// An environment inside `folder`, whose parameter `journal` names a file there.
@@ -41,7 +41,7 @@ pub fn environment(folder: &Path) -> Environment {
 /// The probe app built in and native, as the container holds it. Each starts when it is reached.
 pub fn instances(folder: &Path) -> impl Iterator<Item = Box<dyn Instance>> {
     [false, true].into_iter().map(|is_native| match is_native {
-        true => loader::load(libraries::probe(), environment(folder)).unwrap(),
+        true => internal::load_library(libraries::probe(), environment(folder)).unwrap(),
         false => probe::app().start(environment(folder)).unwrap(),
     })
 }

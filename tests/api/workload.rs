@@ -1,7 +1,7 @@
 //! The workload app, built in and as the example's library.
 
 use quaycat::testing::Client;
-use quaycat::{builtin, http};
+use quaycat::{http, internal};
 
 use crate::libraries;
 use crate::support::{in_pieces, native};
@@ -9,7 +9,7 @@ use crate::support::{in_pieces, native};
 #[test]
 fn both_forms_answer_every_route() {
     let builder = || Client::builder().param("extra_routes", "1000");
-    let built_in = builder().start(builtin::workload::app());
+    let built_in = builder().start(internal::workload());
     for client in [built_in.unwrap(), native(builder(), libraries::workload()).unwrap()] {
         for (target, text) in [
             ("/hello", "Hello, World!"),

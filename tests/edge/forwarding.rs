@@ -4,8 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use fastrand::Rng;
 use quaycat::Peer;
-use quaycat::config::Document;
-use quaycat::proxied::{LONGEST_PROXY_HEADER, ProxyHeader, Settings, parse_header};
+use quaycat::internal::Document;
+use quaycat::internal::{
+    LONGEST_PROXY_HEADER, ProxyHeader, RealIpSettings as Settings, parse_header,
+};
 
 use crate::rig::{ask, shop};
 use crate::support::Server;

@@ -1,6 +1,6 @@
 //! Basic and form logins.
 
-use quaycat::credentials::hash_password;
+use quaycat::internal::hash_password;
 
 use crate::rig::{PASSWORD, USERS, ask, read, shop, shop_site};
 use crate::support::{Reply, Server, basic, curl, eventually};

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use quaycat::credentials::hash_password;
+use quaycat::internal::hash_password;
 
 use crate::support::{Reply, Server, Site};
 

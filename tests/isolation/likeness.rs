@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Read;
 use std::thread;
 
-use quaycat::credentials::hash_password;
+use quaycat::internal::hash_password;
 
 use crate::rig::{ISOLATED, cookie, get_with, shop, shop_site};
 use crate::support::{Server, Signal, Site, certify, curl, eventually};

@@ -1,12 +1,12 @@
 //! `quaycat::testing`, with the same app built in and native.
 
 use quaycat::testing::Client;
-use quaycat::{Close, Event, http, loader};
+use quaycat::{Close, Event, http, internal};
 
 use crate::{rig, routes};
 
 fn both() -> [Client; 2] {
-    let native = Client::builder().start_with(|around| loader::load(rig::library(), around));
+    let native = Client::builder().start_with(|around| internal::load_library(rig::library(), around));
     [Client::new(routes::app()).unwrap(), native.unwrap()]
 }
 

@@ -5,12 +5,6 @@
 
 #[path = "../../src/executor/mod.rs"]
 pub mod executor;
-#[expect(dead_code, reason = "the part for I/O threads has no use here")]
-#[path = "../../src/pace.rs"]
-mod pace;
-mod sync;
-#[expect(unsafe_code, reason = "it is the real module")]
-#[path = "../../src/sys/thread.rs"]
 mod sys;
 
 use std::sync::Arc;
@@ -18,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use executor::*;
-use sync::{Condvar, Mutex};
+use sys::sync::{self, Condvar, Mutex};
 
 const NEVER: Duration = Duration::from_secs(3600);
 

@@ -2,7 +2,6 @@
 
 mod failures;
 mod forwarding;
-mod private;
 mod programs;
 mod rig;
 mod settings;

@@ -1,6 +1,6 @@
 //! The supervisor's own account of programs that fail.
 
-use quaycat::upstream::{Backend, ProcessState, ProcessStatus};
+use quaycat::internal::{Backend, ProcessState, ProcessStatus};
 
 use crate::rig::{await_some, is_running, kill, python_app};
 

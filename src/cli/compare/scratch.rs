@@ -45,7 +45,7 @@ impl Scratch {
             assignments.push(format!("access_log.file={}", inside("access.log")));
         }
         let server = builder.start()?;
-        crate::observe::flush_log();
+        crate::telemetry::flush_log();
         let port = |name| server.address(name).map(|address| address.port()).ok_or("no port");
         fs::write(self.folder.join(PORTS), format!("{} {}\n", port(CONNECTOR)?, port("admin")?))?;
         loop {

@@ -122,7 +122,7 @@ fn app_path(project: &Project) -> String {
 }
 
 fn announce(server: &Server, project: &Project) {
-    crate::observe::flush_log();
+    crate::telemetry::flush_log();
     println!("Watching {}; Ctrl-C stops", project.folder.display());
     for connector in ["http", "admin"] {
         if let Some(address) = server.address(connector) {

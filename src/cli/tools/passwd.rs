@@ -5,7 +5,7 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 
 use super::Result;
-use crate::credentials::hash_password;
+use crate::routing::auth::hash_password;
 
 /// In bytes. A terminal's line holds four times as many.
 const LONGEST_PASSWORD: usize = 1024;

@@ -6,7 +6,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::Pool;
-use crate::sync;
+use crate::sys::sync;
 
 /// The least time between two warnings of one sort.
 const WARNING_INTERVAL: Duration = Duration::from_secs(5);

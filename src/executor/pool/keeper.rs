@@ -11,7 +11,7 @@ use super::state::{Refused, State};
 use super::{Pool, ThreadFactory, Wake};
 use crate::executor::Rejection;
 use crate::executor::task::contain;
-use crate::sync;
+use crate::sys::sync;
 
 /// How long after a failed spawn the pool tries again, if no new task makes it try sooner.
 const RETRY_DELAY: Duration = Duration::from_millis(250);

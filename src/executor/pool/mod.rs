@@ -22,7 +22,7 @@ pub(super) use alerts::Alert;
 use state::State;
 
 use super::{Rejection, Settings, Task, Ticket};
-use crate::sync::{self, Condvar, Mutex, MutexGuard, Signal};
+use crate::sys::sync::{self, Condvar, Mutex, MutexGuard, Signal};
 
 pub(super) type ThreadFactory =
     Box<dyn Fn(String, Box<dyn FnOnce() + Send>) -> io::Result<()> + Send>;

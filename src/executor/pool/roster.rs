@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::executor::Task;
-use crate::sync::Signal;
 use crate::sys::Gauge;
+use crate::sys::sync::Signal;
 
 /// A worker's place in the roster, for as long as it lives.
 #[derive(Clone, Copy, PartialEq, Eq)]

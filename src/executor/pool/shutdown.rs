@@ -6,7 +6,7 @@ use super::state::Refused;
 use super::{Pool, Wake};
 use crate::executor::task::contain;
 use crate::executor::{Rejection, Stopped};
-use crate::sync;
+use crate::sys::sync;
 
 impl Pool {
     /// Refuses new tasks. The workers drain the backlog and leave.

@@ -12,9 +12,9 @@ use super::state::State;
 use super::{Pool, Wake};
 use crate::executor::Outcome;
 use crate::executor::task::{self, contain};
-use crate::pace::{self, LateWakeUp};
-use crate::sync::{FEW_TASKS, Signal};
 use crate::sys::Gauge;
+use crate::sys::pace::{self, LateWakeUp};
+use crate::sys::sync::{FEW_TASKS, Signal};
 
 enum Step {
     Run(Job),

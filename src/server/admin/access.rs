@@ -12,7 +12,7 @@ use http::{HeaderMap, StatusCode};
 use super::provenance::{self, INTENT_HEADER};
 use super::{Seats, Settings};
 use crate::api::{Error, Request, Result, User};
-use crate::credentials::{Authenticator, Credentials, Denial, Users, basic_challenge};
+use crate::routing::auth::{Authenticator, Credentials, Denial, Users, basic_challenge};
 
 /// Tomcat's role for the text API. A user who has roles needs it for any change.
 const CHANGING_ROLE: &str = "manager-script";

@@ -3,12 +3,12 @@
 //! At most one count is under way, on a thread of its own. Whoever asks gets its result if it is
 //! prompt, and else that of the count before.
 
+use parking_lot::{Condvar, Mutex};
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::executor::Executor;
-use crate::poison::lock;
 use crate::sessions::Sessions;
 
 const PROMPT: Duration = Duration::from_millis(50);
@@ -34,7 +34,7 @@ impl Census {
     }
 
     pub fn counts(self: &Arc<Self>, sessions: &Arc<Sessions>, apps: Vec<String>) -> Counts {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.under_way_since.is_none() {
             let (census, sessions) = (self.clone(), sessions.clone());
             let begun = self.executor.execute(move || census.count(&sessions, apps));
@@ -42,14 +42,14 @@ impl Census {
         }
         let since = state.under_way_since;
         let left = since.map_or(Duration::ZERO, |since| PROMPT.saturating_sub(since.elapsed()));
-        let waited = self.counted.wait_timeout_while(state, left, |s| s.under_way_since == since);
-        waited.unwrap_or_else(PoisonError::into_inner).0.counts.clone()
+        self.counted.wait_while_for(&mut state, |s| s.under_way_since == since, left);
+        state.counts.clone()
     }
 
     fn count(&self, sessions: &Sessions, apps: Vec<String>) {
         let count = |app: String| sessions.count(&app).ok().map(|count| (app, count));
         let counts = apps.into_iter().map_while(count).collect();
-        *lock(&self.state) = State { counts, under_way_since: None };
+        *self.state.lock() = State { counts, under_way_since: None };
         self.counted.notify_all();
     }
 }

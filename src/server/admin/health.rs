@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::Admin;
 use crate::api::{Request, Response, ResponseExt, Result, reply};
+use crate::apps::process::ProcessState;
 use crate::deploy::{AppState, AppStatus};
-use crate::upstream::ProcessState;
 
 pub(super) fn live(_: &mut Request) -> Result<Response> {
     reply::json(&json!({ "status": "UP" }))

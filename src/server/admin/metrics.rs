@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::health::is_serving;
 use super::status::{Status, by_status};
 use crate::executor::QueueWait;
-use crate::observe::LATENCY_BOUNDS;
 use crate::server::figures::ExecutorFigures;
+use crate::telemetry::LATENCY_BOUNDS;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -28,11 +28,11 @@ use self::manager::Manager;
 use self::status::Status;
 use super::running::Running;
 use crate::api::{App, Environment, Error, Request, Response, ResponseExt, Result, reply};
-use crate::bridge::{Dispatch, Lane, Runner};
+use crate::apps::blocking::{Dispatcher, NamedExecutor, Runner};
 use crate::connector::{IoThreads, Services};
-use crate::dispatch::{self, Dispatcher, Mount, Target};
 use crate::executor::{Executor, Kinds, Options};
-use crate::observe::Recorder;
+use crate::routing::{self, Mapper, Mount, Target};
+use crate::telemetry::Recorder;
 
 pub(super) const NAME: &str = "admin";
 
@@ -60,12 +60,12 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
     let runner = Runner {
         app: NAME.into(),
         instance: instance.map_err(|error| io::Error::other(error.to_string()))?.into(),
-        lane: Arc::new(Lane::new(executor, Dispatch::All)),
+        lane: Arc::new(NamedExecutor::new(executor, Dispatcher::All)),
         allowance: None,
         compression: Default::default(),
     };
     let recorder = Arc::new(Recorder::default());
-    let mut table = dispatch::Table::default();
+    let mut table = routing::Table::default();
     table.default_host.add(Mount {
         name: NAME.into(),
         context_path: String::new(),
@@ -74,7 +74,7 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
         target: Target::Local { runner: Some(Arc::new(runner)), files: None },
         retirement: Arc::default(),
     });
-    let dispatcher = Arc::new(Dispatcher::default());
+    let dispatcher = Arc::new(Mapper::default());
     dispatcher.publish(table);
     Ok(Services { io_threads: Arc::new(IoThreads::start("admin-io", 1)?), dispatcher, recorder })
 }

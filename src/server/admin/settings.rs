@@ -5,7 +5,7 @@ use http::uri::Authority;
 use super::NAME;
 use crate::config::{Result, Table};
 use crate::connector;
-use crate::credentials::Users;
+use crate::routing::auth::Users;
 
 /// `docs/admin.md` describes each.
 pub(in crate::server) struct Settings {
@@ -42,7 +42,7 @@ fn read_hosts(table: &mut Table) -> Result<Vec<String>> {
     };
     if let Some(host) = hosts.iter().find(|host| !is_name(host)) {
         let fix = r#"write whole names with no scheme or port, like ["ops.example.com"]"#;
-        return Err(table.mistake("hosts", format!("cannot hold `{host}`"), fix));
+        return Err(table.error("hosts", format!("cannot hold `{host}`"), fix));
     }
     Ok(hosts.iter().map(|host| host.trim_end_matches('.').to_ascii_lowercase()).collect())
 }

@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::census::Census;
 use super::process::Usage;
 use crate::deploy::AppStatus;
-use crate::observe::{self, Figures, LATENCY_BOUNDS};
 use crate::server::figures::ExecutorFigures;
 use crate::server::running::Running;
+use crate::telemetry::{self, Figures, LATENCY_BOUNDS};
 
 const MOST_RUNNING: usize = 1000;
 const LONGEST_REQUEST: usize = 512;
@@ -112,8 +112,11 @@ impl Status {
             apps: apps.collect(),
             requests: Requests::of(meters.iter()),
             process: Usage::now(),
-            lost_log_lines: [("access", lost_access_lines), ("server", observe::lost_log_lines())]
-                .into(),
+            lost_log_lines: [
+                ("access", lost_access_lines),
+                ("server", telemetry::lost_log_lines()),
+            ]
+            .into(),
             meters,
         }
     }

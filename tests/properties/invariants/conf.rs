@@ -4,9 +4,9 @@ use std::fs;
 use std::io::Write;
 
 use http::{Request, Response};
-use quaycat::config::{Document, Result};
-use quaycat::deploy::AppSettings;
-use quaycat::observe::{AccessLogSettings, ConnectionFacts, Recorder};
+use quaycat::internal::AppSettings;
+use quaycat::internal::{AccessLogSettings, ConnectionFacts, Recorder};
+use quaycat::internal::{ConfigResult as Result, Document};
 use quaycat::{Peer, Server};
 
 /// The verdict is the same as Windows saves the file, and a mistake quotes the line that it names.

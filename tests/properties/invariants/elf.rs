@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
-use quaycat::loader::check_elf;
+use quaycat::internal::check_elf;
 
 const LENGTH: usize = 256;
 

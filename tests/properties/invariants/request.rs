@@ -2,8 +2,8 @@
 
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, HeaderValue};
-use quaycat::compress::{Accepted, Encoding};
-use quaycat::files::range_spans;
+use quaycat::internal::range_spans;
+use quaycat::internal::{Accepted, Encoding};
 use quaycat::{CleanPath, EncodedSlash};
 
 /// An accepted path is canonical, survives encoding, and cannot climb out of a prefix.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
-use quaycat::upstream::{Framing, ReplyHead};
+use quaycat::internal::{Framing, ReplyHead};
 
 enum Outcome<T> {
     /// With the number of bytes that were left over.

@@ -18,7 +18,7 @@ use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Error, Result};
-use crate::upstream::SERVICE_VARIABLES;
+use crate::apps::process::SERVICE_VARIABLES;
 
 const POLL: Duration = Duration::from_millis(10);
 const STOP_LIMIT: Duration = Duration::from_secs(5);

@@ -15,7 +15,7 @@ use super::state::{Refused, State};
 use super::{Pool, Wake};
 use crate::executor::Rejection;
 use crate::executor::governor::{Governor, Group, OLD, Sample, Verdict};
-use crate::sync::MutexGuard;
+use crate::sys::sync::MutexGuard;
 
 /// The time between samples while the limit is rising under a queue. Otherwise it doubles, up to
 /// `PRESSED_INTERVAL` if any task had to wait and `EASY_INTERVAL` if none did.

@@ -6,9 +6,9 @@
 mod apps;
 mod reports;
 
+use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::Mutex;
 
 use http::{Method, StatusCode};
 
@@ -16,7 +16,6 @@ use self::apps::Target;
 use super::access;
 use crate::api::{Error, Request, Response, Result, reply};
 use crate::deploy::AppName;
-use crate::poison::lock;
 use crate::server::running::Running;
 
 /// The lines of a reply, or why the command failed. Neither has its prefix yet.
@@ -81,11 +80,11 @@ impl Manager {
     }
 
     fn alone(&self, target: &Target, change: impl FnOnce() -> Outcome) -> Outcome {
-        if !lock(&self.in_service).insert(target.name.clone()) {
+        if !self.in_service.lock().insert(target.name.clone()) {
             return Err(format!("The application [{target}] is already being serviced"));
         }
         let outcome = change();
-        lock(&self.in_service).remove(&target.name);
+        self.in_service.lock().remove(&target.name);
         outcome
     }
 }

@@ -1,0 +1,92 @@
+//! One event stream on its I/O thread.
+//!
+//! The body only hands out the outbox's bytes, and is not polled while the client is behind. So a
+//! task beside it does the rest: the callbacks, the heartbeats and the retirement.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use tokio::time::sleep;
+
+use super::courier::Courier;
+use super::outbox::Outbox;
+use crate::exchange::{ConnectionHandle, ResponseBody, Retirement};
+
+/// A comment, which clients ignore.
+const HEARTBEAT: &[u8] = b":\n\n";
+/// Enough for most clients that have gone to answer a heartbeat with a reset.
+const ROUND_TRIP: Duration = Duration::from_millis(250);
+
+pub(super) fn begin(
+    mut courier: Courier,
+    link: Rc<dyn ConnectionHandle>,
+    retirement: Arc<Retirement>,
+) -> ResponseBody {
+    courier.open();
+    let outbox = courier.outbox().clone();
+    let body = ResponseBody::stream(Events(outbox.clone()));
+    tokio::task::spawn_local(async move {
+        let closed = poll_fn(|cx| {
+            let _ = courier.poll(cx, false);
+            outbox.poll_closed(cx)
+        });
+        tokio::select! {
+            biased;
+            () = closed => return,
+            () = retirement.begun() => outbox.retire(),
+            () = beat(&outbox, &*link) => return,
+        }
+        let finished = courier.finished();
+        drop(courier);
+        let _ = finished.await;
+    });
+    body
+}
+
+/// Sends heartbeats for ever. A write is what tells a departed client from a half-closed one, so
+/// the end of its input brings two forward.
+async fn beat(outbox: &Outbox, link: &dyn ConnectionHandle) {
+    let interval = Duration::from_millis(outbox.terms.pulse_ms.into());
+    let mut has_input_ended = false;
+    loop {
+        let ended = poll_fn(|cx| match has_input_ended {
+            true => Poll::Pending,
+            false => link.poll_input_ended(cx),
+        });
+        if tokio::time::timeout(interval, ended).await.is_ok() {
+            has_input_ended = true;
+            outbox.signal(HEARTBEAT);
+            Box::pin(sleep(ROUND_TRIP)).await;
+        }
+        outbox.signal(HEARTBEAT);
+    }
+}
+
+struct Events(Arc<Outbox>);
+
+impl Body for Events {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let mut bytes = Vec::new();
+        let taken = self.0.poll_take(cx, &mut bytes);
+        taken.map(|has_more| has_more.then(|| Ok(Frame::data(bytes.into()))))
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.0.abandon();
+    }
+}

@@ -1,0 +1,141 @@
+//! Takes one app's requests through its handler.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+
+use super::clearance::{Clearance, Stake};
+use super::job::{Answer, Job, PublicFile, Unproduced, Unrun, Work};
+use super::live::Opening;
+use super::receive::receive;
+use super::{Dispatcher, NamedExecutor, streamer};
+use crate::api::{Content, Error, Instance, Request, RequestBody, Result};
+use crate::exchange::compress::{self, Negotiated};
+use crate::exchange::{Allowance, ConnectionHandle, Exchange, Response, ResponseBody};
+
+/// A running app and the lane that it runs on.
+pub struct Runner {
+    /// The app's name, for reports.
+    pub app: String,
+    pub instance: Arc<dyn Instance>,
+    pub lane: Arc<NamedExecutor>,
+    /// Set when other apps have handlers on the same lane.
+    pub allowance: Option<Arc<Allowance>>,
+    pub compression: compress::Settings,
+}
+
+/// What a handler decided.
+pub enum Outcome {
+    Reply(Response),
+    Public(Box<PublicFile>),
+    /// A WebSocket or an event stream, to begin on this connection.
+    Live(Box<Opening>, Rc<dyn ConnectionHandle>),
+}
+
+impl Runner {
+    /// Has the app answer. `context_length` is how much of the path names it.
+    pub async fn run(
+        self: &Arc<Self>,
+        mut exchange: Box<Exchange>,
+        context_length: usize,
+    ) -> Result<Outcome> {
+        let (connection, write_timeout) = (exchange.link.clone(), exchange.write_timeout);
+        let (lane, link) = (&*self.lane, &*connection);
+        let mut clearance = Clearance::new(lane, self.allowance.as_ref(), link);
+        let body = match exchange.upload.take() {
+            Some(upload) => Box::pin(receive(upload, &mut clearance, lane, link)).await?,
+            None => RequestBody::default(),
+        };
+        let encoding = self.compression.negotiate(&mut exchange.head.headers);
+        let is_direct = lane.dispatch() == Dispatcher::Direct
+            && body.is_complete()
+            && encoding == Negotiated::default();
+        let request = Box::new(Request::from_parts(
+            exchange.head,
+            exchange.path,
+            context_length,
+            exchange.peer,
+            body,
+        ));
+        let mut next = match is_direct {
+            true => Step::Answered(self.handle_here(request)),
+            false => Step::Wanted(Work::Handle(request, encoding)),
+        };
+        loop {
+            let work = match next {
+                Step::Wanted(work) => work,
+                Step::Answered(Answer::Reply(reply)) => return Ok(Outcome::Reply(reply)),
+                Step::Answered(Answer::Public(file)) => return Ok(Outcome::Public(file)),
+                Step::Answered(Answer::Live(opening)) => {
+                    return Ok(Outcome::Live(opening, connection));
+                }
+                Step::Answered(Answer::Unproduced(unproduced)) => {
+                    clearance = Clearance::new(lane, self.allowance.as_ref(), link);
+                    if !unproduced.line.0.is_safe() {
+                        clearance.stake = Stake::Reply;
+                    }
+                    Box::pin(clearance.stream(lane, link)).await?;
+                    Work::Produce(unproduced)
+                }
+            };
+            clearance.run(lane, link).await?;
+            let job = Job::new(self, work, std::mem::take(&mut clearance), write_timeout);
+            next = Step::Answered(job.perform(link).await);
+        }
+    }
+
+    /// Calls the handler on an I/O thread, which a panic must not take down.
+    fn handle_here(self: &Arc<Self>, request: Box<Request>) -> Answer {
+        let handled =
+            catch_unwind(AssertUnwindSafe(|| self.handle(request, Negotiated::default()).0));
+        handled.unwrap_or_else(|_| Error::from_status(StatusCode::INTERNAL_SERVER_ERROR).into())
+    }
+
+    /// Calls the handler on this thread. A request that is given back holds nothing of the app's.
+    pub(super) fn handle(
+        self: &Arc<Self>,
+        mut request: Box<Request>,
+        encoding: Negotiated,
+    ) -> (Answer, Option<Box<Request>>) {
+        let response =
+            self.instance.handle(&mut request).unwrap_or_else(|error| error.to_response());
+        request.take_body();
+        request.extensions_mut().clear();
+        let (head, body) = self.compression.apply(encoding, response).into_parts();
+        let answer = match body.into_content() {
+            Content::Full(bytes) => {
+                return (
+                    Answer::Reply(Response::from_parts(head, ResponseBody::Full(bytes))),
+                    Some(request),
+                );
+            }
+            Content::Stream(_) if request.method() == Method::HEAD => {
+                Answer::Reply(streamer::without_body(head))
+            }
+            Content::Stream(producer) => {
+                let line = (request.method().clone(), request.uri().clone());
+                Answer::Unproduced(Box::new(Unproduced {
+                    head,
+                    producer: Unrun(Some(producer)),
+                    line,
+                }))
+            }
+            Content::Public(path) => Answer::Public(Box::new(PublicFile {
+                path,
+                request: request.into_head(),
+                overlay: head,
+            })),
+            Content::Live(live) => Opening::answer(self, &request.into_head(), head, *live)
+                .unwrap_or_else(Answer::from),
+        };
+        (answer, None)
+    }
+}
+
+/// Where a request stands between trips to the executor. A streamed reply may need a second.
+enum Step {
+    Wanted(Work),
+    Answered(Answer),
+}

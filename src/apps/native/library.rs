@@ -1,0 +1,178 @@
+//! Maps libraries into the process, once each and for good.
+//!
+//! - What is mapped is a private copy, so nothing done to the original can reach running code.
+//! - Its path holds a hash of the app's name and the bytes, so `dlopen` never gives back other
+//!   code. The same bytes under the same name reuse the mapping; two apps never share statics.
+//! - Nothing is unloaded, because pool threads hold destructors that point into it. So each library
+//!   may keep a thread-local key for good, and `std` aborts when the 1,024 keys run out.
+
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::ffi::{c_int, c_void};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Bytes;
+use libloading::os::unix::{self as dl, RTLD_LOCAL, RTLD_NOW};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use super::elf;
+use crate::api::Environment;
+use crate::api::abi::{AppTable, ENTRY_SYMBOL, Preamble};
+
+/// The most libraries that one process loads.
+pub const MAX_LIBRARIES: usize = 400;
+
+/// Loading also stops at this many keys in use, for libraries that take several. That leaves one
+/// for each library that has not taken its own yet, and a hundred to spare.
+const MAX_KEYS_IN_USE: libc::pthread_key_t = 512;
+
+type Why = Box<dyn Error>;
+
+/// Every library that was mapped, by hash, with the reason if it then proved to be no app.
+static MAPPED: Mutex<BTreeMap<String, Result<&'static Library, String>>> =
+    Mutex::new(BTreeMap::new());
+
+/// A library that is mapped and speaks our version of the ABI.
+pub(super) struct Library {
+    pub table: &'static AppTable,
+    /// The addresses of its read-only segments.
+    constants: Vec<Range<usize>>,
+}
+
+impl Library {
+    /// Keeps bytes that the app has only lent. Its literals need no copy, since they never go away.
+    pub fn keep(&self, bytes: &[u8]) -> Bytes {
+        let start = bytes.as_ptr().addr();
+        let holds = |range: &Range<_>| range.start <= start && start + bytes.len() <= range.end;
+        if self.constants.iter().any(holds) {
+            // SAFETY: they lie in a read-only segment of a library that is never unloaded.
+            Bytes::from_static(unsafe { &*std::ptr::from_ref(bytes) })
+        } else {
+            Bytes::copy_from_slice(bytes)
+        }
+    }
+}
+
+pub(super) fn open(original: &Path, environment: &Environment) -> Result<&'static Library, Why> {
+    let temp_dir = &environment.temp_dir;
+    let folder = fs::create_dir_all(temp_dir).and_then(|()| private_folder(temp_dir));
+    let folder =
+        folder.map_err(|error| format!("cannot write in {}: {error}", temp_dir.display()))?;
+    let draft = folder.path().join("draft");
+    let hash = copy_and_hash(original, &draft, &environment.name)?;
+    elf::check(&File::open(&draft)?)?;
+    let copy = folder.path().join(format!("{hash}.so"));
+    fs::rename(draft, &copy)?;
+
+    let mut mapped = MAPPED.lock();
+    if let Some(known) = mapped.get(&hash) {
+        return Ok(known.clone()?);
+    }
+    if mapped.len() >= MAX_LIBRARIES || !has_spare_keys() {
+        let count = mapped.len();
+        return Err(format!(
+            "this process has loaded {count} libraries, which can never be unloaded, and has no \
+             room for more: restart the server, or set isolation = \"process\" for this app"
+        )
+        .into());
+    }
+    // SAFETY: this runs the library's constructors; an app in this process is trusted with it.
+    let handle = unsafe { dl::Library::open(Some(&copy), RTLD_NOW | RTLD_LOCAL) };
+    let handle = ManuallyDrop::new(handle.map_err(|error| explain(&error, &copy))?);
+    // The mapping keeps the copy's contents, so `folder` can go.
+    Ok(mapped.entry(hash).or_insert(inspect(&handle)).clone()?)
+}
+
+fn private_folder(parent: &Path) -> io::Result<TempDir> {
+    let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new().prefix("library-").permissions(owner_only).tempdir_in(parent)
+}
+
+fn copy_and_hash(original: &Path, copy: &Path, app: &str) -> io::Result<String> {
+    let mut reader = BufReader::with_capacity(256 * 1024, File::open(original)?);
+    let mut copy = File::create_new(copy)?;
+    let mut hash = Sha256::new().chain_update(app).chain_update([0]);
+    while let piece @ [_, ..] = reader.fill_buf()? {
+        hash.update(piece);
+        copy.write_all(piece)?;
+        let length = piece.len();
+        reader.consume(length);
+    }
+    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// The C library hands out the lowest free key, so a new key's number counts those below it.
+fn has_spare_keys() -> bool {
+    let mut key = 0;
+    // SAFETY: `key` is valid to write, and is deleted only if it was made.
+    unsafe {
+        libc::pthread_key_create(&mut key, None) == 0
+            && libc::pthread_key_delete(key) == 0
+            && key < MAX_KEYS_IN_USE
+    }
+}
+
+/// The dynamic linker's own words, without the name of the copy.
+fn explain(error: &libloading::Error, copy: &Path) -> String {
+    let said = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+    let said = said.replace(&format!("{}: ", copy.display()), "");
+    if said.contains("failed to map segment") {
+        let folder = copy.ancestors().nth(2).unwrap_or(copy).display();
+        return format!("{said}; is {folder} on a file system mounted noexec?");
+    }
+    said
+}
+
+fn inspect(handle: &dl::Library) -> Result<&'static Library, String> {
+    // SAFETY: the symbol has this type in every version of the ABI.
+    let entry = unsafe { handle.get::<extern "C" fn() -> *const Preamble>(ENTRY_SYMBOL) };
+    let entry =
+        *entry.map_err(|_| "it exports no app: add quaycat::export_app!(app) to its lib.rs")?;
+    let table = entry();
+    // SAFETY: a table of any version is static and starts with a preamble.
+    let preamble = unsafe { table.as_ref() }.ok_or("it gave no table of entry points")?;
+    preamble.check::<AppTable>("the library", "the server")?;
+    // SAFETY: the check showed a whole table, and the library is never unloaded.
+    let table = unsafe { &*table.cast::<AppTable>() };
+    Ok(Box::leak(Box::new(Library { table, constants: constants_around(entry as usize) })))
+}
+
+/// The read-only segments of the object whose code is at `address`.
+fn constants_around(address: usize) -> Vec<Range<usize>> {
+    type Search = (usize, Vec<Range<usize>>);
+
+    unsafe extern "C" fn visit(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        search: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the C library lends the object and its headers, and passes back our `search`.
+        let (object, headers, (address, found)) = unsafe {
+            let object = &*object;
+            let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+            (object, headers, &mut *search.cast::<Search>())
+        };
+        let read_only = headers
+            .iter()
+            .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W == 0);
+        let ranges = read_only.map(|header| {
+            let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+            start..start + header.p_memsz as usize
+        });
+        if ranges.clone().any(|range| range.contains(address)) {
+            found.extend(ranges);
+        }
+        c_int::from(!found.is_empty())
+    }
+
+    let mut search: Search = (address, Vec::new());
+    // SAFETY: `visit` expects a `Search`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
+}

@@ -1,0 +1,64 @@
+//! The keys of an isolated app, and what the rest of the conf means for its child.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Section, Tuning};
+use crate::apps::process::Supervision;
+use crate::apps::proxy::Limits;
+use crate::config::{Result, Table};
+
+/// The settings of an app that has `isolation = "process"`.
+pub struct Settings {
+    pub(super) supervision: Supervision,
+    pub(super) limits: Limits,
+    /// The app's `[files]`.
+    pub files: Section,
+}
+
+impl Settings {
+    /// Reads an app's table. `None` if the app is not isolated.
+    pub fn read(table: &mut Table) -> Result<Option<Self>> {
+        if table.choice("isolation", &[("none", false), ("process", true)])? != Some(true) {
+            return Ok(None);
+        }
+        if table.has("upstream") || table.has("command") {
+            let problem = "is set for an upstream app, which has a process of its own already";
+            return Err(table.error("isolation", problem, "remove it"));
+        }
+        // In the server's own process a handler may take any time, so these are generous.
+        let usual = Limits {
+            reply_timeout: Duration::from_secs(3600),
+            stream_timeout: Duration::from_secs(24 * 3600),
+            ..Limits::default()
+        };
+        Ok(Some(Self {
+            supervision: Supervision::read(table)?,
+            limits: Limits::read_over(table, usual)?,
+            files: table.section("files", Section::copy)?,
+        }))
+    }
+}
+
+/// The parts of the server's conf that apply inside children.
+#[derive(Clone)]
+pub struct Provisions {
+    /// By name. `default` is always there.
+    pub executors: BTreeMap<String, Section>,
+    pub compression: Section,
+    pub io_threads: usize,
+    pub file_cache_size: u64,
+}
+
+impl Provisions {
+    /// For an app that names `executor`, which a reload may have dropped.
+    pub fn tuning(&self, executor: &str) -> Tuning {
+        Tuning {
+            executor: self.executors.get(executor).unwrap_or(&self.executors["default"]).clone(),
+            compression: self.compression.clone(),
+            io_threads: self.io_threads,
+            file_cache_size: self.file_cache_size,
+            log_level: log::max_level().to_string(),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Apps that run in a process of their own, which the server starts and supervises.
+
+mod backend;
+pub mod isolation;
+mod supervisor;
+
+pub use backend::Backend;
+pub use supervisor::{
+    Launch, ProcessState, ProcessStatus, Report, SERVICE_VARIABLES, Supervision, Supervisor,
+};

@@ -1,0 +1,98 @@
+//! A mistake in the settings: where it is, what is wrong and how to fix it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// Where a setting was written. Two origins always compare equal, so that settings which hold one
+/// compare by value.
+#[derive(Clone, Debug)]
+pub struct Span {
+    /// A file's path, or a command-line option.
+    source: Arc<str>,
+    line: Option<(usize, Arc<str>)>,
+    /// Where a relative path that was written here starts.
+    pub(super) folder: Arc<Path>,
+}
+
+impl PartialEq for Span {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Span {
+    /// A whole file or option.
+    pub fn new(source: impl Into<Arc<str>>) -> Self {
+        Self { source: source.into(), line: None, folder: Path::new("").into() }
+    }
+
+    pub(super) fn within(self, folder: &Path) -> Self {
+        Self { folder: folder.into(), ..self }
+    }
+
+    pub(super) fn at_line(&self, number: usize, text: &str) -> Self {
+        Self { line: Some((number, text.trim_end().into())), ..self.clone() }
+    }
+
+    /// Whether it is a line of a file. The origin of a default is not.
+    pub fn has_line(&self) -> bool {
+        self.line.is_some()
+    }
+
+    /// A mistake made here.
+    pub fn error(&self, problem: impl Into<String>, fix: impl Into<String>) -> ConfigError {
+        ConfigError { origin: self.clone(), problem: problem.into(), fix: fix.into() }
+    }
+}
+
+/// A mistake in the settings, shown with its file, line, value and fix.
+#[derive(Clone, Debug)]
+pub struct ConfigError {
+    origin: Span,
+    problem: String,
+    fix: String,
+}
+
+impl ConfigError {
+    /// What is wrong, without the place and the fix.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
+
+    /// The same mistake, from a caller that knows a better fix.
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { origin: Span { source, line, .. }, problem, fix } = self;
+        match line {
+            Some((number, text)) if text.is_empty() => write!(f, "{source}:{number}: {problem}")?,
+            Some((number, text)) => write!(f, "{source}:{number}: {problem}\n  {number} | {text}")?,
+            None => write!(f, "{source}: {problem}")?,
+        }
+        write!(f, "\n  fix: {fix}")
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// The fix for a word that is none of `known`: the closest one, if any is close, and the list.
+pub fn did_you_mean(word: &str, known: &[impl AsRef<str>]) -> String {
+    // Blind to case and separators, so that Tomcat's `maxThreads` finds `max_threads`.
+    let letters = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
+    let closest = known
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&letters(word), &letters(name)), name))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match closest {
+        Some((_, name)) => format!("did you mean `{name}`? The choices are: {}", known.join(", ")),
+        None if known.is_empty() => "remove it".into(),
+        None => format!("use one of: {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,96 @@
+//! A reply on its way to the connector.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::LOCATION;
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
+use http_body::{Body, Frame, SizeHint};
+
+use crate::api::{CleanPath, Content, Error};
+
+/// A reply. The connector sets its framing headers, and drops the body for HEAD, 204 and 304.
+pub type Response = http::Response<ResponseBody>;
+
+/// A body that an I/O thread can poll without blocking.
+pub enum ResponseBody {
+    /// All of it.
+    Full(Bytes),
+    /// Still being made. An exact size hint becomes the `Content-Length`; an error cuts the reply.
+    Stream(Pin<Box<dyn Body<Data = Bytes, Error = io::Error> + Send>>),
+}
+
+impl ResponseBody {
+    /// Boxes a body that is still being made.
+    pub fn stream(body: impl Body<Data = Bytes, Error = io::Error> + Send + 'static) -> Self {
+        Self::Stream(Box::pin(body))
+    }
+}
+
+impl Default for ResponseBody {
+    fn default() -> Self {
+        Self::Full(Bytes::new())
+    }
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Full(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Full(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Stream(stream) => stream.as_mut().poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Full(bytes) => bytes.is_empty(),
+            Self::Stream(stream) => stream.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Full(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(stream) => stream.size_hint(),
+        }
+    }
+}
+
+/// The container's own plain-text reply for an error.
+pub fn error_response(error: &Error) -> Response {
+    error.to_response().map(|body| match body.into_content() {
+        Content::Full(text) => ResponseBody::Full(text),
+        _ => ResponseBody::default(),
+    })
+}
+
+/// A refusal with this status, and the reason in plain text.
+pub fn refuse(status: StatusCode, reason: impl Into<String>) -> Response {
+    error_response(&Error::new(status, reason))
+}
+
+/// Sends the client from a folder's path to the same path with a final slash.
+pub fn add_slash(head: &Parts, path: &CleanPath) -> Response {
+    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let Ok(location) = HeaderValue::try_from(format!("{}/{query}", path.encoded())) else {
+        return error_response(&Error::from_status(StatusCode::BAD_REQUEST));
+    };
+    let mut reply = Response::default();
+    // Clients turn any other method into a GET when they follow a 301.
+    *reply.status_mut() = match head.method {
+        Method::GET | Method::HEAD => StatusCode::MOVED_PERMANENTLY,
+        _ => StatusCode::PERMANENT_REDIRECT,
+    };
+    reply.headers_mut().insert(LOCATION, location);
+    reply
+}

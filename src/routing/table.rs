@@ -1,0 +1,64 @@
+//! Hosts and their apps.
+//!
+//! The host is the one with that exact name, else the longest matching wildcard, else the default.
+//! The app is the one whose context path matches the most whole segments.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::Mount;
+use crate::exchange::{Exchange, host_name};
+use crate::routing::filters::Filters;
+
+/// Everything that routing needs.
+#[derive(Default)]
+pub struct Table {
+    pub default_host: Host,
+    /// By lower-case name. `*.example.com` is kept as `.example.com`.
+    hosts: HashMap<String, Arc<Host>>,
+    pub filters: Option<Arc<Filters>>,
+    /// In an isolated app's process: makes a request again what it was in the server.
+    pub restore: Option<fn(&mut Exchange) -> crate::api::Result<()>>,
+}
+
+impl Table {
+    /// Serves `host` under each of `names`, which are in lower case and may start with `*.`.
+    pub fn add_host(&mut self, names: &[String], host: Host) {
+        let host = Arc::new(host);
+        self.hosts
+            .extend(names.iter().map(|name| (name.trim_start_matches('*').into(), host.clone())));
+    }
+
+    pub(super) fn find(&self, exchange: &Exchange) -> Option<Arc<Mount>> {
+        let named = if self.hosts.is_empty() { None } else { self.named_host(exchange) };
+        named.unwrap_or(&self.default_host).find(exchange.path.as_str()).cloned()
+    }
+
+    fn named_host(&self, exchange: &Exchange) -> Option<&Host> {
+        let name = host_name(&exchange.head)?;
+        let wildcards = name.match_indices('.').map(|(dot, _)| &name[dot..]);
+        let found = std::iter::once(&*name).chain(wildcards).find_map(|name| self.hosts.get(name));
+        found.map(Arc::as_ref)
+    }
+}
+
+/// One host's apps.
+#[derive(Default)]
+pub struct Host {
+    by_context_path: BTreeMap<String, Arc<Mount>>,
+    longest: usize,
+}
+
+impl Host {
+    /// Serves `mount` at its context path.
+    pub fn add(&mut self, mount: Mount) {
+        self.longest = self.longest.max(mount.context_path.len());
+        self.by_context_path.insert(mount.context_path.clone(), Arc::new(mount));
+    }
+
+    fn find(&self, path: &str) -> Option<&Arc<Mount>> {
+        let ends_segment = |end: &usize| path.as_bytes().get(*end).is_none_or(|&byte| byte == b'/');
+        let mut ends = (0..=self.longest.min(path.len())).rev().filter(ends_segment);
+        ends.find_map(|end| self.by_context_path.get(&path[..end]))
+    }
+}

@@ -1,0 +1,113 @@
+//! A recorder that logs into a scratch folder.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::Peer;
+use crate::config::{self, Document, Table};
+use crate::telemetry::{AccessLogSettings, ConnectionFacts, Record, Recorder};
+use http::{Request, Response, request, response};
+use tempfile::TempDir;
+
+pub struct Rig {
+    pub recorder: Recorder,
+    pub folder: TempDir,
+}
+
+impl Rig {
+    pub fn off() -> Self {
+        Self { recorder: Recorder::default(), folder: TempDir::new().unwrap() }
+    }
+
+    /// Logs to `access.log`.
+    pub fn logging(format: &str, more_keys: &str) -> Self {
+        let rig = Self::off();
+        rig.configure(&format!("file = 'access.log'\nformat = {format:?}\n{more_keys}")).unwrap();
+        rig
+    }
+
+    pub fn settings<T>(
+        &self,
+        keys: &str,
+        read: fn(&mut Table) -> config::Result<T>,
+    ) -> config::Result<T> {
+        Document::parse("server.toml", keys, self.folder.path().into())?.read(read)
+    }
+
+    pub fn configure(&self, keys: &str) -> config::Result<()> {
+        let settings = self.settings(keys, AccessLogSettings::read)?;
+        self.recorder.install(self.recorder.prepare(&settings)?);
+        Ok(())
+    }
+
+    pub fn begin(&self, head: &request::Parts) -> Record {
+        self.recorder.begin(head, &peer(), &connection())
+    }
+
+    pub fn serve(&self, head: &request::Parts) {
+        finish(self.begin(head), 200, 13);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// What a file holds after a flush.
+    pub fn read(&self, name: &str) -> String {
+        self.recorder.flush();
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The names in the folder after a flush, sorted.
+    pub fn files(&self) -> Vec<String> {
+        self.recorder.flush();
+        let entries = fs::read_dir(&self.folder).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+pub fn peer() -> Peer {
+    Peer { address: "[::ffff:192.0.2.7]:50000".parse().ok(), ..Peer::default() }
+}
+
+pub fn connection() -> ConnectionFacts {
+    ConnectionFacts {
+        id: 42,
+        local: "127.0.0.1:8080".parse().ok(),
+        socket_peer: "[2001:db8::1]:40000".parse().ok(),
+    }
+}
+
+pub fn get(target: &str) -> request::Parts {
+    get_with(target, &[])
+}
+
+pub fn get_with(target: &str, headers: &[(&str, &[u8])]) -> request::Parts {
+    let start = Request::get(target);
+    let request =
+        headers.iter().fold(start, |request, (name, value)| request.header(*name, *value));
+    request.body(()).unwrap().into_parts().0
+}
+
+pub fn reply(status: u16) -> response::Parts {
+    let reply = Response::builder().status(status).header("content-type", "text/plain");
+    reply.body(()).unwrap().into_parts().0
+}
+
+pub fn finish(mut record: Record, status: u16, bytes: usize) {
+    record.replied(&reply(status));
+    record.sent(bytes);
+    record.completed();
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,134 @@
+//! The server log. A process has only one, so each test runs again in a process of its own.
+
+use std::fs;
+use std::process::Command;
+
+use crate::telemetry::{LogSettings, flush_log, install_log, lost_log_lines, reopen_log};
+use serde_json::{Value, json};
+
+use super::rig::{Rig, get};
+
+/// Runs `body` in a new process, and gives what that wrote to standard output and error.
+fn alone(body: fn(&Rig)) -> (String, String) {
+    const INSIDE: &str = "QUAYCAT_TEST_ALONE";
+    if std::env::var_os(INSIDE).is_some() {
+        body(&Rig::off());
+        flush_log();
+        std::process::exit(0);
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    let output = command.env(INSIDE, "1").env("TZ", "EST5").output().unwrap();
+    let [out, error] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(output.status.success() && out.contains("running 1 test"), "{out}{error}");
+    (out, error)
+}
+
+fn install(rig: &Rig, keys: &str) {
+    install_log(&rig.settings(keys, LogSettings::read).unwrap()).unwrap();
+}
+
+fn without_times(log: &str) -> Vec<&str> {
+    let lines = log.lines().map(|line| line.split_once(' ').unwrap());
+    lines.map(|(time, rest)| time.parse::<jiff::Timestamp>().map(|_| rest).unwrap()).collect()
+}
+
+#[test]
+fn each_event_is_one_plain_line_on_standard_error() {
+    let (_, error) = alone(|_| {
+        install_log(&LogSettings::default()).unwrap();
+        tracing::info!(target: "server", port = 80, app = "a b", path = "/\n", "started");
+        log::warn!(target: "shop\n", "a\r\nERROR \x1b[31m\u{2028}é");
+        tracing::debug!("hidden");
+        log::debug!("hidden");
+    });
+    let expected = [
+        r#"INFO  server: started port=80 app="a b" path=/\n"#,
+        r"WARN  shop\n: a\r\nERROR \u{1b}[31m\u{2028}é",
+    ];
+    assert_eq!(without_times(&error), expected);
+}
+
+#[test]
+fn level_and_file_change_while_running() {
+    alone(|rig| {
+        let speak = |round: u32| {
+            tracing::debug!(target: "server", "{round}");
+            log::debug!(target: "app", "{round}");
+            tracing::error!(target: "server", "{round}");
+        };
+        install(rig, "file = 'one'\nlevel = 'error'");
+        speak(1);
+        install(rig, "file = 'two'\nlevel = 'DEBUG'");
+        install_log(&rig.settings("file = '.'", LogSettings::read).unwrap()).unwrap_err();
+        speak(2);
+        flush_log();
+        fs::rename(rig.path("two"), rig.path("moved")).unwrap();
+        reopen_log();
+        tracing::info!(target: "server", "3");
+        install(rig, "file = 'two'\nlevel = 'off'");
+        speak(4);
+        flush_log();
+        assert_eq!(without_times(&rig.read("one")), ["ERROR server: 1"]);
+        let second = ["DEBUG server: 2", "DEBUG app: 2", "ERROR server: 2"];
+        assert_eq!(without_times(&rig.read("moved")), second);
+        assert_eq!(without_times(&rig.read("two")), ["INFO  server: 3"]);
+    });
+}
+
+#[test]
+fn json_keeps_fields_apart_and_long_values_are_cut() {
+    let (_, error) = alone(|rig| {
+        install(rig, "format = 'json'");
+        tracing::warn!(target: "server", level = "\"x\"", long = "é".repeat(50_000), "a\nb");
+    });
+    let line: Value = serde_json::from_str(&error).unwrap();
+    let expected = json!({
+        "time": line["time"].as_str().unwrap(), "level": "WARN", "target": "server",
+        "message": "a\nb", "fields": { "level": "\"x\"", "long": "é".repeat(32 << 10) + "..." },
+    });
+    assert_eq!(line, expected);
+}
+
+#[test]
+fn a_program_keeps_its_own_subscriber() {
+    let (out, error) = alone(|rig| {
+        tracing_subscriber::fmt().init();
+        install(rig, "level = 'off'");
+        install(rig, "level = 'error'");
+        tracing::info!("from tracing");
+        log::info!("from log");
+    });
+    assert!(out.contains("from tracing") && out.contains("from log"), "{out}");
+    assert_eq!(error, "");
+}
+
+#[test]
+fn the_access_log_goes_to_standard_output_in_local_time() {
+    let (out, _) = alone(|rig| {
+        rig.configure("").unwrap();
+        rig.serve(&get("/a"));
+        rig.recorder.flush();
+    });
+    assert!(out.ends_with(" -0500] \"GET /a HTTP/1.1\" 200 13\n"), "{out}");
+}
+
+#[test]
+fn a_full_disk_is_counted_and_reported() {
+    let (_, error) = alone(|rig| {
+        install(rig, "file = '/dev/full'");
+        tracing::info!("lost");
+        flush_log();
+        assert!(lost_log_lines() >= 1);
+        install(rig, "");
+        flush_log();
+
+        rig.configure("file = '/dev/full'").unwrap();
+        (0..5).for_each(|_| rig.serve(&get("/")));
+        rig.recorder.flush();
+        assert_eq!(rig.recorder.lost_lines(), 5);
+    });
+    let cause = "is losing lines: No space left on device (os error 28) lost=";
+    assert!(error.contains(&format!("the access log {cause}5\n")), "{error}");
+    assert!(error.contains(&format!("the server log {cause}")), "{error}");
+}
