@@ -87,8 +87,9 @@ fn admit(
             head,
             path,
             peer,
-            upload,
-            link: turn.connection.clone(),
+            context_length: 0,
+            body: upload,
+            connection: turn.connection.clone(),
             write_timeout: settings.write_timeout,
         })
     }))

@@ -104,7 +104,7 @@ impl Fleet {
             self.publish();
         }
         // Only now, so that a client that reconnects at once finds the new version.
-        self.retired[retired_before..].iter().for_each(|version| version.retirement.begin());
+        self.retired[retired_before..].iter().for_each(|version| version.drain.begin());
         self.advance_retired();
     }
 
@@ -164,7 +164,7 @@ impl Fleet {
         self.publish();
         if let Some(version) = version {
             tracing::info!("stopped {name}");
-            version.retirement.begin();
+            version.drain.begin();
             self.retired.push(version);
         }
     }
@@ -172,7 +172,7 @@ impl Fleet {
     pub fn close(&mut self) {
         self.is_closed = true;
         let running = self.slots.values().filter_map(|slot| slot.running.as_ref());
-        running.for_each(|version| version.retirement.begin());
+        running.for_each(|version| version.drain.begin());
     }
 
     pub fn retire_all(&mut self) {

@@ -56,7 +56,6 @@ impl Order {
             source => (source.as_ref().map(|source| source.path.clone()), None),
         };
         let settings = self.read_settings(root.as_deref())?;
-        let retirement = Arc::default();
         let mut version = Version {
             kind: "static",
             settings,
@@ -64,7 +63,7 @@ impl Order {
             files: None,
             backend: None,
             child: None,
-            retirement,
+            drain: Default::default(),
             source: self.recipe.source.clone(),
             root,
             scratch,

@@ -7,8 +7,11 @@ use super::fleet::Fleet;
 use super::slot::Slot;
 use super::version::Version;
 use super::{AppName, AppState};
+use crate::api::PublicFiles;
 use crate::apps::blocking::Runner;
-use crate::routing::{Host, Mount, Table, Target};
+use crate::apps::files::FileService;
+use crate::exchange::Service;
+use crate::routing::{Host, Mount, Table, Unavailable};
 
 pub(super) fn table(fleet: &Fleet) -> Table {
     let mut tenants: HashMap<&str, usize> = HashMap::new();
@@ -41,11 +44,13 @@ fn mount(
     tenants: &HashMap<&str, usize>,
 ) -> Option<Mount> {
     let running = slot.running.as_ref();
-    let target = match (running, slot.state()) {
-        (Some(version), _) => target(fleet, name, version, tenants),
-        (None, AppState::Stopped) => Target::Unavailable("this app is stopped"),
-        (None, AppState::Failed) => Target::Unavailable("this app did not start; the log says why"),
-        (None, AppState::Starting) => Target::Unavailable("this app is starting"),
+    let service = match (running, slot.state()) {
+        (Some(version), _) => service(fleet, name, version, tenants),
+        (None, AppState::Stopped) => Box::new(Unavailable("this app is stopped")),
+        (None, AppState::Failed) => {
+            Box::new(Unavailable("this app did not start; the log says why"))
+        }
+        (None, AppState::Starting) => Box::new(Unavailable("this app is starting")),
         (None, _) => {
             fleet.facilities.recorder.forget(&name.to_string());
             return None;
@@ -57,23 +62,27 @@ fn mount(
         context_path: name.context_path(),
         meter: fleet.facilities.recorder.meter(&name.to_string()),
         max_body_size: max_body_size.unwrap_or(fleet.plan.settings.max_body_size),
-        target,
-        retirement: running.map(|version| version.retirement.clone()).unwrap_or_default(),
+        stand_ins: running.and_then(|it| Some(it.files.as_ref()?.stand_ins())).unwrap_or_default(),
+        service,
     })
 }
 
-fn target(
+fn service(
     fleet: &Fleet,
     name: &AppName,
     version: &Version,
     tenants: &HashMap<&str, usize>,
-) -> Target {
+) -> Box<dyn Service> {
+    let in_flight = version.drain.guard();
+    let with_files = |code: Option<Box<dyn Service>>| match version.files.clone() {
+        Some(files) => Box::new(FileService { files, code }),
+        None => code.unwrap_or(Box::new(Unavailable("this app has nothing to serve"))),
+    };
     if let Some(child) = &version.child {
-        let (backend, files) = (child.backend().clone(), version.files.clone());
-        return Target::Isolated { backend, files, unclaimed: child.unclaimed() };
+        return with_files(Some(child.service(in_flight)));
     }
     if let Some(backend) = &version.backend {
-        return Target::Upstream(backend.clone());
+        return backend.proxy().service(in_flight);
     }
     let executor = version.settings.executor.as_str();
     let runner = version.instance.as_ref().map(|instance| {
@@ -90,7 +99,8 @@ fn target(
             lane: lane.clone(),
             compression: fleet.plan.compression.clone(),
             app,
+            in_flight,
         })
     });
-    Target::Local { runner, files: version.files.clone() }
+    with_files(runner.map(|runner| Box::new(runner) as _))
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tempfile::TempDir;
 
 use super::app_settings::AppSettings;
@@ -11,7 +12,7 @@ use crate::api::Instance;
 use crate::apps::files::PublicFolder;
 use crate::apps::process::Backend;
 use crate::apps::process::isolation::Child;
-use crate::exchange::Retirement;
+use crate::exchange::Drain;
 use crate::exchange::compress;
 
 /// Dropping a version runs its stop hooks, so only the deployer's threads do that.
@@ -22,7 +23,7 @@ pub(super) struct Version {
     pub files: Option<Arc<PublicFolder>>,
     pub backend: Option<Arc<Backend>>,
     pub child: Option<Child>,
-    pub retirement: Arc<Retirement>,
+    pub drain: Drain,
     pub source: Option<Source>,
     /// Its folder, or where its zip was unpacked.
     pub root: Option<PathBuf>,
@@ -45,12 +46,7 @@ impl Version {
 
     /// Whether any request, or any thread at work for one, still uses it.
     pub fn is_in_use(&self) -> bool {
-        let is_running =
-            self.instance.as_ref().is_some_and(|instance| Arc::strong_count(instance) > 1);
-        // In this order, as a request opens its call to the backend before it lets go of its mount.
-        is_running
-            || Arc::strong_count(&self.retirement) > 1
-            || self.behind().is_some_and(|backend| backend.proxy().is_in_use())
+        self.drain.ended().now_or_never().is_none()
             || self.child.as_ref().is_some_and(Child::is_busy)
     }
 

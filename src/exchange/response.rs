@@ -94,3 +94,25 @@ pub fn add_slash(head: &Parts, path: &CleanPath) -> Response {
     reply.headers_mut().insert(LOCATION, location);
     reply
 }
+
+/// The container's own 404.
+pub fn not_found() -> Response {
+    error_response(&Error::from_status(StatusCode::NOT_FOUND))
+}
+
+/// An app's request that `path` of its `public/` be sent in answer to `request`, with the status
+/// and headers of `overlay`. It travels as an extension of a 404, which stands if there is no file.
+#[derive(Clone)]
+pub struct PublicFile {
+    pub path: String,
+    pub request: Parts,
+    pub overlay: http::response::Parts,
+}
+
+impl From<PublicFile> for Response {
+    fn from(file: PublicFile) -> Self {
+        let mut response = not_found();
+        response.extensions_mut().insert(file);
+        response
+    }
+}

@@ -11,14 +11,12 @@ mod table;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use http::StatusCode;
 
-pub use mount::{Mount, Target};
+pub use mount::{Mount, Unavailable};
 pub use table::{Host, Table};
 
-use crate::api::Error;
 use crate::apps::files::NoFallback;
-use crate::exchange::{Exchange, Response, error_response};
+use crate::exchange::{Exchange, Response, error_response, not_found};
 use crate::routing::filters::Filters;
 use crate::telemetry::Record;
 
@@ -69,10 +67,10 @@ impl Mapper {
             record.attribute(&mount.meter);
         }
         let app = mount.as_ref().map(|mount| (&*mount.name, mount.context_path.len()));
-        let files = mount.as_ref().and_then(|mount| mount.files());
-        let welcome = files.map_or(&[][..], |files| files.welcome_files());
+        let files = mount.as_ref().map(|mount| &mount.stand_ins);
+        let welcome = files.map_or(&[][..], |files| &files.welcome);
         let (refusal, decoration) = filters.admit(&mut exchange, app, welcome).await;
-        if let Some(page) = files.and_then(|files| files.fallback())
+        if let Some(page) = files.and_then(|files| files.fallback.as_deref())
             && filters.withholds(page, &exchange, app, welcome)
         {
             exchange.head.extensions.insert(NoFallback);
@@ -86,8 +84,4 @@ impl Mapper {
         decoration.apply(&mut reply);
         reply
     }
-}
-
-fn not_found() -> Response {
-    error_response(&Error::from_status(StatusCode::NOT_FOUND))
 }

@@ -17,17 +17,17 @@ use super::trimmer::Trimmer;
 use crate::api::{Environment, Instance, PublicFiles};
 use crate::apps::blocking::{Dispatcher, Runner};
 use crate::apps::builtin;
-use crate::apps::files::{self, PublicFolder};
+use crate::apps::files::{self, FileService, PublicFolder};
 use crate::apps::native;
 use crate::apps::process::isolation::{
     self, Call, Code, Figures, Folder, Line, RemoteSessions, Setup, Tuning,
 };
 use crate::config::Document;
 use crate::connector::{self, Connector, IoThreads, Listener, Rules, Services};
-use crate::exchange::Retirement;
 use crate::exchange::compress;
+use crate::exchange::{Drain, Service};
 use crate::executor::Kinds;
-use crate::routing::{Mount, Table, Target};
+use crate::routing::{Mount, Table};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -100,7 +100,7 @@ struct Tenant {
     instance: Arc<dyn Instance>,
     lanes: Executors,
     services: Services,
-    retirement: Arc<Retirement>,
+    drain: Drain,
 }
 
 impl Tenant {
@@ -131,7 +131,7 @@ impl Tenant {
             instance: instance.map_err(|error| error.to_string())?.into(),
             lanes: Executors::new(),
             services: Services { io_threads, dispatcher: Arc::default(), recorder: Arc::default() },
-            retirement: Arc::default(),
+            drain: Drain::default(),
         };
         tenant.apply_tuning()?;
         Ok(tenant)
@@ -172,6 +172,12 @@ impl Tenant {
             lane: lanes[&setup.executor].clone(),
             allowance: None,
             compression,
+            in_flight: self.drain.guard(),
+        };
+        let code: Box<dyn Service> = Box::new(Arc::new(runner));
+        let service = match files {
+            Some(files) => Box::new(FileService { files, code: Some(code) }),
+            None => code,
         };
         let mut table = Table::default();
         table.restore = Some(isolation::envelope::open);
@@ -181,8 +187,8 @@ impl Tenant {
             meter: self.services.recorder.meter(&setup.name),
             // The server enforces the limit.
             max_body_size: u64::MAX,
-            target: Target::Local { runner: Some(Arc::new(runner)), files },
-            retirement: self.retirement.clone(),
+            stand_ins: Default::default(),
+            service,
         });
         self.services.dispatcher.publish(table);
         self.lanes = lanes;
@@ -211,7 +217,7 @@ impl Tenant {
     /// Runs the stop hooks once nothing uses the app. The server kills a child that takes too long.
     fn stop(self) {
         self.services.dispatcher.publish(Table::default());
-        self.retirement.begin();
+        self.drain.begin();
         while Arc::strong_count(&self.instance) > 1 {
             thread::sleep(GLANCE);
         }

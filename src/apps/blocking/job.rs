@@ -32,17 +32,9 @@ pub(super) enum Work {
 /// What comes back to the I/O thread.
 pub(super) enum Answer {
     Reply(Response),
-    Public(Box<PublicFile>),
     Unproduced(Box<Unproduced>),
     /// A WebSocket or an event stream.
     Live(Box<Opening>),
-}
-
-/// The container is to serve `path` of `public/` for `request`, with what `overlay` adds.
-pub struct PublicFile {
-    pub path: String,
-    pub request: http::request::Parts,
-    pub overlay: response::Parts,
 }
 
 /// A streamed body, before it has its passes.

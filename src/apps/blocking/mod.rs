@@ -14,6 +14,5 @@ mod receive;
 mod runner;
 mod streamer;
 
-pub use job::PublicFile;
 pub use lane::{Dispatcher, NamedExecutor};
-pub use runner::{Outcome, Runner};
+pub use runner::Runner;

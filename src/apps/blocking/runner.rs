@@ -1,19 +1,21 @@
 //! Takes one app's requests through its handler.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use http::{Method, StatusCode};
 
 use super::clearance::{Clearance, Stake};
-use super::job::{Answer, Job, PublicFile, Unproduced, Unrun, Work};
+use super::job::{Answer, Job, Unproduced, Unrun, Work};
 use super::live::Opening;
 use super::receive::receive;
 use super::{Dispatcher, NamedExecutor, streamer};
 use crate::api::{Content, Error, Instance, Request, RequestBody, Result};
 use crate::exchange::compress::{self, Negotiated};
-use crate::exchange::{Allowance, ConnectionHandle, Exchange, Response, ResponseBody};
+use crate::exchange::{
+    Allowance, Exchange, InFlight, PublicFile, Response, ResponseBody, Service, add_slash,
+};
 
 /// A running app and the lane that it runs on.
 pub struct Runner {
@@ -24,27 +26,28 @@ pub struct Runner {
     /// Set when other apps have handlers on the same lane.
     pub allowance: Option<Arc<Allowance>>,
     pub compression: compress::Settings,
+    pub in_flight: InFlight,
 }
 
-/// What a handler decided.
-pub enum Outcome {
-    Reply(Response),
-    Public(Box<PublicFile>),
-    /// A WebSocket or an event stream, to begin on this connection.
-    Live(Box<Opening>, Rc<dyn ConnectionHandle>),
+impl Service for Arc<Runner> {
+    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+        Box::pin(self.run(exchange))
+    }
+
+    fn has_route(&self, path: &str) -> bool {
+        self.instance.claims(path)
+    }
 }
 
 impl Runner {
-    /// Has the app answer. `context_length` is how much of the path names it.
-    pub async fn run(
-        self: &Arc<Self>,
-        mut exchange: Box<Exchange>,
-        context_length: usize,
-    ) -> Result<Outcome> {
-        let (connection, write_timeout) = (exchange.link.clone(), exchange.write_timeout);
+    async fn run(self: &Arc<Self>, mut exchange: Box<Exchange>) -> Result<Response> {
+        if exchange.path_in_app().is_empty() {
+            return Ok(add_slash(&exchange.head, &exchange.path));
+        }
+        let (connection, write_timeout) = (exchange.connection.clone(), exchange.write_timeout);
         let (lane, link) = (&*self.lane, &*connection);
         let mut clearance = Clearance::new(lane, self.allowance.as_ref(), link);
-        let body = match exchange.upload.take() {
+        let body = match exchange.body.take() {
             Some(upload) => Box::pin(receive(upload, &mut clearance, lane, link)).await?,
             None => RequestBody::default(),
         };
@@ -55,7 +58,7 @@ impl Runner {
         let request = Box::new(Request::from_parts(
             exchange.head,
             exchange.path,
-            context_length,
+            exchange.context_length,
             exchange.peer,
             body,
         ));
@@ -66,10 +69,9 @@ impl Runner {
         loop {
             let work = match next {
                 Step::Wanted(work) => work,
-                Step::Answered(Answer::Reply(reply)) => return Ok(Outcome::Reply(reply)),
-                Step::Answered(Answer::Public(file)) => return Ok(Outcome::Public(file)),
+                Step::Answered(Answer::Reply(reply)) => return Ok(reply),
                 Step::Answered(Answer::Live(opening)) => {
-                    return Ok(Outcome::Live(opening, connection));
+                    return Ok(opening.begin(connection, self.in_flight.clone()));
                 }
                 Step::Answered(Answer::Unproduced(unproduced)) => {
                     clearance = Clearance::new(lane, self.allowance.as_ref(), link);
@@ -122,11 +124,9 @@ impl Runner {
                     line,
                 }))
             }
-            Content::Public(path) => Answer::Public(Box::new(PublicFile {
-                path,
-                request: request.into_head(),
-                overlay: head,
-            })),
+            Content::Public(path) => Answer::Reply(
+                PublicFile { path, request: request.into_head(), overlay: head }.into(),
+            ),
             Content::Live(live) => Opening::answer(self, &request.into_head(), head, *live)
                 .unwrap_or_else(Answer::from),
         };

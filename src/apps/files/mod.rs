@@ -13,6 +13,7 @@ mod range;
 mod representation;
 mod resource;
 mod root;
+mod service;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 pub use catalog::{DEFAULT_CACHE_SIZE, set_cache_size};
 pub use range::spans as range_spans;
+pub use service::FileService;
 pub use settings::Settings;
 
 use self::catalog::{Catalog, Entry, Found};
@@ -108,11 +110,6 @@ impl PublicFolder {
             reply.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
         }
         Some(reply)
-    }
-
-    /// The single page, if there is one.
-    pub fn fallback(&self) -> Option<&str> {
-        self.catalog.settings.fallback.as_deref()
     }
 
     /// The names tried for a folder, in order.

@@ -19,7 +19,7 @@ use super::failure::Failure;
 use super::framing::Framing;
 use super::reply_head::ReplyHead;
 use super::{Seat, pool};
-use crate::exchange::{ResponseBody, Retirement};
+use crate::exchange::ResponseBody;
 
 /// The body that follows `head` on `call`, which is to the server at index `server`.
 pub(super) fn relay(
@@ -28,7 +28,6 @@ pub(super) fn relay(
     headers: &HeaderMap,
     seat: Seat,
     server: usize,
-    retirement: &Retirement,
 ) -> ResponseBody {
     let home = Home { seat, server, keeps_alive: head.keeps_alive };
     let body = match head.framing {
@@ -42,8 +41,8 @@ pub(super) fn relay(
             let mut retired: Option<BoxFuture<()>> = None;
             if !matches!(framing, Framing::Length(_)) && is_event_stream(headers) {
                 call.set_patience(home.seat.0.limits.stream_timeout);
-                let retirement = retirement.clone();
-                retired = Some(Box::pin(async move { retirement.begun().await }));
+                let in_flight = home.seat.1.clone();
+                retired = Some(Box::pin(async move { in_flight.draining().await }));
             }
             let io_thread = thread::current().id();
             return ResponseBody::stream(Relay {

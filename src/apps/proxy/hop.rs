@@ -64,7 +64,7 @@ pub(super) fn asked_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
         ["h2", "http/", "tls/"].iter().any(|start| name.starts_with(start.as_bytes()))
     };
     let is_allowed = exchange.head.version == Version::HTTP_11
-        && exchange.upload.is_none()
+        && exchange.body.is_none()
         && lists(headers, CONNECTION, "upgrade")
         && !items(headers, UPGRADE).any(is_http);
     is_allowed.then(|| protocols.clone())

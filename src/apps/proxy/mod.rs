@@ -23,12 +23,13 @@ mod tunnel;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures_util::future::LocalBoxFuture;
 use http::header::HOST;
 use http::{Method, StatusCode};
 
 use super::process::Supervisor;
 use crate::api::{Error, Result};
-use crate::exchange::{Exchange, Response, Retirement, add_slash, error_response};
+use crate::exchange::{Exchange, InFlight, Response, Service, add_slash};
 pub use address::Address;
 use call::Call;
 use connection::Connection;
@@ -66,7 +67,7 @@ enum Manner {
 }
 
 /// One open request's claim on the limit.
-struct Seat(Arc<Upstreams>);
+struct Seat(Arc<Upstreams>, InFlight);
 
 impl Drop for Seat {
     fn drop(&mut self) {
@@ -115,25 +116,26 @@ impl Proxy {
         Self(Arc::new(Upstreams { app: app.into(), servers, limits, manner, open_requests }))
     }
 
-    /// Answers a request from an upstream, on an I/O thread. The first `context_length` bytes of
-    /// the canonical path are the app's own. The caller sets the upload's size limit.
-    pub async fn forward(
-        &self,
-        mut exchange: Exchange,
-        context_length: usize,
-        retirement: &Retirement,
-    ) -> Response {
-        let reply = self.try_forward(&mut exchange, context_length, retirement).await;
-        reply.unwrap_or_else(|error| error_response(&error))
+    /// The proxy as a service, whose open requests each hold `in_flight`.
+    pub fn service(&self, in_flight: InFlight) -> Box<dyn Service> {
+        Box::new(ProxyService { upstreams: self.0.clone(), in_flight })
     }
+}
 
-    async fn try_forward(
-        &self,
-        exchange: &mut Exchange,
-        context_length: usize,
-        retirement: &Retirement,
-    ) -> Result<Response> {
-        let upstreams = &self.0;
+struct ProxyService {
+    upstreams: Arc<Upstreams>,
+    in_flight: InFlight,
+}
+
+impl Service for ProxyService {
+    fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+        Box::pin(async move { self.forward(&mut exchange).await })
+    }
+}
+
+impl ProxyService {
+    async fn forward(&self, exchange: &mut Exchange) -> Result<Response> {
+        let (upstreams, context_length) = (&self.upstreams, exchange.context_length);
         let seat = self.take_seat()?;
         let upgrade = hop::asked_upgrade(exchange);
         let is_public = matches!(upstreams.manner, Manner::Public { .. });
@@ -143,10 +145,10 @@ impl Proxy {
         } else {
             hop::strip(&mut exchange.head.headers);
         }
-        let mut upload = exchange.upload.take();
+        let mut upload = exchange.body.take();
         let is_repeatable = upload.is_none() && exchange.head.method.is_safe();
         let mut resends = if is_public || upload.is_some() { 0 } else { RESENDS_TO_CHILD };
-        let Exchange { head, path, peer, link, .. } = exchange;
+        let Exchange { head, path, peer, connection: link, .. } = exchange;
         let paths = match upstreams.manner {
             Manner::Public { .. } => Paths::new(path, head.uri.path(), context_length)?,
             Manner::Private(_) => Paths::unchanged(head.uri.path()),
@@ -201,27 +203,22 @@ impl Proxy {
         }
         let status = reply.status;
         let mut reply = if status == StatusCode::SWITCHING_PROTOCOLS {
-            link.upgrade(tunnel::open(call, &headers, seat, retirement.clone()));
+            link.upgrade(tunnel::open(call, &headers, seat));
             Response::default()
         } else {
-            Response::new(body::relay(call, reply, &headers, seat, route.index, retirement))
+            Response::new(body::relay(call, reply, &headers, seat, route.index))
         };
         *reply.status_mut() = status;
         *reply.headers_mut() = headers;
         Ok(reply)
     }
 
-    /// Whether any request, streamed reply or tunnel is open.
-    pub fn is_in_use(&self) -> bool {
-        self.0.open_requests.load(Relaxed) > 0
-    }
-
     fn take_seat(&self) -> Result<Seat> {
-        let others = self.0.open_requests.fetch_add(1, Relaxed);
-        let seat = Seat(self.0.clone());
+        let others = self.upstreams.open_requests.fetch_add(1, Relaxed);
+        let seat = Seat(self.upstreams.clone(), self.in_flight.clone());
         let reason = "this app has too many requests open";
         let full = || Error::new(StatusCode::SERVICE_UNAVAILABLE, reason);
-        (others < self.0.limits.max_requests).then_some(seat).ok_or_else(full)
+        (others < self.upstreams.limits.max_requests).then_some(seat).ok_or_else(full)
     }
 }
 

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Seat;
 use super::call::Call;
 use crate::exchange::headers::lists;
-use crate::exchange::{Protocol, Retirement, Tunnel};
+use crate::exchange::{InFlight, Protocol, Tunnel};
 
 /// A read asks for the first of these, or for the second while data is pouring in.
 const SMALL_READ: usize = 2 << 10;
@@ -30,12 +30,7 @@ const SERVER_GOING_AWAY: &[u8] = &[0x88, 0x02, 0x03, 0xe9];
 const CLIENT_GOING_AWAY: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
 
 /// What takes over the client's connection, given the headers of the upstream's 101.
-pub(super) fn open(
-    call: Call,
-    headers: &HeaderMap,
-    seat: Seat,
-    retirement: Retirement,
-) -> Protocol {
+pub(super) fn open(call: Call, headers: &HeaderMap, seat: Seat) -> Protocol {
     let is_websocket = lists(headers, UPGRADE, "websocket");
     Box::new(move |Tunnel { stream, early }| {
         Box::pin(async move {
@@ -43,7 +38,8 @@ pub(super) fn open(
             let (mut server, server_early) = (upstream.stream, upstream.input);
             let (from_server, to_server) = server.split();
             let (from_client, to_client) = tokio::io::split(stream);
-            let pump = Pump { retirement, is_websocket, last_heard: Instant::now().into() };
+            let pump =
+                Pump { in_flight: seat.1.clone(), is_websocket, last_heard: Instant::now().into() };
             let both = try_join(
                 pump.run(server_early, from_server, to_client, SERVER_GOING_AWAY),
                 pump.run(early, from_client, to_server, CLIENT_GOING_AWAY),
@@ -51,7 +47,7 @@ pub(super) fn open(
             tokio::select! {
                 _ = both => {}
                 () = pump.silence(seat.0.limits.stream_timeout) => {}
-                () = async { pump.retirement.begun().await; sleep(GRACE).await } => {}
+                () = async { pump.in_flight.draining().await; sleep(GRACE).await } => {}
             }
             drop(seat);
         })
@@ -60,7 +56,7 @@ pub(super) fn open(
 
 /// What the two directions share.
 struct Pump {
-    retirement: Retirement,
+    in_flight: InFlight,
     is_websocket: bool,
     last_heard: Cell<Instant>,
 }
@@ -76,9 +72,9 @@ impl Pump {
     ) -> io::Result<()> {
         let mut frames = self.is_websocket.then(Frames::default);
         let mut buffer = BytesMut::from(&{ early }[..]);
-        let mut retired = std::pin::pin!(self.retirement.begun());
+        let mut retired = std::pin::pin!(self.in_flight.draining());
         loop {
-            let is_retiring = self.retirement.has_begun();
+            let is_retiring = self.in_flight.is_draining();
             let passed =
                 frames.as_mut().map_or(buffer.len(), |frames| frames.pass(&buffer, is_retiring));
             to.write_all(&buffer[..passed]).await?;

@@ -188,7 +188,7 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
 
 async fn read_form(exchange: &mut Exchange) -> Result<Vec<u8>> {
     let mut form = Vec::new();
-    let Some(mut upload) = exchange.upload.take() else { return Ok(form) };
+    let Some(mut upload) = exchange.body.take() else { return Ok(form) };
     upload.limit_to(LARGEST_FORM)?;
     let read = async {
         while let Some(piece) = upload.next_piece().await? {

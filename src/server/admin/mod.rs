@@ -30,8 +30,9 @@ use super::running::Running;
 use crate::api::{App, Environment, Error, Request, Response, ResponseExt, Result, reply};
 use crate::apps::blocking::{Dispatcher, NamedExecutor, Runner};
 use crate::connector::{IoThreads, Services};
+use crate::exchange::Drain;
 use crate::executor::{Executor, Kinds, Options};
-use crate::routing::{self, Mapper, Mount, Target};
+use crate::routing::{self, Mapper, Mount};
 use crate::telemetry::Recorder;
 
 pub(super) const NAME: &str = "admin";
@@ -63,6 +64,7 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
         lane: Arc::new(NamedExecutor::new(executor, Dispatcher::All)),
         allowance: None,
         compression: Default::default(),
+        in_flight: Drain::default().guard(),
     };
     let recorder = Arc::new(Recorder::default());
     let mut table = routing::Table::default();
@@ -71,8 +73,8 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
         context_path: String::new(),
         meter: recorder.meter(NAME),
         max_body_size: LARGEST_UPLOAD,
-        target: Target::Local { runner: Some(Arc::new(runner)), files: None },
-        retirement: Arc::default(),
+        stand_ins: Default::default(),
+        service: Box::new(Arc::new(runner)),
     });
     let dispatcher = Arc::new(Mapper::default());
     dispatcher.publish(table);

@@ -1,6 +1,6 @@
 //! The built-in workload app, from the same source, as a native app.
 
-#[path = "../../../src/builtin/workload.rs"]
+#[path = "../../../src/apps/builtin/workload.rs"]
 mod workload;
 
 quaycat::export_app!(workload::app);

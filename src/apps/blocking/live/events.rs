@@ -17,7 +17,7 @@ use tokio::time::sleep;
 
 use super::courier::Courier;
 use super::outbox::Outbox;
-use crate::exchange::{ConnectionHandle, ResponseBody, Retirement};
+use crate::exchange::{ConnectionHandle, InFlight, ResponseBody};
 
 /// A comment, which clients ignore.
 const HEARTBEAT: &[u8] = b":\n\n";
@@ -27,7 +27,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(250);
 pub(super) fn begin(
     mut courier: Courier,
     link: Rc<dyn ConnectionHandle>,
-    retirement: Arc<Retirement>,
+    in_flight: InFlight,
 ) -> ResponseBody {
     courier.open();
     let outbox = courier.outbox().clone();
@@ -40,7 +40,7 @@ pub(super) fn begin(
         tokio::select! {
             biased;
             () = closed => return,
-            () = retirement.begun() => outbox.retire(),
+            () = in_flight.draining() => outbox.retire(),
             () = beat(&outbox, &*link) => return,
         }
         let finished = courier.finished();

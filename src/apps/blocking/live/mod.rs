@@ -26,7 +26,7 @@ use self::courier::Courier;
 use super::job::Answer;
 use super::{Runner, streamer};
 use crate::api::{Error, Live, Result};
-use crate::exchange::{ConnectionHandle, Response, ResponseBody, Retirement};
+use crate::exchange::{ConnectionHandle, InFlight, Response, ResponseBody};
 
 /// A live connection on its way to the I/O thread. It may be dropped on any thread.
 pub struct Opening {
@@ -67,12 +67,12 @@ impl Opening {
     }
 
     /// Gives the reply, and has the connection follow it. Call it on the I/O thread.
-    pub fn begin(self, link: Rc<dyn ConnectionHandle>, retirement: Arc<Retirement>) -> Response {
+    pub fn begin(self, link: Rc<dyn ConnectionHandle>, in_flight: InFlight) -> Response {
         let Self { head, courier } = self;
         if !courier.outbox().terms.is_socket {
-            return Response::from_parts(head, events::begin(courier, link, retirement));
+            return Response::from_parts(head, events::begin(courier, link, in_flight));
         }
-        link.upgrade(Box::new(|tunnel| Box::pin(socket::serve(tunnel, courier, retirement))));
+        link.upgrade(Box::new(|tunnel| Box::pin(socket::serve(tunnel, courier, in_flight))));
         Response::from_parts(head, ResponseBody::default())
     }
 }

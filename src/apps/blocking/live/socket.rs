@@ -17,7 +17,7 @@ use super::courier::Courier;
 use super::decoder::{Decoder, End};
 use super::outbox::Outbox;
 use crate::api::{Close, Outlet};
-use crate::exchange::{Duplex, Retirement, Tunnel};
+use crate::exchange::{Duplex, InFlight, Tunnel};
 
 /// How long a close waits: for callbacks, for a client that takes nothing, and for its answer.
 const CLOSING: Duration = Duration::from_secs(5);
@@ -29,10 +29,10 @@ thread_local! {
     static INPUT: RefCell<Box<[u8]>> = RefCell::new(vec![0; 32 << 10].into());
 }
 
-pub(super) async fn serve(tunnel: Tunnel, courier: Courier, retirement: Arc<Retirement>) {
+pub(super) async fn serve(tunnel: Tunnel, courier: Courier, in_flight: InFlight) {
     let mut socket = Socket::new(tunnel, courier);
     let mut timer = pin!(sleep(socket.tick));
-    let mut retired = pin!(retirement.begun());
+    let mut retired = pin!(in_flight.draining());
     let mut is_retired = false;
     // An error is the end of the connection, which the close callback reports.
     let _ = poll_fn(|cx| {

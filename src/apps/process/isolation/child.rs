@@ -12,15 +12,17 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use futures_util::future::LocalBoxFuture;
 
 use super::hub::{Desk, Hub};
 use super::{Code, Figures, Folder, Settings, Setup, Tuning, envelope};
-use crate::api::SessionStore;
+use crate::api::{Result, SessionStore};
 use crate::apps::process::Backend;
 use crate::apps::process::Launch;
 use crate::apps::process::Supervisor;
 use crate::apps::proxy::Address;
 use crate::apps::proxy::Proxy;
+use crate::exchange::{Exchange, InFlight, Response, Service};
 
 /// Makes this program a child. The app's name, for `ps`, and the private folder follow it.
 pub const SUBCOMMAND: &str = "isolated";
@@ -95,9 +97,10 @@ impl Child {
         &self.backend
     }
 
-    /// The paths of `public/` that none of the app's routes and filters wants.
-    pub fn unclaimed(&self) -> Arc<ArcSwap<HashSet<String>>> {
-        self.hub.desk.unclaimed.clone()
+    /// The child as a service.
+    pub fn service(&self, in_flight: InFlight) -> Box<dyn Service> {
+        let proxy = self.backend.proxy().service(in_flight);
+        Box::new(ChildService { proxy, unclaimed: self.hub.desk.unclaimed.clone() })
     }
 
     /// The child takes this up at its next report.
@@ -127,5 +130,21 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         self.hub.desk.is_stopping.store(true, SeqCst);
+    }
+}
+
+struct ChildService {
+    proxy: Box<dyn Service>,
+    /// The paths of `public/` that none of the app's routes and filters wants.
+    unclaimed: Arc<ArcSwap<HashSet<String>>>,
+}
+
+impl Service for ChildService {
+    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+        self.proxy.call(exchange)
+    }
+
+    fn has_route(&self, path: &str) -> bool {
+        !self.unclaimed.load().contains(path)
     }
 }
