@@ -16,7 +16,7 @@ use super::file::SessionFile;
 use super::id::SHARDS;
 use super::memory::MemoryShelf;
 use super::store::{Backend, Shelf};
-use super::worker::Worker;
+use crate::sys::Periodic;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -27,7 +27,7 @@ struct Shelves {
     has_file: bool,
     /// Taken on closing, which unlocks it for the next server.
     file: Mutex<Option<SessionFile>>,
-    worker: Mutex<Option<Worker>>,
+    worker: Mutex<Option<Periodic>>,
     /// Stays set after closing. Written only under `worker`.
     has_started: AtomicBool,
 }
@@ -59,7 +59,7 @@ impl Backend for Local {
     fn close(&self) -> io::Result<()> {
         let mut worker = self.0.worker.lock();
         self.0.has_started.store(true, Relaxed);
-        worker.take().into_iter().for_each(Worker::stop);
+        worker.take().into_iter().for_each(Periodic::stop);
         let saved = self.0.save();
         self.0.file.lock().take();
         saved
@@ -93,7 +93,7 @@ impl Shelves {
         let mut worker = self.worker.lock();
         if !self.has_started.load(Relaxed) {
             let (shelves, mut shard, mut is_behind) = (self.clone(), 0, false);
-            *worker = Some(Worker::start(PERIOD, move || {
+            *worker = Some(Periodic::start("sessions", PERIOD, move || {
                 shard = (shard + 1) % SHARDS;
                 shelves.all().iter().for_each(|(_, shelf)| shelf.sweep(shard));
                 let saved = shelves.save();

@@ -14,7 +14,6 @@ mod settings;
 mod store;
 #[cfg(test)]
 mod tests;
-mod worker;
 
 use parking_lot::Mutex;
 use std::collections::HashMap;

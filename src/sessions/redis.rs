@@ -17,8 +17,8 @@ use super::id::Id;
 use super::pool::Pool;
 use super::settings::{SecretUrl, Settings};
 use super::store::{Backend, Shelf, busy, lost};
-use super::worker::Worker;
 use crate::api::Result;
+use crate::sys::Periodic;
 
 /// How often leases are renewed, and a server that is down is tried. The lease is in the script.
 const PERIOD: Duration = Duration::from_millis(250);
@@ -28,7 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Redis {
     server: Arc<Server>,
-    worker: Mutex<Option<Worker>>,
+    worker: Mutex<Option<Periodic>>,
 }
 
 struct Server {
@@ -59,7 +59,7 @@ impl Redis {
             held: Mutex::default(),
         });
         let (tended, mut is_first) = (server.clone(), true);
-        let worker = Worker::start(PERIOD, move || {
+        let worker = Periodic::start("sessions", PERIOD, move || {
             // The first probe puts a wrong address or password in the log without any request.
             if std::mem::take(&mut is_first) || tended.pool.is_down() {
                 let key = format!("{}:probe", tended.key_prefix);
@@ -78,7 +78,7 @@ impl Backend for Redis {
     }
 
     fn close(&self) -> io::Result<()> {
-        self.worker.lock().take().into_iter().for_each(Worker::stop);
+        self.worker.lock().take().into_iter().for_each(Periodic::stop);
         Ok(())
     }
 }

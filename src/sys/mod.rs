@@ -1,15 +1,19 @@
-//! The system calls that have no safe wrapper.
+//! What the server asks of the operating system, and the system calls that have no safe wrapper.
 
 #![expect(unsafe_code, reason = "this is where it is fenced in")]
 
+mod file_stamp;
 mod memory;
 pub(crate) mod pace;
+mod periodic;
 mod process;
 mod socket;
 pub(crate) mod sync;
 mod thread;
 
+pub(crate) use file_stamp::FileStamp;
 pub(crate) use memory::release_free_memory;
+pub(crate) use periodic::Periodic;
 pub(crate) use process::{announce_before_exec, group_of};
 pub(crate) use socket::{defer_accept, inherited_sockets};
 pub(crate) use thread::{Gauge, Scheduling, schedule_this_thread};

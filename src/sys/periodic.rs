@@ -1,39 +1,39 @@
-//! A store's one background thread.
+//! A background thread that does one job again and again.
 
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-pub(super) struct Worker {
-    /// Dropping it stops the thread.
+/// Dropping it ends the thread, without waiting for it.
+pub struct Periodic {
     running: Sender<()>,
     thread: JoinHandle<()>,
 }
 
-impl Worker {
-    /// Starts `work` every `period`, or as soon as its last run has ended.
-    pub(super) fn start(
+impl Periodic {
+    /// Starts `job` every `period`, or as soon as its last run has ended.
+    pub fn start(
+        name: &str,
         period: Duration,
-        mut work: impl FnMut() + Send + 'static,
+        mut job: impl FnMut() + Send + 'static,
     ) -> io::Result<Self> {
         let (running, stop) = mpsc::channel();
-        let thread = thread::Builder::new().name("sessions".into()).spawn(move || {
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
             let mut pause = period;
             while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let started = Instant::now();
-                work();
+                job();
                 pause = period.saturating_sub(started.elapsed());
             }
         })?;
         Ok(Self { running, thread })
     }
 
-    /// Waits for a run in progress.
-    pub(super) fn stop(self) {
+    /// Ends the thread, and waits for a run in progress.
+    pub fn stop(self) {
         drop(self.running);
-        if self.thread.join().is_err() {
-            tracing::error!("the session store's thread had stopped after a panic");
-        }
+        // The panic hook has reported any panic.
+        let _ = self.thread.join();
     }
 }
