@@ -5,13 +5,13 @@ pub use crate::apps::files::range_spans;
 pub use crate::apps::native::check_elf;
 pub use crate::apps::native::{MAX_LIBRARIES, load as load_library};
 pub use crate::apps::process::{Backend, ProcessState, ProcessStatus};
-pub use crate::apps::proxy::Settings as UpstreamSettings;
+pub use crate::apps::proxy::ProxyConfig;
 pub use crate::apps::proxy::{Framing, ReplyHead};
 pub use crate::cli::compare::rig;
 pub use crate::cli::main;
 pub use crate::config::{Document, Result as ConfigResult};
 pub use crate::connector::real_ip::{
-    LONGEST_PROXY_HEADER, ProxyHeader, Settings as RealIpSettings, parse_header,
+    LONGEST_PROXY_HEADER, ProxyHeader, RealIpConfig, parse_header,
 };
 pub use crate::deploy::AppSettings;
 pub use crate::exchange::compress::{Accepted, Encoding};

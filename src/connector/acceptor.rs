@@ -37,7 +37,7 @@ impl Acceptors {
         let (stopped, stop) = io::pipe()?;
         let acceptor = Arc::new(Acceptor { listener, stopped, port: port.clone() });
         let mut acceptors = Self { stop: Some(stop), threads: Vec::new(), acceptor };
-        let settings = &port.rules().settings;
+        let settings = &port.config().settings;
         for number in 1..=settings.acceptor_threads {
             let acceptor = acceptors.acceptor.clone();
             let thread = thread::Builder::new().name(format!("{}-accept-{number}", settings.name));
@@ -114,7 +114,7 @@ impl Acceptor {
                 {
                     return false;
                 }
-                format!("max_connections ({}) is reached", self.port.rules().max_connections)
+                format!("max_connections ({}) is reached", self.port.config().max_connections)
             }
         };
         if WARNING.allow() {
@@ -126,7 +126,7 @@ impl Acceptor {
 
     /// These clients believe that they are connected, so they are served.
     fn accept_backlog(&self) {
-        let backlog = self.port.rules().settings.backlog.into();
+        let backlog = self.port.config().settings.backlog.into();
         for _ in 0..backlog {
             let seat = self.port.try_admit(backlog);
             if !matches!(seat.map(|seat| self.accept(seat, false)), Some(Ok(true))) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
-use super::Rules;
+use super::LoadedConfig;
 use super::flow::Flows;
 use super::port::{Port, Seat};
 use super::socket::Socket;
@@ -34,7 +34,7 @@ pub(super) struct Connection {
     pub socket: Socket,
     pub facts: ConnectionFacts,
     pub peer: RefCell<Peer>,
-    pub rules: RefCell<Arc<Rules>>,
+    pub rules: RefCell<Arc<LoadedConfig>>,
     pub stage: Cell<Stage>,
     /// Requests begun, ever.
     pub begun: Cell<u32>,
@@ -63,7 +63,7 @@ impl Connection {
             socket,
             facts: ConnectionFacts { id, local: seat.0.local, socket_peer: peer },
             peer: Peer { address: peer, ..Peer::default() }.into(),
-            rules: seat.0.rules().into(),
+            rules: seat.0.config().into(),
             stage: Stage::Opening.into(),
             begun: 0.into(),
             active: 0.into(),

@@ -33,7 +33,7 @@ pub(super) fn is_interim(status: StatusCode, has_protocol: bool) -> bool {
 
 /// Whether the reply itself asks for the connection to be closed.
 pub(super) fn asks_to_close(reply: &Response) -> bool {
-    headers::lists(reply.headers(), CONNECTION, "close")
+    headers::has_token(reply.headers(), CONNECTION, "close")
 }
 
 /// Makes this reply an HTTP/1 connection's last.

@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use socket2::{SockAddr, Socket, Type};
 
-use super::Settings;
+use super::ConnectorConfig;
 use crate::config::{self, FromValue, ParseError};
 use crate::sys;
 
@@ -84,7 +84,7 @@ impl Listener {
     ///
     /// `[::]` also serves IPv4 unless `ipv6_only`, which leaves that to another connector.
     pub fn open(
-        settings: &Settings,
+        settings: &ConnectorConfig,
         ipv6_only: bool,
         inherited: &mut Vec<Socket>,
     ) -> config::Result<Self> {
@@ -93,7 +93,7 @@ impl Listener {
 
     /// As [`open`](Self::open), for a port that the `leaving` listeners have on other interfaces.
     pub fn open_beside(
-        settings: &Settings,
+        settings: &ConnectorConfig,
         ipv6_only: bool,
         inherited: &mut Vec<Socket>,
         leaving: &[&Self],
@@ -148,7 +148,7 @@ impl Drop for Listener {
     }
 }
 
-fn bind(settings: &Settings, ipv6_only: bool, leaving: &[&Listener]) -> io::Result<Socket> {
+fn bind(settings: &ConnectorConfig, ipv6_only: bool, leaving: &[&Listener]) -> io::Result<Socket> {
     let address = match &settings.listen {
         Address::Tcp(address) => SockAddr::from(*address),
         Address::Unix(path) => {

@@ -29,8 +29,8 @@ use std::time::{Duration, Instant};
 
 pub use io_threads::IoThreads;
 pub use listener::{Address, Listener};
-pub use port::{Rules, Services};
-pub use settings::Settings;
+pub use port::{ConnectorContext, LoadedConfig};
+pub use settings::ConnectorConfig;
 
 use acceptor::Acceptors;
 use port::Port;
@@ -44,7 +44,11 @@ pub struct Connector {
 
 impl Connector {
     /// Starts accepting on `listener`.
-    pub fn start(listener: Listener, rules: Rules, services: Services) -> io::Result<Self> {
+    pub fn start(
+        listener: Listener,
+        rules: LoadedConfig,
+        services: ConnectorContext,
+    ) -> io::Result<Self> {
         let address = listener.address().clone();
         let port = Arc::new(Port::new(address.socket_addr(), rules, services));
         let acceptors = Some(Acceptors::start(listener, &port)?);
@@ -62,13 +66,13 @@ impl Connector {
     }
 
     /// The rules in force.
-    pub fn rules(&self) -> Arc<Rules> {
-        self.port.rules()
+    pub fn config(&self) -> Arc<LoadedConfig> {
+        self.port.config()
     }
 
     /// Applies new rules, to open connections too where that is possible.
-    pub fn set_rules(&self, rules: Rules) {
-        self.port.set_rules(rules);
+    pub fn set_config(&self, rules: LoadedConfig) {
+        self.port.set_config(rules);
     }
 
     /// How many connections are open.

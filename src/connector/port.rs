@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use super::{IoThreads, Settings};
+use super::{ConnectorConfig, IoThreads};
 use crate::config;
 use crate::connector::tls;
 use crate::routing::Mapper;
@@ -22,15 +22,15 @@ use crate::telemetry::Recorder;
 const MAX_CONNECTIONS: u64 = 100_000;
 
 /// A connector's settings, with what was loaded for them.
-pub struct Rules {
-    pub settings: Settings,
+pub struct LoadedConfig {
+    pub settings: ConnectorConfig,
     pub identity: Option<tls::Identity>,
     pub max_connections: usize,
 }
 
-impl Rules {
+impl LoadedConfig {
     /// Loads certificates and settles the connection limit.
-    pub fn load(settings: &Settings) -> config::Result<Self> {
+    pub fn load(settings: &ConnectorConfig) -> config::Result<Self> {
         let load = |tls| tls::Identity::load(tls, settings.http2);
         // A quarter of the descriptors is left for files, upstreams and the apps' own use.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -45,7 +45,7 @@ impl Rules {
 
 /// The rest of the server, as a connector needs it.
 #[derive(Clone)]
-pub struct Services {
+pub struct ConnectorContext {
     pub io_threads: Arc<IoThreads>,
     pub dispatcher: Arc<Mapper>,
     pub recorder: Arc<Recorder>,
@@ -59,8 +59,8 @@ pub(super) struct Drain {
 
 pub(super) struct Port {
     pub local: Option<SocketAddr>,
-    pub services: Services,
-    rules: ArcSwap<Rules>,
+    pub services: ConnectorContext,
+    rules: ArcSwap<LoadedConfig>,
     open: AtomicUsize,
     crowded: AtomicBool,
     drain: OnceLock<Drain>,
@@ -70,7 +70,7 @@ pub(super) struct Port {
 }
 
 impl Port {
-    pub fn new(local: Option<SocketAddr>, rules: Rules, services: Services) -> Self {
+    pub fn new(local: Option<SocketAddr>, rules: LoadedConfig, services: ConnectorContext) -> Self {
         Self {
             local,
             services,
@@ -83,11 +83,11 @@ impl Port {
         }
     }
 
-    pub fn rules(&self) -> Arc<Rules> {
+    pub fn config(&self) -> Arc<LoadedConfig> {
         self.rules.load_full()
     }
 
-    pub fn set_rules(&self, rules: Rules) {
+    pub fn set_config(&self, rules: LoadedConfig) {
         self.rules.store(Arc::new(rules));
         self.announce();
     }

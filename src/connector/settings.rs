@@ -14,7 +14,7 @@ pub(super) const READ_BUFFER: usize = 408 << 10;
 
 /// One connector's settings. `docs/configuration.md` describes each.
 #[derive(Clone)]
-pub struct Settings {
+pub struct ConnectorConfig {
     pub name: String,
     pub listen: Address,
     pub listen_span: Span,
@@ -34,14 +34,14 @@ pub struct Settings {
     pub http2: bool,
     pub http2_streams: u32,
     pub http2_running: usize,
-    pub tls: Option<tls::Settings>,
-    pub proxied: real_ip::Settings,
+    pub tls: Option<tls::TlsConfig>,
+    pub proxied: real_ip::RealIpConfig,
 }
 
-impl Settings {
+impl ConnectorConfig {
     /// Reads a section, in which `listen` defaults to `default_port` on loopback.
     pub fn read(name: &str, table: &mut Table, default_port: u16) -> Result<Self> {
-        let tls = table.optional_section("tls", tls::Settings::read)?;
+        let tls = table.optional_section("tls", tls::TlsConfig::read)?;
         let default_port = if tls.is_some() && default_port == 8080 { 8443 } else { default_port };
         let listen = match table.get("listen")? {
             Some(Address::Unix(path)) => Address::Unix(table.folder().join(path)),
@@ -73,7 +73,7 @@ impl Settings {
             http2_streams: table.count("http2_streams", 100, 1..=4096)? as u32,
             http2_running: table.count("http2_running", 20, 1..=4096)?,
             tls,
-            proxied: real_ip::Settings::read(table)?,
+            proxied: real_ip::RealIpConfig::read(table)?,
         })
     }
 }

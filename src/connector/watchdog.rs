@@ -65,7 +65,7 @@ pub(super) async fn watch_polling<T>(
         if generation != Some(port.generation()) {
             change.set(port.changed());
             generation = Some(port.generation());
-            connection.rules.replace(port.rules());
+            connection.rules.replace(port.config());
             if change.as_mut().poll(cx).is_ready() {
                 generation = None;
                 cx.waker().wake_by_ref();

@@ -15,7 +15,7 @@ pub struct AppSettings {
     pub builtin: Option<Builtin>,
     /// A file in `lib/`. Naming it keeps a copy that lacks it from passing for a static app.
     pub library: Option<String>,
-    pub upstream: Option<proxy::Settings>,
+    pub upstream: Option<proxy::ProxyConfig>,
     pub isolation: Option<isolation::Settings>,
     pub executor: String,
     pub max_body_size: Option<u64>,
@@ -40,7 +40,7 @@ impl AppSettings {
     pub(super) fn read_overrides(table: &mut Table, executors: &[&str]) -> Result<Self> {
         let settings = Self::read_keys(table, executors)?;
         if settings.upstream.is_none() && settings.isolation.is_none() {
-            proxy::Settings::check_options(table)?;
+            proxy::ProxyConfig::check_options(table)?;
         }
         Ok(settings)
     }
@@ -52,7 +52,7 @@ impl AppSettings {
             return Err(table.error("executor", problem, did_you_mean(&executor, executors)));
         }
         let builtin = table.choice("builtin", &builtin::APPS.map(|app| (app.name, app)))?;
-        let upstream = proxy::Settings::read(table)?;
+        let upstream = proxy::ProxyConfig::read(table)?;
         if builtin.is_some() && upstream.is_some() {
             return Err(table.error(
                 "builtin",

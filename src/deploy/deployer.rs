@@ -31,7 +31,7 @@ pub struct Plan {
     pub settings: Settings,
     pub lanes: BTreeMap<String, Arc<NamedExecutor>>,
     pub filters: Arc<Filters>,
-    pub compression: compress::Settings,
+    pub compression: compress::CompressionConfig,
     pub provisions: Provisions,
 }
 

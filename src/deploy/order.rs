@@ -22,7 +22,7 @@ pub(super) struct Order {
     /// Whether it replaces a version that has a library.
     pub replaces_native: bool,
     pub executors: Vec<String>,
-    pub compression: compress::Settings,
+    pub compression: compress::CompressionConfig,
     pub provisions: Provisions,
     pub upstream_apps: bool,
     pub limits: UnpackLimits,

@@ -33,7 +33,7 @@ pub(super) struct Version {
 
 impl Version {
     /// Opens `public/`, again if the way that files are compressed has changed.
-    pub fn open_files(&mut self, compression: &compress::Settings) -> Result<(), String> {
+    pub fn open_files(&mut self, compression: &compress::CompressionConfig) -> Result<(), String> {
         let public = self.root.as_ref().map(|root| root.join("public"));
         if let Some(public) = public.filter(|public| public.is_dir()) {
             let files =

@@ -11,7 +11,7 @@ pub(crate) fn items(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterat
 }
 
 /// Whether a comma-separated header has `word`, in any letter case.
-pub(crate) fn lists(headers: &HeaderMap, name: impl AsHeaderName, word: &str) -> bool {
+pub(crate) fn has_token(headers: &HeaderMap, name: impl AsHeaderName, word: &str) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(word.as_bytes()))
 }
 

@@ -104,7 +104,7 @@ impl IncomingBody {
     }
 
     /// Polls for the next piece. After an error, every later poll gives the same error.
-    pub fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+    pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         self.awaits_continue = false;
         loop {
             if let Some((status, reason)) = &self.failure {
@@ -134,9 +134,9 @@ impl IncomingBody {
     }
 
     /// Waits for the next piece, on an I/O thread, for no longer than the stall timeout.
-    pub async fn next_piece(&mut self) -> Result<Option<Bytes>> {
+    pub async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let patience = self.stall_timeout;
-        let piece = tokio::time::timeout(patience, poll_fn(|cx| self.poll_piece(cx))).await;
+        let piece = tokio::time::timeout(patience, poll_fn(|cx| self.poll_chunk(cx))).await;
         piece.unwrap_or_else(|_| Err(self.stalled()))
     }
 

@@ -23,7 +23,7 @@ use crate::apps::process::isolation::{
     self, Call, Code, Figures, Folder, Line, RemoteSessions, Setup, Tuning,
 };
 use crate::config::Document;
-use crate::connector::{self, Connector, IoThreads, Listener, Rules, Services};
+use crate::connector::{self, Connector, ConnectorContext, IoThreads, Listener, LoadedConfig};
 use crate::exchange::compress;
 use crate::exchange::{Drain, Service};
 use crate::executor::Kinds;
@@ -85,12 +85,13 @@ fn serve(path: &Path, mut pause: impl FnMut() -> bool) -> Result {
     Ok(())
 }
 
-fn listen(folder: &Folder, services: Services) -> Result<Connector> {
+fn listen(folder: &Folder, services: ConnectorContext) -> Result<Connector> {
     let document = Document::parse("the private connector", CONNECTOR, PathBuf::new())?;
-    let mut settings = document.read(|table| connector::Settings::read("child", table, 0))?;
+    let mut settings =
+        document.read(|table| connector::ConnectorConfig::read("child", table, 0))?;
     settings.listen = connector::Address::Unix(folder.requests());
     let listener = Listener::open(&settings, false, &mut Vec::new())?;
-    Ok(Connector::start(listener, Rules::load(&settings)?, services)?)
+    Ok(Connector::start(listener, LoadedConfig::load(&settings)?, services)?)
 }
 
 /// The app, and what it runs on.
@@ -99,7 +100,7 @@ struct Tenant {
     tuning: Tuning,
     instance: Arc<dyn Instance>,
     lanes: Executors,
-    services: Services,
+    services: ConnectorContext,
     drain: Drain,
 }
 
@@ -107,7 +108,7 @@ impl Tenant {
     fn start(setup: Setup, tuning: Tuning, sessions: RemoteSessions) -> Result<Self> {
         isolation::set_log_level(&tuning.log_level);
         let io_threads = Arc::new(IoThreads::start("io", tuning.io_threads)?);
-        let public = open_files(&setup, &compress::Settings::default())?;
+        let public = open_files(&setup, &compress::CompressionConfig::default())?;
         let environment = Environment {
             name: setup.name.clone(),
             context_path: setup.context_path.clone(),
@@ -130,7 +131,11 @@ impl Tenant {
             tuning,
             instance: instance.map_err(|error| error.to_string())?.into(),
             lanes: Executors::new(),
-            services: Services { io_threads, dispatcher: Arc::default(), recorder: Arc::default() },
+            services: ConnectorContext {
+                io_threads,
+                dispatcher: Arc::default(),
+                recorder: Arc::default(),
+            },
             drain: Drain::default(),
         };
         tenant.apply_tuning()?;
@@ -161,7 +166,7 @@ impl Tenant {
         let kinds = Kinds::default();
         let wanted =
             [tuning.executor.read(|table| executors::read_one(&setup.executor, table, &kinds))?];
-        let compression = tuning.compression.read(compress::Settings::read)?;
+        let compression = tuning.compression.read(compress::CompressionConfig::read)?;
         let files = open_files(setup, &compression)?;
         let lanes = executors::prepare(&wanted, &self.lanes)?.commit(&self.lanes);
         isolation::set_log_level(&tuning.log_level);
@@ -227,7 +232,7 @@ impl Tenant {
 /// A restart finds no `public/` if the app's folder has been removed since it was deployed.
 fn open_files(
     setup: &Setup,
-    compression: &compress::Settings,
+    compression: &compress::CompressionConfig,
 ) -> Result<Option<Arc<PublicFolder>>> {
     let public = Path::new(&setup.root).join("public");
     let Some(section) = setup.files.as_ref().filter(|_| public.is_dir()) else { return Ok(None) };

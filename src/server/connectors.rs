@@ -9,11 +9,11 @@ use socket2::Socket;
 use super::admin;
 use super::settings::Settings;
 use crate::config::Result;
-use crate::connector::{self, Address, Connector, Listener, Rules, Services};
+use crate::connector::{self, Address, Connector, ConnectorContext, Listener, LoadedConfig};
 
 /// Loads each connector's certificates, which is all of [`Connectors::prepare`] but the binding.
-pub(super) fn load_rules(settings: &Settings) -> Result<Vec<Rules>> {
-    settings.listeners().map(Rules::load).collect()
+pub(super) fn load_rules(settings: &Settings) -> Result<Vec<LoadedConfig>> {
+    settings.listeners().map(LoadedConfig::load).collect()
 }
 
 #[derive(Default)]
@@ -26,21 +26,21 @@ pub(super) struct Connectors {
 }
 
 /// Each connector's rules, with a listener if it is new. Dropping this changes nothing.
-pub(super) struct Prepared(Vec<(Rules, Option<Listener>)>);
+pub(super) struct Prepared(Vec<(LoadedConfig, Option<Listener>)>);
 
 impl Prepared {
     /// The admin port alone, to be committed first. The rest then find it open, and keep it.
     pub fn take_admin(&mut self) -> Result<Self> {
         let admin = self.0.iter_mut().filter(|(rules, _)| rules.settings.name == admin::NAME);
-        let taken =
-            admin.map(|(rules, listener)| Ok((Rules::load(&rules.settings)?, listener.take())));
+        let taken = admin
+            .map(|(rules, listener)| Ok((LoadedConfig::load(&rules.settings)?, listener.take())));
         taken.collect::<Result<_>>().map(Self)
     }
 }
 
 /// Whether `connector` goes on listening for `wanted`, which a change of name need not prevent.
-fn continues(connector: &Connector, wanted: &connector::Settings) -> bool {
-    let present = &connector.rules().settings;
+fn continues(connector: &Connector, wanted: &connector::ConnectorConfig) -> bool {
+    let present = &connector.config().settings;
     let is_any_port = wanted.listen.socket_addr().is_some_and(|address| address.port() == 0);
     let name_matters = is_any_port || present.name == admin::NAME || wanted.name == admin::NAME;
     present.listen == wanted.listen && (present.name == wanted.name || !name_matters)
@@ -71,7 +71,11 @@ impl Connectors {
     }
 
     /// Binds `wanted`, even if a connector that is to go has its port on another interface.
-    fn listen(&mut self, wanted: &connector::Settings, settings: &Settings) -> Result<Listener> {
+    fn listen(
+        &mut self,
+        wanted: &connector::ConnectorConfig,
+        settings: &Settings,
+    ) -> Result<Listener> {
         let port = wanted.listen.socket_addr().map(|address| address.port());
         let mut others = settings.listeners().filter_map(|other| other.listen.socket_addr());
         let has_ipv4_twin =
@@ -100,7 +104,7 @@ impl Connectors {
     pub fn commit(
         &mut self,
         prepared: Prepared,
-        services: impl Fn(&str) -> Services,
+        services: impl Fn(&str) -> ConnectorContext,
         deadline: Instant,
     ) -> io::Result<()> {
         let mut previous = std::mem::take(&mut self.open);
@@ -115,7 +119,7 @@ impl Connectors {
             } else if let Some(index) =
                 previous.iter().position(|old| continues(old, &rules.settings))
             {
-                previous[index].set_rules(rules);
+                previous[index].set_config(rules);
                 self.open.push(previous.remove(index));
             }
         }
@@ -132,7 +136,7 @@ impl Connectors {
         deadline: Instant,
     ) -> Vec<Connector> {
         let meant =
-            self.open.extract_if(.., |connector| is_meant(&connector.rules().settings.name));
+            self.open.extract_if(.., |connector| is_meant(&connector.config().settings.name));
         let mut draining: Vec<Connector> = meant.chain(self.draining.drain(..)).collect();
         draining.iter_mut().for_each(|connector| connector.begin_drain(deadline));
         draining

@@ -16,7 +16,7 @@ use super::executors::{self, Executors};
 use super::settings::Settings;
 use super::{ConfSource, ServerError, admin, housekeeping};
 use crate::apps::files;
-use crate::connector::{Address, IoThreads, Services};
+use crate::connector::{Address, ConnectorContext, IoThreads};
 use crate::deploy::{AppFactory, AppName, Deployer, Facilities, Plan, WorkFolder};
 use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
@@ -60,10 +60,10 @@ pub(super) struct Running {
     pub in_force: ArcSwap<InForce>,
     pub deployer: Arc<Deployer>,
     pub sessions: Arc<Sessions>,
-    pub services: Services,
+    pub services: ConnectorContext,
     embedded: Vec<AppName>,
     work: Arc<WorkFolder>,
-    admin_services: OnceLock<Services>,
+    admin_services: OnceLock<ConnectorContext>,
     connectors: Mutex<Connectors>,
     is_starting: AtomicBool,
     is_stopping: AtomicBool,
@@ -92,7 +92,7 @@ impl Running {
         let sessions = Arc::new(Sessions::open(settings.sessions.clone(), &settings.work)?);
         let work = Arc::new(WorkFolder::new(settings.work.clone()));
         let io_threads = Arc::new(IoThreads::start("io", settings.io_thread_count())?);
-        let services = Services { io_threads, dispatcher: Arc::default(), recorder };
+        let services = ConnectorContext { io_threads, dispatcher: Arc::default(), recorder };
         let filters = Arc::new(Filters::new(&settings.filters, None));
         let in_force = Arc::new(InForce { settings, lanes, filters });
         let facilities = Facilities {
@@ -214,7 +214,7 @@ impl Running {
     pub fn endpoints(&self) -> Vec<Endpoint> {
         let connectors = self.connectors();
         let endpoints = connectors.open.iter().map(|connector| {
-            let rules = connector.rules();
+            let rules = connector.config();
             Endpoint {
                 name: rules.settings.name.clone(),
                 address: connector.address().clone(),
@@ -229,7 +229,7 @@ impl Running {
     /// Picks up renewed certificates.
     pub fn refresh_certificates(&self) {
         let rules: Vec<_> =
-            self.connectors().open.iter().map(|connector| connector.rules()).collect();
+            self.connectors().open.iter().map(|connector| connector.config()).collect();
         rules
             .iter()
             .filter_map(|rules| rules.identity.as_ref())

@@ -88,12 +88,12 @@ pub(super) struct Settings {
     pub shutdown_timeout: Duration,
     pub stuck_request_warning: Duration,
     pub file_cache_size: u64,
-    pub connectors: Vec<connector::Settings>,
+    pub connectors: Vec<connector::ConnectorConfig>,
     pub executors: Vec<ExecutorSettings>,
     pub admin: Option<admin::Settings>,
     pub deploy: deploy::Settings,
     pub filters: filters::Settings,
-    pub compression: compress::Settings,
+    pub compression: compress::CompressionConfig,
     compression_section: Section,
     pub sessions: sessions::Settings,
     pub log: LogSettings,
@@ -116,7 +116,7 @@ impl Settings {
             admin: table.section("admin", admin::Settings::read)?,
             deploy: deploy::Settings::read(table, &executor_names)?,
             filters: filters::Settings::read(table)?,
-            compression: table.section("compression", compress::Settings::read)?,
+            compression: table.section("compression", compress::CompressionConfig::read)?,
             compression_section: table.section("compression", Section::copy)?,
             sessions: table.section("sessions", sessions::Settings::read)?,
             log: table.section("log", LogSettings::read)?,
@@ -134,14 +134,14 @@ impl Settings {
     }
 
     /// Every connector, with the admin port's last.
-    pub fn listeners(&self) -> impl Iterator<Item = &connector::Settings> {
+    pub fn listeners(&self) -> impl Iterator<Item = &connector::ConnectorConfig> {
         self.connectors.iter().chain(self.admin.as_ref().map(|admin| &admin.connector))
     }
 
     /// What is allowed, but may not be meant.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.filters.warnings().to_vec();
-        let is_public = |connector: &&connector::Settings| {
+        let is_public = |connector: &&connector::ConnectorConfig| {
             connector.listen.socket_addr().is_some_and(|it| !it.ip().to_canonical().is_loopback())
         };
         if let Some(public) = self.connectors.iter().find(is_public) {
@@ -169,7 +169,8 @@ impl Settings {
 
     fn check_addresses(&self) -> Result<()> {
         for (index, later) in self.listeners().enumerate() {
-            let clashes = |earlier: &&connector::Settings| earlier.listen.overlaps(&later.listen);
+            let clashes =
+                |earlier: &&connector::ConnectorConfig| earlier.listen.overlaps(&later.listen);
             if let Some(earlier) = self.listeners().take(index).find(clashes) {
                 let (first, second, address) = (&earlier.name, &later.name, &later.listen);
                 let problem = format!("`{first}` and `{second}` both listen on {address}");
@@ -189,13 +190,13 @@ fn half_the_cores() -> usize {
     cores().div_ceil(2)
 }
 
-fn read_connectors(table: &mut Table) -> Result<Vec<connector::Settings>> {
+fn read_connectors(table: &mut Table) -> Result<Vec<connector::ConnectorConfig>> {
     let read = |name: &str, table: &mut Table| match name {
         admin::NAME => {
             let fix = "rename it; the admin port's keys go under [admin]";
             Err(table.span("").error("a connector cannot be named `admin`", fix))
         }
-        name => connector::Settings::read(name, table, 8080),
+        name => connector::ConnectorConfig::read(name, table, 8080),
     };
     let named = table.named_sections("connector", read).map_err(|mistake| {
         match mistake.problem().ends_with("is not inside a named section") {

@@ -16,7 +16,7 @@ use super::escape;
 use super::pattern::{Pattern, PeerField, Piece, ReplyField, RequestField};
 use super::time_format::{Moment, TimePiece};
 use crate::api::Peer;
-use crate::exchange::headers::{cookies, lists, split_port};
+use crate::exchange::headers::{cookies, has_token, split_port};
 
 /// The status of a request that got no reply, as nginx logs it.
 const ABANDONED: u16 = 499;
@@ -85,7 +85,7 @@ impl Draft {
     }
 
     pub(super) fn replied(&mut self, pattern: &Pattern, head: &response::Parts, began: Instant) {
-        self.closes |= pattern.tells_ending && lists(&head.headers, CONNECTION, "close");
+        self.closes |= pattern.tells_ending && has_token(&head.headers, CONNECTION, "close");
         for (slot, field) in &pattern.of_reply {
             self.fill(*slot, |out| {
                 match field {
@@ -168,8 +168,8 @@ fn host(head: &request::Parts) -> Option<&[u8]> {
 }
 
 fn asks_to_close(head: &request::Parts) -> bool {
-    lists(&head.headers, CONNECTION, "close")
-        || (head.version == Version::HTTP_10 && !lists(&head.headers, CONNECTION, "keep-alive"))
+    has_token(&head.headers, CONNECTION, "close")
+        || (head.version == Version::HTTP_10 && !has_token(&head.headers, CONNECTION, "keep-alive"))
 }
 
 fn header(out: &mut Vec<u8>, headers: &HeaderMap, name: &HeaderName, escape: Escape) {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use quaycat::Peer;
 use quaycat::internal::Document;
 use quaycat::internal::{
-    LONGEST_PROXY_HEADER, ProxyHeader, RealIpSettings as Settings, parse_header,
+    LONGEST_PROXY_HEADER, ProxyHeader, RealIpConfig as Settings, parse_header,
 };
 
 use crate::rig::{ask, shop};

@@ -1,7 +1,7 @@
 //! Mistakes in an upstream app's keys.
 
 use quaycat::internal::Document;
-use quaycat::internal::UpstreamSettings as Settings;
+use quaycat::internal::ProxyConfig as Settings;
 
 pub fn read(text: &str) -> Result<Option<Settings>, String> {
     let document = Document::parse("app.toml", text, std::env::temp_dir()).unwrap();

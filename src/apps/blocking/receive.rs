@@ -36,7 +36,7 @@ pub(super) async fn receive(
     // Polling would send `100 Continue` before the app has had the chance to refuse.
     while !upload.awaits_continue() && length <= GATHERED {
         let piece = {
-            let mut next = pin!(upload.next_piece());
+            let mut next = pin!(upload.next_chunk());
             match is_small {
                 true => next.await?,
                 false => match tokio::time::timeout(PAUSE, next.as_mut()).await {
@@ -91,7 +91,7 @@ impl Iterator for BlockingBody {
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         let since = Instant::now();
         let piece = loop {
-            if let Poll::Ready(piece) = self.upload.poll_piece(&mut Context::from_waker(&waker)) {
+            if let Poll::Ready(piece) = self.upload.poll_chunk(&mut Context::from_waker(&waker)) {
                 break piece;
             }
             let stalled = since.elapsed();

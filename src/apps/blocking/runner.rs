@@ -25,7 +25,7 @@ pub struct Runner {
     pub lane: Arc<NamedExecutor>,
     /// Set when other apps have handlers on the same lane.
     pub allowance: Option<Arc<Allowance>>,
-    pub compression: compress::Settings,
+    pub compression: compress::CompressionConfig,
     pub in_flight: InFlight,
 }
 

@@ -64,7 +64,7 @@ pub fn cache_usage() -> CacheUsage {
 
 pub(super) struct Catalog {
     pub(super) settings: Settings,
-    pub(super) compression: compress::Settings,
+    pub(super) compression: compress::CompressionConfig,
     root: Root,
     /// Tells this folder's entries from the others' in the caches.
     id: u64,
@@ -98,7 +98,7 @@ impl Catalog {
     pub(super) fn open(
         root: &Path,
         settings: Settings,
-        compression: compress::Settings,
+        compression: compress::CompressionConfig,
     ) -> io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Ok(Self {

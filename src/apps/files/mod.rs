@@ -53,7 +53,7 @@ impl PublicFolder {
     pub fn open(
         root: &Path,
         settings: Settings,
-        compression: compress::Settings,
+        compression: compress::CompressionConfig,
     ) -> io::Result<Self> {
         Ok(Self { catalog: Arc::new(Catalog::open(root, settings, compression)?) })
     }

@@ -61,7 +61,7 @@ impl Resource {
         name: String,
         (file, stamp): (File, Stamp),
         known: Option<&Arc<Self>>,
-        (settings, compression): (&Settings, &compress::Settings),
+        (settings, compression): (&Settings, &compress::CompressionConfig),
     ) -> io::Result<Arc<Self>> {
         let mut plain = Stored { name, encoding: None, stamp, held: None };
         let mut beside = match settings.precompressed {
@@ -106,7 +106,11 @@ impl Resource {
         self.compressed.is_some() || !self.precompressed.is_empty()
     }
 
-    pub(super) fn choose(&self, asked: &HeaderMap, compression: &compress::Settings) -> Choice {
+    pub(super) fn choose(
+        &self,
+        asked: &HeaderMap,
+        compression: &compress::CompressionConfig,
+    ) -> Choice {
         let accepted = Accepted::of(asked);
         let mut on_disk = self.precompressed.iter().filter_map(|stored| stored.encoding);
         let best = accepted.best(on_disk.clone());
@@ -134,7 +138,7 @@ impl Resource {
         choice: Choice,
         root: &Root,
         settings: &Settings,
-        compression: &compress::Settings,
+        compression: &compress::CompressionConfig,
     ) -> io::Result<(Representation, Source)> {
         let headers = headers(settings, self.name(), self.varies());
         if let Choice::Compressed(encoding) = choice

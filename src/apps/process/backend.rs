@@ -4,9 +4,9 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::{Command, Stdio};
 
-use super::{Launch, ProcessStatus, Supervisor};
+use super::{ProcessSpec, ProcessStatus, Supervisor};
 use crate::apps::proxy::settings::{Program, Source};
-use crate::apps::proxy::{Address, Proxy, Settings};
+use crate::apps::proxy::{Address, Proxy, ProxyConfig};
 
 /// An upstream app's proxy and, if it has a `command`, its process. Dropping it blocks until that
 /// process has stopped.
@@ -17,7 +17,7 @@ pub struct Backend {
 
 impl Backend {
     /// Starts the program, if there is one, and blocks until it accepts connections.
-    pub fn start(app: &str, settings: &Settings) -> io::Result<Self> {
+    pub fn start(app: &str, settings: &ProxyConfig) -> io::Result<Self> {
         match &settings.source {
             Source::Servers(urls) => {
                 Ok(Self { proxy: Proxy::to_servers(app, urls, settings), supervisor: None })
@@ -49,7 +49,7 @@ impl Backend {
 }
 
 /// Each start gets a new port, so that it need not wait for the last one to come free.
-fn launch(program: &Program) -> io::Result<Launch> {
+fn launch(program: &Program) -> io::Result<ProcessSpec> {
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
     let port = address.port().to_string();
     let fill = |text: &String| text.replace("{port}", &port);
@@ -63,5 +63,5 @@ fn launch(program: &Program) -> io::Result<Launch> {
         .envs(program.env.iter().map(|(name, value)| (name, fill(value))))
         .current_dir(&program.directory)
         .stdin(Stdio::null());
-    Ok(Launch { command, address: Address::Tcp(address.to_string()) })
+    Ok(ProcessSpec { command, address: Address::Tcp(address.to_string()) })
 }

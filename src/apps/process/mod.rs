@@ -6,5 +6,6 @@ mod supervisor;
 
 pub use backend::Backend;
 pub use supervisor::{
-    Launch, ProcessState, ProcessStatus, Report, SERVICE_VARIABLES, Supervision, Supervisor,
+    ProcessSpec, ProcessState, ProcessStatus, Report, SERVICE_VARIABLES, Supervisor,
+    SupervisorConfig,
 };

@@ -90,12 +90,12 @@ struct Relay {
 }
 
 impl Relay {
-    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         while let Some(call) = &mut self.call {
             if self.retired.as_mut().is_some_and(|retired| retired.as_mut().poll(cx).is_ready()) {
                 break;
             }
-            let piece = self.framing.next_piece(call.input())?;
+            let piece = self.framing.next_chunk(call.input())?;
             if self.framing.is_finished() {
                 // Now, because a body of known length is not polled after its last byte.
                 if let Some(call) = self.call.take()
@@ -137,7 +137,7 @@ impl Body for Relay {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let piece = ready!(self.poll_piece(cx)).map_err(|failure| self.report(failure));
+        let piece = ready!(self.poll_chunk(cx)).map_err(|failure| self.report(failure));
         Poll::Ready(piece.map(|piece| piece.map(Frame::data)).transpose())
     }
 

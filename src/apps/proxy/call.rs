@@ -133,7 +133,7 @@ impl Call {
     /// Moves the body's next piece to the output.
     fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
         let Some(upload) = &mut self.upload else { return Poll::Ready(Ok(())) };
-        let piece = ready!(upload.poll_piece(cx)).map_err(Failure::Client)?.unwrap_or_default();
+        let piece = ready!(upload.poll_chunk(cx)).map_err(Failure::Client)?.unwrap_or_default();
         if piece.is_empty() || (!self.is_chunked && upload.remaining() == Some(0)) {
             self.upload = None;
         }

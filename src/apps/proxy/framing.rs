@@ -31,7 +31,7 @@ impl Framing {
     }
 
     /// Takes the next piece of the body from `input`. `None` at the end, or if more is needed.
-    pub fn next_piece(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, Failure> {
+    pub fn next_chunk(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, Failure> {
         self.skip_framing(input)?;
         let piece = match self {
             Self::Length(left) | Self::Chunk(left) => {
@@ -85,7 +85,7 @@ mod tests {
         while !framing.is_finished() {
             let arrived = wire.split_off(..random.usize(1..40).min(wire.len()))?;
             input = [&input[..], arrived].concat().into();
-            while let Some(piece) = framing.next_piece(&mut input).ok()? {
+            while let Some(piece) = framing.next_chunk(&mut input).ok()? {
                 body.extend(piece);
             }
             if arrived.is_empty() {
@@ -118,7 +118,7 @@ mod tests {
         for wire in
             ["\r\n\r\n", "x\r\n", "1\nA\r\n", "1\r\nAB\r\n", "fffffffffffffffff\r\n", &too_long]
         {
-            let result = Framing::ChunkSize.next_piece(&mut Bytes::from(wire.to_owned()));
+            let result = Framing::ChunkSize.next_chunk(&mut Bytes::from(wire.to_owned()));
             assert!(result.is_err(), "{wire:?}");
         }
     }

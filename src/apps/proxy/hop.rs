@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use crate::exchange::Exchange;
-use crate::exchange::headers::{items, lists};
+use crate::exchange::headers::{has_token, items};
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
@@ -65,7 +65,7 @@ pub(super) fn asked_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
     };
     let is_allowed = exchange.head.version == Version::HTTP_11
         && exchange.body.is_none()
-        && lists(headers, CONNECTION, "upgrade")
+        && has_token(headers, CONNECTION, "upgrade")
         && !items(headers, UPGRADE).any(is_http);
     is_allowed.then(|| protocols.clone())
 }

@@ -40,8 +40,8 @@ use paths::Paths;
 pub use reply_head::ReplyHead;
 use request_head::RequestHead;
 use servers::{Location, Servers};
-pub use settings::{Limits, Settings};
 use settings::{Prefix, Url};
+pub use settings::{ProxyConfig, ProxyLimits};
 
 /// A dying child's sockets close one by one, so a request may meet several that nobody will read.
 const RESENDS_TO_CHILD: u8 = 3;
@@ -53,7 +53,7 @@ pub struct Proxy(Arc<Upstreams>);
 struct Upstreams {
     app: String,
     servers: Servers,
-    limits: Limits,
+    limits: ProxyLimits,
     manner: Manner,
     open_requests: AtomicUsize,
 }
@@ -82,14 +82,14 @@ impl Proxy {
     pub fn private(
         app: &str,
         supervisor: &Supervisor,
-        limits: Limits,
+        limits: ProxyLimits,
         introduce: impl Fn(&mut Exchange) + Send + Sync + 'static,
     ) -> Self {
         let servers = Servers::new([(Location::Supervised(supervisor.watch()), None)]);
         Self::new(app, servers, limits, Manner::Private(Box::new(introduce)))
     }
 
-    pub(super) fn to_servers(app: &str, urls: &[Url], settings: &Settings) -> Self {
+    pub(super) fn to_servers(app: &str, urls: &[Url], settings: &ProxyConfig) -> Self {
         let each =
             urls.iter().map(|url| (Location::Fixed(url.address.clone()), url.prefix.clone()));
         Self::public(app, Servers::new(each), settings)
@@ -99,19 +99,19 @@ impl Proxy {
         app: &str,
         supervisor: &Supervisor,
         prefix: Option<Prefix>,
-        settings: &Settings,
+        settings: &ProxyConfig,
     ) -> Self {
         let servers = Servers::new([(Location::Supervised(supervisor.watch()), prefix)]);
         Self::public(app, servers, settings)
     }
 
-    fn public(app: &str, servers: Servers, settings: &Settings) -> Self {
-        let Settings { preserve_host, rewrite_replies, .. } = *settings;
+    fn public(app: &str, servers: Servers, settings: &ProxyConfig) -> Self {
+        let ProxyConfig { preserve_host, rewrite_replies, .. } = *settings;
         let manner = Manner::Public { preserve_host, rewrite_replies };
         Self::new(app, servers, settings.limits.clone(), manner)
     }
 
-    fn new(app: &str, servers: Servers, limits: Limits, manner: Manner) -> Self {
+    fn new(app: &str, servers: Servers, limits: ProxyLimits, manner: Manner) -> Self {
         let open_requests = AtomicUsize::new(0);
         Self(Arc::new(Upstreams { app: app.into(), servers, limits, manner, open_requests }))
     }

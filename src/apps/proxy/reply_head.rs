@@ -11,7 +11,7 @@ use super::call::Call;
 use super::failure::Failure;
 use super::framing::Framing;
 use super::hop;
-use crate::exchange::headers::{items, lists};
+use crate::exchange::headers::{has_token, items};
 
 const LONGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 256;
@@ -70,7 +70,7 @@ impl ReplyHead {
         method: &Method,
         headers: &mut HeaderMap,
     ) -> Result<Self, Failure> {
-        let mut keeps_alive = is_http11 && !lists(headers, CONNECTION, "close");
+        let mut keeps_alive = is_http11 && !has_token(headers, CONNECTION, "close");
         let framing = if matches!(status.as_u16(), 101 | 204 | 304) {
             Framing::Length(0)
         } else if headers.contains_key(TRANSFER_ENCODING) {

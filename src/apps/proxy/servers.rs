@@ -17,7 +17,7 @@ use crate::api::Error;
 use crate::apps::process::ProcessState;
 use crate::apps::process::Report;
 use crate::apps::proxy::Address;
-use crate::apps::proxy::Limits;
+use crate::apps::proxy::ProxyLimits;
 
 const REST: Duration = Duration::from_secs(2);
 /// Trying a hung server costs a request its reply, so it is done less often.
@@ -60,7 +60,7 @@ impl Servers {
     }
 
     /// The server whose turn it is.
-    pub fn choose(&self, limits: &Limits) -> usize {
+    pub fn choose(&self, limits: &ProxyLimits) -> usize {
         let count = self.all.len();
         if count == 1 {
             return 0;
@@ -122,7 +122,7 @@ impl Server {
         failure.into_error()
     }
 
-    fn takes_turn(&self, limits: &Limits) -> bool {
+    fn takes_turn(&self, limits: &ProxyLimits) -> bool {
         let until = self.resting_until.load(Relaxed);
         // The request that ends a rest extends it for the others, until it knows the answer.
         let claim = || {

@@ -7,15 +7,15 @@ use std::time::Duration;
 use http::uri::{Authority, PathAndQuery};
 
 use super::Address;
-use crate::apps::process::Supervision;
+use crate::apps::process::SupervisorConfig;
 use crate::config::{ByteSize, FromValue, ParseError, Result, Table};
 
 /// The settings of an app that has `upstream` or `command`.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "it is public only for tests")]
-pub struct Settings {
+pub struct ProxyConfig {
     pub source: Source,
-    pub limits: Limits,
+    pub limits: ProxyLimits,
     pub preserve_host: bool,
     pub rewrite_replies: bool,
 }
@@ -44,12 +44,12 @@ pub struct Program {
     pub env: Vec<(String, String)>,
     pub directory: PathBuf,
     pub prefix: Option<Prefix>,
-    pub supervision: Supervision,
+    pub supervision: SupervisorConfig,
 }
 
 /// The bounds on a proxy's waits and connections.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Limits {
+pub struct ProxyLimits {
     /// For one upstream to accept, or for a supervised program to come back.
     pub connect_timeout: Duration,
     /// How long an upstream may neither take the request nor send the reply.
@@ -64,7 +64,7 @@ pub struct Limits {
     pub idle_timeout: Duration,
 }
 
-impl Default for Limits {
+impl Default for ProxyLimits {
     fn default() -> Self {
         Self {
             connect_timeout: Duration::from_secs(5),
@@ -77,7 +77,7 @@ impl Default for Limits {
     }
 }
 
-impl Limits {
+impl ProxyLimits {
     /// Reads the limits from an app's table.
     pub fn read(table: &mut Table) -> Result<Self> {
         Self::read_over(table, Self::default())
@@ -98,7 +98,7 @@ impl Limits {
     }
 }
 
-impl Supervision {
+impl SupervisorConfig {
     /// Reads a child process's bounds from an app's table.
     pub fn read(table: &mut Table) -> Result<Self> {
         let usual = Self::default();
@@ -115,7 +115,7 @@ impl Supervision {
     }
 }
 
-impl Settings {
+impl ProxyConfig {
     /// Reads an app's table. `None` if it has neither `upstream` nor `command`.
     pub fn read(table: &mut Table) -> Result<Option<Self>> {
         let urls: Vec<Url> = table.list("upstream")?;
@@ -149,7 +149,7 @@ impl Settings {
     fn read_for(source: Source, table: &mut Table) -> Result<Self> {
         Ok(Self {
             source,
-            limits: Limits::read(table)?,
+            limits: ProxyLimits::read(table)?,
             preserve_host: table.get_or("preserve_host", true)?,
             rewrite_replies: table.get_or("rewrite_replies", true)?,
         })
@@ -173,7 +173,7 @@ impl Program {
             env: table.pairs("env")?,
             directory,
             prefix: table.get("upstream_path")?,
-            supervision: Supervision::read(table)?,
+            supervision: SupervisorConfig::read(table)?,
         })
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Seat;
 use super::call::Call;
-use crate::exchange::headers::lists;
+use crate::exchange::headers::has_token;
 use crate::exchange::{InFlight, Protocol, Tunnel};
 
 /// A read asks for the first of these, or for the second while data is pouring in.
@@ -31,7 +31,7 @@ const CLIENT_GOING_AWAY: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
 
 /// What takes over the client's connection, given the headers of the upstream's 101.
 pub(super) fn open(call: Call, headers: &HeaderMap, seat: Seat) -> Protocol {
-    let is_websocket = lists(headers, UPGRADE, "websocket");
+    let is_websocket = has_token(headers, UPGRADE, "websocket");
     Box::new(move |Tunnel { stream, early }| {
         Box::pin(async move {
             let upstream = call.into_connection();

@@ -5,4 +5,4 @@ mod protocol;
 mod settings;
 
 pub use protocol::{LONGEST_PROXY_HEADER, ProxyHeader, parse_header};
-pub use settings::Settings;
+pub use settings::RealIpConfig;

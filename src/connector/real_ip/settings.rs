@@ -14,7 +14,7 @@ use crate::config::{Result, Table};
 
 /// A connector's keys about proxies. By default none is trusted.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
+pub struct RealIpConfig {
     trusted: Networks,
     family: Family,
     forwarded_host: bool,
@@ -30,7 +30,7 @@ enum Family {
     Neither,
 }
 
-impl Settings {
+impl RealIpConfig {
     /// Reads its keys from the connector's own table.
     pub fn read(table: &mut Table) -> Result<Self> {
         let families = [

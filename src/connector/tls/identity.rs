@@ -15,7 +15,7 @@ use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 
 use super::pem;
-use super::settings::{KeyPair, ServerName, Settings};
+use super::settings::{KeyPair, ServerName, TlsConfig};
 use super::watched::Watched;
 use crate::config::Result;
 
@@ -35,7 +35,7 @@ struct Sources {
 
 impl Identity {
     /// Reads and checks every file. `http2` says whether ALPN offers `h2`.
-    pub fn load(settings: &Settings, http2: bool) -> Result<Self> {
+    pub fn load(settings: &TlsConfig, http2: bool) -> Result<Self> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let watch = |pair: &KeyPair| {
             let (pair, provider) = (pair.clone(), provider.clone());

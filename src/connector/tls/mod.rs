@@ -6,4 +6,4 @@ mod settings;
 mod watched;
 
 pub use identity::Identity;
-pub use settings::Settings;
+pub use settings::TlsConfig;

@@ -8,7 +8,7 @@ use crate::config::{FromValue, ParseError, Result, Span, Table};
 
 /// A connector's `tls` table.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct TlsConfig {
     /// For clients that ask for no name, or for one that `sni` does not list.
     pub(super) default: KeyPair,
     pub(super) sni: Vec<(Vec<ServerName>, KeyPair)>,
@@ -39,7 +39,7 @@ pub(super) struct File {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ServerName(pub String);
 
-impl Settings {
+impl TlsConfig {
     /// Reads the `tls` table.
     pub fn read(table: &mut Table) -> Result<Self> {
         let default = KeyPair::read(table)?;

@@ -10,4 +10,4 @@ mod settings;
 pub use accept::{Accepted, Encoding};
 pub use encoder::Encoder;
 pub use response::{Negotiated, forbids_transform};
-pub use settings::Settings;
+pub use settings::CompressionConfig;

@@ -12,9 +12,9 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::{Accepted, Encoder, Encoding, Settings};
+use super::{Accepted, CompressionConfig, Encoder, Encoding};
 use crate::api::{Body, Content, Error, Producer, Response};
-use crate::exchange::headers::{declared_length, lists};
+use crate::exchange::headers::{declared_length, has_token};
 
 /// The most that is compressed before the output is passed on.
 const PIECE: usize = 64 * 1024;
@@ -27,7 +27,7 @@ pub struct Negotiated {
     revalidates: bool,
 }
 
-impl Settings {
+impl CompressionConfig {
     /// Chooses the encoding, and turns the request's entity tags back into the app's own.
     pub fn negotiate(&self, request_headers: &mut HeaderMap) -> Negotiated {
         if !self.is_enabled() {
@@ -90,7 +90,7 @@ impl Settings {
 
 /// Whether `Cache-Control` says `no-transform`.
 pub fn forbids_transform(headers: &HeaderMap) -> bool {
-    lists(headers, CACHE_CONTROL, "no-transform")
+    has_token(headers, CACHE_CONTROL, "no-transform")
 }
 
 fn has_whole_body(status: StatusCode) -> bool {
@@ -106,7 +106,7 @@ fn is_final(headers: &HeaderMap) -> bool {
 }
 
 fn add_vary(headers: &mut HeaderMap) {
-    if !lists(headers, VARY, "accept-encoding") && !lists(headers, VARY, "*") {
+    if !has_token(headers, VARY, "accept-encoding") && !has_token(headers, VARY, "*") {
         headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
     }
 }

@@ -22,7 +22,7 @@ const DEFAULT_TYPES: [&str; 10] = [
 
 /// The `[compression]` section of the conf file.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct CompressionConfig {
     enabled: bool,
     min_size: u64,
     types: Vec<TypePattern>,
@@ -30,7 +30,7 @@ pub struct Settings {
     levels: [u32; Encoding::ALL.len()],
 }
 
-impl Default for Settings {
+impl Default for CompressionConfig {
     fn default() -> Self {
         Self {
             enabled: false,
@@ -42,7 +42,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl CompressionConfig {
     /// Reads the section.
     pub fn read(table: &mut Table) -> config::Result<Self> {
         let default = Self::default();

@@ -191,7 +191,7 @@ async fn read_form(exchange: &mut Exchange) -> Result<Vec<u8>> {
     let Some(mut upload) = exchange.body.take() else { return Ok(form) };
     upload.limit_to(LARGEST_FORM)?;
     let read = async {
-        while let Some(piece) = upload.next_piece().await? {
+        while let Some(piece) = upload.next_chunk().await? {
             form.extend_from_slice(&piece);
         }
         Ok::<_, Error>(form)

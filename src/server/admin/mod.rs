@@ -29,7 +29,7 @@ use self::status::Status;
 use super::running::Running;
 use crate::api::{App, Environment, Error, Request, Response, ResponseExt, Result, reply};
 use crate::apps::blocking::{Dispatcher, NamedExecutor, Runner};
-use crate::connector::{IoThreads, Services};
+use crate::connector::{ConnectorContext, IoThreads};
 use crate::exchange::Drain;
 use crate::executor::{Executor, Kinds, Options};
 use crate::routing::{self, Mapper, Mount};
@@ -43,7 +43,7 @@ const THREADS: usize = COMMAND_SEATS + PASSWORD_SEATS + 32;
 const LARGEST_UPLOAD: u64 = 1 << 30;
 
 /// Starts what the admin connector needs.
-pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
+pub(super) fn start(server: Weak<Running>) -> io::Result<ConnectorContext> {
     let options =
         Options { min_threads: Some(0), max_threads: Some(THREADS), ..Options::default() };
     let kind = Kinds::default().get("tomcat").ok_or(io::ErrorKind::NotFound)?;
@@ -78,7 +78,11 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<Services> {
     });
     let dispatcher = Arc::new(Mapper::default());
     dispatcher.publish(table);
-    Ok(Services { io_threads: Arc::new(IoThreads::start("admin-io", 1)?), dispatcher, recorder })
+    Ok(ConnectorContext {
+        io_threads: Arc::new(IoThreads::start("admin-io", 1)?),
+        dispatcher,
+        recorder,
+    })
 }
 
 fn app(admin: Admin) -> App {

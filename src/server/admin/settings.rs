@@ -9,7 +9,7 @@ use crate::routing::auth::Users;
 
 /// `docs/admin.md` describes each.
 pub(in crate::server) struct Settings {
-    pub connector: connector::Settings,
+    pub connector: connector::ConnectorConfig,
     pub(super) users: Users,
     /// In lower case.
     pub(super) hosts: Vec<String>,
@@ -20,7 +20,7 @@ impl Settings {
     /// `None` if the port is turned off.
     pub fn read(table: &mut Table) -> Result<Option<Self>> {
         let settings = Self {
-            connector: connector::Settings::read(NAME, table, 8081)?,
+            connector: connector::ConnectorConfig::read(NAME, table, 8081)?,
             users: table.section("users", Users::read)?,
             hosts: read_hosts(table)?,
             require_login: table.get_or("require_login", false)?,

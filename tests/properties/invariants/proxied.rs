@@ -3,7 +3,7 @@
 use http::{HeaderValue, Request};
 use quaycat::Peer;
 use quaycat::internal::Document;
-use quaycat::internal::{LONGEST_PROXY_HEADER, RealIpSettings as Settings, parse_header};
+use quaycat::internal::{LONGEST_PROXY_HEADER, RealIpConfig as Settings, parse_header};
 
 const PROXY: &str = "10.0.0.1:4000";
 const STRANGER: &str = "198.51.100.9:1";

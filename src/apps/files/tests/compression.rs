@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use crate::exchange::compress::{Accepted, Encoding, Settings};
+use crate::exchange::compress::{Accepted, CompressionConfig, Encoding};
 use crate::{Body, Content, Error, Response};
 use http::HeaderMap;
 
@@ -10,8 +10,8 @@ use super::site::{Answer, Headers, decoder, head, noise, prose, read};
 
 const TEXT: (&str, &str) = ("content-type", "Text/HTML; charset=utf-8");
 
-fn enabled() -> Settings {
-    read("enabled = true", Settings::read).unwrap()
+fn enabled() -> CompressionConfig {
+    read("enabled = true", CompressionConfig::read).unwrap()
 }
 
 fn headers(lines: Headers) -> HeaderMap {
@@ -154,7 +154,7 @@ fn some_replies_are_left_alone() {
     }
     let unasked = answer(apply("", response(200, &[TEXT], prose(5000))));
     assert_eq!((unasked.header("vary"), unasked.body.len()), ("Accept-Encoding", 5000));
-    let off = Settings::default();
+    let off = CompressionConfig::default();
     let negotiated = off.negotiate(&mut headers(&[("accept-encoding", "gzip")]));
     assert_eq!(off.apply(negotiated, response(200, &[TEXT], prose(5000))).headers().len(), 1);
 }
@@ -181,7 +181,7 @@ fn tags_differ_by_encoding_and_the_app_still_sees_its_own() {
 #[test]
 fn settings_narrow_the_choice_and_name_their_mistakes() {
     let toml = "enabled = true\nencodings = 'gzip'\ntypes = ['*+json']\nlevels.gzip = 9";
-    let settings = read(toml, Settings::read).unwrap();
+    let settings = read(toml, CompressionConfig::read).unwrap();
     let negotiated = settings.negotiate(&mut headers(&[("accept-encoding", "zstd, gzip")]));
     for (kind, encoding) in [("application/ld+json", "gzip"), ("text/html", "")] {
         let reply =
@@ -193,7 +193,7 @@ fn settings_narrow_the_choice_and_name_their_mistakes() {
         ("types = 'text/html,text/css'", "is not a media type"),
         ("levels.gzip = 10", "from 1 (fastest) to 9"),
     ] {
-        let mistake = read(toml, Settings::read).unwrap_err().to_string();
+        let mistake = read(toml, CompressionConfig::read).unwrap_err().to_string();
         assert!(mistake.contains(says), "{mistake}");
     }
 }

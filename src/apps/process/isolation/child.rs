@@ -18,7 +18,7 @@ use super::hub::{Desk, Hub};
 use super::{Code, Figures, Folder, Settings, Setup, Tuning, envelope};
 use crate::api::{Result, SessionStore};
 use crate::apps::process::Backend;
-use crate::apps::process::Launch;
+use crate::apps::process::ProcessSpec;
 use crate::apps::process::Supervisor;
 use crate::apps::proxy::Address;
 use crate::apps::proxy::Proxy;
@@ -86,7 +86,7 @@ impl Child {
         let supervisor = Supervisor::start(&app, settings.supervision.clone(), move || {
             let mut command = Command::new(THIS_PROGRAM);
             command.arg0("quaycat").args([SUBCOMMAND, "--", &name]).arg(&path).stdin(Stdio::null());
-            Ok(Launch { command, address: address.clone() })
+            Ok(ProcessSpec { command, address: address.clone() })
         })?;
         let proxy = Proxy::private(&app, &supervisor, settings.limits.clone(), envelope::seal);
         Ok(Self { backend: Arc::new(Backend::supervised(proxy, supervisor)), hub, _folder: folder })

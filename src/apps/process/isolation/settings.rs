@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Section, Tuning};
-use crate::apps::process::Supervision;
-use crate::apps::proxy::Limits;
+use crate::apps::process::SupervisorConfig;
+use crate::apps::proxy::ProxyLimits;
 use crate::config::{Result, Table};
 
 /// The settings of an app that has `isolation = "process"`.
 pub struct Settings {
-    pub(super) supervision: Supervision,
-    pub(super) limits: Limits,
+    pub(super) supervision: SupervisorConfig,
+    pub(super) limits: ProxyLimits,
     /// The app's `[files]`.
     pub files: Section,
 }
@@ -27,14 +27,14 @@ impl Settings {
             return Err(table.error("isolation", problem, "remove it"));
         }
         // In the server's own process a handler may take any time, so these are generous.
-        let usual = Limits {
+        let usual = ProxyLimits {
             reply_timeout: Duration::from_secs(3600),
             stream_timeout: Duration::from_secs(24 * 3600),
-            ..Limits::default()
+            ..ProxyLimits::default()
         };
         Ok(Some(Self {
-            supervision: Supervision::read(table)?,
-            limits: Limits::read_over(table, usual)?,
+            supervision: SupervisorConfig::read(table)?,
+            limits: ProxyLimits::read_over(table, usual)?,
             files: table.section("files", Section::copy)?,
         }))
     }

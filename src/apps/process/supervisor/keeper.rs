@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::group::Group;
 use super::output::Output;
-use super::{Launch, ProcessState, Report, Supervision};
+use super::{ProcessSpec, ProcessState, Report, SupervisorConfig};
 
 /// The pause before a restart doubles from the first of these to the second.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -28,7 +28,7 @@ const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Keeper {
     pub app: String,
-    pub supervision: Supervision,
+    pub supervision: SupervisorConfig,
     /// Readable once the program is to stop.
     pub stop: PipeReader,
     pub report: watch::Sender<Report>,
@@ -51,7 +51,7 @@ impl Keeper {
     /// Runs until told to stop, or until the first start fails.
     pub fn run(
         self,
-        mut launch: impl FnMut() -> io::Result<Launch>,
+        mut launch: impl FnMut() -> io::Result<ProcessSpec>,
         first_start: Sender<Result<(), String>>,
     ) {
         let mut first_start = Some(first_start);
@@ -103,8 +103,12 @@ impl Keeper {
     }
 
     /// One life of the program, of which nothing is left afterwards. `None` if it was told to stop.
-    fn run_once(&self, launch: Launch, on_ready: impl FnOnce()) -> io::Result<Option<Failure>> {
-        let Launch { command, address } = launch;
+    fn run_once(
+        &self,
+        launch: ProcessSpec,
+        on_ready: impl FnOnce(),
+    ) -> io::Result<Option<Failure>> {
+        let ProcessSpec { command, address } = launch;
         let (mut output, writer) = Output::open(&self.app)?;
         let mut group = Group::spawn(command, writer)?;
         let exit = pidfd_open(group.id(), PidfdFlags::empty())?;

@@ -21,7 +21,7 @@ pub use group::SERVICE_VARIABLES;
 use keeper::Keeper;
 
 /// One start of a program.
-pub struct Launch {
+pub struct ProcessSpec {
     /// The supervisor sets its output and its process group.
     pub command: Command,
     /// Where it will listen.
@@ -30,7 +30,7 @@ pub struct Launch {
 
 /// The bounds on a supervised program.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Supervision {
+pub struct SupervisorConfig {
     /// How long it has to accept connections.
     pub start_timeout: Duration,
     /// How long it has between SIGTERM and SIGKILL.
@@ -39,7 +39,7 @@ pub struct Supervision {
     pub memory_limit: Option<u64>,
 }
 
-impl Default for Supervision {
+impl Default for SupervisorConfig {
     fn default() -> Self {
         Self {
             start_timeout: Duration::from_secs(60),
@@ -96,8 +96,8 @@ impl Supervisor {
     /// start. If the first fails there is no other, and the error quotes the program's last lines.
     pub fn start(
         app: &str,
-        supervision: Supervision,
-        launch: impl FnMut() -> io::Result<Launch> + Send + 'static,
+        supervision: SupervisorConfig,
+        launch: impl FnMut() -> io::Result<ProcessSpec> + Send + 'static,
     ) -> io::Result<Self> {
         let (stop_reader, stop) = io::pipe()?;
         let (publish, report) = watch::channel(Report::default());
