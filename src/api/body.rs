@@ -5,24 +5,24 @@ use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 
-use super::{Live, Result};
+use super::{LiveConnection, Result};
 
 /// The body of a reply: bytes in hand, or a stream that is written once the handler has returned.
 pub struct Body(Content);
 
 /// Writes a streamed body.
-pub type Producer = Box<dyn FnOnce(&mut dyn Write) -> Result<()> + Send>;
+pub type BodyWriter = Box<dyn FnOnce(&mut dyn Write) -> Result<()> + Send>;
 
 /// What a [`Body`] holds, as the container sees it.
 pub enum Content {
     /// All of it.
     Full(Bytes),
     /// Written by app code on an executor thread.
-    Stream(Producer),
+    Stream(BodyWriter),
     /// The container serves this path of the app's `public/` folder, off the executor.
     Public(String),
     /// A WebSocket or an event stream, which the container keeps open.
-    Live(Box<Live>),
+    Live(Box<LiveConnection>),
 }
 
 impl Body {

@@ -34,7 +34,7 @@ pub(crate) use aliases::COMPRESSED;
 pub use app::App;
 pub use body::Body;
 #[doc(hidden)]
-pub use body::{Content, Producer};
+pub use body::{BodyWriter, Content};
 pub use bytes::Bytes;
 pub use context::Context;
 pub use cookies::{Cookie, SameSite};
@@ -48,7 +48,7 @@ pub use http;
 pub use http::{Method, StatusCode};
 pub use live::{Close, Event, EventSender, EventStream, Message, SocketSender, WebSocket};
 #[doc(hidden)]
-pub use live::{Listener, Live, Outlet, Terms};
+pub use live::{LiveCallbacks, LiveConnection, LiveLimits, LiveSender};
 pub use log;
 pub use multipart::{Multipart, Part};
 pub use path::{BadPath, CleanPath, EncodedSlash};

@@ -14,7 +14,8 @@ use super::pattern::UrlPattern;
 use super::payload::Limits;
 use super::router::{Found, Router};
 use super::{
-    Body, Content, Context, Error, Handler, Instance, Producer, Request, Response, Result, StandIns,
+    Body, BodyWriter, Content, Context, Error, Handler, Instance, Request, Response, Result,
+    StandIns,
 };
 use super::{fault, reply};
 
@@ -219,7 +220,7 @@ fn report(request: &Request, error: &Error) {
 }
 
 /// Makes a producer keep the app alive, and log its own faults, but not the client's leaving.
-fn supervised(produce: Producer, request: &Request) -> Body {
+fn supervised(produce: BodyWriter, request: &Request) -> Body {
     let doing = format!("{} {}", request.method, request.path);
     // A tuple drops in order, so the app also outlives a producer that is never run.
     let held = (produce, Arc::clone(request.running()));

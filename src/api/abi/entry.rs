@@ -14,7 +14,7 @@ use super::{
     AppTable, Buffer, Call, ForeignLive, Handle, HostTable, Outcome, Payload, Preamble, Settings,
     Slice,
 };
-use crate::api::{App, Content, Environment, Error, Instance, Producer, Request, RequestBody};
+use crate::api::{App, BodyWriter, Content, Environment, Error, Instance, Request, RequestBody};
 use crate::api::{Response, StandIns, fault};
 
 /// Up to this size, copying a body costs less than handing it over.
@@ -179,8 +179,8 @@ fn send(host: &'static HostTable, call: &Call, response: Response) {
         Content::Full(bytes) => {
             finish(content::GIVEN, Slice::NONE, Buffer::new(bytes), Handle::NONE)
         }
-        Content::Stream(producer) => {
-            let pending = Pending { host, producer: Some(producer) };
+        Content::Stream(writer) => {
+            let pending = Pending { host, writer: Some(writer) };
             finish(content::STREAM, Slice::NONE, Buffer::NONE, Handle::new(pending));
         }
         Content::Public(path) => {
@@ -193,14 +193,14 @@ fn send(host: &'static HostTable, call: &Call, response: Response) {
     }
 }
 
-/// What the container's handle on a producer points to. The producer keeps its instance alive.
+/// What the container's handle on a writer points to. The writer keeps its instance alive.
 struct Pending {
     host: &'static HostTable,
-    producer: Option<Producer>,
+    writer: Option<BodyWriter>,
 }
 
-unsafe extern "C" fn produce(producer: *mut c_void, out: *mut c_void) -> Outcome {
+unsafe extern "C" fn produce(writer: *mut c_void, out: *mut c_void) -> Outcome {
     // SAFETY: the container holds the only handle on what `send` made.
-    let Pending { host, producer } = unsafe { &mut *producer.cast::<Pending>() };
-    Outcome::of(|| producer.take().map_or(Ok(()), |produce| produce(&mut Out { host, out })))
+    let Pending { host, writer } = unsafe { &mut *writer.cast::<Pending>() };
+    Outcome::of(|| writer.take().map_or(Ok(()), |produce| produce(&mut Out { host, out })))
 }

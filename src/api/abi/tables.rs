@@ -65,8 +65,8 @@ pub struct AppTable {
         whole: Buffer,
         arriving: Handle,
     ) -> Outcome,
-    /// Runs a streamed reply's producer, at most once, writing through the host's `write`.
-    pub produce: unsafe extern "C" fn(producer: *mut c_void, out: *mut c_void) -> Outcome,
+    /// Runs a streamed reply's writer, at most once, writing through the host's `write`.
+    pub produce: unsafe extern "C" fn(writer: *mut c_void, out: *mut c_void) -> Outcome,
 }
 
 /// What the app calls.
@@ -157,7 +157,7 @@ pub mod content {
     pub const LENT: u32 = 0;
     /// All the bytes, in `given`.
     pub const GIVEN: u32 = 1;
-    /// A producer, in `object`.
+    /// A writer, in `object`.
     pub const STREAM: u32 = 2;
     /// A path of `public/`, in `lent`.
     pub const PUBLIC: u32 = 3;

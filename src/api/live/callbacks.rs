@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::{Close, Listener, Live, Message, Outlet, Terms};
+use super::{Close, LiveCallbacks, LiveConnection, LiveLimits, LiveSender, Message};
 use crate::api::running::Running;
 use crate::api::{Body, Content, Request, Result, fault};
 
@@ -35,14 +35,19 @@ impl<S: Sender> Callbacks<S> {
     pub const NONE: Self = Self { open: None, message: None, close: None };
 
     /// The body that has the container keep the connection open.
-    pub fn into_body(self, request: &Request, terms: Terms, protocol: Option<String>) -> Body {
+    pub fn into_body(
+        self,
+        request: &Request,
+        limits: LiveLimits,
+        protocol: Option<String>,
+    ) -> Body {
         let (path, _app) = (request.full_path().to_owned(), Arc::clone(request.running()));
-        let listener = Box::new(Attendant { callbacks: self, sender: None, protocol, path, _app });
-        Body::from_content(Content::Live(Box::new(Live { terms, listener })))
+        let callbacks = Box::new(Adapter { callbacks: self, sender: None, protocol, path, _app });
+        Body::from_content(Content::Live(Box::new(LiveConnection { limits, callbacks })))
     }
 }
 
-struct Attendant<S> {
+struct Adapter<S> {
     callbacks: Callbacks<S>,
     sender: Option<S>,
     protocol: Option<String>,
@@ -51,7 +56,7 @@ struct Attendant<S> {
     _app: Arc<Running>,
 }
 
-impl<S: Sender> Attendant<S> {
+impl<S: Sender> Adapter<S> {
     fn call(&mut self, name: &str, callback: impl FnOnce(&mut Callbacks<S>, &S) -> Result<()>) {
         let Some(sender) = &self.sender else { return };
         let Err(error) = fault::catch(|| callback(&mut self.callbacks, sender)) else { return };
@@ -67,18 +72,18 @@ impl<S: Sender> Attendant<S> {
     }
 }
 
-impl<S: Sender> Listener for Attendant<S> {
-    fn open(&mut self, outlet: Arc<dyn Outlet>) {
+impl<S: Sender> LiveCallbacks for Adapter<S> {
+    fn open(&mut self, sender: Arc<dyn LiveSender>) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (id, protocol) = (NEXT_ID.fetch_add(1, Relaxed), self.protocol.take());
-        let channel = Channel { id, protocol, outlet, is_dismissed: false.into() };
+        let channel = Channel { id, protocol, sender, is_closed_by_app: false.into() };
         self.sender = Some(S::new(Arc::new(channel)));
         self.call("on_open", |all, sender| all.open.take().map_or(Ok(()), |open| open(sender)));
     }
 
     fn message(&mut self, message: Message<'_>) {
         self.call("on_message", |all, sender| match &mut all.message {
-            Some(take) if !sender.channel().is_dismissed.load(Relaxed) => take(sender, message),
+            Some(take) if !sender.channel().is_closed_by_app.load(Relaxed) => take(sender, message),
             _ => Ok(()),
         });
     }
@@ -92,25 +97,25 @@ impl<S: Sender> Listener for Attendant<S> {
 pub(super) struct Channel {
     pub id: u64,
     pub protocol: Option<String>,
-    outlet: Arc<dyn Outlet>,
+    sender: Arc<dyn LiveSender>,
     /// The app itself closed it, and wants no more messages.
-    is_dismissed: AtomicBool,
+    is_closed_by_app: AtomicBool,
 }
 
 impl Channel {
     pub fn send(&self, message: Message<'_>) -> Result<()> {
-        self.outlet.send(message).then_some(()).ok_or_else(|| Closed.into())
+        self.sender.send(message).then_some(()).ok_or_else(|| Closed.into())
     }
 
     pub fn close(&self, code: u16, reason: &str) {
-        self.is_dismissed.store(true, Relaxed);
+        self.is_closed_by_app.store(true, Relaxed);
         let may_be_sent = matches!(code, 1000..=1003 | 1007..=1014 | 3000..=4999);
         let code = if may_be_sent { code } else { Close::NORMAL };
-        self.outlet.close(code, &reason[..reason.floor_char_boundary(LONGEST_REASON)]);
+        self.sender.close(code, &reason[..reason.floor_char_boundary(LONGEST_REASON)]);
     }
 
     pub fn queued(&self) -> Option<usize> {
-        self.outlet.queued()
+        self.sender.queued()
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 
 use super::callbacks::{Callbacks, sender};
-use super::{Close, Event, Message, Terms, event};
+use super::{Close, Event, LiveLimits, Message, event};
 use crate::api::{Request, Response, ResponseExt, Result};
 
 /// Answers a request with a stream of server-sent events.
@@ -27,13 +27,13 @@ use crate::api::{Request, Response, ResponseExt, Result};
 #[must_use]
 pub struct EventStream {
     callbacks: Callbacks<EventSender>,
-    terms: Terms,
+    limits: LiveLimits,
     retry: Option<Duration>,
 }
 
 impl Default for EventStream {
     fn default() -> Self {
-        Self { callbacks: Callbacks::NONE, terms: Terms::new(false), retry: None }
+        Self { callbacks: Callbacks::NONE, limits: LiveLimits::new(false), retry: None }
     }
 }
 
@@ -69,13 +69,13 @@ impl EventStream {
 
     /// Sets the time between heartbeats, by which a departed client is noticed: 15 s.
     pub fn heartbeat(mut self, interval: Duration) -> Self {
-        self.terms.pulse_ms = Terms::milliseconds(interval);
+        self.limits.heartbeat_ms = LiveLimits::milliseconds(interval);
         self
     }
 
     /// Sets how many bytes may wait for a slow client before a send fails and ends it: 4 MiB.
     pub fn send_buffer(mut self, bytes: usize) -> Self {
-        self.terms.send_buffer = bytes;
+        self.limits.send_buffer = bytes;
         self
     }
 
@@ -89,7 +89,7 @@ impl EventStream {
                 open.map_or(Ok(()), |open| open(events))
             });
         }
-        Response::new(self.callbacks.into_body(request, self.terms, None))
+        Response::new(self.callbacks.into_body(request, self.limits, None))
             .with_header(CONTENT_TYPE, "text/event-stream")?
             .with_header(CACHE_CONTROL, "no-cache, no-transform")?
             .with_header("x-accel-buffering", "no")

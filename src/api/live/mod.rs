@@ -11,5 +11,5 @@ mod web_socket;
 pub use event::Event;
 pub use event_stream::{EventSender, EventStream};
 pub use message::{Close, Message};
-pub use seam::{Listener, Live, Outlet, Terms};
+pub use seam::{LiveCallbacks, LiveConnection, LiveLimits, LiveSender};
 pub use web_socket::{SocketSender, WebSocket};

@@ -6,33 +6,33 @@ use std::time::Duration;
 use super::{Close, Message};
 
 /// A connection that a handler has accepted, and that is yet to open.
-pub struct Live {
+pub struct LiveConnection {
     /// What the app asks of the container.
-    pub terms: Terms,
+    pub limits: LiveLimits,
     /// The app's side.
-    pub listener: Box<dyn Listener>,
+    pub callbacks: Box<dyn LiveCallbacks>,
 }
 
 /// The kind of a connection, and its limits.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Terms {
+pub struct LiveLimits {
     /// A WebSocket, or else an event stream.
-    pub is_socket: bool,
+    pub is_websocket: bool,
     /// The most bytes of a message from the client.
     pub message_limit: usize,
     /// A send fails once this many bytes wait for the client.
     pub send_buffer: usize,
     /// The time between pings or heartbeats.
-    pub pulse_ms: u32,
+    pub heartbeat_ms: u32,
     /// How long a WebSocket's client may be silent.
     pub idle_ms: u32,
 }
 
-impl Terms {
-    pub(super) const fn new(is_socket: bool) -> Self {
+impl LiveLimits {
+    pub(super) const fn new(is_websocket: bool) -> Self {
         let (message_limit, send_buffer) = (1 << 20, 4 << 20);
-        Self { is_socket, message_limit, send_buffer, pulse_ms: 15_000, idle_ms: 60_000 }
+        Self { is_websocket, message_limit, send_buffer, heartbeat_ms: 15_000, idle_ms: 60_000 }
     }
 
     /// Whether a send is refused when `queued` bytes wait. A lone message of any size is not.
@@ -49,9 +49,9 @@ impl Terms {
 /// An app's callbacks. They, and the destructor, may block. Faults are caught and logged inside.
 ///
 /// The calls are `open`, any number of `message`, then `close`; or none at all.
-pub trait Listener: Send {
-    /// The connection is open, and `outlet` leads to its client.
-    fn open(&mut self, outlet: Arc<dyn Outlet>);
+pub trait LiveCallbacks: Send {
+    /// The connection is open, and `sender` leads to its client.
+    fn open(&mut self, sender: Arc<dyn LiveSender>);
 
     /// The client sent this.
     fn message(&mut self, message: Message<'_>);
@@ -61,7 +61,7 @@ pub trait Listener: Send {
 }
 
 /// The way to a client. No method blocks, and none keeps anything of the app's.
-pub trait Outlet: Send + Sync {
+pub trait LiveSender: Send + Sync {
     /// Queues a message, or an event in its written form. Once it is false, it stays so.
     fn send(&self, message: Message<'_>) -> bool;
 

@@ -6,7 +6,7 @@ use http::StatusCode;
 use http::header::SEC_WEBSOCKET_PROTOCOL;
 
 use super::callbacks::{Callbacks, sender};
-use super::{Close, Message, Terms, handshake};
+use super::{Close, LiveLimits, Message, handshake};
 use crate::api::{Request, Response, ResponseExt, Result};
 
 /// Turns a request into a WebSocket.
@@ -29,7 +29,7 @@ use crate::api::{Request, Response, ResponseExt, Result};
 #[must_use]
 pub struct WebSocket {
     callbacks: Callbacks<SocketSender>,
-    terms: Terms,
+    limits: LiveLimits,
     protocols: Vec<String>,
     origins: Vec<String>,
 }
@@ -37,7 +37,7 @@ pub struct WebSocket {
 impl Default for WebSocket {
     fn default() -> Self {
         let (protocols, origins) = (Vec::new(), Vec::new());
-        Self { callbacks: Callbacks::NONE, terms: Terms::new(true), protocols, origins }
+        Self { callbacks: Callbacks::NONE, limits: LiveLimits::new(true), protocols, origins }
     }
 }
 
@@ -89,25 +89,25 @@ impl WebSocket {
 
     /// Sets the most bytes of a message from the client: 1 MiB.
     pub fn message_limit(mut self, bytes: usize) -> Self {
-        self.terms.message_limit = bytes;
+        self.limits.message_limit = bytes;
         self
     }
 
     /// Sets how many bytes may wait for a slow client before a send fails and closes it: 4 MiB.
     pub fn send_buffer(mut self, bytes: usize) -> Self {
-        self.terms.send_buffer = bytes;
+        self.limits.send_buffer = bytes;
         self
     }
 
     /// Sets the time between pings: 15 s, and at most half of the idle timeout.
     pub fn ping_interval(mut self, interval: Duration) -> Self {
-        self.terms.pulse_ms = Terms::milliseconds(interval);
+        self.limits.heartbeat_ms = LiveLimits::milliseconds(interval);
         self
     }
 
     /// Sets how long the client may send nothing, not even the answer to a ping: 60 s.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        self.terms.idle_ms = Terms::milliseconds(timeout);
+        self.limits.idle_ms = LiveLimits::milliseconds(timeout);
         self
     }
 
@@ -119,7 +119,7 @@ impl WebSocket {
         let protocol = self.protocols.into_iter().find(|name| {
             handshake::items(request, "sec-websocket-protocol").any(|offered| offered == name)
         });
-        let body = self.callbacks.into_body(request, self.terms, protocol.clone());
+        let body = self.callbacks.into_body(request, self.limits, protocol.clone());
         let response = Response::new(body).with_status(StatusCode::SWITCHING_PROTOCOLS);
         match protocol {
             Some(name) => response.with_header(SEC_WEBSOCKET_PROTOCOL, name),

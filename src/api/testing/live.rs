@@ -10,7 +10,10 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
 use super::Client;
-use crate::api::{Close, Content, Error, Event, Listener, Live, Message, Outlet, Result, Terms};
+use crate::api::{
+    Close, Content, Error, Event, LiveCallbacks, LiveConnection, LiveLimits, LiveSender, Message,
+    Result,
+};
 
 /// How long a receive waits, so that a missing message fails a test instead of hanging it.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -45,19 +48,19 @@ impl Client {
         self.connect(request, false).map(TestEvents)
     }
 
-    fn connect(&self, request: http::Request<()>, is_socket: bool) -> Result<Connection> {
+    fn connect(&self, request: http::Request<()>, is_websocket: bool) -> Result<Connection> {
         let (head, body) = self.respond(request.map(|()| Bytes::new())).into_parts();
-        let Live { terms, mut listener } = match body.into_content() {
-            Content::Live(live) if live.terms.is_socket == is_socket => *live,
+        let LiveConnection { limits, mut callbacks } = match body.into_content() {
+            Content::Live(live) if live.limits.is_websocket == is_websocket => *live,
             Content::Full(text) => {
                 return Err(Error::new(head.status, String::from_utf8_lossy(&text)));
             }
             _ => return Err(Error::new(head.status, "the reply is of another kind")),
         };
-        let inbox = Arc::new(Inbox { terms, state: Mutex::default(), changed: Condvar::new() });
-        listener.open(inbox.clone());
+        let inbox = Arc::new(Inbox { limits, state: Mutex::default(), changed: Condvar::new() });
+        callbacks.open(inbox.clone());
         let (headers, _client) = (head.headers, self.visitor());
-        let mut connection = Connection { listener: Some(listener), inbox, headers, _client };
+        let mut connection = Connection { callbacks: Some(callbacks), inbox, headers, _client };
         connection.settle();
         Ok(connection)
     }
@@ -70,10 +73,10 @@ impl TestSocket {
     /// Sends a message, and runs the app's callback for it.
     pub fn send<'a>(&mut self, message: impl Into<Message<'a>>) {
         let message = message.into();
-        if message.bytes().len() > self.0.inbox.terms.message_limit {
+        if message.bytes().len() > self.0.inbox.limits.message_limit {
             self.0.inbox.close(Close::TOO_LARGE, "");
-        } else if let Some(listener) = &mut self.0.listener {
-            listener.message(message);
+        } else if let Some(callbacks) = &mut self.0.callbacks {
+            callbacks.message(message);
         }
         self.0.settle();
     }
@@ -123,7 +126,7 @@ impl TestEvents {
 
 struct Connection {
     /// Until it has been told of the close.
-    listener: Option<Box<dyn Listener>>,
+    callbacks: Option<Box<dyn LiveCallbacks>>,
     inbox: Arc<Inbox>,
     headers: HeaderMap,
     /// Keeps the app's folders.
@@ -135,9 +138,9 @@ impl Connection {
     fn settle(&mut self) {
         let close = self.inbox.lock().close.clone();
         if let Some(close) = close
-            && let Some(mut listener) = self.listener.take()
+            && let Some(mut callbacks) = self.callbacks.take()
         {
-            listener.close(&close);
+            callbacks.close(&close);
         }
     }
 
@@ -164,7 +167,7 @@ impl Drop for Connection {
 }
 
 struct Inbox {
-    terms: Terms,
+    limits: LiveLimits,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -183,10 +186,10 @@ impl Inbox {
     }
 }
 
-impl Outlet for Inbox {
+impl LiveSender for Inbox {
     fn send(&self, message: Message<'_>) -> bool {
         let mut state = self.lock();
-        if self.terms.is_full_at(state.queued) {
+        if self.limits.is_full_at(state.queued) {
             state.close.get_or_insert_with(Close::too_slow);
         }
         if state.close.is_none() {

@@ -17,7 +17,7 @@ use super::clearance::{Clearance, Stake};
 use super::live::Opening;
 use super::streamer::{Rest, Streamer};
 use super::{Runner, batch};
-use crate::api::{Error, Producer, Request};
+use crate::api::{BodyWriter, Error, Request};
 use crate::exchange::compress::Negotiated;
 use crate::exchange::{ConnectionHandle, Response, error_response};
 use crate::executor::{Executor, Outcome, Rejection, Task, Ticket};
@@ -45,7 +45,7 @@ pub(super) struct Unproduced {
 }
 
 /// A producer that may never be run. Its destructor is app code, so no I/O thread runs that.
-pub(super) struct Unrun(pub Option<Producer>);
+pub(super) struct Unrun(pub Option<BodyWriter>);
 
 impl Drop for Unrun {
     fn drop(&mut self) {

@@ -12,7 +12,7 @@ use http::response::Parts;
 
 use super::clearance::Crowd;
 use super::pipe::{PipeWriter, pipe};
-use crate::api::{Error, Producer};
+use crate::api::{BodyWriter, Error};
 use crate::exchange::headers::declared_length;
 use crate::exchange::{Response, ResponseBody, error_response};
 
@@ -72,7 +72,7 @@ impl<'a> Streamer<'a> {
     }
 
     /// Runs `producer`. A failure that is the app's fault is given to `report`.
-    pub fn run(mut self, producer: Producer, report: impl FnOnce(&Error)) -> Rest {
+    pub fn run(mut self, producer: BodyWriter, report: impl FnOnce(&Error)) -> Rest {
         let result = producer(&mut self).and_then(|()| match self.declared {
             Some(declared) if declared != self.written => Err(Error::internal(format!(
                 "it declared a Content-Length of {declared} and wrote {} bytes",

@@ -11,7 +11,7 @@ use crate::api::{Body, Environment, Handler, Instance, Request, Response, Result
 
 pub(super) struct NativeApp {
     library: &'static Library,
-    /// Releasing it stops the app, once the app's own producers are gone too.
+    /// Releasing it stops the app, once the app's own writers are gone too.
     instance: Handle,
 }
 
@@ -79,11 +79,11 @@ impl Handler for NativeApp {
     }
 }
 
-/// A body that the app's producer writes. On the app's side, the producer holds its instance.
-pub(super) fn stream(library: &'static Library, producer: Handle) -> Body {
+/// A body that the app's writer writes. On the app's side, the writer holds its instance.
+pub(super) fn stream(library: &'static Library, writer: Handle) -> Body {
     Body::stream(move |mut out| {
         let out: *mut &mut dyn Write = &raw mut out;
-        // SAFETY: this closure owns the producer and runs once, and `out` outlives the call.
-        unsafe { (library.table.produce)(producer.pointer(), out.cast()) }.into_result()
+        // SAFETY: this closure owns the writer and runs once, and `out` outlives the call.
+        unsafe { (library.table.produce)(writer.pointer(), out.cast()) }.into_result()
     })
 }

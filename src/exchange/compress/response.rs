@@ -13,7 +13,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::{Accepted, CompressionConfig, Encoder, Encoding};
-use crate::api::{Body, Content, Error, Producer, Response};
+use crate::api::{Body, BodyWriter, Content, Error, Response};
 use crate::exchange::headers::{declared_length, has_token};
 
 /// The most that is compressed before the output is passed on.
@@ -146,7 +146,7 @@ fn unmark(headers: &mut HeaderMap, name: HeaderName, encodings: &[Encoding]) -> 
     found
 }
 
-fn compressing(produce: Producer, encoder: Encoder, declared: Option<u64>) -> Producer {
+fn compressing(produce: BodyWriter, encoder: Encoder, declared: Option<u64>) -> BodyWriter {
     Box::new(move |out| {
         let mut writer = Compressing { encoder, out, written: 0, flushed: 0 };
         produce(&mut writer)?;

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use tokio_tungstenite::tungstenite::Message as Received;
 
 use super::outbox::{Outbox, register};
-use crate::api::{Close, Listener, Live, Message, Outlet};
+use crate::api::{Close, LiveCallbacks, LiveConnection, LiveSender, Message};
 use crate::apps::blocking::{Runner, batch};
 use crate::exchange::{Gate, Pass};
 use crate::executor::{Outcome, Rejection, Task};
@@ -35,10 +35,14 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    pub fn new(runner: &Arc<Runner>, Live { terms, listener }: Live, closer: Handle) -> Self {
-        let load = Load { listener, stage: Stage::Accepted, messages: Vec::new(), close: None };
+    pub fn new(
+        runner: &Arc<Runner>,
+        LiveConnection { limits, callbacks }: LiveConnection,
+        closer: Handle,
+    ) -> Self {
+        let load = Load { callbacks, stage: Stage::Accepted, messages: Vec::new(), close: None };
         let state = Mutex::new(State { load: Some(load), ..State::default() });
-        let outbox = Arc::new(Outbox::new(terms));
+        let outbox = Arc::new(Outbox::new(limits));
         let errand = Arc::new(Errand { runner: runner.clone(), outbox, closer, state });
         Self { rounds: Rounds::new(errand), on_finish: None }
     }
@@ -224,7 +228,7 @@ struct State {
 }
 
 struct Load {
-    listener: Box<dyn Listener>,
+    callbacks: Box<dyn LiveCallbacks>,
     stage: Stage,
     messages: Vec<Received>,
     close: Option<Close>,
@@ -255,10 +259,10 @@ impl Task for Errand {
         let Some(mut load) = self.lock().load.take() else { return };
         if load.stage == Stage::Opening {
             load.stage = Stage::Open;
-            load.listener.open(self.outbox.clone());
+            load.callbacks.open(self.outbox.clone());
         }
         for message in load.messages.drain(..) {
-            load.listener.message(match &message {
+            load.callbacks.message(match &message {
                 Received::Text(text) => Message::Text(text),
                 Received::Binary(bytes) => Message::Binary(bytes),
                 _ => continue,
@@ -266,7 +270,7 @@ impl Task for Errand {
         }
         load.messages.shrink_to(KEPT);
         match &load.close {
-            Some(close) if load.stage == Stage::Open => load.listener.close(close),
+            Some(close) if load.stage == Stage::Open => load.callbacks.close(close),
             Some(_) => {}
             None => self.lock().load = Some(load),
         }
@@ -287,7 +291,7 @@ impl Task for Errand {
     }
 
     fn describe(&self) -> String {
-        let kind = if self.outbox.terms.is_socket { "a WebSocket" } else { "an event stream" };
+        let kind = if self.outbox.limits.is_websocket { "a WebSocket" } else { "an event stream" };
         format!("{}: the callbacks of {kind}", self.runner.app)
     }
 }

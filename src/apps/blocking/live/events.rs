@@ -53,7 +53,7 @@ pub(super) fn begin(
 /// Sends heartbeats for ever. A write is what tells a departed client from a half-closed one, so
 /// the end of its input brings two forward.
 async fn beat(outbox: &Outbox, link: &dyn ConnectionHandle) {
-    let interval = Duration::from_millis(outbox.terms.pulse_ms.into());
+    let interval = Duration::from_millis(outbox.limits.heartbeat_ms.into());
     let mut has_input_ended = false;
     loop {
         let ended = poll_fn(|cx| match has_input_ended {

@@ -25,7 +25,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use self::courier::Courier;
 use super::job::Answer;
 use super::{Runner, streamer};
-use crate::api::{Error, Live, Result};
+use crate::api::{Error, LiveConnection, Result};
 use crate::exchange::{ConnectionHandle, InFlight, Response, ResponseBody};
 
 /// A live connection on its way to the I/O thread. It may be dropped on any thread.
@@ -40,10 +40,10 @@ impl Opening {
         runner: &Arc<Runner>,
         request: &request::Parts,
         mut head: response::Parts,
-        live: Live,
+        live: LiveConnection,
     ) -> Result<Answer> {
         head.headers.remove(CONTENT_LENGTH);
-        if live.terms.is_socket {
+        if live.limits.is_websocket {
             // A filter may have changed the status.
             let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
             let Some(key) = request.headers.get(SEC_WEBSOCKET_KEY).filter(|_| is_upgrade) else {
@@ -69,7 +69,7 @@ impl Opening {
     /// Gives the reply, and has the connection follow it. Call it on the I/O thread.
     pub fn begin(self, link: Rc<dyn ConnectionHandle>, in_flight: InFlight) -> Response {
         let Self { head, courier } = self;
-        if !courier.outbox().terms.is_socket {
+        if !courier.outbox().limits.is_websocket {
             return Response::from_parts(head, events::begin(courier, link, in_flight));
         }
         link.upgrade(Box::new(|tunnel| Box::pin(socket::serve(tunnel, courier, in_flight))));

@@ -9,13 +9,13 @@ use std::task::{Context, Poll, Waker};
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use crate::api::{Close, Message, Outlet, Terms};
+use crate::api::{Close, LiveLimits, LiveSender, Message};
 
 /// An emptied buffer is kept for the next message only if it is no larger than this.
 const KEPT: usize = 2048;
 
 pub(super) struct Outbox {
-    pub terms: Terms,
+    pub limits: LiveLimits,
     state: Mutex<State>,
 }
 
@@ -34,14 +34,14 @@ struct State {
 }
 
 impl Outbox {
-    pub fn new(terms: Terms) -> Self {
-        Self { terms, state: Mutex::default() }
+    pub fn new(limits: LiveLimits) -> Self {
+        Self { limits, state: Mutex::default() }
     }
 
     /// Adds a ping, a pong or a heartbeat, unless the client is too far behind to need one.
     pub fn signal(&self, bytes: &[u8]) {
         let mut state = self.lock();
-        if !state.is_closed && !self.terms.is_full_at(state.queued()) {
+        if !state.is_closed && !self.limits.is_full_at(state.queued()) {
             state.bytes.extend_from_slice(bytes);
             wake_writer(state);
         }
@@ -108,7 +108,7 @@ impl Outbox {
         let State { bytes, cause: first, .. } = &mut *state;
         let Close { code, reason } = first.get_or_insert(cause);
         match *code {
-            _ if !self.terms.is_socket => {}
+            _ if !self.limits.is_websocket => {}
             Close::LOST => {}
             Close::NO_CODE => frame(bytes, OpCode::Control(Control::Close), &[]),
             code => {
@@ -126,19 +126,19 @@ impl Outbox {
     }
 }
 
-impl Outlet for Outbox {
+impl LiveSender for Outbox {
     fn send(&self, message: Message<'_>) -> bool {
         let mut state = self.lock();
         if state.is_closed {
             return false;
         }
-        if self.terms.is_full_at(state.queued()) {
+        if self.limits.is_full_at(state.queued()) {
             self.shut(state, Close::too_slow());
             return false;
         }
         let (queue, bytes) = (&mut state.bytes, message.bytes());
         match message {
-            _ if !self.terms.is_socket => queue.extend_from_slice(bytes),
+            _ if !self.limits.is_websocket => queue.extend_from_slice(bytes),
             Message::Text(_) => frame(queue, OpCode::Data(Data::Text), bytes),
             Message::Binary(_) => frame(queue, OpCode::Data(Data::Binary), bytes),
         }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::courier::Courier;
 use super::decoder::{Decoder, End};
 use super::outbox::Outbox;
-use crate::api::{Close, Outlet};
+use crate::api::{Close, LiveSender};
 use crate::exchange::{Duplex, InFlight, Tunnel};
 
 /// How long a close waits: for callbacks, for a client that takes nothing, and for its answer.
@@ -83,10 +83,10 @@ impl Socket {
     fn new(Tunnel { stream, early }: Tunnel, mut courier: Courier) -> Self {
         courier.open();
         let outbox = courier.outbox().clone();
-        let terms = outbox.terms;
+        let limits = outbox.limits;
         let mut socket = Self {
             stream,
-            decoder: Decoder::new(terms.message_limit),
+            decoder: Decoder::new(limits.message_limit),
             courier,
             outbox,
             input: Input::Frames,
@@ -95,7 +95,7 @@ impl Socket {
             needs_flush: false,
             is_backed_up: false,
             is_shut_down: false,
-            tick: Duration::from_millis(terms.pulse_ms.min(terms.idle_ms / 2).into()),
+            tick: Duration::from_millis(limits.heartbeat_ms.min(limits.idle_ms / 2).into()),
             has_read: false,
             has_written: false,
             silence: Duration::ZERO,
@@ -169,7 +169,7 @@ impl Socket {
                 let rest = &self.output[self.written..];
                 let Poll::Ready(length) = Pin::new(&mut self.stream).poll_write(cx, rest)? else {
                     let queued = self.outbox.stalled_with(rest.len());
-                    self.is_backed_up = queued > self.outbox.terms.send_buffer / 2;
+                    self.is_backed_up = queued > self.outbox.limits.send_buffer / 2;
                     return Poll::Pending;
                 };
                 if length == 0 {
@@ -212,7 +212,7 @@ impl Socket {
         let is_excused = !self.wants_input() || self.written < self.output.len();
         self.silence =
             if has_read || is_excused { Duration::ZERO } else { self.silence + self.tick };
-        if self.silence.as_millis() < self.outbox.terms.idle_ms.into() {
+        if self.silence.as_millis() < self.outbox.limits.idle_ms.into() {
             self.outbox.signal(&PING);
         } else {
             self.outbox.close(Close::GOING_AWAY, "the client was silent for too long");
