@@ -42,19 +42,37 @@ impl Span {
 
     /// A mistake made here.
     pub fn error(&self, problem: impl Into<String>, fix: impl Into<String>) -> ConfigError {
-        ConfigError { origin: self.clone(), problem: problem.into(), fix: fix.into() }
+        let (problem, fix) = (problem.into(), fix.into());
+        ConfigError { kind: ErrorKind::Invalid, origin: self.clone(), problem, fix }
     }
 }
 
 /// A mistake in the settings, shown with its file, line, value and fix.
 #[derive(Clone, Debug)]
 pub struct ConfigError {
+    pub(super) kind: ErrorKind,
     origin: Span,
     problem: String,
     fix: String,
 }
 
+/// The errors for which a caller may know a better fix.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ErrorKind {
+    /// Nothing reads this key. It is the last part of the dotted name.
+    UnknownKey(String),
+    /// A key is directly under `[group]`, where only `[group.NAME]` may be.
+    NotInNamedSection,
+    /// Anything else.
+    Invalid,
+}
+
 impl ConfigError {
+    /// Which error it is.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.kind
+    }
+
     /// What is wrong, without the place and the fix.
     pub fn problem(&self) -> &str {
         &self.problem
@@ -68,7 +86,7 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { origin: Span { source, line, .. }, problem, fix } = self;
+        let Self { origin: Span { source, line, .. }, problem, fix, .. } = self;
         match line {
             Some((number, text)) if text.is_empty() => write!(f, "{source}:{number}: {problem}")?,
             Some((number, text)) => write!(f, "{source}:{number}: {problem}\n  {number} | {text}")?,

@@ -12,7 +12,7 @@ mod table;
 mod value;
 
 pub use document::Document;
-pub use error::{ConfigError, Span, did_you_mean};
+pub use error::{ConfigError, ErrorKind, Span, did_you_mean};
 pub use host_name::HostName;
 pub use networks::Networks;
 pub use table::Table;

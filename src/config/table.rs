@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::value::{Node, expand};
-use super::{ByteSize, ConfigError, Document, FromValue, Result, Span, Value, did_you_mean};
+use super::{
+    ByteSize, ConfigError, Document, ErrorKind, FromValue, Result, Span, Value, did_you_mean,
+};
 
 /// One section of a settings file.
 pub struct Table<'a> {
@@ -177,7 +179,9 @@ impl<'a> Table<'a> {
             group.each(|group, name| {
                 if !group.has_section(name) {
                     let fix = format!("put it under [{}]", group.dotted("default"));
-                    return Err(group.error(name, "is not inside a named section", fix));
+                    let mut error = group.error(name, "is not inside a named section", fix);
+                    error.kind = ErrorKind::NotInNamedSection;
+                    return Err(error);
                 }
                 group.section(name, |table| read(name, table))
             })
@@ -226,7 +230,9 @@ impl<'a> Table<'a> {
 
     fn unknown(&self, key: &str) -> ConfigError {
         let problem = format!("unknown key `{}`", self.dotted(key));
-        self.span(key).error(problem, did_you_mean(key, &self.asked))
+        let mut error = self.span(key).error(problem, did_you_mean(key, &self.asked));
+        error.kind = ErrorKind::UnknownKey(key.into());
+        error
     }
 
     fn dotted(&self, key: &str) -> String {

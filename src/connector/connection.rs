@@ -13,7 +13,7 @@ use super::port::{Port, Seat};
 use super::socket::Socket;
 use crate::api::Peer;
 use crate::exchange::{Allowance, BodyProgress, ConnectionHandle, Protocol};
-use crate::telemetry::ConnectionFacts;
+use crate::telemetry::ConnectionInfo;
 
 /// What is being spoken, which decides the timeouts that apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub(super) enum Stage {
 
 pub(super) struct Connection {
     pub socket: Socket,
-    pub facts: ConnectionFacts,
+    pub facts: ConnectionInfo,
     pub peer: RefCell<Peer>,
     pub rules: RefCell<Arc<LoadedConfig>>,
     pub stage: Cell<Stage>,
@@ -61,7 +61,7 @@ impl Connection {
         let id = NEXT_ID.fetch_add(1, Relaxed);
         Self {
             socket,
-            facts: ConnectionFacts { id, local: seat.0.local, socket_peer: peer },
+            facts: ConnectionInfo { id, local: seat.0.local, socket_peer: peer },
             peer: Peer { address: peer, ..Peer::default() }.into(),
             rules: seat.0.config().into(),
             stage: Stage::Opening.into(),
@@ -94,7 +94,7 @@ impl Connection {
 
     /// Logs and counts a request that never got as far as a whole, valid head.
     pub fn record_malformed(&self, status: http::StatusCode) {
-        self.port().services.recorder.malformed(status, &self.peer.borrow(), &self.facts);
+        self.port().services.telemetry.malformed(status, &self.peer.borrow(), &self.facts);
     }
 }
 

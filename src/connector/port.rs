@@ -16,7 +16,7 @@ use super::{ConnectorConfig, IoThreads};
 use crate::config;
 use crate::connector::tls;
 use crate::routing::Mapper;
-use crate::telemetry::Recorder;
+use crate::telemetry::Telemetry;
 
 /// The default connection limit, where descriptors allow it.
 const MAX_CONNECTIONS: u64 = 100_000;
@@ -48,7 +48,7 @@ impl LoadedConfig {
 pub struct ConnectorContext {
     pub io_threads: Arc<IoThreads>,
     pub dispatcher: Arc<Mapper>,
-    pub recorder: Arc<Recorder>,
+    pub telemetry: Arc<Telemetry>,
 }
 
 #[derive(Clone, Copy)]

@@ -22,7 +22,7 @@ use crate::api::{Error, Peer, Result};
 use crate::exchange::{
     BodyProgress, Exchange, IncomingBody, Response, ResponseBody, error_response,
 };
-use crate::telemetry::Record;
+use crate::telemetry::RequestRecord;
 
 pub(super) struct Service(pub Rc<Connection>);
 
@@ -105,7 +105,7 @@ fn server_options() -> Response {
 /// One request's stay on its connection. Dropping it, at whatever point, logs and counts it.
 struct Turn {
     connection: Rc<Connection>,
-    record: Record,
+    record: RequestRecord,
     version: Version,
     is_head: bool,
     upload: Option<BodyProgress>,
@@ -117,7 +117,7 @@ impl Turn {
         connection.active.update(|active| active + 1);
         connection.is_pipelining.set(connection.is_http1() && connection.socket.is_holding());
         Self {
-            record: connection.port().services.recorder.begin(head, peer, &connection.facts),
+            record: connection.port().services.telemetry.begin(head, peer, &connection.facts),
             connection: connection.clone(),
             version: head.version,
             is_head: head.method == Method::HEAD,
@@ -150,9 +150,9 @@ impl Turn {
             }
         }
         let (head, body) = reply.into_parts();
-        self.record.replied(&head);
+        self.record.set_response(&head);
         if body.is_end_stream() {
-            self.record.completed();
+            self.record.set_complete();
         }
         http::Response::from_parts(
             head,
@@ -214,13 +214,13 @@ impl Body for Outgoing {
         match &polled {
             Poll::Ready(Some(Ok(frame))) => {
                 let length = frame.data_ref().map_or(0, Bytes::len);
-                turn.record.sent(length);
+                turn.record.add_bytes_sent(length);
                 *unsent = unsent.map(|unsent| unsent.saturating_sub(length as u64));
                 if *unsent == Some(0) || body.is_end_stream() || frame.is_trailers() {
-                    turn.record.completed();
+                    turn.record.set_complete();
                 }
             }
-            Poll::Ready(None) => turn.record.completed(),
+            Poll::Ready(None) => turn.record.set_complete(),
             Poll::Ready(Some(Err(_))) | Poll::Pending => {}
         }
         let connection = &turn.connection;

@@ -16,7 +16,7 @@ use crate::exchange::compress;
 use crate::routing::Mapper;
 use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
-use crate::telemetry::Recorder;
+use crate::telemetry::Telemetry;
 
 /// How often a start or a drain that is under way is looked at.
 const BUSY_INTERVAL: Duration = Duration::from_millis(2);
@@ -38,7 +38,7 @@ pub struct Plan {
 /// What stays the same while the server runs.
 pub struct Facilities {
     pub dispatcher: Arc<Mapper>,
-    pub recorder: Arc<Recorder>,
+    pub telemetry: Arc<Telemetry>,
     pub sessions: Arc<Sessions>,
     pub work: Arc<WorkFolder>,
     pub embedded: BTreeMap<AppName, AppFactory>,

@@ -94,7 +94,7 @@ impl Fleet {
             if is_gone {
                 tracing::info!("undeployed {name}");
                 self.retired.extend(slot.running.take());
-                self.facilities.recorder.forget(&name.to_string());
+                self.facilities.telemetry.remove_app(&name.to_string());
                 self.is_table_stale = true;
             }
             !is_gone

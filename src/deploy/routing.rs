@@ -52,7 +52,7 @@ fn mount(
         }
         (None, AppState::Starting) => Box::new(Unavailable("this app is starting")),
         (None, _) => {
-            fleet.facilities.recorder.forget(&name.to_string());
+            fleet.facilities.telemetry.remove_app(&name.to_string());
             return None;
         }
     };
@@ -60,7 +60,7 @@ fn mount(
     Some(Mount {
         name: name.to_string(),
         context_path: name.context_path(),
-        meter: fleet.facilities.recorder.meter(&name.to_string()),
+        counters: fleet.facilities.telemetry.app_counters(&name.to_string()),
         max_body_size: max_body_size.unwrap_or(fleet.plan.settings.max_body_size),
         stand_ins: running.and_then(|it| Some(it.files.as_ref()?.stand_ins())).unwrap_or_default(),
         service,

@@ -18,7 +18,7 @@ pub use table::{Host, Table};
 use crate::apps::files::NoFallback;
 use crate::exchange::{Exchange, Response, error_response, not_found};
 use crate::routing::filters::Filters;
-use crate::telemetry::Record;
+use crate::telemetry::RequestRecord;
 
 /// Routes requests by the table in force.
 #[derive(Default)]
@@ -33,7 +33,11 @@ impl Mapper {
     }
 
     /// Answers a request, on its I/O thread.
-    pub async fn dispatch(&self, mut exchange: Box<Exchange>, record: &mut Record) -> Response {
+    pub async fn dispatch(
+        &self,
+        mut exchange: Box<Exchange>,
+        record: &mut RequestRecord,
+    ) -> Response {
         let table = self.table.load();
         if let Some(Err(error)) = table.restore.map(|restore| restore(&mut exchange)) {
             return error_response(&error);
@@ -46,7 +50,7 @@ impl Mapper {
         drop(table);
         match mount {
             Some(mount) => {
-                record.attribute(&mount.meter);
+                record.set_app(&mount.counters);
                 mount.serve(exchange).await
             }
             None => not_found(),
@@ -57,14 +61,14 @@ impl Mapper {
         &self,
         filters: &Filters,
         mut exchange: Box<Exchange>,
-        record: &mut Record,
+        record: &mut RequestRecord,
     ) -> Response {
         if let Some(redirect) = filters.rewrite(&mut exchange) {
             return redirect;
         }
         let mount = self.table.load().find(&exchange);
         if let Some(mount) = &mount {
-            record.attribute(&mount.meter);
+            record.set_app(&mount.counters);
         }
         let app = mount.as_ref().map(|mount| (&*mount.name, mount.context_path.len()));
         let files = mount.as_ref().map(|mount| &mount.stand_ins);
@@ -75,7 +79,7 @@ impl Mapper {
         {
             exchange.head.extensions.insert(NoFallback);
         }
-        record.identify(&exchange.peer);
+        record.set_peer(&exchange.peer);
         let mut reply = match (refusal, mount) {
             (Some(reply), _) => reply,
             (None, Some(mount)) => mount.serve(exchange).await,

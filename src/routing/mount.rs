@@ -14,7 +14,7 @@ pub struct Mount {
     pub name: String,
     /// Such as `/shop`. Empty for the root.
     pub context_path: String,
-    pub meter: Arc<AppCounters>,
+    pub counters: Arc<AppCounters>,
     pub max_body_size: u64,
     pub stand_ins: StandIns,
     pub service: Box<dyn Service>,

@@ -79,7 +79,7 @@ fn serve(path: &Path, mut pause: impl FnMut() -> bool) -> Result {
     let mut trimmer = Trimmer::new();
     while !(pause() && server.call(&Call::MayStop)?) {
         tenant.report(&mut server)?;
-        trimmer.trim_if_quiet(&tenant.services.recorder);
+        trimmer.trim_if_quiet(&tenant.services.telemetry);
     }
     tenant.stop();
     Ok(())
@@ -134,7 +134,7 @@ impl Tenant {
             services: ConnectorContext {
                 io_threads,
                 dispatcher: Arc::default(),
-                recorder: Arc::default(),
+                telemetry: Arc::default(),
             },
             drain: Drain::default(),
         };
@@ -189,7 +189,7 @@ impl Tenant {
         table.default_host.add(Mount {
             name: setup.name.clone(),
             context_path: setup.context_path.clone(),
-            meter: self.services.recorder.meter(&setup.name),
+            counters: self.services.telemetry.app_counters(&setup.name),
             // The server enforces the limit.
             max_body_size: u64::MAX,
             stand_ins: Default::default(),

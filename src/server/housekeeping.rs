@@ -20,7 +20,7 @@ pub(super) fn start(server: &Arc<Running>) -> io::Result<()> {
             let Some(server) = server.upgrade() else { return };
             server.refresh_certificates();
             stuck = warn_of_stuck_requests(&server, stuck);
-            trimmer.trim_if_quiet(&server.services.recorder);
+            trimmer.trim_if_quiet(&server.services.telemetry);
         }
     };
     thread::Builder::new().name("housekeeping".into()).spawn(keep_house).map(drop)

@@ -21,7 +21,7 @@ use crate::deploy::{AppFactory, AppName, Deployer, Facilities, Plan, WorkFolder}
 use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
 use crate::sys;
-use crate::telemetry::{self, Recorder};
+use crate::telemetry::{self, Telemetry};
 
 /// The least time that stop hooks get, when draining has used up the rest.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -80,24 +80,24 @@ impl Running {
     ) -> Result<Arc<Self>, ServerError> {
         let embedded_names: Vec<AppName> = embedded.keys().cloned().collect();
         let settings = source.read(&embedded_names)?;
-        let recorder = Arc::new(Recorder::default());
+        let telemetry = Arc::new(Telemetry::default());
         let mut connectors = Connectors::inheriting(sys::inherited_sockets());
         let mut listeners = connectors.prepare(&settings)?;
         let admin_listener = listeners.take_admin()?;
         telemetry::install_log(&settings.log)?;
-        recorder.install(recorder.prepare(settings.access_log.as_ref())?);
+        telemetry.install_access_log(telemetry.prepare_access_log(settings.access_log.as_ref())?);
         files::set_cache_size(settings.file_cache_size as _);
         let lanes =
             executors::prepare(&settings.executors, &Executors::new())?.commit(&Executors::new());
         let sessions = Arc::new(Sessions::open(settings.sessions.clone(), &settings.work)?);
         let work = Arc::new(WorkFolder::new(settings.work.clone()));
         let io_threads = Arc::new(IoThreads::start("io", settings.io_thread_count())?);
-        let services = ConnectorContext { io_threads, dispatcher: Arc::default(), recorder };
+        let services = ConnectorContext { io_threads, dispatcher: Arc::default(), telemetry };
         let filters = Arc::new(Filters::new(&settings.filters, None));
         let in_force = Arc::new(InForce { settings, lanes, filters });
         let facilities = Facilities {
             dispatcher: services.dispatcher.clone(),
-            recorder: services.recorder.clone(),
+            telemetry: services.telemetry.clone(),
             sessions: sessions.clone(),
             work: work.clone(),
             embedded,
@@ -151,14 +151,14 @@ impl Running {
         if self.is_stopping() {
             return Err(ServerError("the server is stopping".into()));
         }
-        let (present, recorder) = (self.in_force.load_full(), &self.services.recorder);
+        let (present, telemetry) = (self.in_force.load_full(), &self.services.telemetry);
         let settings = self.source.read(&self.embedded)?;
         let listeners = self.connectors().prepare(&settings)?;
-        let access_log = recorder.prepare(settings.access_log.as_ref())?;
+        let access_log = telemetry.prepare_access_log(settings.access_log.as_ref())?;
         let executors = executors::prepare(&settings.executors, &present.lanes)?;
         telemetry::install_log(&settings.log)?;
 
-        recorder.install(access_log);
+        telemetry.install_access_log(access_log);
         files::set_cache_size(settings.file_cache_size as _);
         let lanes = executors.commit(&present.lanes);
         warn_of_fixed_keys(&present.settings, &settings);
@@ -198,7 +198,7 @@ impl Running {
         self.work.clear();
         // Whoever watches the admin port sees the drain to its end, and is then simply cut off.
         self.connectors().begin_drain(|_| true, Instant::now());
-        self.services.recorder.flush();
+        self.services.telemetry.flush();
         tracing::info!("stopped");
         telemetry::flush_log();
     }

@@ -8,7 +8,7 @@ use super::admin;
 use super::executors::{self, ExecutorSettings};
 use crate::apps::files;
 use crate::apps::process::isolation::{Provisions, Section};
-use crate::config::{ConfigError, Document, Result, Table};
+use crate::config::{ConfigError, Document, ErrorKind, Result, Table};
 use crate::connector;
 use crate::deploy;
 use crate::deploy::{AppName, Survey};
@@ -16,7 +16,7 @@ use crate::exchange::compress;
 use crate::executor::Kinds;
 use crate::routing::filters;
 use crate::sessions;
-use crate::telemetry::{AccessLogSettings, LogSettings};
+use crate::telemetry::{AccessLogConfig, LogConfig};
 
 /// What the `quaycat` command serves when there is no conf file.
 pub(crate) const DEFAULT_CONF: &str = r#"
@@ -60,7 +60,7 @@ impl ConfSource {
 }
 
 /// In TOML a key belongs to the section above it, so one added at the end of a file goes astray.
-fn place_key(mistake: ConfigError) -> ConfigError {
+fn place_key(error: ConfigError) -> ConfigError {
     const TOP_LEVEL: [&str; 8] = [
         "webapps",
         "work",
@@ -71,11 +71,12 @@ fn place_key(mistake: ConfigError) -> ConfigError {
         "shutdown_timeout",
         "stuck_request_warning",
     ];
-    match TOP_LEVEL.iter().find(|key| mistake.problem().ends_with(&format!(".{key}`"))) {
-        Some(key) if mistake.problem().starts_with("unknown key") => {
-            mistake.with_fix(format!("`{key}` is a top-level key: move it above the first section"))
+    match error.kind() {
+        ErrorKind::UnknownKey(key) if TOP_LEVEL.contains(&key.as_str()) => {
+            let fix = format!("`{key}` is a top-level key: move it above the first section");
+            error.with_fix(fix)
         }
-        _ => mistake,
+        _ => error,
     }
 }
 
@@ -96,8 +97,8 @@ pub(super) struct Settings {
     pub compression: compress::CompressionConfig,
     compression_section: Section,
     pub sessions: sessions::Settings,
-    pub log: LogSettings,
-    pub access_log: Option<AccessLogSettings>,
+    pub log: LogConfig,
+    pub access_log: Option<AccessLogConfig>,
 }
 
 impl Settings {
@@ -119,8 +120,8 @@ impl Settings {
             compression: table.section("compression", compress::CompressionConfig::read)?,
             compression_section: table.section("compression", Section::copy)?,
             sessions: table.section("sessions", sessions::Settings::read)?,
-            log: table.section("log", LogSettings::read)?,
-            access_log: table.optional_section("access_log", AccessLogSettings::read)?,
+            log: table.section("log", LogConfig::read)?,
+            access_log: table.optional_section("access_log", AccessLogConfig::read)?,
             executors,
         };
         settings.check_addresses()?;
@@ -198,11 +199,9 @@ fn read_connectors(table: &mut Table) -> Result<Vec<connector::ConnectorConfig>>
         }
         name => connector::ConnectorConfig::read(name, table, 8080),
     };
-    let named = table.named_sections("connector", read).map_err(|mistake| {
-        match mistake.problem().ends_with("is not inside a named section") {
-            true => mistake.with_fix("put it under [connector.http]"),
-            false => mistake,
-        }
+    let named = table.named_sections("connector", read).map_err(|error| match error.kind() {
+        ErrorKind::NotInNamedSection => error.with_fix("put it under [connector.http]"),
+        _ => error,
     })?;
     if named.is_empty() {
         return Ok(vec![table.defaults(|table| read("http", table))?]);

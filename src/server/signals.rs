@@ -60,7 +60,7 @@ fn reload(server: &Arc<Running>) {
     }
     // First, so that log rotation works even while the conf has a mistake.
     telemetry::reopen_log();
-    server.services.recorder.reopen();
+    server.services.telemetry.reopen();
     if let Err(error) = server.reload() {
         tracing::error!("not reloaded, and nothing has changed: {error}");
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::sys;
-use crate::telemetry::{Figures, Recorder};
+use crate::telemetry::{RequestStats, Telemetry};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// A process that ends more requests than this in an interval will soon use the memory again.
@@ -21,11 +21,11 @@ impl Trimmer {
     }
 
     /// Does nothing until an interval has passed. It may block.
-    pub(super) fn trim_if_quiet(&mut self, recorder: &Recorder) {
+    pub(super) fn trim_if_quiet(&mut self, telemetry: &Telemetry) {
         if self.looked.elapsed() < INTERVAL {
             return;
         }
-        let requests: u64 = recorder.snapshot().iter().map(Figures::requests).sum();
+        let requests: u64 = telemetry.snapshot().iter().map(RequestStats::requests).sum();
         if requests.saturating_sub(self.requests) <= BUSY {
             sys::release_free_memory();
         }

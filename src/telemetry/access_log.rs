@@ -15,7 +15,7 @@ use http::{request, response};
 use jiff::tz::TimeZone;
 
 use super::destination::Destination;
-use super::line::{ConnectionFacts, Draft, Outcome, Printer};
+use super::line::{ConnectionInfo, Draft, Outcome, Printer};
 use super::output::{Output, Stream};
 use super::pattern::Pattern;
 use super::sink::Sink;
@@ -31,12 +31,12 @@ const OFF: u64 = 0;
 
 /// The `[access_log]` section.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct AccessLogSettings {
+pub struct AccessLogConfig {
     destination: Destination,
     pattern: Pattern,
 }
 
-impl AccessLogSettings {
+impl AccessLogConfig {
     /// Reads the section.
     pub fn read(table: &mut Table) -> config::Result<Self> {
         let pattern = table.get("format")?.unwrap_or_default();
@@ -71,10 +71,10 @@ thread_local! {
 impl AccessLog {
     pub(super) fn prepare(
         &self,
-        settings: Option<&AccessLogSettings>,
+        settings: Option<&AccessLogConfig>,
     ) -> config::Result<PreparedAccessLog> {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(OFF + 1);
-        let Some(AccessLogSettings { destination, pattern }) = settings else {
+        let Some(AccessLogConfig { destination, pattern }) = settings else {
             return Ok(PreparedAccessLog(None));
         };
         let output = destination.open(Stream::Output)?;
@@ -115,7 +115,7 @@ impl AccessLog {
         &self,
         head: Option<&request::Parts>,
         peer: &Peer,
-        connection: &ConnectionFacts,
+        connection: &ConnectionInfo,
     ) -> Option<Entry> {
         let scribe = match self.number.load(Relaxed) {
             OFF => return None,

@@ -25,7 +25,7 @@ const LARGE_DRAFT: usize = 2048;
 
 /// What the access log can say of a connection.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct ConnectionFacts {
+pub struct ConnectionInfo {
     /// Unique within the server.
     pub id: u64,
     /// The server's end. A Unix socket has none.
@@ -59,7 +59,7 @@ impl Draft {
         pattern: &Pattern,
         head: Option<&request::Parts>,
         peer: &Peer,
-        connection: &ConnectionFacts,
+        connection: &ConnectionInfo,
     ) {
         self.text.clear();
         self.slots.clear();
@@ -116,7 +116,7 @@ fn request_field(
     field: &RequestField,
     pattern: &Pattern,
     head: Option<&request::Parts>,
-    connection: &ConnectionFacts,
+    connection: &ConnectionInfo,
 ) -> Option<()> {
     let escape = escaper(pattern);
     match field {

@@ -32,7 +32,7 @@ pub const LATENCY_BOUNDS: [Duration; BUCKETS - 1] = {
 
 /// One app's counts at a moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Figures {
+pub struct RequestStats {
     /// The name that the meter was asked for by, or [`NO_APP`](super::NO_APP).
     pub app: String,
     /// Finished requests that got a reply, from 1xx to 5xx. A status above 599 counts as 5xx.
@@ -49,7 +49,7 @@ pub struct Figures {
     pub latency_sum: Duration,
 }
 
-impl Figures {
+impl RequestStats {
     /// All finished requests, abandoned ones included.
     pub fn requests(&self) -> u64 {
         self.latency.iter().sum()
@@ -106,13 +106,13 @@ impl AppCounters {
         shard
     }
 
-    pub(super) fn figures(&self, app: &str) -> Figures {
+    pub(super) fn figures(&self, app: &str) -> RequestStats {
         let shards = self.shards.lock();
         let total = |counter: &dyn Fn(&Shard) -> &Counter| -> u64 {
             shards.iter().map(|shard| counter(shard).get()).sum()
         };
         let micros = total(&|shard| &shard.latency_micros);
-        Figures {
+        RequestStats {
             app: app.into(),
             by_class: std::array::from_fn(|class| total(&|shard| &shard.by_class[class])),
             abandoned: total(&|shard| &shard.abandoned),

@@ -18,9 +18,9 @@ mod tests;
 mod throttle;
 mod time_format;
 
-pub use access_log::AccessLogSettings;
-pub use line::ConnectionFacts;
-pub use meter::{AppCounters, Figures, LATENCY_BOUNDS};
-pub use recorder::{Record, Recorder};
-pub use server_log::{LogSettings, flush_log, install_log, lost_log_lines, reopen_log};
+pub use access_log::AccessLogConfig;
+pub use line::ConnectionInfo;
+pub use meter::{AppCounters, LATENCY_BOUNDS, RequestStats};
+pub use recorder::{RequestRecord, Telemetry};
+pub use server_log::{LogConfig, flush_log, install_log, lost_log_lines, reopen_log};
 pub use throttle::Throttle;

@@ -37,20 +37,20 @@ const INFO: (LevelFilter, log::LevelFilter) = (LevelFilter::INFO, log::LevelFilt
 
 /// The `[log]` section.
 #[derive(Clone, Debug, PartialEq)]
-pub struct LogSettings {
+pub struct LogConfig {
     /// As `tracing` and `log` each name it.
     level: (LevelFilter, log::LevelFilter),
     json: bool,
     destination: Destination,
 }
 
-impl Default for LogSettings {
+impl Default for LogConfig {
     fn default() -> Self {
         Self { level: INFO, json: false, destination: Destination::default() }
     }
 }
 
-impl LogSettings {
+impl LogConfig {
     /// Reads the section.
     pub fn read(table: &mut Table) -> config::Result<Self> {
         Ok(Self {
@@ -78,10 +78,10 @@ static LOG: OnceLock<ServerLog> = OnceLock::new();
 /// Starts the server log, or changes its settings. If the file cannot be opened, nothing changes.
 ///
 /// Where the program has a subscriber of its own, events go there and the settings have no effect.
-pub fn install_log(settings: &LogSettings) -> config::Result<()> {
+pub fn install_log(settings: &LogConfig) -> config::Result<()> {
     static INSTALLING: Mutex<()> = Mutex::new(());
     let _one_at_a_time = INSTALLING.lock();
-    let LogSettings { level: (level, log_level), json, ref destination } = *settings;
+    let LogConfig { level: (level, log_level), json, ref destination } = *settings;
     let output = destination.open(Stream::Error)?;
     let colour = output.is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let style = Arc::new(Style { level, json, colour });

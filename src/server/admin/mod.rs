@@ -33,7 +33,7 @@ use crate::connector::{ConnectorContext, IoThreads};
 use crate::exchange::Drain;
 use crate::executor::{Executor, Kinds, Options};
 use crate::routing::{self, Mapper, Mount};
-use crate::telemetry::Recorder;
+use crate::telemetry::Telemetry;
 
 pub(super) const NAME: &str = "admin";
 
@@ -66,12 +66,12 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<ConnectorContext> {
         compression: Default::default(),
         in_flight: Drain::default().guard(),
     };
-    let recorder = Arc::new(Recorder::default());
+    let telemetry = Arc::new(Telemetry::default());
     let mut table = routing::Table::default();
     table.default_host.add(Mount {
         name: NAME.into(),
         context_path: String::new(),
-        meter: recorder.meter(NAME),
+        counters: telemetry.app_counters(NAME),
         max_body_size: LARGEST_UPLOAD,
         stand_ins: Default::default(),
         service: Box::new(Arc::new(runner)),
@@ -81,7 +81,7 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<ConnectorContext> {
     Ok(ConnectorContext {
         io_threads: Arc::new(IoThreads::start("admin-io", 1)?),
         dispatcher,
-        recorder,
+        telemetry,
     })
 }
 

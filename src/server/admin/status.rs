@@ -11,7 +11,7 @@ use super::process::Usage;
 use crate::deploy::AppStatus;
 use crate::server::figures::ExecutorFigures;
 use crate::server::running::Running;
-use crate::telemetry::{self, Figures, LATENCY_BOUNDS};
+use crate::telemetry::{self, LATENCY_BOUNDS, RequestStats};
 
 const MOST_RUNNING: usize = 1000;
 const LONGEST_REQUEST: usize = 512;
@@ -34,7 +34,7 @@ pub(super) struct Status {
     pub process: Option<Usage>,
     pub lost_log_lines: BTreeMap<&'static str, u64>,
     #[serde(skip)]
-    pub meters: Vec<Figures>,
+    pub meters: Vec<RequestStats>,
 }
 
 #[derive(Serialize)]
@@ -84,7 +84,7 @@ impl Status {
         let apps = server.deployer.apps();
         let names: Vec<String> = apps.iter().map(|app| app.name.to_string()).collect();
         let sessions = census.counts(&server.sessions, names.clone());
-        let (executors, meters) = (server.executors(), server.services.recorder.snapshot());
+        let (executors, meters) = (server.executors(), server.services.telemetry.snapshot());
         let apps = names.into_iter().zip(apps).map(|(name, status)| {
             let requests = Requests::of(meters.iter().filter(|meter| meter.app == name));
             let figures = AppFigures { status, sessions: sessions.get(&name).copied(), requests };
@@ -99,7 +99,7 @@ impl Status {
             };
             (endpoint.name, status)
         });
-        let lost_access_lines = server.services.recorder.lost_lines();
+        let lost_access_lines = server.services.telemetry.lost_lines();
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: server.started.elapsed().as_secs_f64(),
@@ -123,13 +123,13 @@ impl Status {
 }
 
 impl Requests {
-    fn of<'a>(meters: impl Iterator<Item = &'a Figures>) -> Self {
-        let meters: Vec<&Figures> = meters.collect();
-        let total = |part: &dyn Fn(&Figures) -> u64| meters.iter().copied().map(part).sum();
-        let by_status = by_status(&Figures::default()).into_iter().enumerate();
+    fn of<'a>(meters: impl Iterator<Item = &'a RequestStats>) -> Self {
+        let meters: Vec<&RequestStats> = meters.collect();
+        let total = |part: &dyn Fn(&RequestStats) -> u64| meters.iter().copied().map(part).sum();
+        let by_status = by_status(&RequestStats::default()).into_iter().enumerate();
         let took: Duration = meters.iter().map(|meter| meter.latency_sum).sum();
         Self {
-            total: total(&Figures::requests),
+            total: total(&RequestStats::requests),
             by_status: by_status
                 .map(|(index, (class, _))| (class, total(&|meter| self::by_status(meter)[index].1)))
                 .collect(),
@@ -145,7 +145,7 @@ impl Requests {
 }
 
 /// Finished requests, by how they ended.
-pub(super) fn by_status(meter: &Figures) -> [(&'static str, u64); 6] {
+pub(super) fn by_status(meter: &RequestStats) -> [(&'static str, u64); 6] {
     let classes = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
     std::array::from_fn(|i| (classes[i], *meter.by_class.get(i).unwrap_or(&meter.abandoned)))
 }

@@ -59,7 +59,7 @@ fn a_file_from_an_earlier_day_is_rotated_under_its_own_date() {
     ] {
         let rig = Rig::logging("%U", keys);
         rig.serve(&get("/old"));
-        rig.recorder.flush();
+        rig.telemetry.flush();
         File::open(rig.path("access.log")).unwrap().set_modified(noon.try_into().unwrap()).unwrap();
         rig.serve(&get("/new"));
         assert_eq!(rig.files().len(), expected.len());
@@ -81,9 +81,9 @@ fn a_link_is_never_renamed() {
 fn reopening_follows_logrotate() {
     let rig = Rig::logging("%U", "");
     rig.serve(&get("/before"));
-    rig.recorder.flush();
+    rig.telemetry.flush();
     fs::rename(rig.path("access.log"), rig.path("moved")).unwrap();
-    rig.recorder.reopen();
+    rig.telemetry.reopen();
     rig.serve(&get("/after"));
     assert_eq!([rig.read("moved"), rig.read("access.log")], ["/before\n", "/after\n"]);
 }
@@ -98,7 +98,7 @@ fn a_reload_switches_between_lines_and_a_bad_one_changes_nothing() {
     rig.configure("file = 'new/folder.log'\nformat = '%m %U'").unwrap();
     rig.serve(&get("/4"));
     finish(under_way, 200, 0);
-    rig.recorder.install(rig.recorder.prepare(None).unwrap());
+    rig.telemetry.install_access_log(rig.telemetry.prepare_access_log(None).unwrap());
     rig.serve(&get("/5"));
     assert_eq!([rig.read("access.log"), rig.read("new/folder.log")], ["/1\n/2\n", "GET /4\n/3\n"]);
 }
@@ -110,7 +110,7 @@ fn reloads_in_quick_succession_send_each_line_to_its_own_file() {
         rig.configure(&format!("file = '{name}'\nformat = '%U'")).unwrap();
         rig.serve(&get(&format!("/{name}")));
     }
-    rig.recorder.install(rig.recorder.prepare(None).unwrap());
+    rig.telemetry.install_access_log(rig.telemetry.prepare_access_log(None).unwrap());
     assert_eq!([rig.read("a"), rig.read("b")], ["/a\n".repeat(3), "/b\n".repeat(3)]);
 }
 
@@ -125,8 +125,8 @@ fn a_stuck_output_stalls_nothing_and_every_line_is_written_or_counted() {
     let target = format!("/{}", "a".repeat(50_000));
     let head = get(&target);
     (0..800).for_each(|_| rig.serve(&head));
-    rig.recorder.flush();
-    let lost = rig.recorder.lost_lines();
+    rig.telemetry.flush();
+    let lost = rig.telemetry.lost_lines();
     assert!(lost > 0);
 
     drop(rig);

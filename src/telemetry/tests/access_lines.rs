@@ -88,7 +88,7 @@ fn any_mix_of_codes_and_text_prints_each_in_its_place() {
         let (format, line): (String, String) = chosen.unzip();
         rig.configure(&format!("file = 'access.log'\nformat = \"%l{format}\"")).unwrap();
         let mut record = rig.begin(&head);
-        record.identify(&logged_in("Zoë"));
+        record.set_peer(&logged_in("Zoë"));
         finish(record, 204, 0);
         expected += &format!("-{line}\n");
     }
@@ -145,11 +145,11 @@ fn every_way_of_ending_gets_one_line() {
     finish(rig.begin(&tunnel), 405, 0);
     drop(rig.begin(&get("/abandoned")));
     let mut cut = rig.begin(&get("/cut"));
-    cut.replied(&reply(200));
-    cut.sent(5);
-    cut.sent(6);
+    cut.set_response(&reply(200));
+    cut.add_bytes_sent(5);
+    cut.add_bytes_sent(6);
     drop(cut);
-    rig.recorder.malformed(StatusCode::REQUEST_TIMEOUT, &peer(), &connection());
+    rig.telemetry.malformed(StatusCode::REQUEST_TIMEOUT, &peer(), &connection());
     let expected = [
         "GET /kept HTTP/1.1||200 13 + text/plain",
         "GET /closed HTTP/1.1||200 13 - text/plain",
@@ -167,9 +167,9 @@ fn json_is_valid_for_any_bytes() {
     let rig = Rig::logging("json", "");
     let agent = b"\"},\\ \xff \xf0\x9f\x90\x88";
     let mut record = rig.begin(&get_with("http://shop.test:81/a?b", &[("user-agent", agent)]));
-    record.identify(&logged_in("a\n\0b"));
+    record.set_peer(&logged_in("a\n\0b"));
     finish(record, 200, 13);
-    rig.recorder.malformed(StatusCode::BAD_REQUEST, &Peer::default(), &connection());
+    rig.telemetry.malformed(StatusCode::BAD_REQUEST, &Peer::default(), &connection());
 
     let log = rig.read("access.log");
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

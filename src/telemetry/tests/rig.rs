@@ -1,4 +1,4 @@
-//! A recorder that logs into a scratch folder.
+//! A telemetry that logs into a scratch folder.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use crate::Peer;
 use crate::config::{self, Document, Table};
-use crate::telemetry::{AccessLogSettings, ConnectionFacts, Record, Recorder};
+use crate::telemetry::{AccessLogConfig, ConnectionInfo, RequestRecord, Telemetry};
 use http::{Request, Response, request, response};
 use tempfile::TempDir;
 
 pub struct Rig {
-    pub recorder: Recorder,
+    pub telemetry: Telemetry,
     pub folder: TempDir,
 }
 
 impl Rig {
     pub fn off() -> Self {
-        Self { recorder: Recorder::default(), folder: TempDir::new().unwrap() }
+        Self { telemetry: Telemetry::default(), folder: TempDir::new().unwrap() }
     }
 
     /// Logs to `access.log`.
@@ -36,13 +36,13 @@ impl Rig {
     }
 
     pub fn configure(&self, keys: &str) -> config::Result<()> {
-        let settings = self.settings(keys, AccessLogSettings::read)?;
-        self.recorder.install(self.recorder.prepare(&settings)?);
+        let settings = self.settings(keys, AccessLogConfig::read)?;
+        self.telemetry.install_access_log(self.telemetry.prepare_access_log(&settings)?);
         Ok(())
     }
 
-    pub fn begin(&self, head: &request::Parts) -> Record {
-        self.recorder.begin(head, &peer(), &connection())
+    pub fn begin(&self, head: &request::Parts) -> RequestRecord {
+        self.telemetry.begin(head, &peer(), &connection())
     }
 
     pub fn serve(&self, head: &request::Parts) {
@@ -55,13 +55,13 @@ impl Rig {
 
     /// What a file holds after a flush.
     pub fn read(&self, name: &str) -> String {
-        self.recorder.flush();
+        self.telemetry.flush();
         fs::read_to_string(self.path(name)).unwrap()
     }
 
     /// The names in the folder after a flush, sorted.
     pub fn files(&self) -> Vec<String> {
-        self.recorder.flush();
+        self.telemetry.flush();
         let entries = fs::read_dir(&self.folder).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
@@ -74,8 +74,8 @@ pub fn peer() -> Peer {
     Peer { address: "[::ffff:192.0.2.7]:50000".parse().ok(), ..Peer::default() }
 }
 
-pub fn connection() -> ConnectionFacts {
-    ConnectionFacts {
+pub fn connection() -> ConnectionInfo {
+    ConnectionInfo {
         id: 42,
         local: "127.0.0.1:8080".parse().ok(),
         socket_peer: "[2001:db8::1]:40000".parse().ok(),
@@ -98,10 +98,10 @@ pub fn reply(status: u16) -> response::Parts {
     reply.body(()).unwrap().into_parts().0
 }
 
-pub fn finish(mut record: Record, status: u16, bytes: usize) {
-    record.replied(&reply(status));
-    record.sent(bytes);
-    record.completed();
+pub fn finish(mut record: RequestRecord, status: u16, bytes: usize) {
+    record.set_response(&reply(status));
+    record.add_bytes_sent(bytes);
+    record.set_complete();
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

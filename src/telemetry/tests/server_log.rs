@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::telemetry::{LogSettings, flush_log, install_log, lost_log_lines, reopen_log};
+use crate::telemetry::{LogConfig, flush_log, install_log, lost_log_lines, reopen_log};
 use serde_json::{Value, json};
 
 use super::rig::{Rig, get};
@@ -25,7 +25,7 @@ fn alone(body: fn(&Rig)) -> (String, String) {
 }
 
 fn install(rig: &Rig, keys: &str) {
-    install_log(&rig.settings(keys, LogSettings::read).unwrap()).unwrap();
+    install_log(&rig.settings(keys, LogConfig::read).unwrap()).unwrap();
 }
 
 fn without_times(log: &str) -> Vec<&str> {
@@ -36,7 +36,7 @@ fn without_times(log: &str) -> Vec<&str> {
 #[test]
 fn each_event_is_one_plain_line_on_standard_error() {
     let (_, error) = alone(|_| {
-        install_log(&LogSettings::default()).unwrap();
+        install_log(&LogConfig::default()).unwrap();
         tracing::info!(target: "server", port = 80, app = "a b", path = "/\n", "started");
         log::warn!(target: "shop\n", "a\r\nERROR \x1b[31m\u{2028}é");
         tracing::debug!("hidden");
@@ -60,7 +60,7 @@ fn level_and_file_change_while_running() {
         install(rig, "file = 'one'\nlevel = 'error'");
         speak(1);
         install(rig, "file = 'two'\nlevel = 'DEBUG'");
-        install_log(&rig.settings("file = '.'", LogSettings::read).unwrap()).unwrap_err();
+        install_log(&rig.settings("file = '.'", LogConfig::read).unwrap()).unwrap_err();
         speak(2);
         flush_log();
         fs::rename(rig.path("two"), rig.path("moved")).unwrap();
@@ -108,7 +108,7 @@ fn the_access_log_goes_to_standard_output_in_local_time() {
     let (out, _) = alone(|rig| {
         rig.configure("").unwrap();
         rig.serve(&get("/a"));
-        rig.recorder.flush();
+        rig.telemetry.flush();
     });
     assert!(out.ends_with(" -0500] \"GET /a HTTP/1.1\" 200 13\n"), "{out}");
 }
@@ -125,8 +125,8 @@ fn a_full_disk_is_counted_and_reported() {
 
         rig.configure("file = '/dev/full'").unwrap();
         (0..5).for_each(|_| rig.serve(&get("/")));
-        rig.recorder.flush();
-        assert_eq!(rig.recorder.lost_lines(), 5);
+        rig.telemetry.flush();
+        assert_eq!(rig.telemetry.lost_lines(), 5);
     });
     let cause = "is losing lines: No space left on device (os error 28) lost=";
     assert!(error.contains(&format!("the access log {cause}5\n")), "{error}");

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use http::{Request, Response};
 use quaycat::internal::AppSettings;
-use quaycat::internal::{AccessLogSettings, ConnectionFacts, Recorder};
+use quaycat::internal::{AccessLogConfig, ConnectionInfo, Telemetry};
 use quaycat::internal::{ConfigResult as Result, Document};
 use quaycat::{Peer, Server};
 
@@ -54,21 +54,21 @@ pub fn manifest(input: &[u8]) -> bool {
 pub fn log_pattern(input: &[u8]) -> bool {
     let pattern = String::from_utf8_lossy(input);
     let quoted: String = pattern.chars().map(|c| format!("\\U{:08X}", u32::from(c))).collect();
-    let (folder, recorder) = (tempfile::tempdir().unwrap(), Recorder::default());
+    let (folder, telemetry) = (tempfile::tempdir().unwrap(), Telemetry::default());
     let conf = format!("file = 'log'\nformat = \"{quoted}\"");
     let document = Document::parse("server.toml", &conf, folder.path().into()).unwrap();
-    let Ok(settings) = document.read(AccessLogSettings::read) else { return false };
-    recorder.install(recorder.prepare(&settings).unwrap());
+    let Ok(settings) = document.read(AccessLogConfig::read) else { return false };
+    telemetry.install_access_log(telemetry.prepare_access_log(&settings).unwrap());
 
     let marked = "id=\u{1f408}\t\"";
     let request = Request::get("/a?b").header("a", marked.as_bytes());
     let (head, ()) = request.header("cookie", marked.as_bytes()).body(()).unwrap().into_parts();
-    let facts = ConnectionFacts { id: 1, local: None, socket_peer: None };
-    let mut record = recorder.begin(&head, &Peer::default(), &facts);
-    record.replied(&Response::new(()).into_parts().0);
-    record.completed();
+    let facts = ConnectionInfo { id: 1, local: None, socket_peer: None };
+    let mut record = telemetry.begin(&head, &Peer::default(), &facts);
+    record.set_response(&Response::new(()).into_parts().0);
+    record.set_complete();
     drop(record);
-    recorder.flush();
+    telemetry.flush();
     let log = fs::read_to_string(folder.path().join("log")).unwrap();
     assert_eq!(log.find(['\n', '\r']), Some(log.len() - 1));
     assert!(!log.contains('\u{1f408}') || pattern.contains('\u{1f408}'));
