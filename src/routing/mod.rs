@@ -16,7 +16,7 @@ pub use mount::{Mount, Unavailable};
 pub use table::{Host, Table};
 
 use crate::apps::files::NoFallback;
-use crate::exchange::{Exchange, Response, error_response, not_found};
+use crate::exchange::{Exchange, Response, not_found};
 use crate::routing::filters::Filters;
 use crate::telemetry::RequestRecord;
 
@@ -33,15 +33,8 @@ impl Mapper {
     }
 
     /// Answers a request, on its I/O thread.
-    pub async fn dispatch(
-        &self,
-        mut exchange: Box<Exchange>,
-        record: &mut RequestRecord,
-    ) -> Response {
+    pub async fn dispatch(&self, exchange: Box<Exchange>, record: &mut RequestRecord) -> Response {
         let table = self.table.load();
-        if let Some(Err(error)) = table.restore.map(|restore| restore(&mut exchange)) {
-            return error_response(&error);
-        }
         if let Some(filters) = table.filters.clone() {
             drop(table);
             return Box::pin(self.dispatch_filtered(&filters, exchange, record)).await;

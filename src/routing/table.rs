@@ -17,8 +17,6 @@ pub struct Table {
     /// By lower-case name. `*.example.com` is kept as `.example.com`.
     hosts: HashMap<String, Arc<Host>>,
     pub filters: Option<Arc<Filters>>,
-    /// In an isolated app's process: makes a request again what it was in the server.
-    pub restore: Option<fn(&mut Exchange) -> crate::api::Result<()>>,
 }
 
 impl Table {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use futures_util::future::LocalBoxFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::executors::{self, Executors};
@@ -17,7 +18,7 @@ use super::trimmer::Trimmer;
 use crate::api::{Environment, Instance, PublicFiles};
 use crate::apps::blocking::{Dispatcher, Runner};
 use crate::apps::builtin;
-use crate::apps::files::{self, FileService, PublicFolder};
+use crate::apps::files::{self, PublicFolder};
 use crate::apps::native;
 use crate::apps::process::isolation::{
     self, Call, Code, Figures, Folder, Line, RemoteSessions, Setup, Tuning,
@@ -25,7 +26,7 @@ use crate::apps::process::isolation::{
 use crate::config::Document;
 use crate::connector::{self, Connector, ConnectorContext, IoThreads, Listener, LoadedConfig};
 use crate::exchange::compress;
-use crate::exchange::{Drain, Service};
+use crate::exchange::{Drain, Exchange, Response, Service};
 use crate::executor::Kinds;
 use crate::routing::{Mount, Table};
 
@@ -167,10 +168,8 @@ impl Tenant {
         let wanted =
             [tuning.executor.read(|table| executors::read_one(&setup.executor, table, &kinds))?];
         let compression = tuning.compression.read(compress::CompressionConfig::read)?;
-        let files = open_files(setup, &compression)?;
         let lanes = executors::prepare(&wanted, &self.lanes)?.commit(&self.lanes);
         isolation::set_log_level(&tuning.log_level);
-        files::set_cache_size(tuning.file_cache_size as _);
         let runner = Runner {
             app: setup.name.clone(),
             instance: self.instance.clone(),
@@ -179,13 +178,8 @@ impl Tenant {
             compression,
             in_flight: self.drain.guard(),
         };
-        let code: Box<dyn Service> = Box::new(Arc::new(runner));
-        let service = match files {
-            Some(files) => Box::new(FileService { files, code: Some(code) }),
-            None => code,
-        };
+        let service = Box::new(FromServer(Box::new(Arc::new(runner))));
         let mut table = Table::default();
-        table.restore = Some(isolation::envelope::open);
         table.default_host.add(Mount {
             name: setup.name.clone(),
             context_path: setup.context_path.clone(),
@@ -238,4 +232,16 @@ fn open_files(
     let Some(section) = setup.files.as_ref().filter(|_| public.is_dir()) else { return Ok(None) };
     let settings = section.read(files::Settings::read)?;
     Ok(Some(Arc::new(PublicFolder::open(&public, settings, compression.clone())?)))
+}
+
+/// Undoes the hop from the server on the way in, and hands files back to it on the way out.
+struct FromServer(Box<dyn Service>);
+
+impl Service for FromServer {
+    fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, crate::Result<Response>> {
+        Box::pin(async {
+            isolation::envelope::open(&mut exchange)?;
+            isolation::public_file::encode(self.0.call(exchange).await?)
+        })
+    }
 }

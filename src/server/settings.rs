@@ -164,7 +164,6 @@ impl Settings {
             executors: executors.map(|each| (each.name.clone(), each.section.clone())).collect(),
             compression: self.compression_section.clone(),
             io_threads: self.io_threads.unwrap_or_else(half_the_cores),
-            file_cache_size: self.file_cache_size,
         }
     }
 

@@ -15,7 +15,7 @@ use arc_swap::ArcSwap;
 use futures_util::future::LocalBoxFuture;
 
 use super::hub::{Desk, Hub};
-use super::{Code, Figures, Folder, Settings, Setup, Tuning, envelope};
+use super::{Code, Figures, Folder, Settings, Setup, Tuning, envelope, public_file};
 use crate::api::{Result, SessionStore};
 use crate::apps::process::Backend;
 use crate::apps::process::ProcessSpec;
@@ -141,7 +141,9 @@ struct ChildService {
 
 impl Service for ChildService {
     fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
-        self.proxy.call(exchange)
+        let (method, uri) = (exchange.head.method.clone(), exchange.head.uri.clone());
+        let response = self.proxy.call(exchange);
+        Box::pin(async { public_file::decode(response.await?, method, uri) })
     }
 
     fn has_route(&self, path: &str) -> bool {

@@ -56,7 +56,6 @@ pub struct Tuning {
     pub executor: Section,
     pub compression: Section,
     pub io_threads: usize,
-    pub file_cache_size: u64,
     pub log_level: String,
 }
 

@@ -11,6 +11,7 @@ mod folder;
 mod hub;
 mod logging;
 mod messages;
+pub mod public_file;
 mod section;
 mod sessions;
 mod settings;

@@ -47,7 +47,6 @@ pub struct Provisions {
     pub executors: BTreeMap<String, Section>,
     pub compression: Section,
     pub io_threads: usize,
-    pub file_cache_size: u64,
 }
 
 impl Provisions {
@@ -57,7 +56,6 @@ impl Provisions {
             executor: self.executors.get(executor).unwrap_or(&self.executors["default"]).clone(),
             compression: self.compression.clone(),
             io_threads: self.io_threads,
-            file_cache_size: self.file_cache_size,
             log_level: log::max_level().to_string(),
         }
     }
