@@ -1,75 +1,47 @@
-//! The other paths of a file in `public/`, by which a filter guards it too.
+//! The paths that a request can resolve to. App filters and conf filters both match on them.
 //!
-//! A file is reached by its own path, by its folder's if it is a welcome file, by any missing path
-//! if it is the single page, and by the path of a compressed copy.
+//! A file of `public/` is reached by its own path, by its folder's if it is a welcome file, and by
+//! the path of a compressed copy. All that follows from the names alone. Where a symbolic link
+//! leads only the disk can tell, so the container sends the request through the filters again with
+//! each path that it finds there.
 
-use std::io::ErrorKind;
+use std::borrow::Cow;
 
-use http::Method;
-
-use super::Request;
-use super::running::Running;
+use super::pattern::MatchMode;
 
 /// What a precompressed copy adds to a file's name.
-pub(crate) const COMPRESSED: [&str; 3] = [".gz", ".br", ".zst"];
+const COMPRESSED: [&str; 3] = [".gz", ".br", ".zst"];
 
-impl Running {
-    /// The paths of every file that might answer `path`. It does not look at the disk.
-    pub(super) fn possible_aliases<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> {
-        self.candidates(path).flat_map(|file| self.paths_of(&file))
+/// Whether `test` holds for `path`, or for another path of a file that may answer it.
+pub fn any_alias<'a>(
+    path: &'a str,
+    welcome: impl Iterator<Item = &'a str> + Clone,
+    mode: MatchMode,
+    mut test: impl FnMut(&str) -> bool,
+) -> bool {
+    if test(path) {
+        return true;
     }
+    candidates(path, welcome.clone()).any(|file| {
+        let source = compressed_source(&file, mode).unwrap_or(&file);
+        let folders = welcome.clone().filter_map(|name| mode.strip_suffix(source, name));
+        let folders = folders.filter(|folder| folder.ends_with('/'));
+        [&file, source].into_iter().chain(folders).any(|alias| alias != path && test(alias))
+    })
+}
 
-    /// The paths of the file that is to answer this request, if one is. It may block.
-    pub(super) fn aliases(&self, request: &Request) -> Vec<String> {
-        let path = request.original_path();
-        let mut aliases = Vec::new();
-        let Some(public) = &self.context.environment.public else { return aliases };
-        if self.router.find(request.method(), path).is_some() || !self.has_file_for(request) {
-            return aliases;
-        }
-        for file in self.candidates(path) {
-            let opened = public.open(&file);
-            // A file that fails to open may still be served from the cache, so it counts.
-            if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-                aliases.extend(self.paths_of(&file));
-            }
-            if opened.is_ok() {
-                break;
-            }
-        }
-        aliases
-    }
+/// The files that are tried for `path`, in order: itself, or the welcome files of a folder.
+pub fn candidates<'a>(
+    path: &'a str,
+    welcome: impl Iterator<Item = &'a str>,
+) -> impl Iterator<Item = Cow<'a, str>> {
+    let is_folder = path.ends_with('/');
+    let welcome = welcome.take_while(move |_| is_folder);
+    let welcome = welcome.map(move |name| [path, name].concat().into());
+    (!is_folder).then_some(path.into()).into_iter().chain(welcome)
+}
 
-    /// Whether the container has a file for the request's target path.
-    pub(super) fn has_file_for(&self, request: &Request) -> bool {
-        // The single page stands in for a path with an extension only when a browser navigates.
-        let is_navigation = || {
-            request.dispatches.is_empty()
-                && matches!(*request.method(), Method::GET | Method::HEAD)
-                && request.header("accept").is_some_and(|accept| accept.contains("text/html"))
-        };
-        self.context.environment.public.as_ref().is_some_and(|public| {
-            let page = self.stand_ins.fallback.as_ref();
-            public.contains(request.target_path())
-                || page.is_some_and(|page| is_navigation() && public.contains(page))
-        })
-    }
-
-    /// The files that are tried for `path`, in order.
-    fn candidates<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> {
-        let files = |path: &str| match path.ends_with('/') {
-            true => self.stand_ins.welcome.iter().map(|name| format!("{path}{name}")).collect(),
-            false => vec![path.to_owned()],
-        };
-        std::iter::once(path).chain(self.stand_ins.fallback.as_deref()).flat_map(files)
-    }
-
-    fn paths_of(&self, file: &str) -> Vec<String> {
-        let plain = COMPRESSED.iter().find_map(|suffix| file.strip_suffix(suffix));
-        let folders = self.stand_ins.welcome.iter().filter_map(|name| {
-            let folder = plain.unwrap_or(file).strip_suffix(name.as_str())?;
-            (folder.ends_with('/') && !self.router.matches(folder)).then_some(folder)
-        });
-        std::iter::once(file).chain(plain).chain(folders).map(str::to_owned).collect()
-    }
+/// The file that `path` is a precompressed copy of, if it is named like one.
+pub fn compressed_source(path: &str, mode: MatchMode) -> Option<&str> {
+    COMPRESSED.iter().find_map(|suffix| mode.strip_suffix(path, suffix))
 }

@@ -37,17 +37,23 @@ pub trait PublicFiles: Send + Sync {
     /// Opens the file at `path`.
     fn open(&self, path: &str) -> io::Result<File>;
 
-    /// The files that answer for paths other than their own. They never change.
-    fn stand_ins(&self) -> StandIns;
+    /// The welcome files and the fallback. They never change.
+    fn index_files(&self) -> IndexFiles;
 }
 
-/// The files of `public/` that answer for paths other than their own.
-#[derive(Clone, Default)]
-pub struct StandIns {
+/// The files of `public/` that answer for a folder, and for a missing path.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IndexFiles {
     /// The names tried for a folder, in order.
     pub welcome: Vec<String>,
-    /// The path of the single page, which answers for missing paths.
+    /// The path of a single-page app's page.
     pub fallback: Option<String>,
+}
+
+impl IndexFiles {
+    pub(crate) fn welcome(&self) -> impl Iterator<Item = &str> + Clone {
+        self.welcome.iter().map(String::as_str)
+    }
 }
 
 /// An app that has started.
@@ -63,5 +69,5 @@ pub trait Instance: Handler {
     /// `public/` without asking `handle`.
     ///
     /// It runs none of the app's own code and never blocks.
-    fn claims(&self, path: &str) -> bool;
+    fn has_route(&self, path: &str) -> bool;
 }

@@ -2,7 +2,7 @@
 
 #[doc(hidden)]
 pub mod abi;
-mod aliases;
+pub(crate) mod aliases;
 mod app;
 mod body;
 mod context;
@@ -17,7 +17,7 @@ mod hosting;
 mod live;
 mod multipart;
 mod path;
-mod pattern;
+pub(crate) mod pattern;
 mod payload;
 mod peer;
 pub mod reply;
@@ -29,8 +29,6 @@ mod session;
 mod session_store;
 pub mod testing;
 
-#[cfg(feature = "server")]
-pub(crate) use aliases::COMPRESSED;
 pub use app::App;
 pub use body::Body;
 #[doc(hidden)]
@@ -43,7 +41,7 @@ pub use fields::Fields;
 pub use handler::{Handler, Response};
 pub(crate) use head::HeadSource;
 #[doc(hidden)]
-pub use hosting::{Environment, Instance, PublicFiles, StandIns};
+pub use hosting::{Environment, IndexFiles, Instance, PublicFiles};
 pub use http;
 pub use http::{Method, StatusCode};
 pub use live::{Close, Event, EventSender, EventStream, Message, SocketSender, WebSocket};

@@ -1,7 +1,8 @@
-//! Servlet URL patterns, shared by mappings and filters.
+//! The URL patterns of servlet mappings, app filters and conf filters.
 
 /// A pattern by the rules of Servlet 6.
-pub(super) enum UrlPattern {
+#[derive(Clone, Debug, PartialEq)]
+pub enum UrlPattern {
     /// `/cart`, or `""` for the path `/`.
     Exact(String),
     /// `/api/*`, kept as `/api`.
@@ -12,8 +13,18 @@ pub(super) enum UrlPattern {
     Default,
 }
 
+/// How a path is compared with a pattern.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MatchMode {
+    /// As in a servlet container.
+    Strict,
+    /// For the conf file's guards, behind which may be any program: ASCII letter case and a final
+    /// slash do not count, and an exact pattern other than the root also matches all below it.
+    Guard,
+}
+
 impl UrlPattern {
-    /// The error completes a sentence about the pattern.
+    /// Reads a pattern as an app declares it. The error completes a sentence about the pattern.
     pub fn parse(pattern: &str) -> Result<Self, &'static str> {
         if let Some(extension) = pattern.strip_prefix("*.") {
             if extension.is_empty() || extension.contains(['/', '.', '*']) {
@@ -38,14 +49,37 @@ impl UrlPattern {
     }
 
     /// Whether a filter with this pattern applies to `path`.
-    pub fn matches(&self, path: &str) -> bool {
+    pub fn matches(&self, path: &str, mode: MatchMode) -> bool {
+        let bare = if mode == MatchMode::Strict { path } else { path.trim_end_matches('/') };
         match self {
-            Self::Exact(exact) => path == exact,
-            Self::Prefix(prefix) => path
-                .strip_prefix(prefix.as_str())
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
-            Self::Extension(wanted) => extension(path) == Some(wanted),
+            Self::Exact(exact) if mode == MatchMode::Strict || exact == "/" => path == exact,
+            Self::Exact(exact) => mode.is_within(path, exact.trim_end_matches('/')),
+            Self::Prefix(prefix) => mode.is_within(path, prefix),
+            Self::Extension(extension) => {
+                mode.strip_suffix(bare, extension).is_some_and(|stem| stem.ends_with('.'))
+            }
             Self::Default => path == "/",
+        }
+    }
+}
+
+impl MatchMode {
+    /// Whether `path` is `folder`, which has no final slash, or is below it.
+    pub fn is_within(self, path: &str, folder: &str) -> bool {
+        path.split_at_checked(folder.len()).is_some_and(|(start, rest)| {
+            (rest.is_empty() || rest.starts_with('/')) && self.is_same(start, folder)
+        })
+    }
+
+    pub(super) fn strip_suffix<'a>(self, path: &'a str, suffix: &str) -> Option<&'a str> {
+        let (rest, end) = path.split_at_checked(path.len().checked_sub(suffix.len())?)?;
+        self.is_same(end, suffix).then_some(rest)
+    }
+
+    fn is_same(self, one: &str, other: &str) -> bool {
+        match self {
+            Self::Strict => one == other,
+            Self::Guard => one.eq_ignore_ascii_case(other),
         }
     }
 }
@@ -62,6 +96,6 @@ pub(super) fn check_path(pattern: &str) -> Result<(), &'static str> {
 }
 
 /// What follows the last dot of the last segment.
-pub(super) fn extension(path: &str) -> Option<&str> {
+pub fn extension(path: &str) -> Option<&str> {
     Some(path.rsplit('/').next()?.rsplit_once('.')?.1)
 }

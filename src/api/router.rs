@@ -30,7 +30,7 @@ pub(super) struct Declaration {
 
 /// The declaration that a request goes to.
 #[derive(Clone, Copy)]
-pub(super) struct Found {
+pub(super) struct RouteMatch {
     pub target: usize,
     /// Where the servlet path ends, if the mapping may leave some path info.
     pub servlet_length: Option<usize>,
@@ -112,19 +112,19 @@ impl Router {
     }
 
     /// The route or mapping, other than the default, for this request.
-    pub fn find(&self, method: &Method, path: &str) -> Option<Found> {
+    pub fn find(&self, method: &Method, path: &str) -> Option<RouteMatch> {
         self.search(path, &mut |endpoint, servlet_length| {
             let target = |wanted: &Method| {
                 endpoint.iter().find(|(method, _)| method.as_ref().is_none_or(|m| m == wanted))
             };
             let as_get = || target(&Method::GET).filter(|_| method == Method::HEAD);
-            Some(Found { target: target(method).or_else(as_get)?.1, servlet_length })
+            Some(RouteMatch { target: target(method).or_else(as_get)?.1, servlet_length })
         })
     }
 
     /// The mapping of `/`.
-    pub fn fallback(&self) -> Option<Found> {
-        Some(Found { target: self.default.first()?.1, servlet_length: None })
+    pub fn fallback(&self) -> Option<RouteMatch> {
+        Some(RouteMatch { target: self.default.first()?.1, servlet_length: None })
     }
 
     /// Whether [`find`](Self::find) would succeed for some method.

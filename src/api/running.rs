@@ -5,19 +5,20 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::iter::once;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use http::header::{ALLOW, RETRY_AFTER};
 use http::{HeaderValue, Method, StatusCode};
 
-use super::pattern::UrlPattern;
+use super::pattern::{MatchMode, UrlPattern};
 use super::payload::Limits;
-use super::router::{Found, Router};
+use super::router::{RouteMatch, Router};
 use super::{
-    Body, BodyWriter, Content, Context, Error, Handler, Instance, Request, Response, Result,
-    StandIns,
+    Body, BodyWriter, Content, Context, Error, Handler, IndexFiles, Instance, Request, Response,
+    Result,
 };
-use super::{fault, reply};
+use super::{aliases, fault, reply};
 
 pub(super) type Filter = Box<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
 pub(super) type StopHook = Box<dyn FnOnce(&Context) -> Result<()> + Send>;
@@ -34,7 +35,7 @@ pub(super) struct Running {
     pub context: Context,
     pub router: Router,
     pub settings: Settings,
-    pub stand_ins: StandIns,
+    pub index_files: IndexFiles,
     filters: Vec<(UrlPattern, Filter)>,
     /// Never locked: the mutex only spares the hooks from having to be `Sync`.
     stop_hooks: Mutex<Vec<StopHook>>,
@@ -48,8 +49,8 @@ pub(super) struct Cause(pub String);
 pub struct Next<'a> {
     app: &'a Running,
     filters: &'a [(UrlPattern, Filter)],
-    /// The other paths of the file that is asked for.
-    aliases: &'a [String],
+    /// The files of `public/` that may answer the request.
+    files: &'a [String],
 }
 
 impl Next<'_> {
@@ -57,8 +58,9 @@ impl Next<'_> {
     pub fn run(self, request: &mut Request) -> Result<Response> {
         let mut filters = self.filters.iter();
         let applies = |pattern: &UrlPattern| {
-            pattern.matches(request.original_path())
-                || self.aliases.iter().any(|alias| pattern.matches(alias))
+            let matches = |path: &str| pattern.matches(path, MatchMode::Strict);
+            matches(request.original_path())
+                || self.files.iter().any(|file| self.app.any_alias(file, matches))
         };
         match filters.find(|(pattern, _)| applies(pattern)) {
             Some((_, filter)) => filter(request, Next { filters: filters.as_slice(), ..self }),
@@ -71,13 +73,16 @@ impl Next<'_> {
 pub(super) struct Started(pub Arc<Running>);
 
 impl Instance for Started {
-    fn claims(&self, path: &str) -> bool {
+    fn has_route(&self, path: &str) -> bool {
         let app = &self.0;
-        let is_guarded = |path: &str| app.filters.iter().any(|(pattern, _)| pattern.matches(path));
-        app.router.matches(path)
-            || is_guarded(path)
-            || is_private(path)
-            || !app.filters.is_empty() && app.possible_aliases(path).any(|alias| is_guarded(&alias))
+        if app.router.matches(path) || is_private(path) {
+            return true;
+        }
+        let fallback = app.index_files.fallback.as_deref();
+        app.filters.iter().any(|(pattern, _)| {
+            let matches = |path: &str| pattern.matches(path, MatchMode::Strict);
+            matches(path) || once(path).chain(fallback).any(|path| app.any_alias(path, matches))
+        })
     }
 }
 
@@ -90,9 +95,9 @@ impl Handler for Started {
             if is_private(path) {
                 return Err(Error::not_found());
             }
-            let all_apply = app.filters.iter().all(|(pattern, _)| pattern.matches(path));
-            let aliases = if all_apply { Vec::new() } else { app.aliases(request) };
-            Next { app, filters: &app.filters, aliases: &aliases }.run(request)
+            let all_apply = app.filters.iter().all(|(it, _)| it.matches(path, MatchMode::Strict));
+            let files = if all_apply { Vec::new() } else { app.files_for(request) };
+            Next { app, filters: &app.filters, files: &files }.run(request)
         });
         let mut response = outcome.unwrap_or_else(|error| app.error_reply(request, &error));
         if let Err(error) = request.close_session() {
@@ -121,8 +126,8 @@ impl Running {
         settings: Settings,
     ) -> Self {
         let public = context.environment.public.as_ref();
-        let stand_ins = public.map(|public| public.stand_ins()).unwrap_or_default();
-        Self { context, router, settings, stand_ins, filters, stop_hooks: Mutex::default() }
+        let index_files = public.map(|public| public.index_files()).unwrap_or_default();
+        Self { context, router, settings, index_files, filters, stop_hooks: Mutex::default() }
     }
 
     pub fn on_stop(&mut self, hook: StopHook) {
@@ -158,7 +163,53 @@ impl Running {
         }
     }
 
-    fn call(&self, found: Found, request: &mut Request) -> Result<Response> {
+    /// Whether `test` holds for a path of a file that may answer `path`. A folder that has a route
+    /// never gives its welcome file, and so is not one of that file's paths.
+    fn any_alias(&self, path: &str, test: impl Fn(&str) -> bool) -> bool {
+        let is_routed_folder = |alias: &str| alias.ends_with('/') && self.router.matches(alias);
+        let test = |alias: &str| test(alias) && !is_routed_folder(alias);
+        aliases::any_alias(path, self.index_files.welcome(), MatchMode::Strict, test)
+    }
+
+    /// The file that is to answer this request, after any tried before it that could not be
+    /// opened: the container may still have those in its cache. It may block.
+    fn files_for(&self, request: &Request) -> Vec<String> {
+        let path = request.original_path();
+        let mut files = Vec::new();
+        let Some(public) = &self.context.environment.public else { return files };
+        if self.router.find(request.method(), path).is_some() || !self.has_file_for(request) {
+            return files;
+        }
+        let paths = once(path).chain(self.index_files.fallback.as_deref());
+        for file in paths.flat_map(|path| aliases::candidates(path, self.index_files.welcome())) {
+            match public.open(&file) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(_) => files.push(file.into()),
+                Ok(_) => {
+                    files.push(file.into());
+                    break;
+                }
+            }
+        }
+        files
+    }
+
+    /// Whether the container has a file for the request's target path.
+    fn has_file_for(&self, request: &Request) -> bool {
+        // The fallback answers a path with an extension only when a browser navigates.
+        let is_navigation = || {
+            request.dispatches.is_empty()
+                && matches!(*request.method(), Method::GET | Method::HEAD)
+                && request.header("accept").is_some_and(|accept| accept.contains("text/html"))
+        };
+        self.context.environment.public.as_ref().is_some_and(|public| {
+            let page = self.index_files.fallback.as_ref();
+            public.contains(request.target_path())
+                || page.is_some_and(|page| is_navigation() && public.contains(page))
+        })
+    }
+
+    fn call(&self, found: RouteMatch, request: &mut Request) -> Result<Response> {
         request.route = Some(found.target);
         if request.included_path().is_none() {
             request.servlet_length = found.servlet_length;
@@ -208,11 +259,7 @@ impl Drop for Running {
 
 /// Whether only forwards and includes may reach this path, as in any servlet container.
 fn is_private(path: &str) -> bool {
-    ["/WEB-INF", "/META-INF"].iter().any(|folder| {
-        path.split_at_checked(folder.len()).is_some_and(|(start, rest)| {
-            (rest.is_empty() || rest.starts_with('/')) && start.eq_ignore_ascii_case(folder)
-        })
-    })
+    ["/WEB-INF", "/META-INF"].iter().any(|folder| MatchMode::Guard.is_within(path, folder))
 }
 
 fn report(request: &Request, error: &Error) {

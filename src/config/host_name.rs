@@ -15,7 +15,18 @@ impl HostName {
 
     /// Whether it is `host`, or a wildcard that covers it.
     pub fn matches(&self, host: &str) -> bool {
-        self.0.strip_prefix('*').map_or(host == self.0, |suffix| host.ends_with(suffix))
+        Self::keys_matching(host).any(|key| key == Self::key(&self.0))
+    }
+
+    /// What to file a name under in a map: a wildcard loses its star.
+    pub fn key(name: &str) -> &str {
+        name.trim_start_matches('*')
+    }
+
+    /// The [`key`](Self::key)s of the names that cover `host`, the most specific first: `host`
+    /// itself, the wildcard that stands for one label, that for two, and so on.
+    pub fn keys_matching(host: &str) -> impl Iterator<Item = &str> {
+        std::iter::once(host).chain(host.match_indices('.').map(|(dot, _)| &host[dot..]))
     }
 }
 

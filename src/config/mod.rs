@@ -5,6 +5,7 @@
 
 mod document;
 mod error;
+mod glob;
 mod host_name;
 mod networks;
 mod secrets;
@@ -13,6 +14,7 @@ mod value;
 
 pub use document::Document;
 pub use error::{ConfigError, ErrorKind, Span, did_you_mean};
+pub use glob::matches_glob;
 pub use host_name::HostName;
 pub use networks::Networks;
 pub use table::Table;

@@ -91,6 +91,7 @@ fn admit(
             body: upload,
             connection: turn.connection.clone(),
             write_timeout: settings.write_timeout,
+            guards: None,
         })
     }))
 }

@@ -20,7 +20,7 @@ pub struct AppSettings {
     pub executor: String,
     pub max_body_size: Option<u64>,
     pub params: BTreeMap<String, String>,
-    pub files: files::Settings,
+    pub files: files::FilesConfig,
     pub sessions: sessions::AppSettings,
 }
 
@@ -68,7 +68,7 @@ impl AppSettings {
             executor,
             max_body_size: table.get("max_body_size")?.map(|ByteSize(bytes)| bytes),
             params: table.pairs("params")?.into_iter().collect(),
-            files: table.section("files", files::Settings::read)?,
+            files: table.section("files", files::FilesConfig::read)?,
             sessions: table.section("sessions", sessions::AppSettings::read)?,
         })
     }

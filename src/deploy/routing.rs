@@ -11,9 +11,9 @@ use crate::api::PublicFiles;
 use crate::apps::blocking::Runner;
 use crate::apps::files::FileService;
 use crate::exchange::Service;
-use crate::routing::{Host, Mount, Table, Unavailable};
+use crate::routing::{Host, Mount, RoutingTable, Unavailable};
 
-pub(super) fn table(fleet: &Fleet) -> Table {
+pub(super) fn table(fleet: &Fleet) -> RoutingTable {
     let mut tenants: HashMap<&str, usize> = HashMap::new();
     let running = fleet.slots.values().filter_map(|slot| slot.running.as_ref());
     let is_placeholder =
@@ -28,7 +28,7 @@ pub(super) fn table(fleet: &Fleet) -> Table {
             hosts.entry(name.host.as_ref()).or_default().add(mount);
         }
     }
-    let mut table = Table::default();
+    let mut table = RoutingTable::default();
     table.filters = Some(fleet.plan.filters.clone()).filter(|filters| !filters.is_empty());
     table.default_host = hosts.remove(&None).unwrap_or_default();
     for host in fleet.plan.settings.hosts.iter().skip(1) {
@@ -62,7 +62,9 @@ fn mount(
         context_path: name.context_path(),
         counters: fleet.facilities.telemetry.app_counters(&name.to_string()),
         max_body_size: max_body_size.unwrap_or(fleet.plan.settings.max_body_size),
-        stand_ins: running.and_then(|it| Some(it.files.as_ref()?.stand_ins())).unwrap_or_default(),
+        index_files: running
+            .and_then(|it| Some(it.files.as_ref()?.index_files()))
+            .unwrap_or_default(),
         service,
     })
 }

@@ -16,7 +16,7 @@ pub use connection::{ConnectionHandle, Duplex, Protocol, Tunnel};
 pub use drain::{Drain, InFlight};
 pub use gate::{Gate, Pass, Tally};
 pub use incoming::{BodyProgress, IncomingBody};
-pub use request::{Exchange, host_name};
+pub use request::{Exchange, Guards, host_name};
 pub use response::{
     PublicFile, Response, ResponseBody, add_slash, error_response, not_found, refuse,
 };

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use http::request::Parts;
 
-use super::{ConnectionHandle, IncomingBody, headers};
+use super::{ConnectionHandle, IncomingBody, Response, headers};
 use crate::api::{CleanPath, Peer};
 
 /// A request that has passed the connector's checks. It never leaves its I/O thread.
@@ -25,6 +26,19 @@ pub struct Exchange {
     pub connection: Rc<dyn ConnectionHandle>,
     /// How long the client may go without reading the reply.
     pub write_timeout: Duration,
+    /// Routing sets it if the conf file has filters.
+    pub guards: Option<Rc<dyn Guards>>,
+}
+
+/// The conf file's guards, for a request that turns out to lead to other paths than its own.
+pub trait Guards {
+    /// Runs those that cover any of `paths`, which are within the app, and that the request has not
+    /// passed yet. Gives the first refusal.
+    fn check<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        paths: &'a [&'a str],
+    ) -> LocalBoxFuture<'a, Option<Response>>;
 }
 
 impl Exchange {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 pub use mount::{Mount, Unavailable};
-pub use table::{Host, Table};
+pub use table::{Host, RoutingTable};
 
 use crate::apps::files::NoFallback;
 use crate::exchange::{Exchange, Response, not_found};
@@ -23,12 +23,12 @@ use crate::telemetry::RequestRecord;
 /// Routes requests by the table in force.
 #[derive(Default)]
 pub struct Mapper {
-    table: ArcSwap<Table>,
+    table: ArcSwap<RoutingTable>,
 }
 
 impl Mapper {
     /// Routes new requests by `table`.
-    pub fn publish(&self, table: Table) {
+    pub fn publish(&self, table: RoutingTable) {
         self.table.store(Arc::new(table));
     }
 
@@ -64,7 +64,7 @@ impl Mapper {
             record.set_app(&mount.counters);
         }
         let app = mount.as_ref().map(|mount| (&*mount.name, mount.context_path.len()));
-        let files = mount.as_ref().map(|mount| &mount.stand_ins);
+        let files = mount.as_ref().map(|mount| &mount.index_files);
         let welcome = files.map_or(&[][..], |files| &files.welcome);
         let (refusal, decoration) = filters.admit(&mut exchange, app, welcome).await;
         if let Some(page) = files.and_then(|files| files.fallback.as_deref())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 
-use crate::api::{Error, Result, StandIns};
+use crate::api::{Error, IndexFiles, Result};
 use crate::exchange::{Exchange, Response, Service, error_response};
 use crate::telemetry::AppCounters;
 
@@ -16,7 +16,7 @@ pub struct Mount {
     pub context_path: String,
     pub counters: Arc<AppCounters>,
     pub max_body_size: u64,
-    pub stand_ins: StandIns,
+    pub index_files: IndexFiles,
     pub service: Box<dyn Service>,
 }
 

@@ -7,24 +7,24 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Mount;
+use crate::config::HostName;
 use crate::exchange::{Exchange, host_name};
 use crate::routing::filters::Filters;
 
 /// Everything that routing needs.
 #[derive(Default)]
-pub struct Table {
+pub struct RoutingTable {
     pub default_host: Host,
-    /// By lower-case name. `*.example.com` is kept as `.example.com`.
+    /// By [`HostName::key`].
     hosts: HashMap<String, Arc<Host>>,
     pub filters: Option<Arc<Filters>>,
 }
 
-impl Table {
+impl RoutingTable {
     /// Serves `host` under each of `names`, which are in lower case and may start with `*.`.
     pub fn add_host(&mut self, names: &[String], host: Host) {
         let host = Arc::new(host);
-        self.hosts
-            .extend(names.iter().map(|name| (name.trim_start_matches('*').into(), host.clone())));
+        self.hosts.extend(names.iter().map(|name| (HostName::key(name).into(), host.clone())));
     }
 
     pub(super) fn find(&self, exchange: &Exchange) -> Option<Arc<Mount>> {
@@ -34,9 +34,7 @@ impl Table {
 
     fn named_host(&self, exchange: &Exchange) -> Option<&Host> {
         let name = host_name(&exchange.head)?;
-        let wildcards = name.match_indices('.').map(|(dot, _)| &name[dot..]);
-        let found = std::iter::once(&*name).chain(wildcards).find_map(|name| self.hosts.get(name));
-        found.map(Arc::as_ref)
+        HostName::keys_matching(&name).find_map(|key| self.hosts.get(key)).map(Arc::as_ref)
     }
 }
 

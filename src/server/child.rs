@@ -28,7 +28,7 @@ use crate::connector::{self, Connector, ConnectorContext, IoThreads, Listener, L
 use crate::exchange::compress;
 use crate::exchange::{Drain, Exchange, Response, Service};
 use crate::executor::Kinds;
-use crate::routing::{Mount, Table};
+use crate::routing::{Mount, RoutingTable};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -179,14 +179,14 @@ impl Tenant {
             in_flight: self.drain.guard(),
         };
         let service = Box::new(FromServer(Box::new(Arc::new(runner))));
-        let mut table = Table::default();
+        let mut table = RoutingTable::default();
         table.default_host.add(Mount {
             name: setup.name.clone(),
             context_path: setup.context_path.clone(),
             counters: self.services.telemetry.app_counters(&setup.name),
             // The server enforces the limit.
             max_body_size: u64::MAX,
-            stand_ins: Default::default(),
+            index_files: Default::default(),
             service,
         });
         self.services.dispatcher.publish(table);
@@ -210,12 +210,12 @@ impl Tenant {
             }
             paths.push(folder);
         }
-        paths.into_iter().filter(|path| !self.instance.claims(path)).collect()
+        paths.into_iter().filter(|path| !self.instance.has_route(path)).collect()
     }
 
     /// Runs the stop hooks once nothing uses the app. The server kills a child that takes too long.
     fn stop(self) {
-        self.services.dispatcher.publish(Table::default());
+        self.services.dispatcher.publish(RoutingTable::default());
         self.drain.begin();
         while Arc::strong_count(&self.instance) > 1 {
             thread::sleep(GLANCE);
@@ -230,7 +230,7 @@ fn open_files(
 ) -> Result<Option<Arc<PublicFolder>>> {
     let public = Path::new(&setup.root).join("public");
     let Some(section) = setup.files.as_ref().filter(|_| public.is_dir()) else { return Ok(None) };
-    let settings = section.read(files::Settings::read)?;
+    let settings = section.read(files::FilesConfig::read)?;
     Ok(Some(Arc::new(PublicFolder::open(&public, settings, compression.clone())?)))
 }
 

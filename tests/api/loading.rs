@@ -88,10 +88,10 @@ fn only_what_could_reach_app_code_is_claimed() {
     let folder = TempDir::new().unwrap();
     for instance in instances(folder.path()) {
         for path in ["/form", "/where/1", "/head/a", "/guarded/a.css", "/a.do", "/web-inf/a"] {
-            assert!(instance.claims(path), "{path}");
+            assert!(instance.has_route(path), "{path}");
         }
         for path in ["/", "/a.css", "/where/", "/guardedx"] {
-            assert!(!instance.claims(path), "{path}");
+            assert!(!instance.has_route(path), "{path}");
         }
     }
 }

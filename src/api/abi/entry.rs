@@ -15,7 +15,7 @@ use super::{
     Slice,
 };
 use crate::api::{App, BodyWriter, Content, Environment, Error, Instance, Request, RequestBody};
-use crate::api::{Response, StandIns, fault};
+use crate::api::{IndexFiles, Response, fault};
 
 /// Up to this size, copying a body costs less than handing it over.
 const COPIED_UP_TO: usize = 2048;
@@ -64,7 +64,7 @@ pub trait Export {
 
 /// The table for one app.
 pub const fn app_table<E: Export>() -> AppTable {
-    AppTable { preamble: Preamble::of::<AppTable>(), start: start::<E>, claims, handle, produce }
+    AppTable { preamble: Preamble::of::<AppTable>(), start: start::<E>, has_route, handle, produce }
 }
 
 unsafe extern "C" fn start<E: Export>(
@@ -104,11 +104,11 @@ unsafe fn environment(
     // SAFETY: the caller's promise, and `Settings` says which slices are UTF-8.
     unsafe {
         let welcome = std::slice::from_raw_parts(settings.welcome, settings.welcome_count).iter();
-        let stand_ins = StandIns {
+        let index_files = IndexFiles {
             welcome: welcome.map(|name| name.text().into()).collect(),
             fallback: settings.fallback.get().map(|_| settings.fallback.text().into()),
         };
-        let services = Arc::new(Services { host, handle, stand_ins });
+        let services = Arc::new(Services { host, handle, index_files });
         let folder = |path: Slice| OsStr::from_bytes(path.bytes()).into();
         let params = std::slice::from_raw_parts(settings.params, settings.param_count).iter();
         Environment {
@@ -124,11 +124,11 @@ unsafe fn environment(
     }
 }
 
-unsafe extern "C" fn claims(instance: *mut c_void, path: Slice) -> bool {
+unsafe extern "C" fn has_route(instance: *mut c_void, path: Slice) -> bool {
     // SAFETY: the container holds the handle that `start` made, and lends UTF-8 for this call.
     let (app, path) = unsafe { (&*instance.cast::<Exported>(), path.text()) };
     // If in doubt, the filters must get their say.
-    fault::catch(|| Ok(app.instance.claims(path))).unwrap_or(true)
+    fault::catch(|| Ok(app.instance.has_route(path))).unwrap_or(true)
 }
 
 unsafe extern "C" fn handle(

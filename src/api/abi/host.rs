@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
 
 use super::{Buffer, Call, HTTP_VERSIONS, Handle, HostTable, Slice, part, session};
-use crate::api::{HeadSource, Peer, PublicFiles, Result, SessionStore, StandIns, User};
+use crate::api::{HeadSource, IndexFiles, Peer, PublicFiles, Result, SessionStore, User};
 
 /// Sends this library's `log` records to the container. A library is only ever loaded for one name.
 pub(super) fn forward_logs(host: &'static HostTable, app: &str) {
@@ -165,7 +165,7 @@ impl Write for Out {
 pub(super) struct Services {
     pub host: &'static HostTable,
     pub handle: Handle,
-    pub stand_ins: StandIns,
+    pub index_files: IndexFiles,
 }
 
 impl Services {
@@ -220,7 +220,7 @@ impl PublicFiles for Services {
         }
     }
 
-    fn stand_ins(&self) -> StandIns {
-        self.stand_ins.clone()
+    fn index_files(&self) -> IndexFiles {
+        self.index_files.clone()
     }
 }

@@ -57,7 +57,7 @@ pub struct AppTable {
         services: Handle,
         instance: &mut Handle,
     ) -> Outcome,
-    pub claims: unsafe extern "C" fn(instance: *mut c_void, path: Slice) -> bool,
+    pub has_route: unsafe extern "C" fn(instance: *mut c_void, path: Slice) -> bool,
     /// Answers through the host's `reply_` entries. The body is `whole`, unless `arriving` is given.
     pub handle: unsafe extern "C" fn(
         instance: *mut c_void,

@@ -200,7 +200,7 @@ impl Host {
             Some(within) if within.starts_with('/') => within,
             _ => return Err(Error::not_found()),
         };
-        if !self.instance.claims(within) && self.public()?.contains(within) {
+        if !self.instance.has_route(within) && self.public()?.contains(within) {
             return Ok(Response::new(Body::from_content(Content::Public(within.into()))));
         }
         let mut request = Request::from_parts(head, path, context.len(), self.peer.clone(), body);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use crate::api::{PublicFiles, StandIns};
+use crate::api::{IndexFiles, PublicFiles};
 
 const WELCOME: &str = "index.html";
 
@@ -26,7 +26,7 @@ impl PublicFiles for Folder {
         File::open(self.file(path))
     }
 
-    fn stand_ins(&self) -> StandIns {
-        StandIns { welcome: vec![WELCOME.into()], fallback: None }
+    fn index_files(&self) -> IndexFiles {
+        IndexFiles { welcome: vec![WELCOME.into()], fallback: None }
     }
 }

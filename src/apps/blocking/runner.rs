@@ -35,7 +35,7 @@ impl Service for Arc<Runner> {
     }
 
     fn has_route(&self, path: &str) -> bool {
-        self.instance.claims(path)
+        self.instance.has_route(path)
     }
 }
 

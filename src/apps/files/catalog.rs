@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
-use super::Settings;
+use super::FilesConfig;
 use super::body::Source;
 use super::cache::{Cache, Charge};
 use super::representation::Representation;
@@ -63,7 +63,7 @@ pub fn cache_usage() -> CacheUsage {
 }
 
 pub(super) struct Catalog {
-    pub(super) settings: Settings,
+    pub(super) settings: FilesConfig,
     pub(super) compression: compress::CompressionConfig,
     root: Root,
     /// Tells this folder's entries from the others' in the caches.
@@ -97,7 +97,7 @@ pub(super) enum Found {
 impl Catalog {
     pub(super) fn open(
         root: &Path,
-        settings: Settings,
+        settings: FilesConfig,
         compression: compress::CompressionConfig,
     ) -> io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);

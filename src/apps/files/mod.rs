@@ -30,12 +30,12 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 pub use catalog::{DEFAULT_CACHE_SIZE, set_cache_size};
 pub use range::spans as range_spans;
 pub use service::FileService;
-pub use settings::Settings;
+pub use settings::FilesConfig;
 
 use self::catalog::{Catalog, Entry, Found};
 use self::representation::Purpose;
 use self::resource::{Choice, Resource};
-use crate::api::{CleanPath, Error, PublicFiles, StandIns};
+use crate::api::{CleanPath, Error, IndexFiles, PublicFiles};
 use crate::exchange::compress;
 use crate::exchange::{Response, add_slash, error_response};
 
@@ -52,7 +52,7 @@ impl PublicFolder {
     /// Checks that `root` is a folder that can be served. Blocks.
     pub fn open(
         root: &Path,
-        settings: Settings,
+        settings: FilesConfig,
         compression: compress::CompressionConfig,
     ) -> io::Result<Self> {
         Ok(Self { catalog: Arc::new(Catalog::open(root, settings, compression)?) })
@@ -162,9 +162,9 @@ impl PublicFiles for PublicFolder {
         self.catalog.open_file(within)
     }
 
-    fn stand_ins(&self) -> StandIns {
+    fn index_files(&self) -> IndexFiles {
         let fallback = self.catalog.settings.fallback.clone();
-        StandIns { welcome: self.welcome_files().to_vec(), fallback }
+        IndexFiles { welcome: self.welcome_files().to_vec(), fallback }
     }
 }
 

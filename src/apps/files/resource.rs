@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, VARY};
 use http::{HeaderMap, HeaderValue};
 
-use super::Settings;
+use super::FilesConfig;
 use super::body::{self, Source};
 use super::catalog::FILES;
 use super::representation::Representation;
@@ -61,7 +61,7 @@ impl Resource {
         name: String,
         (file, stamp): (File, Stamp),
         known: Option<&Arc<Self>>,
-        (settings, compression): (&Settings, &compress::CompressionConfig),
+        (settings, compression): (&FilesConfig, &compress::CompressionConfig),
     ) -> io::Result<Arc<Self>> {
         let mut plain = Stored { name, encoding: None, stamp, held: None };
         let mut beside = match settings.precompressed {
@@ -137,7 +137,7 @@ impl Resource {
         &self,
         choice: Choice,
         root: &Root,
-        settings: &Settings,
+        settings: &FilesConfig,
         compression: &compress::CompressionConfig,
     ) -> io::Result<(Representation, Source)> {
         let headers = headers(settings, self.name(), self.varies());
@@ -231,7 +231,7 @@ impl Held {
 }
 
 /// The headers that all forms of the file called `name` share.
-fn headers(settings: &Settings, name: &str, varies: bool) -> HeaderMap {
+fn headers(settings: &FilesConfig, name: &str, varies: bool) -> HeaderMap {
     let mut headers = HeaderMap::new();
     headers.insert(CONTENT_TYPE, settings.content_type(name));
     headers.extend(settings.cache_control(name).map(|value| (CACHE_CONTROL, value)));

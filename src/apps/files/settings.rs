@@ -7,7 +7,7 @@ use crate::config::{self, FromValue, ParseError, Table};
 
 /// How an app's static files are served.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct FilesConfig {
     welcome: Vec<String>,
     /// Starts with a slash.
     pub(super) fallback: Option<String>,
@@ -20,7 +20,7 @@ pub struct Settings {
     cache_control_for: Vec<(String, Field)>,
 }
 
-impl Default for Settings {
+impl Default for FilesConfig {
     fn default() -> Self {
         Self {
             welcome: vec!["index.html".into(), "index.htm".into()],
@@ -35,7 +35,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl FilesConfig {
     /// Reads the section.
     pub fn read(table: &mut Table) -> config::Result<Self> {
         let default = Self::default();
@@ -66,7 +66,8 @@ impl Settings {
 
     /// The `Cache-Control` of the file called `name`, if it has one.
     pub(super) fn cache_control(&self, name: &str) -> Option<HeaderValue> {
-        let rule = self.cache_control_for.iter().find(|(pattern, _)| matches(pattern, name));
+        let fits = |pattern| config::matches_glob(pattern, name.as_bytes(), <[u8]>::eq);
+        let rule = self.cache_control_for.iter().find(|(pattern, _)| fits(pattern));
         let Field(value) = rule.map_or(&self.cache_control, |(_, value)| value);
         (!value.is_empty()).then(|| value.clone())
     }
@@ -89,17 +90,6 @@ fn read_rule(table: &mut Table, pattern: &str) -> config::Result<(String, Field)
         return Err(table.error(pattern, "can match no file", fix));
     }
     Ok((pattern.into(), table.require(pattern, "")?))
-}
-
-/// Whether `name` fits `pattern`, in which each `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
-    let mut pieces = middle.split('*');
-    between
-        .and_then(|text| pieces.try_fold(text, |text, piece| Some(text.split_once(piece)?.1)))
-        .is_some()
 }
 
 /// Text that can go in a header.

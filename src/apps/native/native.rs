@@ -21,8 +21,8 @@ impl NativeApp {
         let params = environment.params.iter();
         let params: Vec<_> = params.map(|(name, value)| [name, value].map(Slice::new)).collect();
         let public = environment.public.as_ref();
-        let stand_ins = public.map(|public| public.stand_ins()).unwrap_or_default();
-        let welcome: Vec<_> = stand_ins.welcome.iter().map(Slice::new).collect();
+        let index_files = public.map(|public| public.index_files()).unwrap_or_default();
+        let welcome: Vec<_> = index_files.welcome.iter().map(Slice::new).collect();
         let settings = Settings {
             name: Slice::new(&environment.name),
             context_path: Slice::new(&environment.context_path),
@@ -33,7 +33,7 @@ impl NativeApp {
             param_count: params.len(),
             welcome: welcome.as_ptr(),
             welcome_count: welcome.len(),
-            fallback: Slice::optional(stand_ins.fallback.as_ref()),
+            fallback: Slice::optional(index_files.fallback.as_ref()),
         };
         let (services, mut instance) = (Handle::new(environment.clone()), Handle::NONE);
         // SAFETY: the table is static, and all that `settings` points to outlives the call.
@@ -46,9 +46,9 @@ impl NativeApp {
 }
 
 impl Instance for NativeApp {
-    fn claims(&self, path: &str) -> bool {
+    fn has_route(&self, path: &str) -> bool {
         // SAFETY: `self` holds the instance, and the path outlives the call.
-        unsafe { (self.library.table.claims)(self.instance.pointer(), Slice::new(path)) }
+        unsafe { (self.library.table.has_route)(self.instance.pointer(), Slice::new(path)) }
     }
 }
 

@@ -17,7 +17,7 @@ use rustls::sign::CertifiedKey;
 use super::pem;
 use super::settings::{KeyPair, ServerName, TlsConfig};
 use super::watched::Watched;
-use crate::config::Result;
+use crate::config::{HostName, Result};
 
 /// What a TLS connector shows to its clients and asks of them.
 pub struct Identity {
@@ -75,18 +75,13 @@ impl Identity {
 
 impl Sources {
     fn config(&self) -> ServerConfig {
-        let mut certificates = Certificates {
-            default: self.default.value().clone(),
-            exact: HashMap::new(),
-            below: HashMap::new(),
-        };
+        let mut certificates =
+            Certificates { default: self.default.value().clone(), by_name: HashMap::new() };
         for (hosts, certificate) in &self.sni {
             for ServerName(host) in hosts {
-                let (map, name) = match host.strip_prefix("*.") {
-                    Some(parent) => (&mut certificates.below, parent),
-                    None => (&mut certificates.exact, host.as_str()),
-                };
-                map.insert(name.to_owned(), certificate.value().clone());
+                certificates
+                    .by_name
+                    .insert(HostName::key(host).into(), certificate.value().clone());
             }
         }
         let verifier = self.client_verifier.as_ref().map(|verifier| verifier.value().clone());
@@ -109,16 +104,15 @@ impl Sources {
 #[derive(Debug)]
 struct Certificates {
     default: Arc<CertifiedKey>,
-    exact: HashMap<String, Arc<CertifiedKey>>,
-    /// By parent domain: a wildcard stands for one label, as it does in a certificate.
-    below: HashMap<String, Arc<CertifiedKey>>,
+    by_name: HashMap<String, Arc<CertifiedKey>>,
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let named = hello.server_name().and_then(|name| {
-            let name = name.trim_end_matches('.');
-            self.exact.get(name).or_else(|| self.below.get(name.split_once('.')?.1))
+            // A wildcard stands for one label, as it does in a certificate.
+            let mut keys = HostName::keys_matching(name.trim_end_matches('.')).take(2);
+            keys.find_map(|key| self.by_name.get(key))
         });
         Some(named.unwrap_or(&self.default).clone())
     }

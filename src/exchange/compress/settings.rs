@@ -74,7 +74,10 @@ impl CompressionConfig {
         let essence = content_type.as_bytes().split(|&byte| byte == b';').next();
         let essence = essence.unwrap_or_default().trim_ascii();
         !essence.eq_ignore_ascii_case(b"text/event-stream")
-            && self.types.iter().any(|pattern| pattern.matches(essence))
+            && self
+                .types
+                .iter()
+                .any(|it| config::matches_glob(&it.0, essence, <[u8]>::eq_ignore_ascii_case))
     }
 
     /// An encoder for a body of unknown length.
@@ -114,17 +117,6 @@ impl FromValue for Encoding {
 /// A media type, in which one `*` stands for any text.
 #[derive(Clone, Debug, PartialEq)]
 struct TypePattern(String);
-
-impl TypePattern {
-    fn matches(&self, essence: &[u8]) -> bool {
-        let Some((start, end)) = self.0.split_once('*') else {
-            return essence.eq_ignore_ascii_case(self.0.as_bytes());
-        };
-        essence.len() >= start.len() + end.len()
-            && essence[..start.len()].eq_ignore_ascii_case(start.as_bytes())
-            && essence[essence.len() - end.len()..].eq_ignore_ascii_case(end.as_bytes())
-    }
-}
 
 impl FromValue for TypePattern {
     fn from_text(text: &str) -> Result<Self, ParseError> {

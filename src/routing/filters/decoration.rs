@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue};
 
-use super::Settings;
+use super::FiltersConfig;
 use super::cors::Cors;
 use super::headers::HeaderEdits;
 use super::scope::{Place, covering};
@@ -23,7 +23,7 @@ pub struct Decoration {
 }
 
 impl Decoration {
-    pub(super) fn new(settings: &Settings, place: &Place) -> Self {
+    pub(super) fn new(settings: &FiltersConfig, place: &Place) -> Self {
         let cors = covering(&settings.cors, place).next();
         Self {
             edits: covering(&settings.headers, place).cloned().collect(),

@@ -23,7 +23,7 @@ mod tickets;
 use std::sync::Arc;
 
 pub use decoration::Decoration;
-pub use settings::Settings;
+pub use settings::FiltersConfig;
 
 use crate::exchange::{Exchange, Response};
 use login::Logins;
@@ -32,14 +32,14 @@ use scope::{Place, Scoped, covering, guarding, guarding_page};
 
 /// The filters of one version of the conf file, with what they remember.
 pub struct Filters {
-    settings: Settings,
+    settings: FiltersConfig,
     limiters: Vec<Scoped<Arc<Limiter>>>,
     logins: Logins,
 }
 
 impl Filters {
     /// Logins, lock-outs and the counts of unchanged rate limits carry over from `previous`.
-    pub fn new(settings: &Settings, previous: Option<&Self>) -> Self {
+    pub fn new(settings: &FiltersConfig, previous: Option<&Self>) -> Self {
         let limiters = previous.map_or(&[][..], |previous| &previous.limiters);
         Self {
             settings: settings.clone(),

@@ -1,9 +1,10 @@
 //! The servlet patterns that say which paths a filter is for.
 
-use crate::api::{COMPRESSED, CleanPath};
+use crate::api::CleanPath;
 use crate::config::{FromValue, ParseError};
 
 /// The welcome files that every guard allows for, whatever the app's own are.
+const COMPRESSED: [&str; 3] = [".gz", ".br", ".zst"];
 const WELCOME: [&str; 2] = ["index.html", "index.htm"];
 
 #[derive(Clone, Debug, PartialEq)]

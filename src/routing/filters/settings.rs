@@ -15,7 +15,7 @@ use crate::routing::auth::Users;
 
 /// The conf file's users and filters, sorted by kind.
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct FiltersConfig {
     pub(super) users: Users,
     pub(super) rules: Vec<Scoped<Rule>>,
     pub(super) https: Vec<Scoped<Https>>,
@@ -62,7 +62,7 @@ const KINDS: [(&str, Kind); 9] = [
     ("form_login", Kind::FormLogin),
 ];
 
-impl Settings {
+impl FiltersConfig {
     /// Reads its two keys from the top level of the conf file.
     pub fn read(table: &mut Table) -> Result<Self> {
         let mut settings = Self { users: table.section("users", Users::read)?, ..Self::default() };

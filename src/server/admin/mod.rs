@@ -67,13 +67,13 @@ pub(super) fn start(server: Weak<Running>) -> io::Result<ConnectorContext> {
         in_flight: Drain::default().guard(),
     };
     let telemetry = Arc::new(Telemetry::default());
-    let mut table = routing::Table::default();
+    let mut table = routing::RoutingTable::default();
     table.default_host.add(Mount {
         name: NAME.into(),
         context_path: String::new(),
         counters: telemetry.app_counters(NAME),
         max_body_size: LARGEST_UPLOAD,
-        stand_ins: Default::default(),
+        index_files: Default::default(),
         service: Box::new(Arc::new(runner)),
     });
     let dispatcher = Arc::new(Mapper::default());

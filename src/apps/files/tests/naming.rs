@@ -3,7 +3,7 @@
 use std::io::read_to_string;
 
 use crate::PublicFiles;
-use crate::apps::files::Settings;
+use crate::apps::files::FilesConfig;
 use http::StatusCode;
 
 use super::site::{Answer, Site, head, read};
@@ -108,7 +108,7 @@ async fn an_error_page_ignores_the_method_conditions_and_ranges() {
 
 #[test]
 fn mistakes_name_their_cause() {
-    assert_eq!(read("", Settings::read).unwrap(), Settings::default());
+    assert_eq!(read("", FilesConfig::read).unwrap(), FilesConfig::default());
     for (toml, says) in [
         ("fallback = '../secret'", "cannot be served"),
         ("welcome = ['.hidden']", "cannot be served"),
@@ -116,7 +116,7 @@ fn mistakes_name_their_cause() {
         ("types = { gpx = 'gpx' }", "is not an extension and its media type"),
         ("cache_control_for = { assets = 'no-store' }", "can match no file"),
     ] {
-        let mistake = read(toml, Settings::read).unwrap_err().to_string();
+        let mistake = read(toml, FilesConfig::read).unwrap_err().to_string();
         assert!(mistake.contains(says), "{mistake}");
     }
 }

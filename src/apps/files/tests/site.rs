@@ -42,7 +42,7 @@ impl Site {
         let home = TempDir::new().unwrap();
         let public = home.path().join("public");
         fs::create_dir(&public).unwrap();
-        let files = read(files, files::Settings::read).unwrap();
+        let files = read(files, files::FilesConfig::read).unwrap();
         let compression = read(compression, compress::CompressionConfig::read).unwrap();
         Self { folder: PublicFolder::open(&public, files, compression).unwrap(), home }
     }

@@ -141,9 +141,9 @@ struct ChildService {
 
 impl Service for ChildService {
     fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
-        let (method, uri) = (exchange.head.method.clone(), exchange.head.uri.clone());
+        let head = exchange.head.clone();
         let response = self.proxy.call(exchange);
-        Box::pin(async { public_file::decode(response.await?, method, uri) })
+        Box::pin(async { public_file::decode(response.await?, head) })
     }
 
     fn has_route(&self, path: &str) -> bool {
