@@ -59,10 +59,14 @@ pub(crate) struct OneLine<T>(pub T);
 
 impl<T: Display> Display for OneLine<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|c| match c {
-            '\u{2028}' | '\u{2029}' => c.escape_default().fmt(f),
-            c if c.is_control() => c.escape_default().fmt(f),
-            c => f.write_char(c),
-        })
+        for c in self.0.to_string().chars() {
+            // Besides control characters: line separators, and those that reorder text.
+            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+                c.escape_default().fmt(f)?;
+            } else {
+                f.write_char(c)?;
+            }
+        }
+        Ok(())
     }
 }

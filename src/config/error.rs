@@ -1,10 +1,10 @@
-//! A mistake in the settings: where it is, what is wrong and how to fix it.
+//! An error in the settings: where it is, what is wrong and how to fix it.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-/// Where a setting was written. Two origins always compare equal, so that settings which hold one
+/// Where a setting was written. Two spans always compare equal, so that settings which hold one
 /// compare by value.
 #[derive(Clone, Debug)]
 pub struct Span {
@@ -35,34 +35,36 @@ impl Span {
         Self { line: Some((number, text.trim_end().into())), ..self.clone() }
     }
 
-    /// Whether it is a line of a file. The origin of a default is not.
+    /// Whether it is a line of a file. The span of a default is not.
     pub fn has_line(&self) -> bool {
         self.line.is_some()
     }
 
-    /// A mistake made here.
+    /// An error at this place.
     pub fn error(&self, problem: impl Into<String>, fix: impl Into<String>) -> ConfigError {
         let (problem, fix) = (problem.into(), fix.into());
-        ConfigError { kind: ErrorKind::Invalid, origin: self.clone(), problem, fix }
+        ConfigError { kind: ErrorKind::Invalid, span: self.clone(), problem, fix }
     }
 }
 
-/// A mistake in the settings, shown with its file, line, value and fix.
+/// An error in the settings, shown with its file, line, value and fix.
 #[derive(Clone, Debug)]
 pub struct ConfigError {
-    pub(super) kind: ErrorKind,
-    origin: Span,
+    kind: ErrorKind,
+    span: Span,
     problem: String,
     fix: String,
 }
 
-/// The errors for which a caller may know a better fix.
+/// The errors that callers tell apart.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ErrorKind {
     /// Nothing reads this key. It is the last part of the dotted name.
     UnknownKey(String),
     /// A key is directly under `[group]`, where only `[group.NAME]` may be.
     NotInNamedSection,
+    /// A value refers to an environment variable that is not set.
+    UnsetVariable,
     /// Anything else.
     Invalid,
 }
@@ -73,12 +75,11 @@ impl ConfigError {
         &self.kind
     }
 
-    /// What is wrong, without the place and the fix.
-    pub fn problem(&self) -> &str {
-        &self.problem
+    pub(super) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
-    /// The same mistake, from a caller that knows a better fix.
+    /// Replaces the fix, for a caller that knows a better one.
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         Self { fix: fix.into(), ..self }
     }
@@ -86,7 +87,7 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { origin: Span { source, line, .. }, problem, fix, .. } = self;
+        let Self { span: Span { source, line, .. }, problem, fix, .. } = self;
         match line {
             Some((number, text)) if text.is_empty() => write!(f, "{source}:{number}: {problem}")?,
             Some((number, text)) => write!(f, "{source}:{number}: {problem}\n  {number} | {text}")?,
@@ -100,13 +101,16 @@ impl std::error::Error for ConfigError {}
 
 /// The fix for a word that is none of `known`: the closest one, if any is close, and the list.
 pub fn did_you_mean(word: &str, known: &[impl AsRef<str>]) -> String {
-    // Blind to case and separators, so that Tomcat's `maxThreads` finds `max_threads`.
+    suggest(word, &known.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+}
+
+fn suggest(word: &str, known: &[&str]) -> String {
+    // Ignores case and separators, so that Tomcat's `maxThreads` finds `max_threads`.
     let letters = |text: &str| text.to_lowercase().replace(['_', '-'], "");
-    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
     let closest = known
         .iter()
         .map(|name| (strsim::jaro_winkler(&letters(word), &letters(name)), name))
-        .filter(|(likeness, _)| *likeness > 0.8)
+        .filter(|(similarity, _)| *similarity > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0));
     match closest {
         Some((_, name)) => format!("did you mean `{name}`? The choices are: {}", known.join(", ")),

@@ -8,7 +8,7 @@ mod error;
 mod glob;
 mod host_name;
 mod networks;
-mod secrets;
+mod parser;
 mod table;
 mod value;
 
@@ -18,7 +18,7 @@ pub use glob::matches_glob;
 pub use host_name::HostName;
 pub use networks::Networks;
 pub use table::Table;
-pub use value::{ByteSize, FromValue, ParseError, Value};
+pub use value::{ByteSize, FromValue, ParseError};
 
 /// The result of reading settings.
 pub type Result<T> = std::result::Result<T, ConfigError>;

@@ -4,18 +4,19 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::value::{Node, expand};
-use super::{
-    ByteSize, ConfigError, Document, ErrorKind, FromValue, Result, Span, Value, did_you_mean,
-};
+use super::value::{Node, Value, expand};
+use super::{ByteSize, ConfigError, ErrorKind, FromValue, ParseError, Result, Span, did_you_mean};
 
 /// One section of a settings file.
+///
+/// The generic methods are thin, since each is compiled once for every section and type.
 pub struct Table<'a> {
-    entries: &'a [(String, Node)],
-    origin: &'a Span,
+    /// Always a table.
+    pub(super) node: &'a Node,
     /// Dotted, and empty at the top level.
     name: String,
-    asked: Vec<String>,
+    /// The keys that were asked for.
+    known_keys: Vec<String>,
 }
 
 impl<'a> Table<'a> {
@@ -24,21 +25,23 @@ impl<'a> Table<'a> {
         name: String,
         read: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<T> {
-        let Value::Table(entries) = &node.value else {
-            let fix = format!("write [{name}] on a line of its own, and its keys below it");
-            return Err(node.origin.error(format!("`{name}` must be a section"), fix));
-        };
-        let mut table = Table { entries, origin: &node.origin, name, asked: Vec::new() };
+        let mut table = Table::new(node, name)?;
         let settings = read(&mut table)?;
-        match entries.iter().find(|(key, _)| !table.asked.contains(key)) {
-            Some((key, _)) => Err(table.unknown(key)),
-            None => Ok(settings),
+        table.reject_unknown_keys()?;
+        Ok(settings)
+    }
+
+    fn new(node: &'a Node, name: String) -> Result<Self> {
+        if !matches!(node.value, Value::Table(_)) {
+            let fix = format!("write [{name}] on a line of its own, and its keys below it");
+            return Err(node.span.error(format!("`{name}` must be a section"), fix));
         }
+        Ok(Self { node, name, known_keys: Vec::new() })
     }
 
     /// One value, if it is set.
     pub fn get<T: FromValue>(&mut self, key: &str) -> Result<Option<T>> {
-        self.ask(key).map(|node| self.scalar(key, node)).transpose()
+        self.lookup(key).map(|node| self.scalar(key, node)).transpose()
     }
 
     /// One value, or its default.
@@ -51,7 +54,7 @@ impl<'a> Table<'a> {
         let value = self.get(key)?;
         value.ok_or_else(|| {
             let problem = format!("`{}` is missing", self.dotted(key));
-            self.origin.error(problem, format!("add {key} = {example}"))
+            self.node.span.error(problem, format!("add {key} = {example}"))
         })
     }
 
@@ -100,12 +103,12 @@ impl<'a> Table<'a> {
 
     /// The folder of the file that this section was written in.
     pub fn folder(&self) -> &'a Path {
-        &self.origin.folder
+        &self.node.span.folder
     }
 
     /// The folder of the file that `key` was written in, which may have been laid over this one.
     pub fn folder_of(&self, key: &str) -> &'a Path {
-        self.find(key).map_or(self.folder(), |node| &node.origin.folder)
+        self.node.get(key).map_or(self.folder(), |node| &node.span.folder)
     }
 
     /// One of a few words, in any letter case.
@@ -127,12 +130,12 @@ impl<'a> Table<'a> {
 
     /// Whether `key` is set, to whatever.
     pub fn has(&self, key: &str) -> bool {
-        self.find(key).is_some()
+        self.node.get(key).is_some()
     }
 
     /// Whether `key` is set to a section.
     pub fn has_section(&self, key: &str) -> bool {
-        matches!(self.find(key), Some(Node { value: Value::Table(_), .. }))
+        matches!(self.node.get(key), Some(Node { value: Value::Table(_), .. }))
     }
 
     /// Reads a section. One that is left out reads as empty.
@@ -142,7 +145,7 @@ impl<'a> Table<'a> {
         read: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<T> {
         let empty = self.empty();
-        Self::read_node(self.ask(key).unwrap_or(&empty), self.dotted(key), read)
+        Self::read_node(self.lookup(key).unwrap_or(&empty), self.dotted(key), read)
     }
 
     /// What `read` gives when no key is set.
@@ -156,7 +159,7 @@ impl<'a> Table<'a> {
         key: &str,
         read: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.ask(key).map(|_| self.section(key, read)).transpose()
+        self.lookup(key).map(|_| self.section(key, read)).transpose()
     }
 
     /// Reads each `[[key]]` in order.
@@ -179,9 +182,8 @@ impl<'a> Table<'a> {
             group.each(|group, name| {
                 if !group.has_section(name) {
                     let fix = format!("put it under [{}]", group.dotted("default"));
-                    let mut error = group.error(name, "is not inside a named section", fix);
-                    error.kind = ErrorKind::NotInNamedSection;
-                    return Err(error);
+                    let error = group.error(name, "is not inside a named section", fix);
+                    return Err(error.with_kind(ErrorKind::NotInNamedSection));
                 }
                 group.section(name, |table| read(name, table))
             })
@@ -200,21 +202,15 @@ impl<'a> Table<'a> {
         &mut self,
         mut read: impl FnMut(&mut Self, &str) -> Result<T>,
     ) -> Result<Vec<T>> {
-        self.entries.iter().map(|(key, _)| read(self, key)).collect()
-    }
-
-    /// This section as a document of its own, to be read again later.
-    pub fn to_document(&self) -> Document {
-        let root = Node { origin: self.origin.clone(), value: Value::Table(self.entries.into()) };
-        Document { root }
+        self.keys().into_iter().map(|key| read(self, key)).collect()
     }
 
     /// Where `key` was written, or else its section.
     pub fn span(&self, key: &str) -> Span {
-        self.find(key).map_or(self.origin, |node| &node.origin).clone()
+        self.node.get(key).unwrap_or(self.node).span.clone()
     }
 
-    /// A mistake at `key`. `problem` continues the key's name, as in "must be above zero".
+    /// An error at `key`. `problem` continues the key's name, as in "must be above zero".
     pub fn error(
         &self,
         key: &str,
@@ -225,49 +221,65 @@ impl<'a> Table<'a> {
     }
 
     fn empty(&self) -> Node {
-        Node { origin: self.origin.clone(), value: Value::Table(Vec::new()) }
+        Node { span: self.node.span.clone(), value: Value::Table(Vec::new()) }
     }
 
-    fn unknown(&self, key: &str) -> ConfigError {
+    fn keys(&self) -> Vec<&'a String> {
+        let Value::Table(entries) = &self.node.value else { return Vec::new() };
+        entries.iter().map(|(key, _)| key).collect()
+    }
+
+    #[inline(never)]
+    fn reject_unknown_keys(&self) -> Result<()> {
+        let Some(key) = self.keys().into_iter().find(|key| !self.known_keys.contains(key)) else {
+            return Ok(());
+        };
         let problem = format!("unknown key `{}`", self.dotted(key));
-        let mut error = self.span(key).error(problem, did_you_mean(key, &self.asked));
-        error.kind = ErrorKind::UnknownKey(key.into());
-        error
+        let error = self.span(key).error(problem, did_you_mean(key, &self.known_keys));
+        Err(error.with_kind(ErrorKind::UnknownKey(key.clone())))
     }
 
     fn dotted(&self, key: &str) -> String {
         if self.name.is_empty() { key.into() } else { format!("{}.{key}", self.name) }
     }
 
-    fn find(&self, key: &str) -> Option<&'a Node> {
-        self.entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
-    }
-
-    fn ask(&mut self, key: &str) -> Option<&'a Node> {
-        if !self.asked.iter().any(|asked| asked == key) {
-            self.asked.push(key.into());
+    /// Finds `key`, and notes that it is a known one.
+    #[inline(never)]
+    fn lookup(&mut self, key: &str) -> Option<&'a Node> {
+        if !self.known_keys.iter().any(|known| known == key) {
+            self.known_keys.push(key.into());
         }
-        self.find(key)
+        self.node.get(key)
     }
 
     fn items(&mut self, key: &str) -> &'a [Node] {
-        match self.ask(key) {
-            Some(Node { value: Value::List(items), .. }) => items,
-            single => single.map_or(&[], std::slice::from_ref),
-        }
+        self.lookup(key).map_or(&[], Node::items)
     }
 
     fn scalar<T: FromValue>(&self, key: &str, node: &Node) -> Result<T> {
-        let key = self.dotted(key);
+        let text = self.text(key, node, T::IS_SECRET)?;
+        T::from_text(&text).map_err(|error| self.invalid(key, node, &text, T::IS_SECRET, error))
+    }
+
+    /// A scalar's text, with its `${NAME}` references filled in.
+    fn text(&self, key: &str, node: &Node, is_secret: bool) -> Result<String> {
         let Value::Text(written) = &node.value else {
-            let problem = format!("`{key}` must be a single value");
-            return Err(node.origin.error(problem, "remove the brackets or braces"));
+            let problem = format!("`{}` must be a single value", self.dotted(key));
+            return Err(node.span.error(problem, "remove the brackets or braces"));
         };
-        let complain = |text: &str, complaint: super::ParseError| {
-            let shown = if T::IS_SECRET { String::new() } else { format!(": {text:?}") };
-            node.origin.error(format!("`{key}`{shown} {}", complaint.problem), complaint.fix)
-        };
-        let text = expand(written).map_err(|complaint| complain(written, complaint))?;
-        T::from_text(&text).map_err(|complaint| complain(&text, complaint))
+        expand(written).map_err(|error| self.invalid(key, node, written, is_secret, error))
+    }
+
+    fn invalid(
+        &self,
+        key: &str,
+        node: &Node,
+        text: &str,
+        is_secret: bool,
+        error: ParseError,
+    ) -> ConfigError {
+        let shown = if is_secret { String::new() } else { format!(": {text:?}") };
+        let problem = format!("`{}`{shown} {}", self.dotted(key), error.problem);
+        node.span.error(problem, error.fix).with_kind(error.kind)
     }
 }

@@ -6,11 +6,11 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use super::Span;
+use super::{ErrorKind, Span};
 
 /// A value as it was written.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Value {
+pub(super) enum Value {
     /// Any scalar.
     Text(String),
     /// An array.
@@ -21,14 +21,30 @@ pub enum Value {
 
 /// A value and where it was written.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    pub(super) origin: Span,
+pub(super) struct Node {
+    pub(super) span: Span,
     pub(super) value: Value,
+}
+
+impl Node {
+    /// The value of `key`, if this is a table that has it.
+    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Table(entries) = &self.value else { return None };
+        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    /// The items of a list. Anything else is a list of one.
+    pub(super) fn items(&self) -> &[Self] {
+        match &self.value {
+            Value::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
 }
 
 /// Why text is not the type wanted.
 pub struct ParseError {
-    /// Continues the value, as in "is not a number".
+    pub(super) kind: ErrorKind,
     pub(super) problem: String,
     pub(super) fix: String,
 }
@@ -36,7 +52,7 @@ pub struct ParseError {
 impl ParseError {
     /// `problem` continues the value, as in "is not a number".
     pub fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { problem: problem.into(), fix: fix.into() }
+        Self { kind: ErrorKind::Invalid, problem: problem.into(), fix: fix.into() }
     }
 }
 
@@ -79,15 +95,15 @@ whole_numbers!(u16, u32, u64, usize, std::num::NonZeroUsize, std::num::NonZeroU3
 impl FromValue for Duration {
     fn from_text(text: &str) -> Result<Self, ParseError> {
         /// Keeps every deadline computed from a setting far from overflow.
-        const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
-        let complaint = || {
+        const MAX: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+        let error = || {
             let fix = r#"write a number and a unit, such as "250ms", "30s", "5m", "2h" or "7d""#;
             ParseError::new("is not a duration of up to ten years", fix)
         };
-        let span: jiff::Span = text.trim().to_lowercase().parse().map_err(|_| complaint())?;
+        let span: jiff::Span = text.trim().to_lowercase().parse().map_err(|_| error())?;
         let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
         let duration = signed.ok().and_then(|signed| Self::try_from(signed).ok());
-        duration.filter(|duration| *duration <= LONGEST).ok_or_else(complaint)
+        duration.filter(|duration| *duration <= MAX).ok_or_else(error)
     }
 }
 
@@ -133,7 +149,8 @@ pub(super) fn expand(text: &str) -> Result<String, ParseError> {
         let found = std::env::var(name).ok().filter(|set| !set.is_empty() || default.is_none());
         let value = found.or(default).ok_or_else(|| {
             let fix = format!("set {name}, or give a default as in ${{{name}:-value}}");
-            ParseError::new(format!("needs the environment variable {name}, which is not set"), fix)
+            let problem = format!("needs the environment variable {name}, which is not set");
+            ParseError { kind: ErrorKind::UnsetVariable, problem, fix }
         })?;
         expanded.extend([before, &value]);
         rest = after;

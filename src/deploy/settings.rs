@@ -135,7 +135,7 @@ fn read_host(
         })?;
         let source = table.path("source")?;
         let stands_alone = AppSettings::read_overrides(table, executors)?.stands_alone();
-        let document = table.to_document().without("source");
+        let document = Document::of(table).without("source");
         sections.insert(name, Section { document, source, stands_alone });
         Ok(())
     })?;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::sys;
-use crate::telemetry::{RequestStats, Telemetry};
+use crate::telemetry::Telemetry;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// A process that ends more requests than this in an interval will soon use the memory again.
@@ -25,7 +25,7 @@ impl Trimmer {
         if self.looked.elapsed() < INTERVAL {
             return;
         }
-        let requests: u64 = telemetry.snapshot().iter().map(RequestStats::requests).sum();
+        let requests: u64 = telemetry.stats().total;
         if requests.saturating_sub(self.requests) <= BUSY {
             sys::release_free_memory();
         }

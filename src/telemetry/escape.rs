@@ -7,7 +7,9 @@ pub(super) fn bytes(out: &mut Vec<u8>, text: &[u8]) {
     if is_plain(text) {
         out.extend_from_slice(text);
     } else {
-        text.iter().for_each(|byte| unit(out, (*byte).into()));
+        for byte in text {
+            unit(out, (*byte).into());
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Builds the access log's line for one request.
 //!
-//! A [`Draft`] copies, already escaped, what the pattern needs from each head as it passes, and so
-//! pins no buffer of the connection. A [`Printer`] joins that with the outcome.
+//! [`FieldValues`] holds escaped copies of what the pattern needs from each head, and so keeps no
+//! buffer of the connection alive. A [`LineFormatter`] makes the line when the request ends.
 
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
@@ -13,17 +13,17 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version, request, res
 use jiff::tz::TimeZone;
 
 use super::escape;
-use super::pattern::{Pattern, PeerField, Piece, ReplyField, RequestField};
-use super::time_format::{Moment, TimePiece};
+use super::pattern::{Element, Field, Pattern, RequestField};
+use super::time_format::{TimeElement, TimeOf};
 use crate::api::Peer;
 use crate::exchange::headers::{cookies, has_token, split_port};
 
 /// The status of a request that got no reply, as nginx logs it.
 const ABANDONED: u16 = 499;
-/// A draft that has grown past this many bytes is freed, not reused.
-const LARGE_DRAFT: usize = 2048;
+/// A buffer that has grown past this many bytes is freed, not reused.
+const MAX_REUSED_BYTES: usize = 2048;
 
-/// What the access log can say of a connection.
+/// What the access log can show of a connection.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ConnectionInfo {
     /// Unique within the server.
@@ -35,25 +35,25 @@ pub struct ConnectionInfo {
 }
 
 /// How a request ended.
-pub(super) struct Outcome {
+pub(super) struct Completion {
     pub(super) status: Option<StatusCode>,
     pub(super) bytes: u64,
     pub(super) completed: bool,
-    pub(super) took: Duration,
+    pub(super) duration: Duration,
 }
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct FieldValues {
     text: Vec<u8>,
-    /// Where in `text` each of the pattern's slots is, if it has a value.
-    slots: Vec<Option<Range<usize>>>,
-    /// Whether either head ends the connection. Kept only for a pattern that tells.
+    /// Where in `text` each of the pattern's fields is. One with no value is empty.
+    ranges: Vec<Range<usize>>,
+    /// Whether either head ends the connection. Kept only for a pattern with `%X`.
     closes: bool,
 }
 
 type Escape = fn(&mut Vec<u8>, &[u8]);
 
-impl Draft {
+impl FieldValues {
     pub(super) fn begin(
         &mut self,
         pattern: &Pattern,
@@ -62,55 +62,62 @@ impl Draft {
         connection: &ConnectionInfo,
     ) {
         self.text.clear();
-        self.slots.clear();
-        self.slots.resize(pattern.slots, None);
-        self.closes = pattern.tells_ending && head.is_none_or(asks_to_close);
-        for (slot, field) in &pattern.of_request {
-            self.fill(*slot, |out| request_field(out, field, pattern, head, connection));
+        self.ranges.clear();
+        self.ranges.resize(pattern.fields.len(), 0..0);
+        self.closes = pattern.has_connection_status && head.is_none_or(asks_to_close);
+        for (field, range) in pattern.fields.iter().zip(&mut self.ranges) {
+            if let Field::Request(field) = field {
+                let start = self.text.len();
+                request_field(&mut self.text, field, pattern, head, connection);
+                *range = start..self.text.len();
+            }
         }
-        self.identify(pattern, peer);
+        self.set_peer(pattern, peer);
     }
 
-    pub(super) fn identify(&mut self, pattern: &Pattern, peer: &Peer) {
-        for (slot, field) in &pattern.of_peer {
-            self.fill(*slot, |out| {
-                match field {
-                    PeerField::Address => address(out, peer.address?),
-                    PeerField::Port => number(out, peer.address?.port().into()),
-                    PeerField::User => escape::characters(out, peer.user.as_ref()?.name.as_bytes()),
-                }
-                Some(())
-            });
-        }
-    }
-
-    pub(super) fn replied(&mut self, pattern: &Pattern, head: &response::Parts, began: Instant) {
-        self.closes |= pattern.tells_ending && has_token(&head.headers, CONNECTION, "close");
-        for (slot, field) in &pattern.of_reply {
-            self.fill(*slot, |out| {
-                match field {
-                    ReplyField::Header(name) => header(out, &head.headers, name, escaper(pattern)),
-                    ReplyField::MillisecondsToHead => {
-                        number(out, began.elapsed().as_millis() as u64);
-                    }
-                }
-                Some(())
-            });
+    pub(super) fn set_peer(&mut self, pattern: &Pattern, peer: &Peer) {
+        for (field, range) in pattern.fields.iter().zip(&mut self.ranges) {
+            let (start, out) = (self.text.len(), &mut self.text);
+            match (field, peer.address, &peer.user) {
+                (Field::ClientAddress, Some(client), _) => address(out, client),
+                (Field::ClientPort, Some(client), _) => number(out, client.port().into()),
+                (Field::User, _, Some(user)) => escape::characters(out, user.name.as_bytes()),
+                (Field::ClientAddress | Field::ClientPort | Field::User, ..) => {}
+                _ => continue,
+            }
+            *range = start..out.len();
         }
     }
 
-    pub(super) fn is_worth_keeping(&self) -> bool {
-        self.text.capacity() <= LARGE_DRAFT
+    pub(super) fn set_response(
+        &mut self,
+        pattern: &Pattern,
+        head: &response::Parts,
+        started: Instant,
+    ) {
+        self.closes |=
+            pattern.has_connection_status && has_token(&head.headers, CONNECTION, "close");
+        for (field, range) in pattern.fields.iter().zip(&mut self.ranges) {
+            let (start, out) = (self.text.len(), &mut self.text);
+            match field {
+                Field::ResponseHeader(name) => header(out, &head.headers, name, escaper(pattern)),
+                Field::MillisecondsToHead => number(out, started.elapsed().as_millis() as u64),
+                _ => continue,
+            }
+            *range = start..out.len();
+        }
     }
 
-    /// The slot has no value if `write` gives `None` or writes nothing.
-    fn fill(&mut self, slot: usize, write: impl FnOnce(&mut Vec<u8>) -> Option<()>) {
-        let start = self.text.len();
-        let written = write(&mut self.text).map(|()| start..self.text.len());
-        self.slots[slot] = written.filter(|range| !range.is_empty());
+    pub(super) fn is_reusable(&self) -> bool {
+        self.text.capacity() <= MAX_REUSED_BYTES
+    }
+
+    fn get(&self, field: usize) -> &[u8] {
+        &self.text[self.ranges[field].clone()]
     }
 }
 
+/// Writes nothing, and returns `None`, if the request has no such value.
 fn request_field(
     out: &mut Vec<u8>,
     field: &RequestField,
@@ -215,55 +222,59 @@ fn milliseconds(out: &mut Vec<u8>, time: Duration) {
     out.extend([100, 10, 1].map(|place| b'0' + (time.subsec_millis() / place % 10) as u8));
 }
 
-/// One thread's means to print lines in one pattern.
-pub(super) struct Printer {
+/// Formats lines in one pattern, on one thread.
+pub(super) struct LineFormatter {
     line: Vec<u8>,
     zone: TimeZone,
-    /// For each piece that is a calendar time, the second last printed and its text.
+    /// For each element that is a calendar time, the second last printed and its text.
     calendars: Vec<(Option<u64>, String)>,
 }
 
-impl Printer {
+impl LineFormatter {
     pub(super) fn new(pattern: &Pattern, zone: TimeZone) -> Self {
-        Self { line: Vec::new(), zone, calendars: vec![Default::default(); pattern.pieces.len()] }
+        Self { line: Vec::new(), zone, calendars: vec![Default::default(); pattern.elements.len()] }
     }
 
-    pub(super) fn print(&mut self, pattern: &Pattern, draft: &Draft, outcome: &Outcome) -> &[u8] {
-        let Outcome { status, bytes, completed, took } = *outcome;
+    pub(super) fn format(
+        &mut self,
+        pattern: &Pattern,
+        values: &FieldValues,
+        completion: &Completion,
+    ) -> &[u8] {
+        let Completion { status, bytes, completed, duration } = *completion;
         let ended = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let out = &mut self.line;
         out.clear();
-        for (piece, (second, text)) in pattern.pieces.iter().zip(&mut self.calendars) {
-            match piece {
-                Piece::Literal(literal) => match literal.as_bytes() {
+        for (element, (second, text)) in pattern.elements.iter().zip(&mut self.calendars) {
+            match element {
+                Element::Literal(literal) => match literal.as_bytes() {
                     [byte] => out.push(*byte),
                     literal => out.extend_from_slice(literal),
                 },
-                Piece::Slot(slot) => match (draft.slots[*slot].clone(), pattern.json) {
-                    (Some(value), false) => out.extend_from_slice(&draft.text[value]),
-                    (None, false) => out.push(b'-'),
-                    (Some(value), true) => {
+                Element::Field(field) => match (values.get(*field), pattern.json) {
+                    ([], false) => out.push(b'-'),
+                    ([], true) => out.extend_from_slice(b"null"),
+                    (value, false) => out.extend_from_slice(value),
+                    (value, true) => {
                         out.push(b'"');
-                        out.extend_from_slice(&draft.text[value]);
+                        out.extend_from_slice(value);
                         out.push(b'"');
                     }
-                    (None, true) => out.extend_from_slice(b"null"),
                 },
-                Piece::Query(slot) => {
-                    if let Some(value) = draft.slots[*slot].clone() {
-                        out.push(b'?');
-                        out.extend_from_slice(&draft.text[value]);
-                    }
+                Element::Query(field) if values.get(*field).is_empty() => {}
+                Element::Query(field) => {
+                    out.push(b'?');
+                    out.extend_from_slice(values.get(*field));
                 }
-                Piece::Time(moment, piece) => {
-                    let time = match moment {
-                        Moment::Begin => ended.saturating_sub(took),
-                        Moment::End => ended,
+                Element::Time(time_of, element) => {
+                    let time = match time_of {
+                        TimeOf::Begin => ended.saturating_sub(duration),
+                        TimeOf::End => ended,
                     };
-                    match piece {
-                        TimePiece::EpochSeconds => number(out, time.as_secs()),
-                        TimePiece::Milliseconds => milliseconds(out, time),
-                        TimePiece::Calendar(format) => {
+                    match element {
+                        TimeElement::EpochSeconds => number(out, time.as_secs()),
+                        TimeElement::Milliseconds => milliseconds(out, time),
+                        TimeElement::Calendar(format) => {
                             if second.replace(time.as_secs()) != Some(time.as_secs()) {
                                 *text = calendar(format, time, &self.zone);
                             }
@@ -271,17 +282,17 @@ impl Printer {
                         }
                     }
                 }
-                Piece::Status => number(out, status.map_or(ABANDONED, u16::from).into()),
-                Piece::BytesOrDash if bytes == 0 => out.push(b'-'),
-                Piece::Bytes | Piece::BytesOrDash => number(out, bytes),
-                Piece::Duration(unit) => number(out, took.as_nanos() as u64 / unit),
-                Piece::FractionalSeconds => {
-                    number(out, took.as_secs());
+                Element::Status => number(out, status.map_or(ABANDONED, u16::from).into()),
+                Element::BytesOrDash if bytes == 0 => out.push(b'-'),
+                Element::Bytes | Element::BytesOrDash => number(out, bytes),
+                Element::Duration(unit) => number(out, duration.as_nanos() as u64 / unit),
+                Element::FractionalSeconds => {
+                    number(out, duration.as_secs());
                     out.push(b'.');
-                    milliseconds(out, took);
+                    milliseconds(out, duration);
                 }
-                Piece::Ending if !completed => out.push(b'X'),
-                Piece::Ending => out.push(if draft.closes { b'-' } else { b'+' }),
+                Element::ConnectionStatus if !completed => out.push(b'X'),
+                Element::ConnectionStatus => out.push(if values.closes { b'-' } else { b'+' }),
             }
         }
         out

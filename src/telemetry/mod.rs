@@ -1,26 +1,27 @@
-//! The server log, the access log and the counting of requests.
+//! The server log, the access log and the request counters.
 //!
 //! I/O threads call all of this, so no call on a request's path waits for a disk: lines go through
 //! a bounded buffer to a writer thread, and counters belong to one thread each.
 
 mod access_log;
-mod destination;
+mod counters;
 mod escape;
 mod line;
-mod meter;
 mod output;
 mod pattern;
-mod recorder;
+mod requests;
 mod server_log;
-mod sink;
+mod subscriber;
 #[cfg(test)]
 mod tests;
 mod throttle;
 mod time_format;
+mod writer;
 
 pub use access_log::AccessLogConfig;
+pub use counters::{AppCounters, RequestStats};
 pub use line::ConnectionInfo;
-pub use meter::{AppCounters, LATENCY_BOUNDS, RequestStats};
-pub use recorder::{RequestRecord, Telemetry};
-pub use server_log::{LogConfig, flush_log, install_log, lost_log_lines, reopen_log};
+pub use requests::{RequestRecord, Telemetry};
+pub use server_log::{LogConfig, flush_log, install_log, lost_log_lines, reopen_log, write_log};
+pub use subscriber::{LogEvent, set_log_level, subscribe};
 pub use throttle::Throttle;

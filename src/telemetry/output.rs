@@ -1,4 +1,4 @@
-//! Writes batches of whole lines to a file or a standard stream, and rotates the file.
+//! Where a log goes: a file that is rotated, or a standard stream.
 //!
 //! Everything here may block, so an open output belongs to a writer thread. The live file keeps its
 //! name. Rotated ones are `NAME.DATE.N`, and no other file is ever deleted. Files are only cut
@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -15,55 +15,94 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::telemetry::Throttle;
+use super::throttle::Throttle;
+use crate::config::{self, ConfigError, Span, Table};
 
-/// Linux keeps a write to a pipe in one piece up to this size, whoever else writes to it.
+/// Linux keeps a write to a pipe in one element up to this size, whoever else writes to it.
 const PIPE_BUF: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) enum Stream {
-    Output,
-    Error,
+    Stdout,
+    Stderr,
+}
+
+/// The keys that say where a log goes, which both logs share.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Destination {
+    /// `None` for a standard stream.
+    file: Option<(PathBuf, Rotation)>,
+    span: Span,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Rotation {
-    pub(super) daily: bool,
-    pub(super) size: Option<u64>,
-    pub(super) keep: usize,
+struct Rotation {
+    daily: bool,
+    size: Option<u64>,
+    keep: usize,
+}
+
+impl Destination {
+    pub(super) fn read(table: &mut Table) -> config::Result<Self> {
+        let path = table.path("file")?;
+        let rotation = Rotation {
+            daily: table.get_or("rotate_daily", true)?,
+            size: Some(table.size("rotate_size", 0)?).filter(|size| *size > 0),
+            keep: table.get_or("keep", 90)?,
+        };
+        if rotation.keep == 0 {
+            let fix = "write how many rotated files to keep, from 1 up";
+            return Err(table.error("keep", "would delete every rotated file at once", fix));
+        }
+        let file_key =
+            ["rotate_daily", "rotate_size", "keep"].into_iter().find(|key| table.has(key));
+        if let (None, Some(key)) = (&path, file_key) {
+            return Err(table.error(key, "applies only to a file", "set `file`, or remove it"));
+        }
+        Ok(Self { file: path.map(|path| (path, rotation)), span: table.span("file") })
+    }
+
+    /// Opens the file, or `stream` if none is set.
+    pub(super) fn open(&self, stream: Stream) -> config::Result<Output> {
+        let standard = |fd: BorrowedFd| fd.try_clone_to_owned().map_err(|e| self.start_error(&e));
+        let file = match (&self.file, stream) {
+            (Some((path, _)), _) => append_to(path).map_err(|error| {
+                let problem = format!("cannot open the log {}: {error}", path.display());
+                self.span.error(problem, "name a file that the server's user may write")
+            })?,
+            (None, Stream::Stdout) => standard(io::stdout().as_fd())?.into(),
+            (None, Stream::Stderr) => standard(io::stderr().as_fd())?.into(),
+        };
+        Ok(Output { file, named: self.file.clone(), has_partial_line: false })
+    }
+
+    /// The error for a process that has run out of threads or descriptors.
+    pub(super) fn start_error(&self, error: &io::Error) -> ConfigError {
+        let fix = "raise the limits on threads and open files";
+        self.span.error(format!("cannot start the log's writer: {error}"), fix)
+    }
 }
 
 /// Lines that were not written, and why.
-pub(super) struct Loss {
+pub(super) struct WriteError {
     pub(super) lines: u64,
     pub(super) cause: io::Error,
 }
 
+/// An open [`Destination`].
 pub(super) struct Output {
     file: File,
     named: Option<(PathBuf, Rotation)>,
     /// A failed write left half a line, which the next must not continue.
-    torn: bool,
+    has_partial_line: bool,
 }
 
 impl Output {
-    pub(super) fn standard(stream: Stream) -> io::Result<Self> {
-        let descriptor = match stream {
-            Stream::Output => io::stdout().as_fd().try_clone_to_owned(),
-            Stream::Error => io::stderr().as_fd().try_clone_to_owned(),
-        };
-        Ok(Self { file: descriptor?.into(), named: None, torn: false })
-    }
-
-    pub(super) fn file(path: &Path, rotation: Rotation) -> io::Result<Self> {
-        Ok(Self { file: append_to(path)?, named: Some((path.into(), rotation)), torn: false })
-    }
-
     pub(super) fn is_terminal(&self) -> bool {
         self.file.is_terminal()
     }
 
-    /// Moves on to whichever file has the name now. If that fails, lines go where they went before.
+    /// Opens whichever file has the name now. If that fails, lines go where they went before.
     pub(super) fn reopen(&mut self) {
         let Some((path, _)) = &self.named else { return };
         let identity = |found: fs::Metadata| (found.dev(), found.ino());
@@ -77,15 +116,15 @@ impl Output {
         }
     }
 
-    pub(super) fn write(&mut self, mut lines: &[u8]) -> Result<(), Loss> {
+    pub(super) fn write(&mut self, mut lines: &[u8]) -> Result<(), WriteError> {
         while !lines.is_empty() {
-            let room = self.make_room(whole_lines(lines, 0).len() as u64);
+            let room = self.rotate_if_due(whole_lines(lines, 0).len() as u64);
             let mut part = whole_lines(lines, room);
             let length = part.len();
             if let Err(cause) = self.write_part(&mut part) {
                 let unwritten = &lines[length - part.len()..];
                 let lines = unwritten.iter().filter(|byte| **byte == b'\n').count() as u64;
-                return Err(Loss { lines, cause });
+                return Err(WriteError { lines, cause });
             }
             lines = &lines[length..];
         }
@@ -94,15 +133,15 @@ impl Output {
 
     /// Leaves in `part` what was not written.
     fn write_part(&mut self, part: &mut &[u8]) -> io::Result<()> {
-        if self.torn {
+        if self.has_partial_line {
             self.file.write_all(b"\n")?;
-            self.torn = false;
+            self.has_partial_line = false;
         }
         while !part.is_empty() {
             match self.file.write(part) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 Ok(written) => {
-                    self.torn = part[written - 1] != b'\n';
+                    self.has_partial_line = part[written - 1] != b'\n';
                     *part = &part[written..];
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -117,10 +156,10 @@ impl Output {
         Ok(())
     }
 
-    /// Rotates if a line of `next` bytes calls for it, and says how much one write may hold.
-    fn make_room(&mut self, next: u64) -> u64 {
-        static COMPLAINTS: Throttle = Throttle::new(Duration::from_secs(60));
-        // Asked each time, because logrotate's `copytruncate` shrinks the file behind our back.
+    /// Rotates if the date or the next line's length requires it. Returns how much one write may hold.
+    fn rotate_if_due(&mut self, next_line: u64) -> u64 {
+        static ERRORS: Throttle = Throttle::new(Duration::from_secs(60));
+        // Asked each time, because logrotate's `copytruncate` shrinks the file without notice.
         let Some(metadata) = self.file.metadata().ok().filter(fs::Metadata::is_file) else {
             return PIPE_BUF;
         };
@@ -128,13 +167,13 @@ impl Output {
         let (size, limit) = (metadata.len(), rotation.size.unwrap_or(u64::MAX));
         let today = local_date(SystemTime::now());
         let written = metadata.modified().map_or(today, local_date);
-        if size == 0 || (size + next <= limit && !(rotation.daily && written < today)) {
+        if size == 0 || (size + next_line <= limit && !(rotation.daily && written < today)) {
             return limit - size;
         }
         match rotate(path, written, rotation.keep, &mut self.file) {
             Ok(()) => limit,
             Err(error) => {
-                if COMPLAINTS.allow() {
+                if ERRORS.allow() {
                     tracing::error!("cannot rotate the log {}: {error}", path.display());
                 }
                 u64::MAX
@@ -172,11 +211,10 @@ fn rotate(path: &Path, date: Date, keep: usize, file: &mut File) -> io::Result<(
         fs::rename(path, rotated_name(path, newest))?;
     }
     *file = append_to(path)?;
-    rotated
-        .iter()
-        .rev()
-        .skip(keep - 1)
-        .try_for_each(|old| fs::remove_file(rotated_name(path, *old)))
+    for old in rotated.iter().rev().skip(keep - 1) {
+        fs::remove_file(rotated_name(path, *old))?;
+    }
+    Ok(())
 }
 
 fn rotated_name(path: &Path, (date, number): (Date, u64)) -> PathBuf {

@@ -1,11 +1,10 @@
 //! Compiles an access log's format, written in Tomcat's codes.
 //!
-//! Fields are grouped by when they can be known, so that each step of a request looks only at what
-//! the format uses. No literal holds a line break.
+//! A request copies only the fields that the format uses. No literal holds a line break.
 
 use http::HeaderName;
 
-use super::time_format::{self, Moment, TimePiece};
+use super::time_format::{self, TimeElement, TimeOf};
 use crate::config::{FromValue, ParseError, did_you_mean};
 
 const COMMON: &str = r#"%h %l %u %t "%r" %s %b"#;
@@ -16,33 +15,41 @@ const JSON: &str = concat!(
     r#""connection":"%X","referer":%{Referer}i,"user_agent":%{User-Agent}i}"#,
 );
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Pattern {
-    pub(super) pieces: Vec<Piece>,
-    /// Each field comes with the slot of the draft that it fills.
-    pub(super) of_request: Vec<(usize, RequestField)>,
-    pub(super) of_peer: Vec<(usize, PeerField)>,
-    pub(super) of_reply: Vec<(usize, ReplyField)>,
-    pub(super) slots: usize,
-    /// Whether slots are JSON values: quoted, or `null` where Tomcat has `-`.
+    pub(super) elements: Vec<Element>,
+    /// What is copied from the heads. An [`Element::Field`] is an index into this.
+    pub(super) fields: Vec<Field>,
+    /// Whether fields are JSON values: quoted, or `null` where Tomcat has `-`.
     pub(super) json: bool,
-    pub(super) tells_ending: bool,
+    pub(super) has_connection_status: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Piece {
+pub(super) enum Element {
     Literal(String),
-    Slot(usize),
-    /// A slot that follows a `?` if it has a value, and is left out if not.
+    Field(usize),
+    /// A field that follows a `?` if it has a value, and is left out if not.
     Query(usize),
-    Time(Moment, TimePiece),
+    Time(TimeOf, TimeElement),
     Status,
     Bytes,
     BytesOrDash,
     /// In units of this many nanoseconds.
     Duration(u64),
     FractionalSeconds,
-    Ending,
+    ConnectionStatus,
+}
+
+/// A value that is copied when it becomes known.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Field {
+    Request(RequestField),
+    ClientAddress,
+    ClientPort,
+    User,
+    ResponseHeader(HeaderName),
+    MillisecondsToHead,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,36 +68,17 @@ pub(super) enum RequestField {
     ConnectionId,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum PeerField {
-    Address,
-    Port,
-    User,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum ReplyField {
-    Header(HeaderName),
-    MillisecondsToHead,
-}
-
-impl Default for Pattern {
-    fn default() -> Self {
-        Self::compile(COMMON, false).ok().expect("the common format is valid")
-    }
-}
-
 impl FromValue for Pattern {
     fn from_text(text: &str) -> Result<Self, ParseError> {
         match text.trim().to_lowercase().as_str() {
-            "common" => Self::compile(COMMON, false),
+            "common" => Ok(Self::common()),
             "combined" => Self::compile(COMBINED, false),
             "json" => Self::compile(JSON, true),
             word if !word.contains('%') => Err(ParseError::new(
                 "is neither a known format nor a pattern with % codes",
                 did_you_mean(word, &["common", "combined", "json"]),
             )),
-            _ if text.contains(|letter: char| letter.is_control() && letter != '\t') => {
+            _ if text.contains(|character: char| character.is_control() && character != '\t') => {
                 let problem = "has a line break or another control character";
                 Err(ParseError::new(problem, "write the pattern on one line"))
             }
@@ -101,16 +89,12 @@ impl FromValue for Pattern {
 }
 
 impl Pattern {
+    pub(super) fn common() -> Self {
+        Self::compile(COMMON, false).ok().expect("the common format is valid")
+    }
+
     fn compile(mut text: &str, json: bool) -> Result<Self, ParseError> {
-        let mut pattern = Self {
-            pieces: Vec::new(),
-            of_request: Vec::new(),
-            of_peer: Vec::new(),
-            of_reply: Vec::new(),
-            slots: 0,
-            json,
-            tells_ending: false,
-        };
+        let mut pattern = Self { json, ..Self::default() };
         while let Some((literal, rest)) = text.split_once('%') {
             pattern.add_literal(literal);
             let unfinished =
@@ -119,9 +103,9 @@ impl Pattern {
                 Some(braced) => braced.split_once('}').ok_or_else(unfinished)?,
                 None => ("", rest),
             };
-            let mut letters = rest.chars();
-            pattern.add_code(letters.next().ok_or_else(unfinished)?, name)?;
-            text = letters.as_str();
+            let mut characters = rest.chars();
+            pattern.add_code(characters.next().ok_or_else(unfinished)?, name)?;
+            text = characters.as_str();
         }
         pattern.add_literal(text);
         pattern.add_literal("\n");
@@ -129,21 +113,20 @@ impl Pattern {
     }
 
     fn add_literal(&mut self, text: &str) {
-        match self.pieces.last_mut() {
+        match self.elements.last_mut() {
             _ if text.is_empty() => {}
-            Some(Piece::Literal(last)) => last.push_str(text),
-            _ => self.pieces.push(Piece::Literal(text.into())),
+            Some(Element::Literal(last)) => last.push_str(text),
+            _ => self.elements.push(Element::Literal(text.into())),
         }
     }
 
     fn add_code(&mut self, code: char, name: &str) -> Result<(), ParseError> {
         let written =
             if name.is_empty() { format!("%{code}") } else { format!("%{{{name}}}{code}") };
-        let complain =
-            |why: &str, fix: &str| ParseError::new(format!("has `{written}`, {why}"), fix);
+        let error = |why: &str, fix: &str| ParseError::new(format!("has `{written}`, {why}"), fix);
         let header = || {
             let fix = "name one in braces, as in %{User-Agent}i";
-            HeaderName::try_from(name).map_err(|_| complain("which names no header", fix))
+            HeaderName::try_from(name).map_err(|_| error("which names no header", fix))
         };
         match (code, name) {
             ('%', "") => self.add_literal("%"),
@@ -153,8 +136,8 @@ impl Pattern {
             ('U', "") => self.add_request(RequestField::Path),
             ('q', "") if self.json => self.add_request(RequestField::Query),
             ('q', "") => {
-                self.of_request.push((self.slots, RequestField::Query));
-                self.add_slot(Piece::Query);
+                self.elements.push(Element::Query(self.fields.len()));
+                self.fields.push(Field::Request(RequestField::Query));
             }
             ('H', "") => self.add_request(RequestField::Protocol),
             ('v', "") => self.add_request(RequestField::Host),
@@ -164,63 +147,53 @@ impl Pattern {
             ('A', "") => self.add_request(RequestField::LocalAddress),
             ('p', "" | "local") => self.add_request(RequestField::LocalPort),
             ('L', "c") => self.add_request(RequestField::ConnectionId),
-            ('a', "" | "remote") | ('h', "") => self.add_peer(PeerField::Address),
-            ('p', "remote") => self.add_peer(PeerField::Port),
-            ('u', "") => self.add_peer(PeerField::User),
-            ('o', _) => self.add_reply(ReplyField::Header(header()?)),
-            ('F', "") => self.add_reply(ReplyField::MillisecondsToHead),
-            ('s', "") => self.pieces.push(Piece::Status),
-            ('B', "") => self.pieces.push(Piece::Bytes),
-            ('b', "") => self.pieces.push(Piece::BytesOrDash),
-            ('T', "ns") => self.pieces.push(Piece::Duration(1)),
-            ('T', "us") | ('D', "") => self.pieces.push(Piece::Duration(1_000)),
-            ('T', "ms") => self.pieces.push(Piece::Duration(1_000_000)),
-            ('T', "" | "s") => self.pieces.push(Piece::Duration(1_000_000_000)),
-            ('T', "fracsec") => self.pieces.push(Piece::FractionalSeconds),
+            ('a', "" | "remote") | ('h', "") => self.add_field(Field::ClientAddress),
+            ('p', "remote") => self.add_field(Field::ClientPort),
+            ('u', "") => self.add_field(Field::User),
+            ('o', _) => self.add_field(Field::ResponseHeader(header()?)),
+            ('F', "") => self.add_field(Field::MillisecondsToHead),
+            ('s', "") => self.elements.push(Element::Status),
+            ('B', "") => self.elements.push(Element::Bytes),
+            ('b', "") => self.elements.push(Element::BytesOrDash),
+            ('T', "ns") => self.elements.push(Element::Duration(1)),
+            ('T', "us") | ('D', "") => self.elements.push(Element::Duration(1_000)),
+            ('T', "ms") => self.elements.push(Element::Duration(1_000_000)),
+            ('T', "" | "s") => self.elements.push(Element::Duration(1_000_000_000)),
+            ('T', "fracsec") => self.elements.push(Element::FractionalSeconds),
             ('X', "") => {
-                self.tells_ending = true;
-                self.pieces.push(Piece::Ending);
+                self.has_connection_status = true;
+                self.elements.push(Element::ConnectionStatus);
             }
             ('t', format) => {
-                let (moment, pieces) = time_format::compile(format)?;
-                self.pieces.extend(pieces.into_iter().map(|piece| Piece::Time(moment, piece)));
+                let (time_of, elements) = time_format::compile(format)?;
+                self.elements
+                    .extend(elements.into_iter().map(|element| Element::Time(time_of, element)));
             }
             ('I', "") => {
                 let why = "which is not supported: the log does not see the handler's thread";
-                return Err(complain(why, "remove it; %{c}L tells connections apart"));
+                return Err(error(why, "remove it; %{c}L tells connections apart"));
             }
             ('S', "") | ('s' | 'r', _) => {
                 let why = "which is not supported: the log does not see sessions or attributes";
                 let fix = "log a cookie with %{NAME}c, or a header of the reply with %{NAME}o";
-                return Err(complain(why, fix));
+                return Err(error(why, fix));
             }
-            ('>', "") => return Err(complain("which is Apache's code", "write %s for %>s")),
+            ('>', "") => return Err(error("which is Apache's code", "write %s for %>s")),
             _ => {
                 let fix = "use %a %A %b %B %D %F %h %H %l %m %p %q %r %s %t %T %u %U %v %X %%, \
                            %{NAME}i, %{NAME}o, %{NAME}c or another code from docs/logs.md";
-                return Err(complain("which is not a known code", fix));
+                return Err(error("which is not a known code", fix));
             }
         }
         Ok(())
     }
 
     fn add_request(&mut self, field: RequestField) {
-        self.of_request.push((self.slots, field));
-        self.add_slot(Piece::Slot);
+        self.add_field(Field::Request(field));
     }
 
-    fn add_peer(&mut self, field: PeerField) {
-        self.of_peer.push((self.slots, field));
-        self.add_slot(Piece::Slot);
-    }
-
-    fn add_reply(&mut self, field: ReplyField) {
-        self.of_reply.push((self.slots, field));
-        self.add_slot(Piece::Slot);
-    }
-
-    fn add_slot(&mut self, piece: fn(usize) -> Piece) {
-        self.pieces.push(piece(self.slots));
-        self.slots += 1;
+    fn add_field(&mut self, field: Field) {
+        self.elements.push(Element::Field(self.fields.len()));
+        self.fields.push(field);
     }
 }

@@ -1,238 +1,154 @@
-//! The server log: one line for each `tracing` event and each record of the `log` crate.
+//! The server log, of which a process has one.
 //!
-//! There is one per process. It gives way to a subscriber or logger that an embedding program set
-//! first. Whatever an event holds, it becomes exactly one line, and no caller waits for the disk.
+//! Whatever an event holds, it is escaped here into exactly one line. No caller waits for the disk.
 
 use parking_lot::Mutex;
-use std::fmt::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use tracing::field::{Field, Visit};
-use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::util::SubscriberInitExt;
+use log::LevelFilter;
 
-use super::destination::Destination;
 use super::escape;
-use super::output::Stream;
-use super::sink::Sink;
+use super::output::{Destination, Stream};
+use super::subscriber::{LogEvent, set_log_level, subscribe};
+use super::writer::LogWriter;
+use crate::api::fault::OneLine;
 use crate::config::{self, Table};
 
-/// The most bytes kept of one message or field.
-const LONGEST_VALUE: usize = 64 << 10;
-
-const LEVELS: [(&str, (LevelFilter, log::LevelFilter)); 6] = [
-    ("off", (LevelFilter::OFF, log::LevelFilter::Off)),
-    ("error", (LevelFilter::ERROR, log::LevelFilter::Error)),
-    ("warn", (LevelFilter::WARN, log::LevelFilter::Warn)),
-    ("info", INFO),
-    ("debug", (LevelFilter::DEBUG, log::LevelFilter::Debug)),
-    ("trace", (LevelFilter::TRACE, log::LevelFilter::Trace)),
+const LEVELS: [(&str, LevelFilter); 6] = [
+    ("off", LevelFilter::Off),
+    ("error", LevelFilter::Error),
+    ("warn", LevelFilter::Warn),
+    ("info", LevelFilter::Info),
+    ("debug", LevelFilter::Debug),
+    ("trace", LevelFilter::Trace),
 ];
-const INFO: (LevelFilter, log::LevelFilter) = (LevelFilter::INFO, log::LevelFilter::Info);
 
 /// The `[log]` section.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogConfig {
-    /// As `tracing` and `log` each name it.
-    level: (LevelFilter, log::LevelFilter),
-    json: bool,
+    level: LevelFilter,
+    format: Format,
     destination: Destination,
 }
 
-impl Default for LogConfig {
-    fn default() -> Self {
-        Self { level: INFO, json: false, destination: Destination::default() }
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Format {
+    Text,
+    ColouredText,
+    Json,
 }
 
 impl LogConfig {
     /// Reads the section.
     pub fn read(table: &mut Table) -> config::Result<Self> {
+        let formats = [("text", Format::Text), ("json", Format::Json)];
         Ok(Self {
-            level: table.choice("level", &LEVELS)?.unwrap_or(INFO),
-            json: table.choice("format", &[("text", false), ("json", true)])?.unwrap_or(false),
+            level: table.choice("level", &LEVELS)?.unwrap_or(LevelFilter::Info),
+            format: table.choice("format", &formats)?.unwrap_or(Format::Text),
             destination: Destination::read(table)?,
         })
     }
 }
 
-struct ServerLog {
-    sink: Sink,
-    style: ArcSwap<Style>,
-    receives_log_crate: AtomicBool,
-}
-
-struct Style {
-    level: LevelFilter,
-    json: bool,
-    colour: bool,
-}
-
-static LOG: OnceLock<ServerLog> = OnceLock::new();
+static WRITER: OnceLock<LogWriter> = OnceLock::new();
+static FORMAT: Mutex<Format> = Mutex::new(Format::Text);
 
 /// Starts the server log, or changes its settings. If the file cannot be opened, nothing changes.
 ///
 /// Where the program has a subscriber of its own, events go there and the settings have no effect.
-pub fn install_log(settings: &LogConfig) -> config::Result<()> {
+pub fn install_log(config: &LogConfig) -> config::Result<()> {
     static INSTALLING: Mutex<()> = Mutex::new(());
-    let _one_at_a_time = INSTALLING.lock();
-    let LogConfig { level: (level, log_level), json, ref destination } = *settings;
-    let output = destination.open(Stream::Error)?;
-    let colour = output.is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let style = Arc::new(Style { level, json, colour });
-    if let Some(log) = LOG.get() {
-        log.sink.redirect(Some(output));
-        log.style.store(style);
-        tracing::callsite::rebuild_interest_cache();
-        if log.receives_log_crate.load(Relaxed) {
-            log::set_max_level(log_level);
+    let _guard = INSTALLING.lock();
+    let output = config.destination.open(Stream::Stderr)?;
+    let has_colour = output.is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    match WRITER.get() {
+        Some(writer) => writer.redirect(Some(output)),
+        None => {
+            let writer = LogWriter::start("server log", Duration::ZERO);
+            let writer = writer.map_err(|error| config.destination.start_error(&error))?;
+            WRITER.get_or_init(|| writer).redirect(Some(output));
+            subscribe(write_log);
         }
-        return Ok(());
     }
-    let sink = Sink::start("server log", Duration::ZERO);
-    let sink = sink.map_err(|error| destination.no_writer(&error))?;
-    sink.redirect(Some(output));
-    let log = LOG.get_or_init(|| ServerLog {
-        sink,
-        style: style.into(),
-        receives_log_crate: false.into(),
-    });
-    let installed = tracing_subscriber::registry().with(log).try_init();
-    log.receives_log_crate.store(installed.is_ok(), Relaxed);
+    *FORMAT.lock() = match config.format {
+        Format::Text if has_colour => Format::ColouredText,
+        format => format,
+    };
+    set_log_level(config.level);
     Ok(())
+}
+
+/// Writes an event to the server log, whatever its level.
+pub fn write_log(event: LogEvent) {
+    let time = format!("{:.3}", jiff::Timestamp::now());
+    let format = *FORMAT.lock();
+    let line = match format {
+        Format::Json => json_line(&time, &event),
+        _ => text_line(&time, &event, format == Format::ColouredText).into(),
+    };
+    WRITER.get().inspect(|writer| writer.push(&line));
 }
 
 /// Sends later lines to whichever file now has the server log's name.
 pub fn reopen_log() {
-    LOG.get().inspect(|log| log.sink.reopen());
+    WRITER.get().inspect(|writer| writer.reopen());
 }
 
 /// Waits up to two seconds for what was logged to be written. Call it before the process ends.
 pub fn flush_log() {
-    LOG.get().inspect(|log| log.sink.flush());
+    WRITER.get().inspect(|writer| writer.flush());
 }
 
-/// How many lines of the server log a full or slow disk has cost.
+/// How many lines of the server log were lost to a full or slow disk.
 pub fn lost_log_lines() -> u64 {
-    LOG.get().map_or(0, |log| log.sink.lost_lines())
+    WRITER.get().map_or(0, LogWriter::lost_lines)
 }
 
-impl<S: Subscriber> Layer<S> for &'static ServerLog {
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.style.load().level
-    }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.style.load().level)
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut entry = Entry {
-            time: format!("{:.3}", jiff::Timestamp::now()),
-            level: *event.metadata().level(),
-            target: event.metadata().target().into(),
-            message: String::new(),
-            fields: Vec::new(),
-        };
-        event.record(&mut entry);
-        let style = self.style.load();
-        self.sink.push(&if style.json { entry.json() } else { entry.text(style.colour) });
-    }
-}
-
-struct Entry {
-    time: String,
-    level: Level,
-    target: String,
-    message: String,
-    fields: Vec<(&'static str, String)>,
-}
-
-impl Visit for Entry {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        let kept = &value[..value.floor_char_boundary(LONGEST_VALUE)];
-        let value = if kept.len() < value.len() { format!("{kept}...") } else { kept.into() };
-        match field.name() {
-            "message" => self.message = value,
-            "log.target" => self.target = value,
-            "log.module_path" | "log.file" | "log.line" => {}
-            name => self.fields.push((name, value)),
-        }
-    }
-
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        let mut text = String::new();
-        // A value that fails to format is logged as far as it got.
-        _ = write!(text, "{value:?}");
-        self.record_str(field, &text);
-    }
-}
-
-impl Entry {
-    fn text(&self, colour: bool) -> Vec<u8> {
-        let Self { time, level, .. } = self;
-        let code = match *level {
-            Level::ERROR => 31,
-            Level::WARN => 33,
-            Level::INFO => 32,
-            _ => 2,
-        };
-        let mut line = match colour {
-            true => format!("\x1b[2m{time}\x1b[0m \x1b[{code}m{level:5}\x1b[0m "),
-            false => format!("{time} {level:5} "),
-        };
-        push_on_one_line(&mut line, &self.target);
-        line.push_str(": ");
-        push_on_one_line(&mut line, &self.message);
-        for (name, value) in &self.fields {
-            line.extend([" ", name, "="]);
-            if value.is_empty() || value.contains([' ', '"', '=']) {
-                line.push_str(&format!("{value:?}"));
-            } else {
-                push_on_one_line(&mut line, value);
-            }
-        }
-        line.push('\n');
-        line.into()
-    }
-
-    fn json(&self) -> Vec<u8> {
-        let members = |line: &mut Vec<u8>, members: &mut dyn Iterator<Item = (&str, &str)>| {
-            for (index, (name, value)) in members.enumerate() {
-                line.extend(if index == 0 { b"{\"" } else { b",\"" });
-                escape::characters(line, name.as_bytes());
-                line.extend(b"\":\"");
-                escape::characters(line, value.as_bytes());
-                line.push(b'"');
-            }
-        };
-        let mut line = Vec::new();
-        let values = [&self.time, self.level.as_str(), &self.target, &self.message];
-        members(&mut line, &mut ["time", "level", "target", "message"].into_iter().zip(values));
-        if !self.fields.is_empty() {
-            line.extend(b",\"fields\":");
-            members(&mut line, &mut self.fields.iter().map(|(name, value)| (*name, &**value)));
-            line.push(b'}');
-        }
-        line.extend(b"}\n");
-        line
-    }
-}
-
-/// Escapes whatever could end the line, drive a terminal or reorder what it shows.
-fn push_on_one_line(line: &mut String, text: &str) {
-    for letter in text.chars() {
-        if letter.is_control()
-            || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
-            line.extend(letter.escape_default());
+fn text_line(time: &str, event: &LogEvent, has_colour: bool) -> String {
+    let LogEvent { level, target, message, fields } = event;
+    let mut text = format!("{level:5} {target}: {message}");
+    for (name, value) in fields {
+        if value.is_empty() || value.contains([' ', '"', '=']) {
+            text += &format!(" {name}={value:?}");
         } else {
-            line.push(letter);
+            text += &format!(" {name}={value}");
         }
+    }
+    if !has_colour {
+        return format!("{time} {}\n", OneLine(text));
+    }
+    let colour = match level.as_str() {
+        "ERROR" => 31,
+        "WARN" => 33,
+        "INFO" => 32,
+        _ => 2,
+    };
+    let (level, rest) = text.split_at(level.len());
+    format!("\x1b[2m{time}\x1b[0m \x1b[{colour}m{}\x1b[0m{}\n", OneLine(level), OneLine(rest))
+}
+
+fn json_line(time: &str, event: &LogEvent) -> Vec<u8> {
+    let LogEvent { level, target, message, fields } = event;
+    let mut line = Vec::new();
+    let fixed = [("time", time), ("level", level), ("target", target), ("message", message)];
+    open_object(&mut line, &fixed);
+    if !fields.is_empty() {
+        line.extend(b",\"fields\":");
+        open_object(&mut line, fields);
+        line.push(b'}');
+    }
+    line.extend(b"}\n");
+    line
+}
+
+/// Writes a JSON object of strings, without its closing brace.
+fn open_object(line: &mut Vec<u8>, members: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) {
+    for (index, (name, value)) in members.iter().enumerate() {
+        line.extend(if index == 0 { b"{\"" } else { b",\"" });
+        escape::characters(line, name.as_ref());
+        line.extend(b"\":\"");
+        escape::characters(line, value.as_ref());
+        line.push(b'"');
     }
 }

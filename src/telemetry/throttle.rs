@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// Says yes at most once per interval, whichever threads ask.
+/// Allows at most one call in each interval, across all threads.
 #[derive(Debug)]
 pub struct Throttle {
     interval: Duration,
@@ -13,7 +13,7 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    /// A throttle whose first answer is yes.
+    /// A throttle that allows the first call.
     pub const fn new(interval: Duration) -> Self {
         Self { interval, next: AtomicU64::new(0) }
     }

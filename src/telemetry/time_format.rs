@@ -1,18 +1,18 @@
 //! Compiles what stands in the braces of `%{...}t`: a keyword, or a Java `SimpleDateFormat`.
 //!
-//! Milliseconds become a piece of their own, so that every other piece holds for a whole second.
+//! Milliseconds become an element of their own, so that every other element holds for a whole second.
 
 use crate::config::ParseError;
 
-/// Which end of the request a time tells.
+/// Whether a time is that of the request's start or end.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Moment {
+pub(super) enum TimeOf {
     Begin,
     End,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum TimePiece {
+pub(super) enum TimeElement {
     /// A `strftime` format.
     Calendar(String),
     EpochSeconds,
@@ -20,46 +20,46 @@ pub(super) enum TimePiece {
     Milliseconds,
 }
 
-pub(super) fn compile(format: &str) -> Result<(Moment, Vec<TimePiece>), ParseError> {
-    let (moment, format) = match format.split_once(':').unwrap_or((format, "")) {
-        ("begin", rest) => (Moment::Begin, rest),
-        ("end", rest) => (Moment::End, rest),
-        _ => (Moment::End, format),
+pub(super) fn compile(format: &str) -> Result<(TimeOf, Vec<TimeElement>), ParseError> {
+    let (time_of, format) = match format.split_once(':').unwrap_or((format, "")) {
+        ("begin", rest) => (TimeOf::Begin, rest),
+        ("end", rest) => (TimeOf::End, rest),
+        _ => (TimeOf::End, format),
     };
-    let pieces = match format {
-        "" => vec![TimePiece::Calendar("[%d/%b/%Y:%H:%M:%S %z]".into())],
-        "sec" => vec![TimePiece::EpochSeconds],
-        "msec" => vec![TimePiece::EpochSeconds, TimePiece::Milliseconds],
-        "msec_frac" => vec![TimePiece::Milliseconds],
+    let elements = match format {
+        "" => vec![TimeElement::Calendar("[%d/%b/%Y:%H:%M:%S %z]".into())],
+        "sec" => vec![TimeElement::EpochSeconds],
+        "msec" => vec![TimeElement::EpochSeconds, TimeElement::Milliseconds],
+        "msec_frac" => vec![TimeElement::Milliseconds],
         _ => translate(format)?,
     };
-    Ok((moment, pieces))
+    Ok((time_of, elements))
 }
 
-fn translate(format: &str) -> Result<Vec<TimePiece>, ParseError> {
+fn translate(format: &str) -> Result<Vec<TimeElement>, ParseError> {
     let fix = "write a SimpleDateFormat, such as %{yyyy-MM-dd'T'HH:mm:ss.SSSXXX}t";
-    let mut pieces = Vec::new();
+    let mut elements = Vec::new();
     let mut calendar = String::new();
     let mut quoted = false;
-    let mut letters = format.chars().peekable();
-    while let Some(letter) = letters.next() {
-        if letter == '\'' && letters.next_if_eq(&'\'').is_none() {
+    let mut characters = format.chars().peekable();
+    while let Some(character) = characters.next() {
+        if character == '\'' && characters.next_if_eq(&'\'').is_none() {
             quoted = !quoted;
-        } else if letter == '%' && quoted {
+        } else if character == '%' && quoted {
             calendar.push_str("%%");
-        } else if letter == '%' {
+        } else if character == '%' {
             return Err(ParseError::new("has a time in strftime's codes", fix));
-        } else if quoted || !letter.is_ascii_alphabetic() {
-            calendar.push(letter);
+        } else if quoted || !character.is_ascii_alphabetic() {
+            calendar.push(character);
         } else {
-            let count = 1 + std::iter::from_fn(|| letters.next_if_eq(&letter)).count();
-            if (letter, count) == ('S', 3) {
-                pieces.push(TimePiece::Calendar(std::mem::take(&mut calendar)));
-                pieces.push(TimePiece::Milliseconds);
+            let count = 1 + std::iter::from_fn(|| characters.next_if_eq(&character)).count();
+            if (character, count) == ('S', 3) {
+                elements.push(TimeElement::Calendar(std::mem::take(&mut calendar)));
+                elements.push(TimeElement::Milliseconds);
                 continue;
             }
-            calendar.push_str(directive(letter, count).ok_or_else(|| {
-                let run = letter.to_string().repeat(count);
+            calendar.push_str(directive(character, count).ok_or_else(|| {
+                let run = character.to_string().repeat(count);
                 ParseError::new(format!("has `{run}` in a time, which is not supported"), fix)
             })?);
         }
@@ -67,13 +67,13 @@ fn translate(format: &str) -> Result<Vec<TimePiece>, ParseError> {
     if quoted {
         return Err(ParseError::new("has a time with an unclosed `'`", fix));
     }
-    pieces.push(TimePiece::Calendar(calendar));
-    Ok(pieces)
+    elements.push(TimeElement::Calendar(calendar));
+    Ok(elements)
 }
 
-/// The `strftime` directive for `count` of `letter` in a row.
-fn directive(letter: char, count: usize) -> Option<&'static str> {
-    Some(match (letter, count) {
+/// The `strftime` directive for `count` of `character` in a row.
+fn directive(character: char, count: usize) -> Option<&'static str> {
+    Some(match (character, count) {
         ('y', 2) => "%y",
         ('y', 1..=4) => "%Y",
         ('M', 1) => "%-m",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::cargo::{self, Built, Mode};
 use super::contents::{Contents, Selection};
 use super::{Result, cannot};
-use crate::config::Document;
+use crate::config::{Document, ErrorKind};
 use crate::deploy::{AppName, AppSettings};
 
 pub(super) struct Project {
@@ -42,22 +42,19 @@ impl Project {
             return Ok(Manifest::default());
         }
         let document = Document::open(&path)?;
-        let keys: toml::Table = fs::read_to_string(&path)?.parse()?;
-        let executor = keys.get("executor").and_then(|name| name.as_str());
+        let executor = document.text("executor");
         // Only the server knows which executors and environment variables it has.
         let executors = [executor.unwrap_or("default")];
         match document.read(|table| AppSettings::read(table, &executors)) {
-            Err(mistake) if !mistake.problem().contains("environment variable") => {
-                return Err(mistake.into());
-            }
+            Err(error) if *error.kind() != ErrorKind::UnsetVariable => return Err(error.into()),
             _ => {}
         }
         Ok(Manifest {
             executor: executor.map(Into::into),
-            library: keys.get("library").and_then(|name| name.as_str()).map(Into::into),
+            library: document.text("library").map(Into::into),
             stands_alone: ["command", "upstream", "builtin"]
                 .iter()
-                .any(|key| keys.contains_key(*key)),
+                .any(|key| document.part(key).is_some()),
         })
     }
 

@@ -4,13 +4,12 @@
 //! client sends becomes one, so the number of series is bounded by the conf.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use super::health::is_serving;
-use super::status::{Status, by_status};
+use super::status::Status;
 use crate::executor::QueueWait;
 use crate::server::figures::ExecutorFigures;
-use crate::telemetry::LATENCY_BOUNDS;
+use crate::telemetry::RequestStats;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -81,25 +80,26 @@ fn executors(page: &mut Page, status: &Status) {
     page.begin("quaycat_executor_queue_wait_seconds", "histogram", "Time waited for a thread.");
     for (name, executor) in executors() {
         let QueueWait { counts, sum } = &executor.stats.queue_wait;
-        page.histogram(("executor", name), &QueueWait::BOUNDS, counts, *sum);
+        let bounds = QueueWait::BOUNDS.map(|bound| bound.as_secs_f64());
+        page.histogram(("executor", name), &bounds, counts, sum.as_secs_f64());
     }
 }
 
 fn requests(page: &mut Page, status: &Status) {
-    let meters = || status.meters.iter();
+    let apps = || status.requests_by_app.iter();
     page.family("quaycat_requests_total", "Finished requests, by class of status.");
-    for meter in meters() {
-        for (class, count) in by_status(meter) {
-            page.add(&[("app", &meter.app), ("status", class)], count);
+    for (app, stats) in apps() {
+        for (class, count) in &stats.by_status {
+            page.add(&[("app", app), ("status", class)], count);
         }
     }
     page.family("quaycat_requests_in_flight", "Requests begun and not finished.")
-        .each("app", meters().map(|meter| (&meter.app, meter.in_flight)));
+        .each("app", apps().map(|(app, stats)| (app, stats.in_flight)));
     page.family("quaycat_response_bytes_total", "Bytes of reply bodies.")
-        .each("app", meters().map(|meter| (&meter.app, meter.bytes_sent)));
+        .each("app", apps().map(|(app, stats)| (app, stats.bytes_sent)));
     page.begin("quaycat_request_duration_seconds", "histogram", "Time from head to last byte.");
-    for meter in meters() {
-        page.histogram(("app", &meter.app), &LATENCY_BOUNDS, &meter.latency, meter.latency_sum);
+    for (app, RequestStats { latency, .. }) in apps() {
+        page.histogram(("app", app), &latency.bounds_seconds, &latency.counts, latency.sum_seconds);
     }
 }
 
@@ -145,14 +145,14 @@ impl Page {
     }
 
     /// `counts` are not cumulative, and have one more bucket than `bounds`.
-    fn histogram(&mut self, of: (&str, &str), bounds: &[Duration], counts: &[u64], sum: Duration) {
-        let bounds = bounds.iter().map(|bound| bound.as_secs_f64().to_string());
+    fn histogram(&mut self, of: (&str, &str), bounds: &[f64], counts: &[u64], sum: f64) {
+        let bounds = bounds.iter().map(f64::to_string);
         let mut so_far = 0;
         for (bound, count) in bounds.chain(["+Inf".into()]).zip(counts) {
             so_far += count;
             self.sample("_bucket", &[of, ("le", &bound)], so_far);
         }
-        self.sample("_sum", &[of], sum.as_secs_f64());
+        self.sample("_sum", &[of], sum);
         self.sample("_count", &[of], so_far);
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Serialize;
 
@@ -11,7 +10,7 @@ use super::process::Usage;
 use crate::deploy::AppStatus;
 use crate::server::figures::ExecutorFigures;
 use crate::server::running::Running;
-use crate::telemetry::{self, LATENCY_BOUNDS, RequestStats};
+use crate::telemetry::{self, RequestStats};
 
 const MOST_RUNNING: usize = 1000;
 const LONGEST_REQUEST: usize = 512;
@@ -28,13 +27,13 @@ pub(super) struct Status {
     io_threads: Vec<usize>,
     pub apps: BTreeMap<String, AppFigures>,
     /// Those of all present apps, and those that reached no app.
-    requests: Requests,
+    requests: RequestStats,
     /// Oldest first.
     running: Vec<RunningRequest>,
     pub process: Option<Usage>,
     pub lost_log_lines: BTreeMap<&'static str, u64>,
     #[serde(skip)]
-    pub meters: Vec<RequestStats>,
+    pub requests_by_app: BTreeMap<String, RequestStats>,
 }
 
 #[derive(Serialize)]
@@ -51,24 +50,7 @@ pub(super) struct AppFigures {
     pub status: AppStatus,
     /// `None` while the store does not answer.
     pub sessions: Option<usize>,
-    requests: Requests,
-}
-
-#[derive(Serialize)]
-struct Requests {
-    total: u64,
-    by_status: BTreeMap<&'static str, u64>,
-    in_flight: u64,
-    bytes_sent: u64,
-    latency: Latency,
-}
-
-/// In the same form as an executor's `queue_wait`.
-#[derive(Serialize)]
-struct Latency {
-    bounds_seconds: [f64; LATENCY_BOUNDS.len()],
-    counts: [u64; LATENCY_BOUNDS.len() + 1],
-    sum_seconds: f64,
+    requests: RequestStats,
 }
 
 #[derive(Serialize)]
@@ -84,9 +66,10 @@ impl Status {
         let apps = server.deployer.apps();
         let names: Vec<String> = apps.iter().map(|app| app.name.to_string()).collect();
         let sessions = census.counts(&server.sessions, names.clone());
-        let (executors, meters) = (server.executors(), server.services.telemetry.snapshot());
+        let executors = server.executors();
+        let requests_by_app = server.services.telemetry.stats_by_app();
         let apps = names.into_iter().zip(apps).map(|(name, status)| {
-            let requests = Requests::of(meters.iter().filter(|meter| meter.app == name));
+            let requests = requests_by_app.get(&name).cloned().unwrap_or_default();
             let figures = AppFigures { status, sessions: sessions.get(&name).copied(), requests };
             (name, figures)
         });
@@ -110,44 +93,16 @@ impl Status {
             connectors: connectors.collect(),
             io_threads: server.services.io_threads.connections(),
             apps: apps.collect(),
-            requests: Requests::of(meters.iter()),
+            requests: server.services.telemetry.stats(),
             process: Usage::now(),
             lost_log_lines: [
                 ("access", lost_access_lines),
                 ("server", telemetry::lost_log_lines()),
             ]
             .into(),
-            meters,
+            requests_by_app,
         }
     }
-}
-
-impl Requests {
-    fn of<'a>(meters: impl Iterator<Item = &'a RequestStats>) -> Self {
-        let meters: Vec<&RequestStats> = meters.collect();
-        let total = |part: &dyn Fn(&RequestStats) -> u64| meters.iter().copied().map(part).sum();
-        let by_status = by_status(&RequestStats::default()).into_iter().enumerate();
-        let took: Duration = meters.iter().map(|meter| meter.latency_sum).sum();
-        Self {
-            total: total(&RequestStats::requests),
-            by_status: by_status
-                .map(|(index, (class, _))| (class, total(&|meter| self::by_status(meter)[index].1)))
-                .collect(),
-            in_flight: total(&|meter| meter.in_flight),
-            bytes_sent: total(&|meter| meter.bytes_sent),
-            latency: Latency {
-                bounds_seconds: LATENCY_BOUNDS.map(|bound| bound.as_secs_f64()),
-                counts: std::array::from_fn(|bucket| total(&|meter| meter.latency[bucket])),
-                sum_seconds: took.as_secs_f64(),
-            },
-        }
-    }
-}
-
-/// Finished requests, by how they ended.
-pub(super) fn by_status(meter: &RequestStats) -> [(&'static str, u64); 6] {
-    let classes = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
-    std::array::from_fn(|i| (classes[i], *meter.by_class.get(i).unwrap_or(&meter.abandoned)))
 }
 
 fn oldest_running(executors: &BTreeMap<String, ExecutorFigures>) -> Vec<RunningRequest> {

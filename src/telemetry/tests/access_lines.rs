@@ -7,7 +7,7 @@ use http::{Method, StatusCode, Version};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::rig::{Rig, connection, finish, get, get_with, peer, reply};
+use super::fixture::{Fixture, connection, finish, get, get_with, peer, reply};
 
 fn logged_in(name: &str) -> Peer {
     Peer { user: Some(Arc::new(User { name: name.into(), roles: Vec::new() })), ..peer() }
@@ -27,9 +27,9 @@ fn common_and_combined_are_tomcats() {
     let head = get_with("/a?b=c", &[("user-agent", b"curl/8")]);
     let common = r#"192.0.2.7 - - [] "GET /a?b=c HTTP/1.1" 200 13"#;
     for (format, more) in [("common", ""), ("Combined", r#" "-" "curl/8""#)] {
-        let rig = Rig::logging(format, "");
-        rig.serve(&head);
-        assert_eq!(without_time(&rig.read("access.log")), format!("{common}{more}\n"));
+        let fixture = Fixture::logging(format, "");
+        fixture.serve(&head);
+        assert_eq!(without_time(&fixture.read("access.log")), format!("{common}{more}\n"));
     }
 }
 
@@ -81,46 +81,48 @@ fn any_mix_of_codes_and_text_prints_each_in_its_place() {
         ],
     );
     let mut random = fastrand::Rng::with_seed(2);
-    let rig = Rig::off();
+    let fixture = Fixture::off();
     let mut expected = String::new();
     for _ in 0..300 {
         let chosen = (0..random.usize(..12)).map(|_| random.choice(parts).unwrap());
         let (format, line): (String, String) = chosen.unzip();
-        rig.configure(&format!("file = 'access.log'\nformat = \"%l{format}\"")).unwrap();
-        let mut record = rig.begin(&head);
+        fixture.configure(&format!("file = 'access.log'\nformat = \"%l{format}\"")).unwrap();
+        let mut record = fixture.begin(&head);
         record.set_peer(&logged_in("Zoë"));
         finish(record, 204, 0);
         expected += &format!("-{line}\n");
     }
-    assert_eq!(rig.read("access.log"), expected);
+    assert_eq!(fixture.read("access.log"), expected);
 }
 
 #[test]
 fn any_pattern_is_refused_or_gives_one_line() {
-    let letters: Vec<char> = "%%%%{{}}'':étTtiocsSyMdXZ> \n".chars().collect();
+    let characters: Vec<char> = "%%%%{{}}'':étTtiocsSyMdXZ> \n".chars().collect();
     let mut random = fastrand::Rng::with_seed(3);
-    let rig = Rig::off();
+    let fixture = Fixture::off();
     let mut accepted = 0;
     for _ in 0..4000 {
-        let inner: String = (0..random.usize(..6)).flat_map(|_| random.choice(&letters)).collect();
+        let inner: String =
+            (0..random.usize(..6)).flat_map(|_| random.choice(&characters)).collect();
         let format = if random.bool() { format!("%{{{inner}}}t") } else { inner };
-        if rig.configure(&format!("file = 'access.log'\nformat = {format:?}")).is_ok() {
-            rig.serve(&get("/"));
+        if fixture.configure(&format!("file = 'access.log'\nformat = {format:?}")).is_ok() {
+            fixture.serve(&get("/"));
             accepted += 1;
         }
     }
     assert!((200..3800).contains(&accepted), "{accepted}");
-    assert_eq!(rig.read("access.log").matches('\n').count(), accepted);
+    assert_eq!(fixture.read("access.log").matches('\n').count(), accepted);
 }
 
 #[test]
 fn times_and_durations_agree_with_each_other() {
     let times = "%{yyyy-MM-dd'T'HH:mm:ss.SSSXXX}t %{end:msec}t %{sec}t%{msec_frac}t %{begin:msec}t";
-    let rig = Rig::logging(&format!("{times} %{{ns}}T %D %{{ms}}T %T %{{fracsec}}T %F"), "");
-    let record = rig.begin(&get("/"));
+    let fixture =
+        Fixture::logging(&format!("{times} %{{ns}}T %D %{{ms}}T %T %{{fracsec}}T %F"), "");
+    let record = fixture.begin(&get("/"));
     std::thread::sleep(std::time::Duration::from_millis(20));
     finish(record, 200, 0);
-    let line = rig.read("access.log");
+    let line = fixture.read("access.log");
     let (calendar, rest) = line.split_once(' ').unwrap();
     let numbers: Vec<i64> =
         rest.split_whitespace().map(|number| number.replace('.', "").parse().unwrap()).collect();
@@ -134,22 +136,22 @@ fn times_and_durations_agree_with_each_other() {
 
 #[test]
 fn every_way_of_ending_gets_one_line() {
-    let rig = Rig::logging("%r|%q|%s %b %X %{Content-Type}o", "");
-    rig.serve(&get("/kept"));
-    rig.serve(&get_with("/closed", &[("connection", b"TE, Close")]));
+    let fixture = Fixture::logging("%r|%q|%s %b %X %{Content-Type}o", "");
+    fixture.serve(&get("/kept"));
+    fixture.serve(&get_with("/closed", &[("connection", b"TE, Close")]));
     let mut old = get("/old");
     old.version = Version::HTTP_10;
-    rig.serve(&old);
+    fixture.serve(&old);
     let mut tunnel = get("example.com:443");
     tunnel.method = Method::CONNECT;
-    finish(rig.begin(&tunnel), 405, 0);
-    drop(rig.begin(&get("/abandoned")));
-    let mut cut = rig.begin(&get("/cut"));
+    finish(fixture.begin(&tunnel), 405, 0);
+    drop(fixture.begin(&get("/abandoned")));
+    let mut cut = fixture.begin(&get("/cut"));
     cut.set_response(&reply(200));
     cut.add_bytes_sent(5);
     cut.add_bytes_sent(6);
     drop(cut);
-    rig.telemetry.malformed(StatusCode::REQUEST_TIMEOUT, &peer(), &connection());
+    fixture.telemetry.malformed(StatusCode::REQUEST_TIMEOUT, &peer(), &connection());
     let expected = [
         "GET /kept HTTP/1.1||200 13 + text/plain",
         "GET /closed HTTP/1.1||200 13 - text/plain",
@@ -159,19 +161,19 @@ fn every_way_of_ending_gets_one_line() {
         "GET /cut HTTP/1.1||200 11 X text/plain",
         "-||408 - - -",
     ];
-    assert_eq!(rig.read("access.log").lines().collect::<Vec<_>>(), expected);
+    assert_eq!(fixture.read("access.log").lines().collect::<Vec<_>>(), expected);
 }
 
 #[test]
 fn json_is_valid_for_any_bytes() {
-    let rig = Rig::logging("json", "");
+    let fixture = Fixture::logging("json", "");
     let agent = b"\"},\\ \xff \xf0\x9f\x90\x88";
-    let mut record = rig.begin(&get_with("http://shop.test:81/a?b", &[("user-agent", agent)]));
+    let mut record = fixture.begin(&get_with("http://shop.test:81/a?b", &[("user-agent", agent)]));
     record.set_peer(&logged_in("a\n\0b"));
     finish(record, 200, 13);
-    rig.telemetry.malformed(StatusCode::BAD_REQUEST, &Peer::default(), &connection());
+    fixture.telemetry.malformed(StatusCode::BAD_REQUEST, &Peer::default(), &connection());
 
-    let log = rig.read("access.log");
+    let log = fixture.read("access.log");
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let [served, malformed] = &lines[..] else { panic!("{log}") };
     served["time"].as_str().unwrap().parse::<Timestamp>().unwrap();
@@ -187,12 +189,12 @@ fn json_is_valid_for_any_bytes() {
 
 #[test]
 fn a_record_pins_no_buffer_of_the_request() {
-    let rig = Rig::logging("%r %{Referer}i", "");
+    let fixture = Fixture::logging("%r %{Referer}i", "");
     let buffer = bytes::Bytes::from(b"/pinned".to_vec());
     let mut head = get("/");
     head.uri = http::Uri::from_maybe_shared(buffer.clone()).unwrap();
     head.headers.insert("referer", http::HeaderValue::from_maybe_shared(buffer.clone()).unwrap());
-    let _record = rig.begin(&head);
+    let _record = fixture.begin(&head);
     assert!(!buffer.is_unique());
     drop(head);
     assert!(buffer.is_unique());
@@ -217,7 +219,7 @@ fn mistakes_name_the_line_and_the_cause() {
         ("rotate_size = '1MB'", "only to a file"),
         ("file = '.'", "cannot open the log"),
     ] {
-        let message = Rig::off().configure(keys).unwrap_err().to_string();
+        let message = Fixture::off().configure(keys).unwrap_err().to_string();
         assert!(message.starts_with("server.toml:1") && message.contains(cause), "{message}");
     }
 }

@@ -1,7 +1,7 @@
-//! The logs and meters, driven as the connector drives them, onto real files and pipes.
+//! The logs and counters, driven as the connector drives them, onto real files and pipes.
 
 mod access_files;
 mod access_lines;
-mod meters;
-mod rig;
+mod counters;
+mod fixture;
 mod server_log;

@@ -6,13 +6,13 @@ use std::process::Command;
 use crate::telemetry::{LogConfig, flush_log, install_log, lost_log_lines, reopen_log};
 use serde_json::{Value, json};
 
-use super::rig::{Rig, get};
+use super::fixture::{Fixture, get};
 
 /// Runs `body` in a new process, and gives what that wrote to standard output and error.
-fn alone(body: fn(&Rig)) -> (String, String) {
+fn in_own_process(body: fn(&Fixture)) -> (String, String) {
     const INSIDE: &str = "QUAYCAT_TEST_ALONE";
     if std::env::var_os(INSIDE).is_some() {
-        body(&Rig::off());
+        body(&Fixture::off());
         flush_log();
         std::process::exit(0);
     }
@@ -24,8 +24,8 @@ fn alone(body: fn(&Rig)) -> (String, String) {
     (out, error)
 }
 
-fn install(rig: &Rig, keys: &str) {
-    install_log(&rig.settings(keys, LogConfig::read).unwrap()).unwrap();
+fn install(fixture: &Fixture, keys: &str) {
+    install_log(&fixture.settings(keys, LogConfig::read).unwrap()).unwrap();
 }
 
 fn without_times(log: &str) -> Vec<&str> {
@@ -35,8 +35,8 @@ fn without_times(log: &str) -> Vec<&str> {
 
 #[test]
 fn each_event_is_one_plain_line_on_standard_error() {
-    let (_, error) = alone(|_| {
-        install_log(&LogConfig::default()).unwrap();
+    let (_, error) = in_own_process(|fixture| {
+        install(fixture, "");
         tracing::info!(target: "server", port = 80, app = "a b", path = "/\n", "started");
         log::warn!(target: "shop\n", "a\r\nERROR \x1b[31m\u{2028}é");
         tracing::debug!("hidden");
@@ -51,35 +51,35 @@ fn each_event_is_one_plain_line_on_standard_error() {
 
 #[test]
 fn level_and_file_change_while_running() {
-    alone(|rig| {
+    in_own_process(|fixture| {
         let speak = |round: u32| {
             tracing::debug!(target: "server", "{round}");
             log::debug!(target: "app", "{round}");
             tracing::error!(target: "server", "{round}");
         };
-        install(rig, "file = 'one'\nlevel = 'error'");
+        install(fixture, "file = 'one'\nlevel = 'error'");
         speak(1);
-        install(rig, "file = 'two'\nlevel = 'DEBUG'");
-        install_log(&rig.settings("file = '.'", LogConfig::read).unwrap()).unwrap_err();
+        install(fixture, "file = 'two'\nlevel = 'DEBUG'");
+        install_log(&fixture.settings("file = '.'", LogConfig::read).unwrap()).unwrap_err();
         speak(2);
         flush_log();
-        fs::rename(rig.path("two"), rig.path("moved")).unwrap();
+        fs::rename(fixture.path("two"), fixture.path("moved")).unwrap();
         reopen_log();
         tracing::info!(target: "server", "3");
-        install(rig, "file = 'two'\nlevel = 'off'");
+        install(fixture, "file = 'two'\nlevel = 'off'");
         speak(4);
         flush_log();
-        assert_eq!(without_times(&rig.read("one")), ["ERROR server: 1"]);
+        assert_eq!(without_times(&fixture.read("one")), ["ERROR server: 1"]);
         let second = ["DEBUG server: 2", "DEBUG app: 2", "ERROR server: 2"];
-        assert_eq!(without_times(&rig.read("moved")), second);
-        assert_eq!(without_times(&rig.read("two")), ["INFO  server: 3"]);
+        assert_eq!(without_times(&fixture.read("moved")), second);
+        assert_eq!(without_times(&fixture.read("two")), ["INFO  server: 3"]);
     });
 }
 
 #[test]
 fn json_keeps_fields_apart_and_long_values_are_cut() {
-    let (_, error) = alone(|rig| {
-        install(rig, "format = 'json'");
+    let (_, error) = in_own_process(|fixture| {
+        install(fixture, "format = 'json'");
         tracing::warn!(target: "server", level = "\"x\"", long = "é".repeat(50_000), "a\nb");
     });
     let line: Value = serde_json::from_str(&error).unwrap();
@@ -92,10 +92,10 @@ fn json_keeps_fields_apart_and_long_values_are_cut() {
 
 #[test]
 fn a_program_keeps_its_own_subscriber() {
-    let (out, error) = alone(|rig| {
+    let (out, error) = in_own_process(|fixture| {
         tracing_subscriber::fmt().init();
-        install(rig, "level = 'off'");
-        install(rig, "level = 'error'");
+        install(fixture, "level = 'off'");
+        install(fixture, "level = 'error'");
         tracing::info!("from tracing");
         log::info!("from log");
     });
@@ -105,28 +105,28 @@ fn a_program_keeps_its_own_subscriber() {
 
 #[test]
 fn the_access_log_goes_to_standard_output_in_local_time() {
-    let (out, _) = alone(|rig| {
-        rig.configure("").unwrap();
-        rig.serve(&get("/a"));
-        rig.telemetry.flush();
+    let (out, _) = in_own_process(|fixture| {
+        fixture.configure("").unwrap();
+        fixture.serve(&get("/a"));
+        fixture.telemetry.flush();
     });
     assert!(out.ends_with(" -0500] \"GET /a HTTP/1.1\" 200 13\n"), "{out}");
 }
 
 #[test]
 fn a_full_disk_is_counted_and_reported() {
-    let (_, error) = alone(|rig| {
-        install(rig, "file = '/dev/full'");
+    let (_, error) = in_own_process(|fixture| {
+        install(fixture, "file = '/dev/full'");
         tracing::info!("lost");
         flush_log();
         assert!(lost_log_lines() >= 1);
-        install(rig, "");
+        install(fixture, "");
         flush_log();
 
-        rig.configure("file = '/dev/full'").unwrap();
-        (0..5).for_each(|_| rig.serve(&get("/")));
-        rig.telemetry.flush();
-        assert_eq!(rig.telemetry.lost_lines(), 5);
+        fixture.configure("file = '/dev/full'").unwrap();
+        (0..5).for_each(|_| fixture.serve(&get("/")));
+        fixture.telemetry.flush();
+        assert_eq!(fixture.telemetry.lost_lines(), 5);
     });
     let cause = "is losing lines: No space left on device (os error 28) lost=";
     assert!(error.contains(&format!("the access log {cause}5\n")), "{error}");

@@ -114,7 +114,7 @@ impl Desk {
             Call::MayStop => line.send(&self.is_stopping.load(SeqCst), &[]),
             Call::Session(call) => holder.answer(call, data, line),
             Call::Log(logged) => {
-                logged.log();
+                crate::telemetry::write_log(logged);
                 Ok(())
             }
         }

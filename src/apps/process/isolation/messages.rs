@@ -6,7 +6,6 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::Section;
-use super::logging::LogLine;
 use super::sessions::SessionCall;
 use crate::executor::{Running, Stats};
 
@@ -24,7 +23,7 @@ pub enum Call {
     /// Answered with what the store said.
     Session(SessionCall),
     /// Not answered.
-    Log(LogLine),
+    Log(crate::telemetry::LogEvent),
 }
 
 /// What a version of an app is made from. Every start of its child gets the same.

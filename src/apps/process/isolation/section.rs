@@ -14,7 +14,7 @@ pub struct Section(String);
 impl Section {
     /// Copies `table`, without counting any of its keys as known.
     pub fn of(table: &Table) -> Result<Self> {
-        table.to_document().read(Self::copy)
+        Document::of(table).read(Self::copy)
     }
 
     /// Copies a table whose keys something else checks.

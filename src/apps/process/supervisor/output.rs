@@ -5,6 +5,8 @@
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
 
+use crate::api::fault::OneLine;
+
 /// A longer line is logged in pieces.
 const LONGEST_LINE: usize = 8 << 10;
 /// How many lines are kept to explain a failed start.
@@ -61,13 +63,7 @@ impl<'a> Output<'a> {
     }
 
     fn end_line(&mut self) {
-        let mut line = String::new();
-        for character in String::from_utf8_lossy(self.unfinished.trim_ascii_end()).chars() {
-            match character.is_control() && character != '\t' {
-                true => line.extend(character.escape_default()),
-                false => line.push(character),
-            }
-        }
+        let line = OneLine(String::from_utf8_lossy(self.unfinished.trim_ascii_end())).to_string();
         self.unfinished.clear();
         if !line.is_empty() {
             tracing::info!(app = self.app, "{line}");

@@ -14,6 +14,7 @@ use http::{Method, StatusCode};
 
 use self::apps::Target;
 use super::access;
+use crate::api::fault::OneLine;
 use crate::api::{Error, Request, Response, Result, reply};
 use crate::deploy::AppName;
 use crate::server::running::Running;
@@ -47,8 +48,8 @@ impl Manager {
         };
         // A client that is still sending would see a broken pipe, and not the reason.
         io::copy(request.body(), &mut io::sink())?;
-        let breaks_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-        let lines: Vec<String> = lines.iter().map(|line| line.replace(breaks_line, " ")).collect();
+        let one_line = |line: &String| OneLine(line.replace('\n', " ")).to_string();
+        let lines: Vec<String> = lines.iter().map(one_line).collect();
         if !only_reads(&command) {
             let user = access::user_name(request);
             tracing::info!("{user} ran the manager's {command}: {prefix} - {}", lines[0]);

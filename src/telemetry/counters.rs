@@ -6,12 +6,14 @@
 
 use parking_lot::Mutex;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::StatusCode;
+use serde::Serialize;
 
 const BOUNDS_IN_MICROS: [u64; 18] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
@@ -19,40 +21,60 @@ const BOUNDS_IN_MICROS: [u64; 18] = [
 ];
 const BUCKETS: usize = BOUNDS_IN_MICROS.len() + 1;
 
-/// The inclusive upper bound of every latency bucket but the last, which has none.
-pub const LATENCY_BOUNDS: [Duration; BUCKETS - 1] = {
-    let mut bounds = [Duration::ZERO; BUCKETS - 1];
-    let mut index = 0;
-    while index < bounds.len() {
-        bounds[index] = Duration::from_micros(BOUNDS_IN_MICROS[index]);
-        index += 1;
-    }
-    bounds
-};
+/// How requests end: with a status of each class, where one above 599 is 5xx, or with no reply.
+const OUTCOMES: [&str; 6] = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
 
-/// One app's counts at a moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Request counts at one moment, in the form that `/status` shows.
+#[derive(Clone, Serialize)]
 pub struct RequestStats {
-    /// The name that the meter was asked for by, or [`NO_APP`](super::NO_APP).
-    pub app: String,
-    /// Finished requests that got a reply, from 1xx to 5xx. A status above 599 counts as 5xx.
-    pub by_class: [u64; 5],
-    /// Finished requests that got no reply.
-    pub abandoned: u64,
-    /// Bytes of reply bodies, counted as they are sent.
-    pub bytes_sent: u64,
+    /// All finished requests, abandoned ones included.
+    pub total: u64,
+    /// The same, by how they ended: `1xx` to `5xx`, or `abandoned`.
+    pub by_status: BTreeMap<&'static str, u64>,
     /// Requests begun and not finished.
     pub in_flight: u64,
-    /// Finished requests in each bucket of [`LATENCY_BOUNDS`], then the slower ones. Not cumulative.
-    pub latency: [u64; BUCKETS],
-    /// The time that all finished requests took.
-    pub latency_sum: Duration,
+    /// Bytes of reply bodies, counted as they are sent.
+    pub bytes_sent: u64,
+    /// How long finished requests took.
+    pub latency: Latency,
+}
+
+/// A histogram, in the same form as an executor's `queue_wait`.
+#[derive(Clone, Serialize)]
+pub struct Latency {
+    /// The inclusive upper bound of every bucket but the last, which has none.
+    pub bounds_seconds: [f64; BUCKETS - 1],
+    /// Not cumulative.
+    pub counts: [u64; BUCKETS],
+    pub sum_seconds: f64,
+}
+
+impl Default for RequestStats {
+    fn default() -> Self {
+        Self::of(&[])
+    }
 }
 
 impl RequestStats {
-    /// All finished requests, abandoned ones included.
-    pub fn requests(&self) -> u64 {
-        self.latency.iter().sum()
+    /// The sum over `apps`.
+    pub(super) fn of(apps: &[&AppCounters]) -> Self {
+        let shards: Vec<_> = apps.iter().flat_map(|app| app.shards.lock().clone()).collect();
+        let sum = |counter: &dyn Fn(&Shard) -> &Counter| -> u64 {
+            shards.iter().map(|shard| counter(shard).get()).sum()
+        };
+        let counts = std::array::from_fn(|bucket| sum(&|shard| &shard.latency[bucket]));
+        let outcomes = OUTCOMES.into_iter().enumerate();
+        Self {
+            total: counts.iter().sum(),
+            by_status: outcomes.map(|(i, name)| (name, sum(&|shard| &shard.outcomes[i]))).collect(),
+            in_flight: sum(&|shard| &shard.in_flight),
+            bytes_sent: sum(&|shard| &shard.bytes_sent),
+            latency: Latency {
+                bounds_seconds: BOUNDS_IN_MICROS.map(|micros| micros as f64 / 1e6),
+                counts,
+                sum_seconds: sum(&|shard| &shard.latency_micros) as f64 / 1e6,
+            },
+        }
     }
 }
 
@@ -63,11 +85,11 @@ pub struct AppCounters {
     shards: Mutex<Vec<Arc<Shard>>>,
 }
 
-/// A thread's hold on its shard. The `Rc` keeps it on that thread, and is cloned without atomics.
+/// A thread's handle to its shard. The `Rc` keeps it on that thread, and is cloned without atomics.
 pub(super) type LocalShard = Rc<Arc<Shard>>;
 
 thread_local! {
-    /// Sorted by the meter's id.
+    /// Sorted by the id of the app's counters.
     static SHARDS: RefCell<Vec<(u64, LocalShard)>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -84,7 +106,7 @@ impl AppCounters {
         let shard = SHARDS.with_borrow_mut(|held| {
             match held.binary_search_by_key(&self.id, |(id, _)| *id) {
                 Ok(found) => held[found].1.clone(),
-                Err(_) => self.claim_shard(held),
+                Err(_) => self.add_thread(held),
             }
         });
         shard.in_flight.add(1);
@@ -92,7 +114,7 @@ impl AppCounters {
     }
 
     #[cold]
-    fn claim_shard(&self, held: &mut Vec<(u64, LocalShard)>) -> LocalShard {
+    fn add_thread(&self, held: &mut Vec<(u64, LocalShard)>) -> LocalShard {
         let mut shards = self.shards.lock();
         // `get_mut` succeeds once the last owner has gone, and orders its writes before ours.
         let vacant = shards.iter_mut().position(|shard| Arc::get_mut(shard).is_some());
@@ -101,26 +123,10 @@ impl AppCounters {
             shards.len() - 1
         });
         let shard = Rc::new(shards[index].clone());
+        // Forget the shards of apps that are gone.
         held.retain(|(_, shard)| Arc::strong_count(shard) > 1);
         held.insert(held.partition_point(|(id, _)| *id < self.id), (self.id, shard.clone()));
         shard
-    }
-
-    pub(super) fn figures(&self, app: &str) -> RequestStats {
-        let shards = self.shards.lock();
-        let total = |counter: &dyn Fn(&Shard) -> &Counter| -> u64 {
-            shards.iter().map(|shard| counter(shard).get()).sum()
-        };
-        let micros = total(&|shard| &shard.latency_micros);
-        RequestStats {
-            app: app.into(),
-            by_class: std::array::from_fn(|class| total(&|shard| &shard.by_class[class])),
-            abandoned: total(&|shard| &shard.abandoned),
-            bytes_sent: total(&|shard| &shard.bytes_sent),
-            in_flight: total(&|shard| &shard.in_flight),
-            latency: std::array::from_fn(|bucket| total(&|shard| &shard.latency[bucket])),
-            latency_sum: Duration::from_micros(micros),
-        }
     }
 }
 
@@ -132,8 +138,7 @@ pub(super) struct Shard {
     bytes_sent: Counter,
     /// Nanoseconds would overflow within weeks on a server that holds many streams open.
     latency_micros: Counter,
-    abandoned: Counter,
-    by_class: [Counter; 5],
+    outcomes: [Counter; OUTCOMES.len()],
     latency: [Counter; BUCKETS],
 }
 
@@ -146,12 +151,11 @@ impl Shard {
         self.bytes_sent.add(bytes);
     }
 
-    pub(super) fn count_request(&self, status: Option<StatusCode>, took: Duration) {
-        match status {
-            Some(status) => self.by_class[usize::from(status.as_u16() / 100).min(5) - 1].add(1),
-            None => self.abandoned.add(1),
-        }
-        let micros = took.as_secs() * 1_000_000 + u64::from((took.subsec_nanos() + 500) / 1000);
+    pub(super) fn count_request(&self, status: Option<StatusCode>, duration: Duration) {
+        let outcome = status.map_or(5, |status| usize::from(status.as_u16() / 100).min(5) - 1);
+        self.outcomes[outcome].add(1);
+        let micros =
+            duration.as_secs() * 1_000_000 + u64::from((duration.subsec_nanos() + 500) / 1000);
         let bucket = BOUNDS_IN_MICROS.iter().take_while(|bound| micros > **bound).count();
         self.latency[bucket].add(1);
         self.latency_micros.add(micros);
@@ -178,25 +182,25 @@ mod tests {
 
     #[test]
     fn a_bound_belongs_to_its_own_bucket() {
-        for (bucket, bound) in LATENCY_BOUNDS.into_iter().enumerate() {
-            let meter = AppCounters::default();
+        for (bucket, bound) in BOUNDS_IN_MICROS.map(Duration::from_micros).into_iter().enumerate() {
+            let counters = AppCounters::default();
             let just_over = bound + Duration::from_micros(1);
-            meter.enter().count_request(None, bound);
-            meter.enter().count_request(None, just_over);
-            let figures = meter.figures("");
-            assert_eq!(figures.latency[bucket..][..2], [1, 1]);
-            assert_eq!(figures.latency_sum, bound + just_over);
+            counters.enter().count_request(None, bound);
+            counters.enter().count_request(None, just_over);
+            let latency = RequestStats::of(&[&counters]).latency;
+            assert_eq!(latency.counts[bucket..][..2], [1, 1]);
+            assert_eq!(Duration::from_secs_f64(latency.sum_seconds), bound + just_over);
         }
     }
 
     #[test]
     fn threads_that_come_and_go_share_one_shard() {
-        let meter = Arc::new(AppCounters::default());
+        let counters = Arc::new(AppCounters::default());
         for _ in 0..5 {
-            let meter = meter.clone();
-            std::thread::spawn(move || meter.enter().count_bytes(2)).join().unwrap();
+            let counters = counters.clone();
+            std::thread::spawn(move || counters.enter().count_bytes(2)).join().unwrap();
         }
-        assert_eq!(meter.shards.lock().len(), 1);
-        assert_eq!(meter.figures("").bytes_sent, 10);
+        assert_eq!(counters.shards.lock().len(), 1);
+        assert_eq!(RequestStats::of(&[&counters]).bytes_sent, 10);
     }
 }

@@ -1,4 +1,4 @@
-//! A telemetry that logs into a scratch folder.
+//! A `Telemetry` that logs into a temporary folder.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,21 +10,23 @@ use crate::telemetry::{AccessLogConfig, ConnectionInfo, RequestRecord, Telemetry
 use http::{Request, Response, request, response};
 use tempfile::TempDir;
 
-pub struct Rig {
+pub struct Fixture {
     pub telemetry: Telemetry,
     pub folder: TempDir,
 }
 
-impl Rig {
+impl Fixture {
     pub fn off() -> Self {
         Self { telemetry: Telemetry::default(), folder: TempDir::new().unwrap() }
     }
 
     /// Logs to `access.log`.
     pub fn logging(format: &str, more_keys: &str) -> Self {
-        let rig = Self::off();
-        rig.configure(&format!("file = 'access.log'\nformat = {format:?}\n{more_keys}")).unwrap();
-        rig
+        let fixture = Self::off();
+        fixture
+            .configure(&format!("file = 'access.log'\nformat = {format:?}\n{more_keys}"))
+            .unwrap();
+        fixture
     }
 
     pub fn settings<T>(

@@ -1,4 +1,4 @@
-//! Follows each request from its head to its last byte, for the meters and the access log.
+//! Follows each request from its head to its last byte, for the counters and the access log.
 //!
 //! A request is counted and logged when its [`RequestRecord`] drops, and nowhere else. So it is counted
 //! and logged exactly once, however it ends.
@@ -10,19 +10,19 @@ use std::time::Instant;
 
 use http::{StatusCode, request, response};
 
-use super::access_log::{AccessLog, AccessLogConfig, Entry, PreparedAccessLog};
-use super::line::{ConnectionInfo, Outcome};
-use super::meter::{AppCounters, LocalShard, RequestStats};
+use super::access_log::{AccessLog, AccessLogConfig, AccessLogEntry, PreparedAccessLog};
+use super::counters::{AppCounters, LocalShard, RequestStats};
+use super::line::{Completion, ConnectionInfo};
 use crate::api::Peer;
 use crate::config;
 
 /// The label of requests that reached no app.
 pub const NO_APP: &str = "(none)";
 
-/// One server's meters and access log.
+/// One server's counters and access log.
 #[derive(Default)]
 pub struct Telemetry {
-    meters: Mutex<BTreeMap<String, Arc<AppCounters>>>,
+    apps: Mutex<BTreeMap<String, Arc<AppCounters>>>,
     no_app: AppCounters,
     access_log: AccessLog,
 }
@@ -31,9 +31,9 @@ impl Telemetry {
     /// Opens the access log's file, and changes nothing yet. `None` turns the log off.
     pub fn prepare_access_log<'a>(
         &self,
-        settings: impl Into<Option<&'a AccessLogConfig>>,
+        config: impl Into<Option<&'a AccessLogConfig>>,
     ) -> config::Result<PreparedAccessLog> {
-        self.access_log.prepare(settings.into())
+        self.access_log.prepare(config.into())
     }
 
     /// Logs requests as prepared from now on.
@@ -43,34 +43,40 @@ impl Telemetry {
 
     /// Sends later lines to whichever file now has the access log's name.
     pub fn reopen(&self) {
-        self.access_log.sink().inspect(|sink| sink.reopen());
+        self.access_log.writer().inspect(|writer| writer.reopen());
     }
 
     /// Waits up to two seconds for the lines of finished requests to be written.
     pub fn flush(&self) {
-        self.access_log.sink().inspect(|sink| sink.flush());
+        self.access_log.writer().inspect(|writer| writer.flush());
     }
 
-    /// How many lines of the access log a full or slow disk has cost.
+    /// How many lines of the access log were lost to a full or slow disk.
     pub fn lost_lines(&self) -> u64 {
-        self.access_log.sink().map_or(0, |sink| sink.lost_lines())
+        self.access_log.writer().map_or(0, |writer| writer.lost_lines())
     }
 
-    /// The counters of `app`, which are the same ones until it is forgotten.
+    /// The counters of `app`, which are the same ones until it is removed.
     pub fn app_counters(&self, app: &str) -> Arc<AppCounters> {
-        self.meters.lock().entry(app.into()).or_default().clone()
+        self.apps.lock().entry(app.into()).or_default().clone()
     }
 
     /// Stops reporting an app that is gone.
     pub fn remove_app(&self, app: &str) {
-        self.meters.lock().remove(app);
+        self.apps.lock().remove(app);
     }
 
-    /// The figures of every app in order of name, then those of [`NO_APP`].
-    pub fn snapshot(&self) -> Vec<RequestStats> {
-        let meters = self.meters.lock();
-        let apps = meters.iter().map(|(app, meter)| meter.figures(app));
-        apps.chain([self.no_app.figures(NO_APP)]).collect()
+    /// The counts of every app by name, and those of [`NO_APP`].
+    pub fn stats_by_app(&self) -> BTreeMap<String, RequestStats> {
+        let apps = self.apps.lock();
+        let all = apps.iter().map(|(name, app)| (&**name, &**app)).chain([(NO_APP, &self.no_app)]);
+        all.map(|(name, app)| (name.into(), RequestStats::of(&[app]))).collect()
+    }
+
+    /// The sum of [`Self::stats_by_app`].
+    pub fn stats(&self) -> RequestStats {
+        let apps = self.apps.lock();
+        RequestStats::of(&Vec::from_iter(apps.values().map(Arc::as_ref).chain([&self.no_app])))
     }
 
     /// Starts the record of a request. It keeps no reference into `head`.
@@ -96,10 +102,11 @@ impl Telemetry {
         peer: &Peer,
         connection: &ConnectionInfo,
     ) -> RequestRecord {
+        let log = &self.access_log;
         RequestRecord {
-            began: Instant::now(),
+            started: Instant::now(),
             shard: self.no_app.enter(),
-            entry: self.access_log.begin(head, peer, connection),
+            entry: if log.is_on() { log.begin(head, peer, connection) } else { None },
             status: None,
             bytes: 0,
             completed: false,
@@ -107,11 +114,11 @@ impl Telemetry {
     }
 }
 
-/// One request under way. It stays on the thread that began it, and dropping it ends the request.
+/// One request under way. It stays on the thread that started it, and dropping it ends the request.
 pub struct RequestRecord {
-    began: Instant,
+    started: Instant,
     shard: LocalShard,
-    entry: Option<Entry>,
+    entry: Option<AccessLogEntry>,
     status: Option<StatusCode>,
     bytes: u64,
     completed: bool,
@@ -119,15 +126,15 @@ pub struct RequestRecord {
 
 impl RequestRecord {
     /// Counts the request as this app's.
-    pub fn set_app(&mut self, meter: &Arc<AppCounters>) {
+    pub fn set_app(&mut self, counters: &AppCounters) {
         self.shard.leave();
-        self.shard = meter.enter();
+        self.shard = counters.enter();
     }
 
-    /// Replaces the client's address and user, once a filter knows better.
+    /// Replaces the client's address and user, after a filter has changed them.
     pub fn set_peer(&mut self, peer: &Peer) {
         if let Some(entry) = &mut self.entry {
-            entry.identify(peer);
+            entry.set_peer(peer);
         }
     }
 
@@ -135,7 +142,7 @@ impl RequestRecord {
     pub fn set_response(&mut self, head: &response::Parts) {
         self.status = Some(head.status);
         if let Some(entry) = &mut self.entry {
-            entry.replied(head, self.began);
+            entry.set_response(head, self.started);
         }
     }
 
@@ -154,11 +161,11 @@ impl RequestRecord {
 impl Drop for RequestRecord {
     fn drop(&mut self) {
         let Self { status, bytes, completed, .. } = *self;
-        let took = self.began.elapsed();
+        let duration = self.started.elapsed();
         if let Some(entry) = self.entry.take() {
-            entry.finish(&Outcome { status, bytes, completed, took });
+            entry.finish(&Completion { status, bytes, completed, duration });
         }
-        self.shard.count_request(status, took);
+        self.shard.count_request(status, duration);
         self.shard.leave();
     }
 }

@@ -1,0 +1,150 @@
+//! Parses TOML into nodes that remember their lines, except lines that may hold a password.
+
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+use super::value::{Node, Value};
+use super::{Result, Span};
+
+/// `span` is that of the whole file.
+pub(super) fn parse_file(text: &str, span: Span) -> Result<Node> {
+    let source = Source::new(span, text);
+    let table = DeTable::parse(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        source.span(offset).error(error.message(), syntax_fix(source.line_at(offset).1))
+    })?;
+    let value = source.convert(DeValue::Table(table.into_inner()));
+    Ok(Node { span: source.whole, value })
+}
+
+/// Parses `a.b=VALUE` into the nested tables that hold only that key.
+pub(super) fn parse_assignment(assignment: &str, folder: &Path) -> Result<Node> {
+    let shown = match assignment.split_once('=') {
+        Some((key, _)) if sets_secret(assignment) => key,
+        _ => assignment,
+    };
+    let span = Span::new(format!("--set {shown}")).within(folder);
+    let malformed =
+        || span.error("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
+    let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
+    let source =
+        Source { whole: span.clone(), text: "", line_starts: Vec::new(), secret: Vec::new() };
+    let value = match DeValue::parse(text.trim()) {
+        Ok(value) => source.convert(value.into_inner()),
+        Err(_) => Value::Text(text.trim().into()),
+    };
+    // TOML's own parser splits the key, so that quoted parts may hold dots.
+    let line = format!("{key} = 0");
+    let mut keys = DeValue::Table(DeTable::parse(&line).map_err(|_| malformed())?.into_inner());
+    let mut names = Vec::new();
+    while let DeValue::Table(table) = keys {
+        let (name, rest) = table.into_iter().next().ok_or_else(malformed)?;
+        names.push(name.into_inner().into_owned());
+        keys = rest.into_inner();
+    }
+    let node = |value| Node { span: span.clone(), value };
+    let nest = |inner, name| node(Value::Table(vec![(name, inner)]));
+    Ok(names.into_iter().rfold(node(value), nest))
+}
+
+/// A line pasted from a page may hold a character that cannot be seen, and so look right.
+fn syntax_fix(line: &str) -> String {
+    let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
+    let is_invisible =
+        |c: char| is_odd_space(c) || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}');
+    match line.chars().zip(1..).find(|&(c, _)| is_invisible(c)) {
+        Some((c, column)) => format!(
+            "column {column} has the invisible character U+{:04X}; type that part again",
+            u32::from(c)
+        ),
+        None => r#"write TOML: key = "text in straight quotes", key = 123, or [a.section]"#.into(),
+    }
+}
+
+struct Source<'a> {
+    whole: Span,
+    text: &'a str,
+    line_starts: Vec<usize>,
+    /// For each line, whether it must not be quoted.
+    secret: Vec<bool>,
+}
+
+impl<'a> Source<'a> {
+    fn new(whole: Span, text: &'a str) -> Self {
+        let later_lines = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        let line_starts = std::iter::once(0).chain(later_lines).collect();
+        Self { whole, text, line_starts, secret: secret_lines(text) }
+    }
+
+    fn span(&self, offset: usize) -> Span {
+        match self.line_at(offset) {
+            (0, _) => self.whole.clone(),
+            (number, _) if self.secret.get(number - 1) == Some(&true) => {
+                self.whole.at_line(number, "")
+            }
+            (number, line) => self.whole.at_line(number, line),
+        }
+    }
+
+    /// A line's number and text. The number is 0 for a source with no lines.
+    fn line_at(&self, offset: usize) -> (usize, &str) {
+        let number = self.line_starts.partition_point(|&start| start <= offset);
+        let rest = number.checked_sub(1).map_or("", |index| &self.text[self.line_starts[index]..]);
+        (number, rest.lines().next().unwrap_or_default())
+    }
+
+    fn convert(&self, value: DeValue) -> Value {
+        let node = |offset, value| Node { span: self.span(offset), value: self.convert(value) };
+        match value {
+            DeValue::String(text) => Value::Text(text.into()),
+            DeValue::Integer(number) => {
+                match i64::from_str_radix(number.as_str(), number.radix()) {
+                    Ok(number) => Value::Text(number.to_string()),
+                    Err(_) => Value::Text(number.to_string()),
+                }
+            }
+            DeValue::Float(number) => Value::Text(number.as_str().into()),
+            DeValue::Boolean(flag) => Value::Text(flag.to_string()),
+            DeValue::Datetime(time) => Value::Text(time.to_string()),
+            DeValue::Array(items) => Value::List(
+                items.into_iter().map(|item| node(item.span().start, item.into_inner())).collect(),
+            ),
+            DeValue::Table(table) => Value::Table(
+                table
+                    .into_iter()
+                    .map(|(key, item)| {
+                        let item = node(key.span().start, item.into_inner());
+                        (key.into_inner().into_owned(), item)
+                    })
+                    .collect(),
+            ),
+        }
+    }
+}
+
+/// For each line of `text`, whether it may hold a password, so that no message quotes it.
+/// This looks only at the text, since lines that are not valid TOML get quoted too.
+fn secret_lines(text: &str) -> Vec<bool> {
+    let mut is_in_users = false;
+    let is_secret_line = |line: &str| {
+        let line = line.trim_start_matches('\u{feff}').trim_start();
+        if line.starts_with('[') {
+            is_in_users = names_secret(line.split(']').next().unwrap_or_default());
+        }
+        is_in_users || sets_secret(line)
+    };
+    text.lines().map(is_secret_line).collect()
+}
+
+/// Whether any `key =` in this line is for users or a password.
+fn sets_secret(line: &str) -> bool {
+    let mut keys = line.rsplit('=').skip(1).filter_map(|before| before.split_whitespace().last());
+    keys.any(names_secret)
+}
+
+fn names_secret(key: &str) -> bool {
+    let is_secret =
+        |word: &str| ["user", "users", "password"].iter().any(|it| word.eq_ignore_ascii_case(it));
+    key.split(|c: char| !c.is_alphanumeric()).any(is_secret)
+}
