@@ -7,7 +7,7 @@ pub use crate::apps::native::{MAX_LIBRARIES, load as load_library};
 pub use crate::apps::process::{Backend, ProcessState, ProcessStatus};
 pub use crate::apps::proxy::ProxyConfig;
 pub use crate::apps::proxy::{Framing, ReplyHead};
-pub use crate::cli::compare::rig;
+pub use crate::cli::loadtest;
 pub use crate::cli::main;
 pub use crate::config::{Document, Result as ConfigResult};
 pub use crate::connector::real_ip::{

@@ -41,7 +41,7 @@ pub struct Entry {
 }
 
 /// A row and the entries that run it.
-pub struct Heat {
+pub struct RowPlan {
     pub row: &'static Row,
     pub entries: Vec<Entry>,
 }
@@ -120,12 +120,12 @@ impl fmt::Display for Entry {
 }
 
 /// The chosen rows that a chosen server runs, in the order of `ROWS`.
-pub fn plan(options: &Options) -> Result<Vec<Heat>> {
-    let plan: Vec<Heat> = ROWS
+pub fn plan(options: &Options) -> Result<Vec<RowPlan>> {
+    let plan: Vec<RowPlan> = ROWS
         .iter()
         .filter(|row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name))
-        .map(|row| Heat { row, entries: entries(options, row) })
-        .filter(|heat| !heat.entries.is_empty())
+        .map(|row| RowPlan { row, entries: entries(options, row) })
+        .filter(|planned| !planned.entries.is_empty())
         .collect();
     if plan.is_empty() {
         return Err("none of these servers runs any of these rows; see --list".into());

@@ -14,17 +14,19 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::entries::{Entry, Server};
 use crate::java::Launcher;
-use crate::rig::process::{self, Process};
+use crate::loadtest::{Process, check_interrupt};
 use crate::routes::Route;
 use crate::rows::{Load, Setup};
-use crate::stage::{CERTIFICATE, FILES, FILES_APP, KEY, KEY_STORE, KEY_STORE_PASSWORD, Stage};
 use crate::tools::NGINX;
+use crate::workspace::{
+    CERTIFICATE, FILES, FILES_APP, KEY, KEY_STORE, KEY_STORE_PASSWORD, Workspace,
+};
 
 /// The default of Tomcat and of Jetty. Quaycat is left at its own.
 const PEER_THREADS: usize = 200;
 /// Jetty retires one thread in each such period.
 const SHRINKING_IDLE_MS: u32 = 4;
-const START_LIMIT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 const START_POLL: Duration = Duration::from_millis(1);
 
 pub struct Instance {
@@ -48,16 +50,16 @@ struct Site {
 }
 
 impl Instance {
-    pub fn start(stage: &Stage, entry: &Entry, setup: Setup) -> Result<Self> {
-        let site = Site::new(stage, setup)?;
+    pub fn start(workspace: &Workspace, entry: &Entry, setup: Setup) -> Result<Self> {
+        let site = Site::new(workspace, setup)?;
         let command = match entry.server {
             Server::Quaycat | Server::QuaycatNative | Server::QuaycatIsolated => {
-                site.quaycat(stage, entry)?
+                site.quaycat(workspace, entry)?
             }
-            Server::Tomcat => site.jvm(stage, stage.tomcat.as_ref(), false)?,
-            Server::TomcatVirtual => site.jvm(stage, stage.tomcat.as_ref(), true)?,
-            Server::Jetty => site.jvm(stage, stage.jetty.as_ref(), false)?,
-            Server::Nginx => site.nginx(stage)?,
+            Server::Tomcat => site.jvm(workspace, workspace.tomcat.as_ref(), false)?,
+            Server::TomcatVirtual => site.jvm(workspace, workspace.tomcat.as_ref(), true)?,
+            Server::Jetty => site.jvm(workspace, workspace.jetty.as_ref(), false)?,
+            Server::Nginx => site.nginx(workspace)?,
             Server::Hyper => {
                 let mut command = this_binary("hyper", site.port)?;
                 command.arg(site.peer_threads().to_string());
@@ -70,15 +72,15 @@ impl Instance {
         let started = Instant::now();
         let mut process = Process::start(&command)?;
         loop {
-            process::check_interrupt()?;
+            check_interrupt()?;
             process.check_alive()?;
             let answer = site.hello_status().unwrap_or_else(|error| error.to_string());
             if answer.starts_with("HTTP/1.1 200") {
                 let (first_reply, sessions) = (started.elapsed(), OnceCell::new());
                 return Ok(Self { process, first_reply, sessions, _upstream, site });
             }
-            if started.elapsed() > START_LIMIT {
-                let what = format!("did not serve hello in {START_LIMIT:?}: {}", answer.trim());
+            if started.elapsed() > START_TIMEOUT {
+                let what = format!("did not serve hello in {START_TIMEOUT:?}: {}", answer.trim());
                 return Err(process.failure(&what));
             }
             thread::sleep(START_POLL);
@@ -106,12 +108,12 @@ impl Instance {
 }
 
 impl Site {
-    fn new(stage: &Stage, setup: Setup) -> Result<Self> {
+    fn new(workspace: &Workspace, setup: Setup) -> Result<Self> {
         // All four are held at once, so they differ.
         let reserve = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let (plain, tls, admin, upstream) = (reserve()?, reserve()?, reserve()?, reserve()?);
         Ok(Self {
-            folder: stage.new_folder()?,
+            folder: workspace.new_folder()?,
             setup,
             port: plain.local_addr()?.port(),
             tls_port: tls.local_addr()?.port(),
@@ -133,7 +135,7 @@ impl Site {
 
     fn hello_status(&self) -> io::Result<String> {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
-        stream.set_read_timeout(Some(START_LIMIT))?;
+        stream.set_read_timeout(Some(START_TIMEOUT))?;
         let request = format!("GET {} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", Route::Hello.target());
         stream.write_all(request.as_bytes())?;
         let mut status = String::new();
@@ -141,12 +143,12 @@ impl Site {
         Ok(status)
     }
 
-    fn quaycat(&self, stage: &Stage, entry: &Entry) -> Result<Command> {
+    fn quaycat(&self, workspace: &Workspace, entry: &Entry) -> Result<Command> {
         let listen = |port: u16| format!("listen = \"127.0.0.1:{port}\"");
         let quoted = |path: &Path| toml::Value::from(path.display().to_string());
         let kind = toml::Value::from(entry.kind.as_deref().ok_or("no executor kind")?);
         let mut conf = vec![
-            format!("[app.files]\nsource = {}", quoted(&stage.path(FILES_APP))),
+            format!("[app.files]\nsource = {}", quoted(&workspace.path(FILES_APP))),
             format!("[connector.http]\n{}", listen(self.port)),
             format!("[admin]\n{}", listen(self.admin_port)),
             format!("[executor.default]\nkind = {kind}"),
@@ -154,7 +156,8 @@ impl Site {
         match self.setup {
             Setup::MaxThreads(threads) => conf.push(format!("max_threads = {threads}")),
             Setup::Tls => {
-                let (cert, key) = (quoted(&stage.path(CERTIFICATE)), quoted(&stage.path(KEY)));
+                let (cert, key) =
+                    (quoted(&workspace.path(CERTIFICATE)), quoted(&workspace.path(KEY)));
                 conf.push(format!("[connector.https]\n{}", listen(self.tls_port)));
                 conf.push(format!("tls = {{ cert = {cert}, key = {key} }}"));
             }
@@ -171,7 +174,7 @@ impl Site {
             Setup::Default | Setup::Untouched | Setup::WebSocket | Setup::ExtraRoutes(_) => {}
         }
         if entry.server.is_native() {
-            let packed = stage.native_app.as_ref().ok_or("the native app was not built")?;
+            let packed = workspace.native_app.as_ref().ok_or("the native app was not built")?;
             let zip = packed.as_ref().map_err(|error| format!("packing the app: {error}"))?;
             conf.push(format!("[app.bench]\nsource = {}", quoted(zip)));
             if entry.server == Server::QuaycatIsolated {
@@ -186,15 +189,15 @@ impl Site {
         let path = self.path("server.toml");
         fs::write(&path, conf.join("\n") + "\n")?;
 
-        let mut command = Command::new(&stage.options.quaycat);
+        let mut command = Command::new(&workspace.options.quaycat);
         command.args(["run", "--conf"]).arg(path);
-        command.args(stage.options.set.iter().flat_map(|setting| ["--set", setting]));
+        command.args(workspace.options.set.iter().flat_map(|setting| ["--set", setting]));
         Ok(command)
     }
 
     fn jvm(
         &self,
-        stage: &Stage,
+        workspace: &Workspace,
         launcher: Option<&Launcher>,
         virtual_threads: bool,
     ) -> Result<Command> {
@@ -207,7 +210,7 @@ impl Site {
             format!("accessLog={}", self.setup == Setup::AccessLog),
             format!("webSocket={}", self.setup == Setup::WebSocket),
             format!("folder={}", self.folder.path().display()),
-            format!("files={}", stage.path(FILES).display()),
+            format!("files={}", workspace.path(FILES).display()),
         ];
         if matches!(self.setup, Setup::Shrinking(_)) {
             properties.push(format!("idleMillis={SHRINKING_IDLE_MS}"));
@@ -215,18 +218,18 @@ impl Site {
         if self.setup == Setup::Tls {
             properties.extend([
                 format!("tlsPort={}", self.tls_port),
-                format!("keyStore={}", stage.path(KEY_STORE).display()),
+                format!("keyStore={}", workspace.path(KEY_STORE).display()),
                 format!("password={KEY_STORE_PASSWORD}"),
             ]);
         }
         Ok(launcher.ok_or("the container was not compiled")?.command(&properties))
     }
 
-    fn nginx(&self, stage: &Stage) -> Result<Command> {
+    fn nginx(&self, workspace: &Workspace) -> Result<Command> {
         let conf = include_str!("nginx.conf")
             .replace("PORT", &self.port.to_string())
             .replace("UPSTREAM", &self.upstream_port.to_string())
-            .replace("FILES", &stage.path(FILES).to_string_lossy());
+            .replace("FILES", &workspace.path(FILES).to_string_lossy());
         fs::write(self.path("nginx.conf"), conf)?;
         let mut command = NGINX.command()?;
         command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(self.folder.path());

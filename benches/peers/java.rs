@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::rig::tool;
+use crate::loadtest::find_program;
 use crate::{Result, tools};
 
 const JARS: &str = "/usr/share/java";
@@ -66,7 +66,7 @@ impl Jdk {
                 .filter(|path| path.is_file())
                 .ok_or_else(|| format!("JAVA_HOME has no bin/{program}; {advice}")),
             None => {
-                tool::find(program).ok_or_else(|| format!("{program} is not on PATH; {advice}"))
+                find_program(program).ok_or_else(|| format!("{program} is not on PATH; {advice}"))
             }
         };
         let (java, javac) = (locate("java")?, locate("javac")?);
@@ -82,9 +82,9 @@ impl Jdk {
         Ok(Self { java, javac, version: format!("Java {version}") })
     }
 
-    pub fn compile(&self, container: &Container, scratch: &Path) -> Result<Launcher> {
+    pub fn compile(&self, container: &Container, temp_dir: &Path) -> Result<Launcher> {
         let Container { main_class, packages, .. } = *container;
-        let folder = scratch.join(main_class);
+        let folder = temp_dir.join(main_class);
         fs::create_dir(&folder)?;
         let mut class_path = vec![folder.clone()];
         for name in container.jars.lines() {

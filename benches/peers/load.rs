@@ -8,14 +8,13 @@ use tempfile::NamedTempFile;
 
 use crate::Result;
 use crate::instance::Instance;
+use crate::loadtest::{OVERRUN_LIMIT, Process, Totals, Wrk, WrkOptions};
 use crate::paced::Connections;
 use crate::report::percentile_ms;
-use crate::rig::process::Process;
-use crate::rig::wrk::{Job, OVERRUN_LIMIT, Totals, Wrk};
 use crate::routes::{self, Route, SITE_FILES};
 use crate::rows::{GZIP, Load};
-use crate::stage::{CERTIFICATE, Stage};
 use crate::tools::{self, CURL, H2LOAD};
+use crate::workspace::{CERTIFICATE, Workspace};
 
 /// Far more than there are connections, so that requests seldom meet in one session.
 const SESSIONS: u32 = 1024;
@@ -33,7 +32,7 @@ pub enum Client {
 }
 
 /// Makes the load's request once, and checks the reply's status, protocol, encoding and body.
-pub fn verify(stage: &Stage, instance: &Instance, load: &Load) -> Result<()> {
+pub fn verify(workspace: &Workspace, instance: &Instance, load: &Load) -> Result<()> {
     let reply = NamedTempFile::new()?;
     let mut curl = CURL.command()?;
     curl.args(["--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "20"]);
@@ -50,7 +49,7 @@ pub fn verify(stage: &Stage, instance: &Instance, load: &Load) -> Result<()> {
         wanted += " gzip";
     }
     if load.tls {
-        curl.arg("--cacert").arg(stage.path(CERTIFICATE));
+        curl.arg("--cacert").arg(workspace.path(CERTIFICATE));
     }
     let body = body_file(load)?;
     if let Some(body) = &body {
@@ -80,7 +79,12 @@ pub fn verify(stage: &Stage, instance: &Instance, load: &Load) -> Result<()> {
 }
 
 impl Client {
-    pub fn start(stage: &Stage, instance: &Instance, load: &Load, seconds: u32) -> Result<Self> {
+    pub fn start(
+        workspace: &Workspace,
+        instance: &Instance,
+        load: &Load,
+        seconds: u32,
+    ) -> Result<Self> {
         let (url, Load { connections, depth, .. }) = (&instance.url(load), *load);
         if load.http2 {
             let (body, log) = (body_file(load)?, NamedTempFile::new()?);
@@ -101,8 +105,9 @@ impl Client {
         let headers: Vec<String> = load.headers.iter().map(|&header| header.into()).collect();
         let (body, variants) = (load.route.request_body(), &variants(instance, load.route)?);
         let (headers, body) = (&headers, body.as_deref());
-        let job = Job { url, headers, body, variants, connections, depth, threads: 1, seconds };
-        Wrk::start(&job, &stage.path("")).map(Self::Wrk)
+        let job =
+            WrkOptions { url, headers, body, variants, connections, depth, threads: 1, seconds };
+        Wrk::start(&job, &workspace.path("")).map(Self::Wrk)
     }
 
     pub fn finish(self) -> Result<Totals> {

@@ -17,10 +17,10 @@ mod report;
 mod rounds;
 mod routes;
 mod rows;
-mod stage;
 mod table;
 mod tools;
 mod websocket;
+mod workspace;
 
 use std::fs::File;
 use std::io::Write;
@@ -28,20 +28,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use quaycat::internal::rig::{self, Result, process};
+use quaycat::internal::loadtest::{self, Result};
 
 use options::{Options, Role};
 use report::Report;
-use stage::Stage;
+use workspace::Workspace;
 
 fn main() -> ExitCode {
     let options = Options::parse();
     let outcome = match options.role {
         Some(Role::Floor { port }) => floor::serve(port),
         Some(Role::Hyper { port, threads }) => hyper_peer::serve(port, threads),
-        Some(Role::Tether(ref tether)) => Err(tether.exec()),
         None if options.list => {
-            print!("{}", table::catalogue());
+            print!("{}", table::row_list());
             Ok(())
         }
         None => benchmark(&options),
@@ -56,10 +55,10 @@ fn main() -> ExitCode {
 }
 
 fn benchmark(options: &Options) -> Result<()> {
-    process::catch_interrupts()?;
-    process::raise_descriptor_limit()?;
+    loadtest::catch_interrupts()?;
+    loadtest::raise_descriptor_limit()?;
     let plan = entries::plan(options)?;
-    let stage = Stage::prepare(options, &plan)?;
+    let workspace = Workspace::prepare(options, &plan)?;
     // Opened first, so that a bad path does not cost a whole run.
     let create =
         |path: &PathBuf| File::create(path).map_err(|error| format!("{}: {error}", path.display()));
@@ -67,11 +66,11 @@ fn benchmark(options: &Options) -> Result<()> {
     let plot = options.plot.as_ref().map(create).transpose()?;
     eprintln!("warming and timing will take {} s", rounds::seconds_of_load(options, &plan));
 
-    let mut report = Report::new(options, stage.versions.clone())?;
+    let mut report = Report::new(options, workspace.versions.clone())?;
     print!("{}", table::header(&report));
     let finished = plan
         .chunk_by(|a, b| a.row.setup == b.row.setup)
-        .try_for_each(|heats| rounds::run(&stage, heats, &mut report));
+        .try_for_each(|plans| rounds::run(&workspace, plans, &mut report));
     print!("{}", table::footprints(&report.footprints));
     if let Some(mut file) = json {
         writeln!(file, "{}", serde_json::to_string_pretty(&report)?)?;

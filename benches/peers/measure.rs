@@ -5,47 +5,54 @@ use std::time::{Duration, Instant};
 
 use crate::instance::Instance;
 use crate::load::{self, Client};
+use crate::loadtest::check_interrupt;
 use crate::paced::{Connections, Reply};
 use crate::report::{Sample, percentile_ms};
-use crate::rig::process::check_interrupt;
 use crate::rows::{Load, Method, Row};
-use crate::stage::Stage;
+use crate::workspace::Workspace;
 use crate::{Result, websocket};
 
 /// A process with fewer threads than this has an idle pool, whatever else it runs.
-const THREADS_AT_REST: u32 = 80;
-const REST_LIMIT: Duration = Duration::from_secs(20);
+const IDLE_THREADS: u64 = 80;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Long enough for a server to have accepted every connection.
-const SETTLING: Duration = Duration::from_millis(200);
+const SETTLE_TIME: Duration = Duration::from_millis(200);
 /// Slow enough that idle connections' requests start no threads.
-const TRICKLE: Duration = Duration::from_micros(300);
+const IDLE_REQUEST_GAP: Duration = Duration::from_micros(300);
 
 /// Checks that the server gives the right reply.
-pub fn verify(stage: &Stage, instance: &Instance, row: &Row) -> Result<()> {
+pub fn verify(workspace: &Workspace, instance: &Instance, row: &Row) -> Result<()> {
     match row.method {
         Method::WebSocket => websocket::echo(instance.port(), &row.load, Duration::ZERO).map(drop),
-        _ => row.loads().try_for_each(|load| load::verify(stage, instance, load)),
+        _ => row.loads().try_for_each(|load| load::verify(workspace, instance, load)),
     }
 }
 
-pub fn warm(stage: &Stage, instance: &Instance, row: &Row, seconds: u32) -> Result<()> {
+pub fn warm(workspace: &Workspace, instance: &Instance, row: &Row, seconds: u32) -> Result<()> {
     match row.method {
-        Method::WebSocket => sample(stage, instance, row, seconds).map(drop),
+        Method::WebSocket => sample(workspace, instance, row, seconds).map(drop),
         // At full speed, which compiles a JVM's code soonest.
-        _ => closed_loop(stage, instance, row, seconds).map(drop),
+        _ => closed_loop(workspace, instance, row, seconds).map(drop),
     }
 }
 
-pub fn sample(stage: &Stage, instance: &Instance, row: &Row, seconds: u32) -> Result<Sample> {
+pub fn sample(
+    workspace: &Workspace,
+    instance: &Instance,
+    row: &Row,
+    seconds: u32,
+) -> Result<Sample> {
     let (port, load) = (instance.port(), &row.load);
     let length = Duration::from_secs(seconds.into());
     let mut sample = match row.method {
         Method::Burst => burst(instance, load)?,
         Method::Idle => return idle(instance, load),
-        Method::ClosedLoop => with_cpu(instance, || closed_loop(stage, instance, row, seconds))?,
+        Method::ClosedLoop => {
+            with_cpu(instance, || closed_loop(workspace, instance, row, seconds))?
+        }
         Method::OpenLoop { rate } => {
             let connections = Connections::open(port, load.connections)?;
-            thread::sleep(SETTLING);
+            thread::sleep(SETTLE_TIME);
             with_cpu(instance, || {
                 let interval = Duration::from_secs(1) / rate;
                 Ok(of_replies(&connections.get(
@@ -71,7 +78,7 @@ pub fn sample(stage: &Stage, instance: &Instance, row: &Row, seconds: u32) -> Re
             .process
             .failure(&format!("served nothing, with {} errors", sample.errors)));
     }
-    sample.resident_mib = instance.process.usage()?.resident_mib;
+    sample.resident_mib = instance.process.usage()?.resident_mib();
     Ok(sample)
 }
 
@@ -83,8 +90,13 @@ fn with_cpu(instance: &Instance, run: impl FnOnce() -> Result<Sample>) -> Result
     Ok(Sample { cpu_us: sample.beside_rate.is_none().then_some(cpu_us), ..sample })
 }
 
-fn closed_loop(stage: &Stage, instance: &Instance, row: &Row, seconds: u32) -> Result<Sample> {
-    let start = |load| Client::start(stage, instance, load, seconds);
+fn closed_loop(
+    workspace: &Workspace,
+    instance: &Instance,
+    row: &Row,
+    seconds: u32,
+) -> Result<Sample> {
+    let start = |load| Client::start(workspace, instance, load, seconds);
     let beside = row.beside.as_ref().map(start).transpose()?;
     let main = start(&row.load)?.finish()?;
     let beside = beside.map(Client::finish).transpose()?;
@@ -101,15 +113,15 @@ fn closed_loop(stage: &Stage, instance: &Instance, row: &Row, seconds: u32) -> R
 /// The server is warm, but its pool has shrunk: this setup retires idle threads at once.
 fn burst(instance: &Instance, load: &Load) -> Result<Sample> {
     let waiting = Instant::now();
-    while instance.process.usage()?.threads >= THREADS_AT_REST {
+    while instance.process.usage()?.threads >= IDLE_THREADS {
         check_interrupt()?;
-        if waiting.elapsed() > REST_LIMIT {
+        if waiting.elapsed() > IDLE_TIMEOUT {
             return Err("its pool does not shrink, so it has no cold burst".into());
         }
-        thread::sleep(SETTLING);
+        thread::sleep(SETTLE_TIME);
     }
     let connections = Connections::open(instance.port(), load.connections)?;
-    thread::sleep(SETTLING);
+    thread::sleep(SETTLE_TIME);
     let replies = connections.get(&load.route.target(), "", load.connections, Duration::ZERO)?;
     let last = replies.iter().map(|reply| reply.latency).max();
     let last_reply_ms = last.map(|last| last.as_secs_f64() * 1e3);
@@ -118,11 +130,11 @@ fn burst(instance: &Instance, load: &Load) -> Result<Sample> {
 
 /// How much a new server grows for connections that have each made one request.
 fn idle(instance: &Instance, load: &Load) -> Result<Sample> {
-    let before = instance.process.usage()?.resident_mib;
+    let before = instance.process.usage()?.resident_mib();
     let connections = Connections::open(instance.port(), load.connections)?;
-    let replies = connections.get(&load.route.target(), "", load.connections, TRICKLE)?;
-    thread::sleep(SETTLING);
-    let resident_mib = instance.process.usage()?.resident_mib;
+    let replies = connections.get(&load.route.target(), "", load.connections, IDLE_REQUEST_GAP)?;
+    thread::sleep(SETTLE_TIME);
+    let resident_mib = instance.process.usage()?.resident_mib();
     let kib_each = Some((resident_mib - before) * 1024.0 / f64::from(load.connections));
     Ok(Sample { resident_mib, kib_each, p99_ms: None, p999_ms: None, ..of_replies(&replies) })
 }

@@ -6,7 +6,6 @@ use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::entries::Server;
-use crate::rig::process::Tether;
 use crate::rows::ROWS;
 
 /// Measures Quaycat beside Tomcat, Jetty, nginx, hyper and an epoll floor, on loopback.
@@ -88,6 +87,4 @@ pub enum Role {
     Floor { port: u16 },
     #[command(hide = true)]
     Hyper { port: u16, threads: usize },
-    #[command(hide = true)]
-    Tether(Tether),
 }

@@ -14,8 +14,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
 use crate::Result;
-use crate::rig::process::check_interrupt;
-use crate::rig::wrk::OVERRUN_LIMIT;
+use crate::loadtest::{OVERRUN_LIMIT, check_interrupt};
 
 const INTERRUPT_POLL: Duration = Duration::from_millis(100);
 

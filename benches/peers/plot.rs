@@ -4,7 +4,7 @@
 
 use quaycat::reply::escape_html;
 
-use crate::report::{Measured, Report, RowReport};
+use crate::report::{Measurement, Report, RowReport};
 
 const WIDTH: f64 = 860.0;
 const LEFT: f64 = 250.0;
@@ -83,10 +83,10 @@ pub fn render(report: &Report) -> String {
 }
 
 fn bars(row: &RowReport) -> impl Iterator<Item = (&str, f64)> {
-    let is_of_speed = |result: &Measured| result.summary.kib_each.is_none();
+    let is_of_speed = |result: &Measurement| result.summary.kib_each.is_none();
     let quaycats =
         row.results.iter().filter(move |result| result.is_quaycat && is_of_speed(result));
-    quaycats.filter_map(|Measured { server, times_better, .. }| {
+    quaycats.filter_map(|Measurement { server, times_better, .. }| {
         Some((server.as_str(), (*times_better)?))
     })
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::entries::{Entry, Server};
+use crate::loadtest::{machine, median};
 use crate::options::Options;
-use crate::rig::{machine, median};
 use crate::rows::{Row, Setup};
 
 #[derive(Serialize)]
@@ -32,7 +32,7 @@ pub struct RowReport {
     /// The figure that `best_jvm` and `times_better` go by, unless it is the rate.
     pub judged_by: &'static str,
     pub best_jvm: Option<String>,
-    pub results: Vec<Measured>,
+    pub results: Vec<Measurement>,
     pub failures: Vec<Failure>,
 }
 
@@ -58,7 +58,7 @@ pub struct Sample {
 
 /// Each ratio is this entry's figure over the other's.
 #[derive(Serialize)]
-pub struct Measured {
+pub struct Measurement {
     pub server: String,
     /// Medians, except that counts are totals.
     #[serde(flatten)]
@@ -129,7 +129,7 @@ impl RowReport {
             timed
                 .iter()
                 .filter(|(entry, ..)| wanted(entry))
-                .max_by(|a, b| a.1.merit().total_cmp(&b.1.merit()))
+                .max_by(|a, b| a.1.score().total_cmp(&b.1.score()))
         };
         let best_jvm = best(&|entry| entry.server.is_jvm());
         let against_nginx = row.setup == Setup::Proxy;
@@ -146,12 +146,12 @@ impl RowReport {
             let rate_to = |wanted: &dyn Fn(&Entry) -> bool| {
                 best(wanted).and_then(|(_, other, _)| ratio(summary.rate, other.rate))
             };
-            Measured {
+            Measurement {
                 server: entry.to_string(),
                 summary: summary.clone(),
                 is_quaycat: entry.server.is_quaycat(),
                 times_better: rival
-                    .map(|(_, rival, _)| summary.merit() / rival.merit())
+                    .map(|(_, rival, _)| summary.score() / rival.score())
                     .filter(|times| times.is_normal() && *times > 0.0),
                 p999_to_jvm: ratio(summary.p999_ms, least_jvm_p999),
                 cpu_to_jvm: ratio(summary.cpu_us, best_jvm.and_then(|(_, jvm, _)| jvm.cpu_us)),
@@ -186,7 +186,7 @@ impl Sample {
     }
 
     /// The headline figure, turned so that more is better.
-    fn merit(&self) -> f64 {
+    fn score(&self) -> f64 {
         self.rate.unwrap_or_else(|| self.headline().1.recip())
     }
 

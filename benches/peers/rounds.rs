@@ -3,18 +3,17 @@
 //! One server is under load at a time. Each round starts one entry later than the last, so that
 //! drift in the machine's speed, and whatever a run leaves behind, fall on no entry in particular.
 
-use crate::entries::{Entry, Heat};
+use crate::entries::{Entry, RowPlan};
 use crate::instance::Instance;
+use crate::loadtest::{check_interrupt, median};
 use crate::options::Options;
 use crate::report::{Footprint, Report, RowReport, Sample};
-use crate::rig::median;
-use crate::rig::process::check_interrupt;
 use crate::rows::{Method, Row};
-use crate::stage::Stage;
+use crate::workspace::Workspace;
 use crate::{Result, measure, table};
 
 /// An entry's server, kept from one row to the next.
-struct Running {
+struct StartedEntry {
     entry: Entry,
     instance: Instance,
     first_reply_ms: Option<f64>,
@@ -23,11 +22,11 @@ struct Running {
 }
 
 /// How long the plan keeps servers under load. Starting and stopping them comes on top.
-pub fn seconds_of_load(options: &Options, plan: &[Heat]) -> u32 {
+pub fn seconds_of_load(options: &Options, plan: &[RowPlan]) -> u32 {
     let mut total = 0;
-    for heats in plan.chunk_by(|a, b| a.row.setup == b.row.setup) {
-        for (index, Heat { row, entries }) in heats.iter().enumerate() {
-            let earlier: Vec<&Row> = heats[..index].iter().map(|heat| heat.row).collect();
+    for plans in plan.chunk_by(|a, b| a.row.setup == b.row.setup) {
+        for (index, RowPlan { row, entries }) in plans.iter().enumerate() {
+            let earlier: Vec<&Row> = plans[..index].iter().map(|planned| planned.row).collect();
             for entry in entries {
                 total +=
                     warmup(options, entry, row, &earlier) + rounds(options, row) * options.seconds;
@@ -56,25 +55,25 @@ fn warmup(options: &Options, entry: &Entry, row: &Row, earlier: &[&Row]) -> u32 
 }
 
 /// Runs rows that share a setup, printing each as it ends, and then stops their servers.
-pub fn run(stage: &Stage, heats: &[Heat], report: &mut Report) -> Result<()> {
-    let mut idle: Vec<Running> = Vec::new();
-    for Heat { row, entries } in heats {
-        let mut lanes = Vec::new();
+pub fn run(workspace: &Workspace, plans: &[RowPlan], report: &mut Report) -> Result<()> {
+    let mut idle: Vec<StartedEntry> = Vec::new();
+    for RowPlan { row, entries } in plans {
+        let mut runs = Vec::new();
         for entry in entries {
             let kept = idle.extract_if(.., |running| running.entry == *entry).next();
-            let running = kept.map_or_else(|| Running::start(stage, entry, row), Ok);
-            lanes.push(Lane::new(stage, entry, row, running));
+            let running = kept.map_or_else(|| StartedEntry::start(workspace, entry, row), Ok);
+            runs.push(EntryRun::new(workspace, entry, row, running));
             check_interrupt()?;
         }
-        for round in 0..rounds(stage.options, row) as usize {
-            for turn in 0..lanes.len() {
-                lanes[(round + turn) % entries.len()].time(stage, row);
+        for round in 0..rounds(workspace.options, row) as usize {
+            for turn in 0..runs.len() {
+                runs[(round + turn) % entries.len()].time(workspace, row);
                 check_interrupt()?;
             }
         }
 
         let mut outcomes = Vec::new();
-        for Lane { entry, running, samples } in lanes {
+        for EntryRun { entry, running, samples } in runs {
             if row.gives_footprint()
                 && let (Some(running), Ok(samples)) = (&running, &samples)
             {
@@ -96,30 +95,35 @@ pub fn run(stage: &Stage, heats: &[Heat], report: &mut Report) -> Result<()> {
 }
 
 /// An entry's progress through one row.
-struct Lane<'a> {
+struct EntryRun<'a> {
     entry: &'a Entry,
-    running: Option<Running>,
+    running: Option<StartedEntry>,
     /// The rounds so far, or the failure that ended them.
     samples: Result<Vec<Sample>>,
 }
 
-impl<'a> Lane<'a> {
-    fn new(stage: &Stage, entry: &'a Entry, row: &'static Row, running: Result<Running>) -> Self {
+impl<'a> EntryRun<'a> {
+    fn new(
+        workspace: &Workspace,
+        entry: &'a Entry,
+        row: &'static Row,
+        running: Result<StartedEntry>,
+    ) -> Self {
         let (running, samples) = match running {
             Ok(mut running) => {
-                let ready = running.prepare(stage, row);
+                let ready = running.prepare(workspace, row);
                 (Some(running), ready.map(|()| Vec::new()))
             }
             Err(error) => (None, Err(error)),
         };
-        let mut lane = Self { entry, running, samples };
-        lane.drop_if_failed();
-        lane
+        let mut entry_run = Self { entry, running, samples };
+        entry_run.drop_if_failed();
+        entry_run
     }
 
-    fn time(&mut self, stage: &Stage, row: &Row) {
+    fn time(&mut self, workspace: &Workspace, row: &Row) {
         let (Some(running), Ok(samples)) = (&mut self.running, &mut self.samples) else { return };
-        match running.sample(stage, row) {
+        match running.sample(workspace, row) {
             Ok(sample) => {
                 let (name, figure) = sample.headline();
                 eprintln!("{}: {}: {figure:.1} {name}", row.name, self.entry);
@@ -138,16 +142,16 @@ impl<'a> Lane<'a> {
     }
 }
 
-impl Running {
-    fn start(stage: &Stage, entry: &Entry, row: &Row) -> Result<Self> {
+impl StartedEntry {
+    fn start(workspace: &Workspace, entry: &Entry, row: &Row) -> Result<Self> {
         let mut first_replies = Vec::new();
         let mut start = || {
-            let instance = Instance::start(stage, entry, row.setup)?;
+            let instance = Instance::start(workspace, entry, row.setup)?;
             first_replies.push(instance.first_reply.as_secs_f64() * 1e3);
             Result::Ok(instance)
         };
         if row.gives_footprint() {
-            for _ in 1..stage.options.rounds {
+            for _ in 1..workspace.options.rounds {
                 start()?;
             }
         }
@@ -160,19 +164,19 @@ impl Running {
         })
     }
 
-    fn prepare(&mut self, stage: &Stage, row: &'static Row) -> Result<()> {
-        measure::verify(stage, &self.instance, row)?;
-        let seconds = warmup(stage.options, &self.entry, row, &self.warmed);
+    fn prepare(&mut self, workspace: &Workspace, row: &'static Row) -> Result<()> {
+        measure::verify(workspace, &self.instance, row)?;
+        let seconds = warmup(workspace.options, &self.entry, row, &self.warmed);
         if seconds > 0 {
             eprintln!("{}: {}: warming for {seconds} s", row.name, self.entry);
-            measure::warm(stage, &self.instance, row, seconds)?;
+            measure::warm(workspace, &self.instance, row, seconds)?;
         }
         self.warmed.push(row);
         Ok(())
     }
 
-    fn sample(&mut self, stage: &Stage, row: &Row) -> Result<Sample> {
-        let sample = measure::sample(stage, &self.instance, row, stage.options.seconds);
+    fn sample(&mut self, workspace: &Workspace, row: &Row) -> Result<Sample> {
+        let sample = measure::sample(workspace, &self.instance, row, workspace.options.seconds);
         // A server's death explains more than the client's complaint does.
         self.instance.process.check_alive()?;
         sample

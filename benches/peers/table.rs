@@ -3,8 +3,8 @@
 use clap::ValueEnum;
 
 use crate::entries::Server;
-use crate::report::{Footprint, Measured, Report, RowReport, ratio};
-use crate::rig::columns::{Column, render};
+use crate::loadtest::{Column, render_table};
+use crate::report::{Footprint, Measurement, Report, RowReport, ratio};
 use crate::rows::ROWS;
 
 pub fn header(report: &Report) -> String {
@@ -31,12 +31,12 @@ pub fn header(report: &Report) -> String {
 
 pub fn row(row: &RowReport) -> String {
     let RowReport { name, title, connections, .. } = row;
-    let column = |heading, decimals, figure: fn(&Measured) -> Option<f64>| {
-        Column::figures(heading, decimals, row.results.iter().map(figure))
+    let column = |heading, decimals, figure: fn(&Measurement) -> Option<f64>| {
+        Column::numbers(heading, decimals, row.results.iter().map(figure))
     };
     let plural = if *connections == 1 { "" } else { "s" };
     let mut text = format!("\n## `{name}`: {title}, {connections} connection{plural}\n");
-    text += &render(vec![
+    text += &render_table(vec![
         Column::text("Server", row.results.iter().map(|result| result.server.clone())),
         column("Requests/s", 0, |result| result.summary.rate),
         column("p99 ms", 2, |result| result.summary.p99_ms),
@@ -72,8 +72,8 @@ pub fn footprints(footprints: &[Footprint]) -> String {
         let best =
             footprints.iter().filter(|entry| entry.is_jvm).filter_map(figure).reduce(f64::min);
         [
-            Column::figures(heading, 1, footprints.iter().map(figure)),
-            Column::figures(
+            Column::numbers(heading, 1, footprints.iter().map(figure)),
+            Column::numbers(
                 ratio_heading,
                 3,
                 footprints.iter().map(|entry| ratio(figure(entry), best)),
@@ -84,18 +84,18 @@ pub fn footprints(footprints: &[Footprint]) -> String {
         vec![Column::text("Server", footprints.iter().map(|entry| entry.server.clone()))];
     columns.extend(pair("MiB", "MiB / best JVM", |entry| entry.resident_mib));
     columns.extend(pair("First reply ms", "Time / best JVM", |entry| entry.first_reply_ms));
-    format!("\n## Memory after hello, and time to first reply\n{}", render(columns))
+    format!("\n## Memory after hello, and time to first reply\n{}", render_table(columns))
 }
 
-pub fn catalogue() -> String {
+pub fn row_list() -> String {
     let servers = ROWS.iter().map(|row| {
         let servers = Server::value_variants().iter().filter(|server| server.runs(row));
         servers.map(Server::to_string).collect::<Vec<_>>().join(",")
     });
-    render(vec![
+    render_table(vec![
         Column::text("Row", ROWS.iter().map(|row| row.name.to_owned())),
         Column::text("Workload", ROWS.iter().map(|row| row.title.to_owned())),
-        Column::figures("Connections", 0, ROWS.iter().map(|row| Some(row.load.connections.into()))),
+        Column::numbers("Connections", 0, ROWS.iter().map(|row| Some(row.load.connections.into()))),
         Column::text("Servers", servers),
     ])
 }

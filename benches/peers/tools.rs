@@ -4,13 +4,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::Result;
-use crate::rig::process::Process;
-use crate::rig::tool::Tool;
+use crate::loadtest::{Process, Tool};
 
-pub const H2LOAD: Tool = Tool::new("h2load", "nghttp2-client", "--version");
-pub const CURL: Tool = Tool::new("curl", "curl", "--version");
-pub const OPENSSL: Tool = Tool::new("openssl", "openssl", "version");
-pub const NGINX: Tool = Tool::new("nginx", "nginx-light", "-v");
+pub const H2LOAD: Tool =
+    Tool { program: "h2load", package: "nghttp2-client", version_flag: "--version" };
+pub const CURL: Tool = Tool { program: "curl", package: "curl", version_flag: "--version" };
+pub const OPENSSL: Tool = Tool { program: "openssl", package: "openssl", version_flag: "version" };
+pub const NGINX: Tool = Tool { program: "nginx", package: "nginx-light", version_flag: "-v" };
 
 /// Runs a tool that must succeed, and returns what it printed.
 pub fn run(command: &Command) -> Result<String> {

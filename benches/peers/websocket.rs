@@ -11,8 +11,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::Result;
-use crate::rig::process::check_interrupt;
-use crate::rig::wrk::OVERRUN_LIMIT;
+use crate::loadtest::{OVERRUN_LIMIT, check_interrupt};
 use crate::rows::Load;
 
 /// Gives the time of every round trip, of which each connection makes at least one.

@@ -1,18 +1,21 @@
 //! The `quaycat` command.
 
-pub mod compare;
+mod compare;
+mod conf;
+mod error;
+mod interrupt;
+pub mod loadtest;
 mod tools;
 
-use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
+use self::conf::ConfOptions;
+use self::error::Result;
+use self::tools::{dev, new, pack, passwd};
 use crate::apps::process::isolation;
-use crate::server::{self, DEFAULT_CONF, Server, ServerBuilder};
-
-type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 /// An HTTP web container: blocking handlers on the executor of your choice.
 #[derive(Parser)]
@@ -30,53 +33,48 @@ enum Command {
     Run(ConfOptions),
     /// Validate the conf as `run` would, without binding anything
     Check(ConfOptions),
-    #[command(flatten)]
-    Tool(tools::Command),
-    #[command(flatten)]
-    Compare(compare::Command),
+    /// Write conf/ and webapps/ for a new instance. Nothing is overwritten
+    Init {
+        /// The instance's folder
+        dir: PathBuf,
+    },
+    /// Write a native app that builds as it is
+    New(new::NewOptions),
+    /// Build an app in release mode and write its zip
+    Pack(pack::PackOptions),
+    /// Serve one app, and rebuild and redeploy it on each change
+    Dev(dev::DevOptions),
+    /// Read a password from the terminal or standard input, and print its hash
+    Passwd,
+    /// Run wrk on a path under each executor, and say which to use
+    Compare(compare::CompareOptions),
+    /// Be one of the servers that `compare` measures
+    #[command(hide = true)]
+    TempServer(compare::TempServerOptions),
     /// Be the process of an isolated app. Only the server runs this
     #[command(name = isolation::SUBCOMMAND, hide = true)]
     Isolated { app: String, folder: PathBuf },
-}
-
-#[derive(Args, Clone)]
-struct ConfOptions {
-    /// The conf file [default: conf/server.toml if it exists, else a built-in one]
-    #[arg(long, value_name = "FILE")]
-    conf: Option<PathBuf>,
-    /// Override one key, as in --set executor.default.kind=jetty
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-}
-
-impl ConfOptions {
-    fn file(&self) -> Option<PathBuf> {
-        self.conf
-            .clone()
-            .or(Some("conf/server.toml".into()).filter(|usual: &PathBuf| usual.exists()))
-    }
-
-    fn server(&self) -> ServerBuilder {
-        let mut builder = Server::builder();
-        builder.source.file = self.file();
-        builder.source.text = DEFAULT_CONF;
-        builder.source.assignments = self.set.clone();
-        builder
-    }
 }
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     let line = CommandLine::parse();
     isolation::allow_children();
-    let outcome = match line.command.unwrap_or(Command::Run(line.conf)) {
+    let result = match line.command.unwrap_or(Command::Run(line.conf)) {
         Command::Run(conf) => run(&conf),
         Command::Check(conf) => check(&conf),
-        Command::Tool(command) => tools::run(command),
-        Command::Compare(command) => compare::run(command),
-        Command::Isolated { folder, .. } => server::child::run(&folder),
+        Command::Init { dir } => new::instance(&dir),
+        Command::New(options) => new::app(&options),
+        Command::Pack(options) => pack::run(&options),
+        Command::Dev(options) => dev::run(&options),
+        Command::Passwd => passwd::run(),
+        Command::Compare(options) => compare::run(&options),
+        Command::TempServer(options) => options.serve(),
+        Command::Isolated { folder, .. } => {
+            crate::server::child::run(&folder).map_err(|error| error.to_string().into())
+        }
     };
-    match outcome {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

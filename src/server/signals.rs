@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -12,9 +11,7 @@ use super::{ServerBuilder, ServerError, banner};
 use crate::telemetry;
 
 pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
-    // The usual soft limit of 1,024 descriptors exists for `select`, which nothing here uses.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = crate::sys::raise_descriptor_limit();
 
     tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
         // Listening before the start, so that an early signal still gets a clean stop.

@@ -14,6 +14,7 @@ mod thread;
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use memory::release_free_memory;
 pub(crate) use periodic::Periodic;
-pub(crate) use process::{announce_before_exec, group_of};
+pub use process::raise_descriptor_limit;
+pub(crate) use process::{ProcessUsage, announce_before_exec, end_with_parent, group_of};
 pub(crate) use socket::{defer_accept, inherited_sockets};
 pub(crate) use thread::{Gauge, Scheduling, schedule_this_thread};

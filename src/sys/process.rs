@@ -1,10 +1,12 @@
-//! Child processes.
+//! This process and its children.
 
 use std::io::{self, Cursor, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
-use rustix::process::Pid;
+use rustix::param::{clock_ticks_per_second, page_size};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 /// Has the child write its own id to `pipe`, as a line, before the program runs. So there is no
 /// moment at which the program exists and the pipe's reader does not know of it.
@@ -24,4 +26,59 @@ pub(crate) fn group_of(process: Pid) -> Option<Pid> {
     // SAFETY: the call takes an integer and touches no memory.
     let group = unsafe { libc::getpgid(process.as_raw_pid()) };
     Pid::from_raw(group.max(0))
+}
+
+/// Has the kernel send the child SIGTERM when the thread that starts it ends.
+pub(crate) fn end_with_parent(command: &mut Command) {
+    let parent = Some(rustix::process::getpid());
+    let request_signal = move || {
+        rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        // No signal comes for a parent that had ended already.
+        if rustix::process::getppid() == parent { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
+    };
+    // SAFETY: the closure calls prctl and getppid, which are async-signal-safe. It neither
+    // allocates nor takes a lock.
+    unsafe { command.pre_exec(request_signal) };
+}
+
+/// Raises the soft limit, for children too. The usual 1,024 exists for `select`, unused here.
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// What a process has used.
+#[derive(Default, serde::Serialize)]
+pub struct ProcessUsage {
+    /// User and system time.
+    pub cpu_seconds: f64,
+    /// Resident memory now.
+    pub resident_bytes: u64,
+    /// Threads now.
+    pub threads: u64,
+    #[serde(skip)]
+    pub(crate) parent: u64,
+}
+
+impl ProcessUsage {
+    /// Reads the process whose folder in `/proc` this is. `None` if it cannot be read.
+    pub(crate) fn read(folder: &Path) -> Option<Self> {
+        let stat = std::fs::read(folder.join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // proc(5) numbers the fields from 1. The second, the program's name, may hold anything.
+        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let (user_ticks, system_ticks) = (field(14)?, field(15)?);
+        Some(Self {
+            cpu_seconds: (user_ticks + system_ticks) as f64 / clock_ticks_per_second() as f64,
+            resident_bytes: field(24)? * page_size() as u64,
+            threads: field(20)?,
+            parent: field(4)?,
+        })
+    }
+
+    /// Resident memory now, in MiB.
+    pub fn resident_mib(&self) -> f64 {
+        self.resident_bytes as f64 / f64::from(1 << 20)
+    }
 }

@@ -1,17 +1,53 @@
-//! The settings to be compared.
+//! The settings to be compared, and how each did.
+
+use serde::Serialize;
 
 use super::probe::Route;
-use super::rig::Result;
-use crate::cli::ConfOptions;
+use crate::cli::conf::ConfOptions;
+use crate::cli::loadtest::{Result, median};
 use crate::executor::Kinds;
 
 /// Changes to one `[executor.NAME]`. The keys that it leaves out stay as the conf has them.
+#[derive(Default, Serialize)]
 pub(super) struct Candidate {
     pub label: String,
-    /// As `--set` takes them.
-    pub assignments: Vec<String>,
+    /// The changes, as `--set` takes them.
+    pub set: Vec<String>,
     /// Whether this is what the conf has now.
-    pub is_current: bool,
+    pub current: bool,
+    /// By rising connection count.
+    pub levels: Vec<Level>,
+}
+
+/// How a candidate did at one connection count.
+#[derive(Serialize)]
+pub(super) struct Level {
+    pub connections: u32,
+    /// Counts are totals, threads are the most, and the rest are medians.
+    #[serde(flatten)]
+    pub summary: Sample,
+    /// Half the range of the rounds' rates, as a share of their median.
+    pub spread_percent: Option<f64>,
+    pub rounds: Vec<Sample>,
+}
+
+/// One run of wrk.
+#[derive(Clone, Default, Serialize)]
+pub(super) struct Sample {
+    /// Successful requests a second.
+    pub rate: f64,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub successes: u64,
+    /// As wrk saw them, so rejections are among them.
+    pub failures: u64,
+    /// As the executor counted them.
+    pub rejections: u64,
+    pub peak_threads: u64,
+    pub max_threads: u64,
+    /// Of one core.
+    pub cpu_percent: f64,
+    pub memory_mib: f64,
 }
 
 impl Candidate {
@@ -22,18 +58,13 @@ impl Candidate {
         if settings.is_empty() {
             settings = kinds.names();
         }
-        let label = route.kind.clone();
-        let mut list = vec![Self { label, assignments: Vec::new(), is_current: true }];
+        let mut list = vec![Self { label: route.kind.clone(), current: true, ..Self::default() }];
         for setting in settings {
             let candidate = Self::parse(setting, &route.section)?;
             if list.iter().any(|known| known.label.eq_ignore_ascii_case(&candidate.label)) {
                 continue;
             }
-            candidate
-                .assignments
-                .iter()
-                .fold(conf.server(), |server, one| server.set(one))
-                .check()?;
+            candidate.set.iter().fold(conf.server(), |server, one| server.set(one)).check()?;
             list.push(candidate);
         }
         Ok(list)
@@ -42,7 +73,7 @@ impl Candidate {
     fn parse(setting: &str, executor: &str) -> Result<Self> {
         let is_bare = executor.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         let name = if is_bare { executor.into() } else { toml::Value::from(executor).to_string() };
-        let (mut words, mut assignments) = (Vec::new(), Vec::new());
+        let (mut words, mut set) = (Vec::new(), Vec::new());
         for part in setting.split(',') {
             let (key, value) = part.split_once('=').unwrap_or(("kind", part));
             let (key, value) = (key.trim(), value.trim());
@@ -51,8 +82,48 @@ impl Candidate {
                 return Err(format!("cannot read --try {setting:?}; write {example}").into());
             }
             words.push(if key == "kind" { value.into() } else { format!("{key}={value}") });
-            assignments.push(format!("executor.{name}.{key}={value}"));
+            set.push(format!("executor.{name}.{key}={value}"));
         }
-        Ok(Self { label: words.join(" "), assignments, is_current: false })
+        Ok(Self { label: words.join(" "), set, ..Self::default() })
+    }
+
+    /// Its label, marked if it is the conf's own.
+    pub fn title(&self) -> String {
+        format!("{}{}", self.label, if self.current { " (current)" } else { "" })
+    }
+
+    /// Adds one round's result at a connection count.
+    pub fn record(&mut self, connections: u32, sample: Sample) {
+        match self.levels.iter_mut().find(|level| level.connections == connections) {
+            Some(level) => {
+                *level = Level::new(connections, [&level.rounds[..], &[sample]].concat())
+            }
+            None => self.levels.push(Level::new(connections, vec![sample])),
+        }
+    }
+}
+
+impl Level {
+    pub fn new(connections: u32, rounds: Vec<Sample>) -> Self {
+        let middle =
+            |value: fn(&Sample) -> Option<f64>| median(rounds.iter().filter_map(value).collect());
+        let counts = |count: fn(&Sample) -> u64| rounds.iter().map(count);
+        let summary = Sample {
+            rate: middle(|run| Some(run.rate)).unwrap_or_default(),
+            p50_ms: middle(|run| run.p50_ms),
+            p99_ms: middle(|run| run.p99_ms),
+            successes: counts(|run| run.successes).sum(),
+            failures: counts(|run| run.failures).sum(),
+            rejections: counts(|run| run.rejections).sum(),
+            peak_threads: counts(|run| run.peak_threads).max().unwrap_or_default(),
+            max_threads: counts(|run| run.max_threads).max().unwrap_or_default(),
+            cpu_percent: middle(|run| Some(run.cpu_percent)).unwrap_or_default(),
+            memory_mib: middle(|run| Some(run.memory_mib)).unwrap_or_default(),
+        };
+        let rates = || rounds.iter().map(|run| run.rate);
+        let range = rates().fold(0.0, f64::max) - rates().fold(f64::MAX, f64::min);
+        let spread_percent =
+            (rounds.len() > 1 && summary.rate > 0.0).then(|| range * 50.0 / summary.rate);
+        Self { connections, summary, spread_percent, rounds }
     }
 }

@@ -1,29 +1,42 @@
 //! The report as one HTML file, with no script and nothing to fetch.
+//!
+//! Its plots are inline SVG: a bar for each setting's median, and a dot for each of its rounds.
+//! Lengths are percentages and text is not scaled, so a plot reads well at any width.
 
-use super::plot::{self, Quantity};
-use super::report::{FIGURES, Report, Setting};
+use super::candidate::Sample;
+use super::report::{COLUMNS, Report, RunInfo};
 use crate::api::reply::escape_html;
+
+const ROW_HEIGHT: usize = 38;
+const AXIS_HEIGHT: usize = 20;
+
+/// What a row of plots shows.
+struct Quantity {
+    title: &'static str,
+    hint: &'static str,
+    value: fn(&Sample) -> Option<f64>,
+}
 
 const QUANTITIES: [Quantity; 3] = [
     Quantity {
         title: "Successful requests a second",
         hint: "Longer is better. Bars are medians, and dots are rounds.",
-        figure: |run| Some(run.rate),
+        value: |run| Some(run.rate),
     },
     Quantity {
         title: "p99 latency in ms",
         hint: "Shorter is better, except that quick refusals shorten it too.",
-        figure: |run| run.p99_ms,
+        value: |run| run.p99_ms,
     },
     Quantity {
         title: "Peak threads",
         hint: "The most that the executor had.",
-        figure: |run| Some(run.peak_threads as f64),
+        value: |run| Some(run.peak_threads as f64),
     },
 ];
 
 pub(super) fn render(report: &Report) -> String {
-    let Setting { quaycat, wrk, machine, request, executor, notes, schedule } = &report.setting;
+    let RunInfo { quaycat, wrk, machine, request, executor, notes, schedule } = &report.run;
     let request = escape_html(request);
     let mut page = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -41,7 +54,7 @@ pub(super) fn render(report: &Report) -> String {
         let Quantity { title, hint, .. } = quantity;
         page += &format!("<h2>{title}</h2><p class=\"hint\">{hint}</p><div class=\"plots\">\n");
         for (level, count) in levels() {
-            let svg = plot::bars(report, quantity, level);
+            let svg = bar_plot(report, quantity, level);
             page +=
                 &format!("<figure><figcaption>Connections: {count}</figcaption>{svg}</figure>\n");
         }
@@ -59,17 +72,18 @@ pub(super) fn render(report: &Report) -> String {
 }
 
 fn table(report: &Report, level: usize, connections: u32) -> String {
-    let headings = FIGURES.map(|(heading, ..)| format!("<th>{heading}</th>")).concat();
+    let headings = COLUMNS.map(|(heading, ..)| format!("<th>{heading}</th>")).concat();
     let mut html = format!(
         "<h3>Connections: {connections}</h3><div class=\"scroll\"><table>\n\
          <tr><th>Setting</th>{headings}</tr>\n"
     );
-    for outcome in &report.results {
-        let cells = FIGURES.map(|(_, decimals, figure)| match figure(&outcome.levels[level]) {
-            Some(figure) => format!("<td>{figure:.decimals$}</td>"),
+    for candidate in &report.results {
+        let cells = COLUMNS.map(|(_, decimals, value)| match value(&candidate.levels[level]) {
+            Some(value) => format!("<td>{value:.decimals$}</td>"),
             None => "<td></td>".into(),
         });
-        html += &format!("<tr><td>{}</td>{}</tr>\n", escape_html(&outcome.title()), cells.concat());
+        html +=
+            &format!("<tr><td>{}</td>{}</tr>\n", escape_html(&candidate.title()), cells.concat());
     }
     html + "</table></div>\n"
 }
@@ -78,4 +92,97 @@ fn bullets(lines: &[String]) -> String {
     let items: String =
         lines.iter().map(|line| format!("<li>{}</li>", escape_html(line))).collect();
     format!("<ul>{items}</ul>")
+}
+
+/// The plot for one connection count. All of a quantity's plots have one scale.
+fn bar_plot(report: &Report, quantity: &Quantity, level: usize) -> String {
+    let levels = report.results.iter().flat_map(|candidate| &candidate.levels);
+    let largest = levels.flat_map(|level| &level.rounds).filter_map(quantity.value);
+    let (step, steps) = scale(largest.fold(0.0, f64::max));
+    let across = |value: f64| format!("{:.2}%", value * 100.0 / (step * f64::from(steps)));
+    let floor = report.results.len() * ROW_HEIGHT;
+    let connections = report.run.schedule.connections[level];
+
+    let mut svg = format!(
+        r#"<svg width="100%" height="{}" role="img" aria-label="{} at {connections} connections">"#,
+        floor + AXIS_HEIGHT,
+        quantity.title
+    );
+    for tick in 0..=steps {
+        let value = step * f64::from(tick);
+        let x = across(value);
+        let anchor = match tick {
+            0 => "start",
+            _ if tick == steps => "end",
+            _ => "middle",
+        };
+        svg += &format!(r#"<line x1="{x}" x2="{x}" y2="{floor}"/>"#);
+        let (y, text) = (floor + 15, short(value));
+        svg +=
+            &format!(r#"<text class="tick" x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#);
+    }
+    for (row, candidate) in report.results.iter().enumerate() {
+        let (top, at) = (row * ROW_HEIGHT, &candidate.levels[level]);
+        let value = (quantity.value)(&at.summary);
+        let is_chosen = report.verdict.recommended.as_ref() == Some(&candidate.label);
+        let (class, remark) = match (at.summary.failures, is_chosen) {
+            (1.., _) => ("failing", format!(", {} failed", short(at.summary.failures as f64))),
+            (0, true) => ("chosen", String::new()),
+            (0, false) => ("plain", String::new()),
+        };
+        svg += &format!(
+            r#"<text x="3" y="{}">{} <tspan>{}</tspan>{remark}</text>"#,
+            top + 15,
+            escape_html(&candidate.title()),
+            value.map_or("no replies".into(), short),
+        );
+        let (y, width) = (top + 20, across(value.unwrap_or_default()));
+        svg += &format!(r#"<rect class="{class}" y="{y}" width="{width}" height="12" rx="2"/>"#);
+        for value in at.rounds.iter().filter_map(quantity.value) {
+            svg += &format!(r#"<circle cx="{}" cy="{}" r="2.5"/>"#, across(value), y + 6);
+        }
+    }
+    svg + "</svg>"
+}
+
+/// A round step, and how many of them reach `largest`: at most five.
+fn scale(largest: f64) -> (f64, u32) {
+    let largest = if largest > 0.0 { largest } else { 1.0 };
+    let unit = 10_f64.powf((largest / 5.0).log10().floor());
+    let fits = |step: &f64| step * 5.0 >= largest;
+    let step = [unit, 2.0 * unit, 5.0 * unit].into_iter().find(fits).unwrap_or(10.0 * unit);
+    (step, (largest / step).ceil() as u32)
+}
+
+/// About three digits, as in `12.3k`.
+fn short(value: f64) -> String {
+    let (value, suffix) = match value {
+        1e6.. => (value / 1e6, "M"),
+        1e3.. => (value / 1e3, "k"),
+        _ => (value, ""),
+    };
+    let digits = match value {
+        100.0.. => return format!("{value:.0}{suffix}"),
+        10.0.. => format!("{value:.1}"),
+        1.0.. => format!("{value:.2}"),
+        _ => format!("{value:.3}"),
+    };
+    format!("{}{suffix}", digits.trim_end_matches('0').trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scales_are_round_and_reach_the_largest_figure() {
+        assert_eq!([7.0, 200.0, 51_000.0].map(scale), [(2.0, 4), (50.0, 4), (20_000.0, 3)]);
+        assert!(scale(0.0).1 > 0);
+    }
+
+    #[test]
+    fn figures_are_short() {
+        let figures = [0.0, 0.25, 10.0, 200.0, 12_345.0, 2e6].map(short);
+        assert_eq!(figures, ["0", "0.25", "10", "200", "12.3k", "2M"]);
+    }
 }

@@ -1,87 +1,68 @@
 //! `quaycat compare`: runs wrk on one path under each executor setting, and says which to use.
 //!
-//! The user's conf and apps run in scratch servers, one at a time. See `docs/compare.md`.
+//! The user's conf and apps run in temporary servers, one at a time. See `docs/compare.md`.
 
 mod candidate;
+mod client;
 mod html;
 mod options;
-mod plot;
 mod probe;
+mod recommendation;
 mod report;
-pub mod rig;
-mod rounds;
-mod scratch;
+mod schedule;
 mod server;
-mod verdict;
+mod temp_server;
 
 use std::fs;
 
-use candidate::Candidate;
-use options::Options;
-use report::Report;
-use rig::process::{self, Tether};
-use rig::wrk::WRK;
-use rounds::Schedule;
-use scratch::Scratch;
-use server::Stage;
+use self::candidate::Candidate;
+pub(super) use self::options::CompareOptions;
+use self::recommendation::Recommendation;
+use self::report::{Report, RunInfo};
+use self::schedule::Schedule;
+use self::server::Launcher;
+pub(super) use self::temp_server::TempServerOptions;
+use super::error::{Result, cannot};
+use super::loadtest::{self, WRK};
 
-#[derive(clap::Subcommand)]
-pub(super) enum Command {
-    /// Run wrk on a path under each executor, and say which to use
-    Compare(Options),
-    #[command(hide = true)]
-    ScratchServer(Scratch),
-    #[command(hide = true)]
-    Tether(Tether),
-}
-
-pub(super) fn run(command: Command) -> super::Result {
-    let outcome = match command {
-        Command::Compare(options) => compare(&options),
-        Command::ScratchServer(scratch) => scratch.serve(),
-        Command::Tether(tether) => Err(tether.exec()),
-    };
-    outcome.map_err(|error| error as _)
-}
-
-fn compare(options: &Options) -> rig::Result {
+pub(super) fn run(options: &CompareOptions) -> Result {
     // Closed, so that no child inherits them.
     drop(crate::sys::inherited_sockets());
-    process::catch_interrupts()?;
-    process::raise_descriptor_limit()?;
+    loadtest::catch_interrupts()?;
+    loadtest::raise_descriptor_limit()?;
     let request = options.request()?;
     let wrk = WRK
         .version()
         .map_err(|error| format!("{error}\nelsewhere, build it from https://github.com/wg/wrk"))?;
     options.conf.server().check()?;
-    let notes = scratch::changes(&options.conf.server().source.document()?).notes;
+    let notes = temp_server::changes(&options.conf.server().source.document()?).notes;
     notes.iter().for_each(|note| eprintln!("note: {note}"));
 
-    let stage = Stage::new(&options.conf)?;
-    let route = probe::route(&stage.start(&[])?, &request)?;
-    let candidates = Candidate::list(&options.tries, &route, &options.conf)?;
+    let launcher = Launcher::new(&options.conf)?;
+    let route = probe::route(&launcher.start(&[])?, &request)?;
+    let mut candidates = Candidate::list(&options.tries, &route, &options.conf)?;
     // Made first, so that a bad folder does not cost a whole run.
     let folder = &options.output;
-    let unwritable = |error| format!("cannot write in {}: {error}", folder.display());
-    fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(unwritable)?;
+    let unwritable = cannot("write in", folder);
+    fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(&unwritable)?;
 
     let schedule = Schedule::new(options, candidates.len(), route.latency);
     eprintln!("{} runs on executor `{}`. {schedule}", request.target, route.executor);
-    let samples = schedule.run(&stage, &request, &route.executor, &candidates)?;
-    let setting = report::Setting {
+    schedule.run(&launcher, &request, &route.executor, &mut candidates)?;
+    let run = RunInfo {
         quaycat: env!("CARGO_PKG_VERSION"),
         wrk,
-        machine: rig::machine()?,
+        machine: loadtest::machine()?,
         request: request.to_string(),
         executor: route.executor,
         notes,
         schedule,
     };
-    let report = Report::new(setting, candidates, samples);
+    let report = Report { run, verdict: Recommendation::of(&candidates), results: candidates };
     print!("{report}");
     let (json, page) = (folder.join("report.json"), folder.join("report.html"));
-    fs::write(&json, serde_json::to_string_pretty(&report)? + "\n").map_err(unwritable)?;
-    fs::write(&page, html::render(&report)).map_err(unwritable)?;
+    fs::write(&json, serde_json::to_string_pretty(&report)? + "\n").map_err(&unwritable)?;
+    fs::write(&page, html::render(&report)).map_err(&unwritable)?;
     println!("\nWrote {} and {}", page.display(), json.display());
     Ok(())
 }

@@ -1,21 +1,22 @@
 //! The command line, and the request that it describes.
 
+use std::fs;
 use std::path::PathBuf;
-use std::{fmt, fs};
 
 use clap::value_parser;
 use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::rig::Result;
-use crate::cli::ConfOptions;
+use super::client::{Request, name_of};
+use crate::cli::conf::ConfOptions;
+use crate::cli::error::{Result, cannot};
 
 const MAX_BODY_BYTES: u64 = 100 << 20;
 const NOT_IN_A_TARGET: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#');
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Options {
+pub struct CompareOptions {
     /// The path to ask for, with any query, as in '/shop/search?q=boat'
     #[arg(value_parser = target)]
     path: String,
@@ -52,15 +53,7 @@ pub(in crate::cli) struct Options {
     pub(super) output: PathBuf,
 }
 
-/// The request that is sent again and again.
-pub(super) struct Request {
-    pub target: String,
-    /// Each as `Name: value`.
-    pub headers: Vec<String>,
-    pub body: Option<Vec<u8>>,
-}
-
-impl Options {
+impl CompareOptions {
     pub(super) fn request(&self) -> Result<Request> {
         for (index, name) in self.headers.iter().map(|header| name_of(header)).enumerate() {
             if self.headers[..index].iter().any(|earlier| name_of(earlier) == name) {
@@ -68,42 +61,14 @@ impl Options {
             }
         }
         let read = |path: &PathBuf| {
-            let unreadable = |error| format!("cannot read {}: {error}", path.display());
-            if fs::metadata(path).map_err(unreadable)?.len() > MAX_BODY_BYTES {
+            if fs::metadata(path).map_err(cannot("read", path))?.len() > MAX_BODY_BYTES {
                 return Err(format!("{} is over 100 MiB", path.display()));
             }
-            fs::read(path).map_err(unreadable)
+            fs::read(path).map_err(cannot("read", path))
         };
         let body = self.body.as_ref().map(read).transpose()?;
         Ok(Request { target: self.path.clone(), headers: self.headers.clone(), body })
     }
-}
-
-impl Request {
-    pub fn get(target: &str) -> Self {
-        Self { target: target.into(), headers: Vec::new(), body: None }
-    }
-
-    pub fn method(&self) -> &'static str {
-        if self.body.is_some() { "POST" } else { "GET" }
-    }
-
-    pub fn has_host(&self) -> bool {
-        self.headers.iter().any(|header| name_of(header) == "Host")
-    }
-}
-
-/// Leaves out headers' values, which may be secrets: reports get passed around.
-impl fmt::Display for Request {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.method(), self.target)?;
-        let names: Vec<&str> = self.headers.iter().map(|header| name_of(header)).collect();
-        if names.is_empty() { Ok(()) } else { write!(out, " (with {})", names.join(", ")) }
-    }
-}
-
-fn name_of(header: &str) -> &str {
-    header.split(':').next().unwrap_or(header)
 }
 
 fn target(written: &str) -> std::result::Result<String, &'static str> {

@@ -1,26 +1,10 @@
 //! Single requests: whether the path is fit to measure, and which executor runs it.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
-
-use super::options::Request;
-use super::rig::Result;
-use super::rig::process::check_interrupt;
-use super::server::{Executor, Server, Status};
-
-const REPLY_LIMIT: Duration = Duration::from_secs(30);
-const INTERRUPT_POLL: Duration = Duration::from_millis(100);
-/// More of a reply than this is read, but not kept.
-const KEPT_BYTES: usize = 16 << 20;
-
-pub(super) struct Reply {
-    status: StatusCode,
-    location: Option<String>,
-    pub body: Vec<u8>,
-}
+use super::client::{Reply, Request, fetch};
+use super::server::{ExecutorStatus, Status, TempServer};
+use crate::cli::error::Result;
 
 /// Where a request runs, under the conf as it stands.
 pub(super) struct Route {
@@ -34,20 +18,20 @@ pub(super) struct Route {
 }
 
 /// Fails, with advice, unless the request answers 2xx from an executor.
-pub(super) fn route(server: &Server, request: &Request) -> Result<Route> {
+pub(super) fn route(server: &TempServer, request: &Request) -> Result<Route> {
     // The first request may do what later ones do not, such as reading a file from disk.
     check(server, request)?;
-    let before = server.settled_status()?;
+    let before = server.fresh_status()?;
     let started = Instant::now();
     check(server, request)?;
     let latency = started.elapsed();
-    let after = server.settled_status()?;
+    let after = server.fresh_status()?;
 
-    let taken = |executor: &Executor| executor.completed + executor.submitted_count;
-    let took_it = |(name, now): &(&String, &Executor)| {
-        before.executors.get(*name).is_some_and(|then| taken(now) > taken(then))
+    let accepted = |executor: &ExecutorStatus| executor.completed + executor.submitted_count;
+    let has_new_request = |(name, now): &(&String, &ExecutorStatus)| {
+        before.executors.get(*name).is_some_and(|then| accepted(now) > accepted(then))
     };
-    if let Some((name, executor)) = after.executors.iter().find(took_it) {
+    if let Some((name, executor)) = after.executors.iter().find(has_new_request) {
         let isolated = name.rsplit_once('/').filter(|(_, app)| after.apps.contains_key(*app));
         let section = isolated.map_or(name.as_str(), |(section, _)| section).into();
         return Ok(Route { executor: name.clone(), section, kind: executor.kind.clone(), latency });
@@ -63,7 +47,7 @@ pub(super) fn route(server: &Server, request: &Request) -> Result<Route> {
     .into())
 }
 
-pub(super) fn check(server: &Server, request: &Request) -> Result {
+pub(super) fn check(server: &TempServer, request: &Request) -> Result {
     let target = &request.target;
     let reply = fetch(server.port, request).map_err(|error| {
         server.process.failure(&format!("gave no whole reply to {target}: {error}"))
@@ -93,66 +77,8 @@ fn advice(reply: &Reply, status: &Status) -> String {
                 let error = app.error.as_ref().map(|error| format!(", not started: {error}"));
                 format!("\n  {}{}{}", app.path, host.unwrap_or_default(), error.unwrap_or_default())
             });
-            let said = String::from_utf8_lossy(&reply.body[..reply.body.len().min(200)]);
-            format!("it said {:?}\nthe apps are:{}", said.trim(), apps.collect::<String>())
+            let body = String::from_utf8_lossy(&reply.body[..reply.body.len().min(200)]);
+            format!("it said {:?}\nthe apps are:{}", body.trim(), apps.collect::<String>())
         }
     }
-}
-
-/// Makes one request to a loopback port, and reads until the server closes the connection.
-pub(super) fn fetch(port: u16, request: &Request) -> Result<Reply> {
-    let mut head = format!("{} {} HTTP/1.1\r\n", request.method(), request.target);
-    if !request.has_host() {
-        head += &format!("Host: 127.0.0.1:{port}\r\n");
-    }
-    if let Some(body) = &request.body {
-        head += &format!("Content-Length: {}\r\n", body.len());
-    }
-    head.extend(request.headers.iter().map(|header| format!("{header}\r\n")));
-    head += "Connection: close\r\n\r\n";
-
-    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    stream.set_read_timeout(Some(INTERRUPT_POLL))?;
-    stream.set_write_timeout(Some(REPLY_LIMIT))?;
-    let mut sender = stream.try_clone()?;
-    let received = std::thread::scope(|scope| {
-        // Meanwhile, as an app may answer before it has read. Its reply then says what went wrong.
-        let parts = [head.as_bytes(), request.body.as_deref().unwrap_or_default()];
-        scope.spawn(move || parts.iter().try_for_each(|part| sender.write_all(part)));
-        let received = receive(&mut stream);
-        let _ = stream.shutdown(std::net::Shutdown::Both);
-        received
-    })?;
-
-    let mut headers = [httparse::EMPTY_HEADER; 256];
-    let mut parsed = httparse::Response::new(&mut headers);
-    let httparse::Status::Complete(length) = parsed.parse(&received)? else {
-        return Err("the connection closed early".into());
-    };
-    let location =
-        parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case("location"));
-    Ok(Reply {
-        status: StatusCode::from_u16(parsed.code.unwrap_or_default())?,
-        location: location.map(|header| String::from_utf8_lossy(header.value).into()),
-        body: received[length..].into(),
-    })
-}
-
-fn receive(stream: &mut TcpStream) -> Result<Vec<u8>> {
-    let started = Instant::now();
-    let (mut received, mut piece) = (Vec::new(), vec![0; 64 << 10]);
-    while started.elapsed() < REPLY_LIMIT {
-        check_interrupt()?;
-        match stream.read(&mut piece) {
-            Ok(0) => return Ok(received),
-            Ok(length) if received.len() < KEPT_BYTES => received.extend(&piece[..length]),
-            Ok(_) => {}
-            Err(error) => match error.kind() {
-                ErrorKind::WouldBlock | ErrorKind::Interrupted => {}
-                ErrorKind::ConnectionReset => return Ok(received),
-                _ => return Err(error.into()),
-            },
-        }
-    }
-    Err(format!("it had not ended after {REPLY_LIMIT:?}").into())
 }

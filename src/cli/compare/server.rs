@@ -1,7 +1,7 @@
-//! Scratch servers as the comparing process sees them: started, asked for figures, and stopped.
+//! Starts temporary servers as child processes, and reads their `/status`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -9,41 +9,39 @@ use std::{env, fs, thread};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::options::Request;
-use super::probe;
-use super::rig::Result;
-use super::rig::process::{Process, check_interrupt};
-use super::scratch::PORTS;
-use crate::cli::ConfOptions;
+use super::client::{Request, fetch};
+use super::temp_server::PORTS;
+use crate::cli::conf::ConfOptions;
+use crate::cli::loadtest::{Process, Result, check_interrupt};
 
-const POLL: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// An isolated app reports its figures every 200 ms.
 const REPORTING_LAG: Duration = Duration::from_millis(300);
-const DRAIN_LIMIT: Duration = Duration::from_secs(60);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The conf to run, and the private folder that holds all that a comparison writes on the way.
-pub(super) struct Stage<'a> {
+/// The conf to run, and the private folder for temporary files.
+pub(super) struct Launcher<'a> {
     conf: &'a ConfOptions,
     folder: TempDir,
 }
 
-pub(super) struct Server {
-    // Before `_folder`, so that the process stops before its folder goes.
+pub(super) struct TempServer {
+    // Before `folder`, so that the process stops before its folder goes.
     pub process: Process,
     pub port: u16,
     admin_port: u16,
-    _folder: TempDir,
+    pub folder: TempDir,
 }
 
 /// The part of `/status` that is used.
 #[derive(Deserialize)]
 pub(super) struct Status {
-    pub executors: BTreeMap<String, Executor>,
-    pub apps: BTreeMap<String, App>,
+    pub executors: BTreeMap<String, ExecutorStatus>,
+    pub apps: BTreeMap<String, AppStatus>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Executor {
+pub(super) struct ExecutorStatus {
     pub kind: String,
     pub dispatcher: String,
     pub submitted_count: u64,
@@ -55,29 +53,24 @@ pub(super) struct Executor {
 }
 
 #[derive(Deserialize)]
-pub(super) struct App {
+pub(super) struct AppStatus {
     pub path: String,
     pub host: Option<String>,
     pub error: Option<String>,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Launcher<'a> {
     pub fn new(conf: &'a ConfOptions) -> Result<Self> {
-        use std::os::unix::fs::PermissionsExt;
         let private = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("quaycat-").permissions(private).tempdir()?;
         Ok(Self { conf, folder })
     }
 
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
     /// Starts a server with these assignments after the user's, and waits until its apps are up.
-    pub fn start(&self, assignments: &[String]) -> Result<Server> {
-        let folder = tempfile::tempdir_in(self.folder())?;
+    pub fn start(&self, assignments: &[String]) -> Result<TempServer> {
+        let folder = tempfile::tempdir_in(&self.folder)?;
         let mut command = Command::new(env::current_exe()?);
-        command.arg("scratch-server").arg(folder.path());
+        command.arg("temp-server").arg(folder.path());
         if let Some(file) = self.conf.file() {
             command.arg("--conf").arg(file);
         }
@@ -89,42 +82,42 @@ impl<'a> Stage<'a> {
             if let Some((port, admin)) = written.strip_suffix('\n').and_then(|l| l.split_once(' '))
             {
                 let (port, admin_port) = (port.parse()?, admin.parse()?);
-                return Ok(Server { process, port, admin_port, _folder: folder });
+                return Ok(TempServer { process, port, admin_port, folder });
             }
             check_interrupt()?;
             process.check_alive()?;
-            thread::sleep(POLL);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 }
 
-impl Server {
+impl TempServer {
     pub fn status(&self) -> Result<Status> {
-        let reply = probe::fetch(self.admin_port, &Request::get("/status"))?;
+        let reply = fetch(self.admin_port, &Request::get("/status"))?;
         Ok(serde_json::from_slice(&reply.body)?)
     }
 
     /// As `status`, once isolated apps have reported all that has happened so far.
-    pub fn settled_status(&self) -> Result<Status> {
+    pub fn fresh_status(&self) -> Result<Status> {
         thread::sleep(REPORTING_LAG);
         self.status()
     }
 
     /// An executor's figures, once it has finished what the last client left it.
-    pub fn drained(&self, executor: &str) -> Result<Executor> {
+    pub fn idle_executor(&self, executor: &str) -> Result<ExecutorStatus> {
         let started = Instant::now();
         loop {
             let is_isolated = executor.contains('/');
-            let mut status = if is_isolated { self.settled_status() } else { self.status() }?;
+            let mut status = if is_isolated { self.fresh_status() } else { self.status() }?;
             let figures = status.executors.remove(executor).ok_or("no such executor")?;
             if figures.submitted_count == 0 {
                 return Ok(figures);
             }
-            if started.elapsed() > DRAIN_LIMIT {
-                let stuck = format!("was still running requests {DRAIN_LIMIT:?} after wrk ended");
+            if started.elapsed() > DRAIN_TIMEOUT {
+                let stuck = format!("was still running requests {DRAIN_TIMEOUT:?} after wrk ended");
                 return Err(self.process.failure(&stuck));
             }
-            thread::sleep(POLL);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 }

@@ -4,87 +4,75 @@ use std::io::{BufRead, BufReader, Seek};
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::{env, fs, io};
+use std::time::Duration;
+use std::{env, fs, io, thread};
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde::Deserialize;
+use serde_json::Value;
 
 use super::Result;
+use crate::cli::interrupt::check_interrupt;
 
-/// How to build.
-pub(super) enum Mode<'a> {
+pub(super) enum Profile {
     Release,
-    /// `pause` waits a moment, and says whether to give the build up.
-    Debug {
-        pause: &'a mut dyn FnMut() -> bool,
-    },
+    /// The build is killed once [`check_interrupt`] fails.
+    Debug,
 }
 
-/// What the app's own package yielded.
+/// What the app's own package built.
 #[derive(Default)]
-pub(super) struct Built {
+pub(super) struct Artifacts {
     pub libraries: Vec<PathBuf>,
     pub programs: Vec<PathBuf>,
 }
 
-#[derive(Deserialize)]
-struct Artifact {
-    manifest_path: PathBuf,
-    target: Target,
-    filenames: Vec<PathBuf>,
-    executable: Option<PathBuf>,
-}
-
-#[derive(Deserialize)]
-struct Target {
-    kind: Vec<String>,
-}
-
-/// Builds the package in `folder`, a canonical path. The compiler speaks on standard error.
-pub(super) fn build(folder: &Path, mode: Mode) -> Result<Built> {
+/// Builds the package in `folder`, a canonical path. Diagnostics go to standard error.
+pub(super) fn build(folder: &Path, profile: Profile) -> Result<Artifacts> {
     let mut messages = tempfile::tempfile()?;
     let mut cargo = cargo(folder)?;
     cargo.args(["build", "--message-format=json-render-diagnostics"]).stdout(messages.try_clone()?);
-    let status = match mode {
-        Mode::Release => cargo.arg("--release").status(),
-        Mode::Debug { pause } => run_until_given_up(&mut cargo, pause),
+    let status = match profile {
+        Profile::Release => cargo.arg("--release").status(),
+        Profile::Debug => run_until_interrupted(&mut cargo),
     };
     if !status.map_err(no_cargo)?.success() {
         return Err("the build failed".into());
     }
     messages.rewind()?;
-    let mut built = Built::default();
+    let mut built = Artifacts::default();
     for line in BufReader::new(messages).split(b'\n') {
         // The other lines are other kinds of message, or whatever a macro printed.
-        let Ok(artifact) = serde_json::from_slice::<Artifact>(&line?) else { continue };
-        if artifact.manifest_path != folder.join("Cargo.toml") {
+        let message: Value = serde_json::from_slice(&line?).unwrap_or_default();
+        if path_in(&message["manifest_path"]) != Some(folder.join("Cargo.toml")) {
             continue;
         }
-        if artifact.target.kind.iter().any(|kind| kind == "cdylib") {
-            let is_library = |file: &PathBuf| file.extension().is_some_and(|kind| kind == "so");
-            built.libraries.extend(artifact.filenames.into_iter().filter(is_library));
+        if items(&message["target"]["kind"]).any(|kind| kind == "cdylib") {
+            let files = items(&message["filenames"]).filter_map(path_in);
+            built.libraries.extend(files.filter(|file| file.extension() == Some("so".as_ref())));
         }
-        built.programs.extend(artifact.executable);
+        built.programs.extend(path_in(&message["executable"]));
     }
     Ok(built)
 }
 
 /// The folder that cargo builds the package in `folder` into.
 pub(super) fn target_folder(folder: &Path) -> Result<PathBuf> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        target_directory: PathBuf,
-    }
     let mut cargo = cargo(folder)?;
     cargo.args(["metadata", "--no-deps", "--format-version=1"]).stderr(Stdio::inherit());
     let output = cargo.output().map_err(no_cargo)?;
-    if !output.status.success() {
-        return Err("cargo cannot read the app's Cargo.toml".into());
-    }
-    Ok(serde_json::from_slice::<Metadata>(&output.stdout)?.target_directory)
+    let metadata: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    Ok(path_in(&metadata["target_directory"]).ok_or("cargo cannot read the app's Cargo.toml")?)
 }
 
-impl Built {
+fn path_in(value: &Value) -> Option<PathBuf> {
+    value.as_str().map(PathBuf::from)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+impl Artifacts {
     /// Every local file that went into it, path dependencies included, from cargo's `.d` files.
     pub fn sources(&self) -> Vec<PathBuf> {
         let lists =
@@ -109,14 +97,12 @@ fn cargo(folder: &Path) -> io::Result<Command> {
     Ok(cargo)
 }
 
-fn run_until_given_up(
-    cargo: &mut Command,
-    pause: &mut dyn FnMut() -> bool,
-) -> io::Result<ExitStatus> {
+fn run_until_interrupted(cargo: &mut Command) -> io::Result<ExitStatus> {
     // A group of its own, so that the compilers can be ended with it.
     let mut child = cargo.process_group(0).spawn()?;
     while child.try_wait()?.is_none() {
-        if pause() {
+        thread::sleep(Duration::from_millis(50));
+        if check_interrupt().is_err() {
             kill_process_group(Pid::from_child(&child), Signal::KILL)?;
             break;
         }

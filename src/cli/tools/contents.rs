@@ -4,7 +4,7 @@
 //! it points to, and only if the server would have followed it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
@@ -12,8 +12,8 @@ use std::path::{Component, Path, PathBuf};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::project::{Manifest, Project};
 use super::{Result, cannot};
+use crate::sys::FileStamp;
 
 /// At the top of a cargo package.
 const CARGO_FILES: [&str; 8] =
@@ -24,8 +24,8 @@ pub(super) const CACHE_TAG: &str = "CACHEDIR.TAG";
 
 /// The user's exceptions to the rules.
 #[derive(clap::Args, Clone)]
-pub(super) struct Selection {
-    /// Pack this file or folder of the app, and all that is in it, whatever the usual rules say
+pub(super) struct FileSelection {
+    /// Pack this file or folder of the app, and all that is in it, whatever the original rules say
     #[arg(long, value_name = "PATH", value_parser = within_app)]
     include: Vec<PathBuf>,
     /// Leave out this file or folder of the app
@@ -43,40 +43,39 @@ fn within_app(text: &str) -> std::result::Result<PathBuf, &'static str> {
     Ok(path)
 }
 
-/// Tells one state of a file from another.
-#[derive(PartialEq)]
-pub(super) struct Stamp([i64; 4]);
-
-impl From<&Metadata> for Stamp {
-    fn from(file: &Metadata) -> Self {
-        Self([file.ino() as i64, file.len() as i64, file.mtime(), file.mtime_nsec()])
-    }
-}
-
 /// The files of a zip. Two are equal if they would make the same zip.
 #[derive(Default, PartialEq)]
 pub(super) struct Contents {
     /// By name in the zip.
-    files: BTreeMap<String, (PathBuf, Stamp)>,
+    files: BTreeMap<String, (PathBuf, FileStamp)>,
     /// Left out for a reason that the user may not expect.
-    pub withheld: Vec<PathBuf>,
+    pub skipped_secrets: Vec<PathBuf>,
     /// Written as `library` at the top of the zip's `app.toml`.
     pub library_to_name: Option<String>,
 }
 
 struct Walk<'a> {
-    project: &'a Project,
-    manifest: &'a Manifest,
-    selection: &'a Selection,
+    root: &'a Path,
+    /// Whether the app is a cargo package, whose sources are left out.
+    is_package: bool,
+    /// Whether the app runs a program, which may need `node_modules`.
+    is_external: bool,
+    selection: &'a FileSelection,
     contents: Contents,
     /// The folders being read, canonical, to notice a link that leads back into one.
-    trail: Vec<PathBuf>,
+    ancestors: Vec<PathBuf>,
 }
 
 impl Contents {
-    pub fn gather(project: &Project, manifest: &Manifest, selection: &Selection) -> Result<Self> {
-        let mut walk =
-            Walk { project, manifest, selection, contents: Self::default(), trail: Vec::new() };
+    /// Lists the files of the app in `root`, a canonical path.
+    pub fn collect(
+        root: &Path,
+        selection: &FileSelection,
+        is_package: bool,
+        is_external: bool,
+    ) -> Result<Self> {
+        let (contents, ancestors) = Default::default();
+        let mut walk = Walk { root, selection, is_package, is_external, contents, ancestors };
         walk.visit(Path::new(""), false)?;
         selection.include.iter().try_for_each(|path| walk.visit(path, true))?;
         Ok(walk.contents)
@@ -91,7 +90,7 @@ impl Contents {
         let name = name.to_str().filter(|name| !name.contains('\\'));
         let name = name.ok_or("its name is not UTF-8, or holds a backslash");
         let name = name.map_err(cannot("pack", file))?;
-        let stamp = Stamp::from(&file.metadata().map_err(cannot("pack", file))?);
+        let stamp = FileStamp::of(&file.metadata().map_err(cannot("pack", file))?);
         self.files.insert(name.into(), (file.into(), stamp));
         Ok(())
     }
@@ -129,8 +128,9 @@ impl Contents {
             let folder = output.parent().unwrap_or(output);
             fs::create_dir_all(folder)?;
             let mut hidden = tempfile::Builder::new();
-            let fresh = hidden.permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-            let mut zip = ZipWriter::new(BufWriter::new(fresh.as_file()));
+            let temporary =
+                hidden.permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            let mut zip = ZipWriter::new(BufWriter::new(temporary.as_file()));
             let options = SimpleFileOptions::default().compression_method(method);
             if let Some(library) = &self.library_to_name {
                 zip.start_file("app.toml", options.unix_permissions(0o644))?;
@@ -146,19 +146,20 @@ impl Contents {
                 io::copy(&mut file, &mut zip)?;
             }
             zip.finish()?.flush()?;
-            fresh.as_file().sync_all()?;
-            Ok(fresh.persist(output).map(drop)?)
+            temporary.as_file().sync_all()?;
+            temporary.persist(output)?;
+            Ok(())
         };
         Ok(write().map_err(cannot("write", output))?)
     }
 }
 
 impl Walk<'_> {
-    /// Takes in `relative` and, if it is a folder, what it holds.
+    /// Adds `relative` and, if it is a folder, what it holds.
     fn visit(&mut self, relative: &Path, is_forced: bool) -> Result {
-        let path = self.project.folder.join(relative);
+        let path = self.root.join(relative);
         let real = path.canonicalize().map_err(cannot("pack", &path))?;
-        if !is_forced && !real.starts_with(self.bound_of(relative, &real)) {
+        if !is_forced && !real.starts_with(self.link_root(relative, &real)) {
             let fix = format!("add --include {0} or --exclude {0}", relative.display());
             let place = if relative.starts_with("public") { "public/" } else { "the app" };
             return Err(format!("{} is a link out of {place}: {fix}", path.display()).into());
@@ -166,54 +167,54 @@ impl Walk<'_> {
         if real.is_file() {
             return self.contents.add(relative, &real);
         }
-        if !real.is_dir() || self.trail.contains(&real) {
+        if !real.is_dir() || self.ancestors.contains(&real) {
             return Ok(());
         }
-        self.trail.push(real);
+        self.ancestors.push(real);
         for entry in fs::read_dir(&path).map_err(cannot("read", &path))? {
             let child = relative.join(entry?.file_name());
-            let Selection { include, exclude } = self.selection;
+            let FileSelection { include, exclude } = self.selection;
             if exclude.contains(&child) || include.contains(&child) {
                 continue;
             }
-            if is_forced || !(self.is_litter(&child) || self.withhold(&child)) {
+            if is_forced || !(self.is_ignored(&child) || self.skip_if_secret(&child)) {
                 self.visit(&child, is_forced)?;
             }
         }
-        self.trail.pop();
+        self.ancestors.pop();
         Ok(())
     }
 
     /// The folder that a link at `relative` has to stay within.
-    fn bound_of(&self, relative: &Path, real: &Path) -> PathBuf {
+    fn link_root(&self, relative: &Path, real: &Path) -> PathBuf {
         match relative.strip_prefix("public") {
             // public/ itself may be a link, as to a front end's output.
             Ok(within) if within.as_os_str().is_empty() => real.into(),
-            Ok(_) => self.trail[1].clone(),
-            Err(_) => self.project.folder.clone(),
+            Ok(_) => self.ancestors[1].clone(),
+            Err(_) => self.root.into(),
         }
     }
 
     /// Whether this is source code, build output or a tool's own file.
-    fn is_litter(&self, relative: &Path) -> bool {
+    fn is_ignored(&self, relative: &Path) -> bool {
         let name = relative.file_name().unwrap_or_default().to_string_lossy();
-        let path = self.project.folder.join(relative);
-        let is_tools_own = name.starts_with(".git") || name == ".DS_Store" || name.ends_with('~');
-        if is_tools_own || relative.starts_with("public") {
-            return is_tools_own;
+        let path = self.root.join(relative);
+        let is_tool_file = name.starts_with(".git") || name == ".DS_Store" || name.ends_with('~');
+        if is_tool_file || relative.starts_with("public") {
+            return is_tool_file;
         }
         let is_top = relative.components().count() == 1;
         let is_rust = is_top && CARGO_FILES.contains(&&*name)
             || name.ends_with(".rs")
             || path.join("Cargo.toml").exists();
-        is_rust && self.project.is_cargo_package()
+        is_rust && self.is_package
             || path.join(CACHE_TAG).exists() && !name.starts_with('.')
             || is_top && name.ends_with(".zip")
-            || name == "node_modules" && !self.manifest.stands_alone
+            || name == "node_modules" && !self.is_external
     }
 
     /// Leaves out, and notes, what may be secret.
-    fn withhold(&mut self, relative: &Path) -> bool {
+    fn skip_if_secret(&mut self, relative: &Path) -> bool {
         let name = relative.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         // Libraries bring certificates and hidden files of their own, and need them.
         if relative.iter().any(|part| part == "node_modules" || part == "site-packages") {
@@ -224,7 +225,7 @@ impl Walk<'_> {
             || name.ends_with(".env")
             || is_key && !relative.starts_with("public");
         if is_secret {
-            self.contents.withheld.push(relative.into());
+            self.contents.skipped_secrets.push(relative.into());
         }
         is_secret
     }

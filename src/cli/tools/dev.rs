@@ -8,18 +8,18 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, fs, thread};
 
-use tokio::runtime::Runtime;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use zip::CompressionMethod;
 
-use super::cargo::{self, Mode};
-use super::contents::{CACHE_TAG, Contents, Selection, Stamp};
+use super::cargo::{self, Profile};
+use super::contents::{CACHE_TAG, Contents, FileSelection};
 use super::project::Project;
 use super::{Result, cannot, create};
 use crate::api::{App, reply};
+use crate::cli::interrupt::{catch_interrupts, check_interrupt};
 use crate::server::{Server, ServerBuilder};
+use crate::sys::FileStamp;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -28,45 +28,45 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const VERSIONS_PER_PROCESS: usize = 100;
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Options {
+pub struct DevOptions {
     /// The app's folder
     dir: PathBuf,
     /// Override one key of the server, as in --set connector.http.listen=127.0.0.1:9000
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     #[command(flatten)]
-    selection: Selection,
+    selection: FileSelection,
 }
 
-pub(super) fn run(options: &Options) -> Result {
+pub fn run(options: &DevOptions) -> Result {
     let project = Project::open(&options.dir)?;
-    let home = make_home(&project)?;
-    let zip = home.join(format!("webapps/{}.zip", project.name.base()));
-    let mut workbench = Workbench {
+    let dev_folder = make_dev_folder(&project)?;
+    let zip = dev_folder.join(format!("webapps/{}.zip", project.name.base()));
+    catch_interrupts()?;
+    let mut watcher = Watcher {
         project,
         selection: &options.selection,
         zip,
-        stop: Stop::listen()?,
         sources: Vec::new(),
         seen: Snapshot::new(),
         packed: None,
         versions: 0,
     };
-    let builder = configure(&workbench.project, &home, &options.set)?;
+    let builder = configure(&watcher.project, &dev_folder, &options.set)?;
     builder.check()?;
     // An earlier run's version may no longer match the source, or this binary.
-    let _ = fs::remove_file(&workbench.zip);
-    workbench.rebuild();
-    if workbench.stop.is_asked {
+    let _ = fs::remove_file(&watcher.zip);
+    watcher.rebuild();
+    if check_interrupt().is_err() {
         return Ok(());
     }
-    let Some(server) = builder.start_unless(|| workbench.stop.pause())? else { return Ok(()) };
-    announce(&server, &workbench.project);
-    while workbench.versions < VERSIONS_PER_PROCESS && workbench.await_change() {
-        workbench.rebuild();
+    let Some(server) = builder.start_unless(pause)? else { return Ok(()) };
+    announce(&server, &watcher.project);
+    while watcher.versions < VERSIONS_PER_PROCESS && watcher.await_change() {
+        watcher.rebuild();
     }
     drop(server);
-    if workbench.stop.is_asked {
+    if check_interrupt().is_err() {
         return Ok(());
     }
     println!("Restarting, to let go of {VERSIONS_PER_PROCESS} old versions");
@@ -76,10 +76,11 @@ pub(super) fn run(options: &Options) -> Result {
 }
 
 /// Makes the folder that the server may write in.
-fn make_home(project: &Project) -> Result<PathBuf> {
-    let target = match project.is_cargo_package() {
-        true => cargo::target_folder(&project.folder)?,
-        false => project.folder.join("target"),
+fn make_dev_folder(project: &Project) -> Result<PathBuf> {
+    let target = if project.is_cargo_package() {
+        cargo::target_folder(&project.folder)?
+    } else {
+        project.folder.join("target")
     };
     let shared = target.join("quaycat-dev");
     // Cargo marks only a target folder that it made itself.
@@ -90,20 +91,20 @@ fn make_home(project: &Project) -> Result<PathBuf> {
     for (name, content) in marks.iter().filter(|(name, _)| !marked.join(name).exists()) {
         create(&marked.join(name), content)?;
     }
-    let home = shared.join(project.name.base());
-    fs::create_dir_all(home.join("webapps")).map_err(cannot("create", &home))?;
-    Ok(home)
+    let dev_folder = shared.join(project.name.base());
+    fs::create_dir_all(dev_folder.join("webapps")).map_err(cannot("create", &dev_folder))?;
+    Ok(dev_folder)
 }
 
-fn configure(project: &Project, home: &Path, overrides: &[String]) -> Result<ServerBuilder> {
+fn configure(project: &Project, dev_folder: &Path, overrides: &[String]) -> Result<ServerBuilder> {
     let in_toml = |text: &str| toml::Value::from(text).to_string();
     let mut builder = Server::builder()
-        .set(format!("webapps={}", in_toml(&home.join("webapps").to_string_lossy())))
-        .set(format!("work={}", in_toml(&home.join("work").to_string_lossy())))
+        .set(format!("webapps={}", in_toml(&dev_folder.join("webapps").to_string_lossy())))
+        .set(format!("work={}", in_toml(&dev_folder.join("work").to_string_lossy())))
         .set("admin.listen=127.0.0.1:0")
         .set("deploy.scan_interval=50ms")
         .set("shutdown_timeout=2s");
-    // A mistake in app.toml is reported by the build, which can be tried again.
+    // An error in app.toml is reported by the build, which can be tried again.
     if let Some(executor) = project.manifest().ok().and_then(|manifest| manifest.executor) {
         builder = builder.set(format!("executor.{}.kind=tomcat", in_toml(&executor)));
     }
@@ -133,13 +134,12 @@ fn announce(server: &Server, project: &Project) {
     println!("  {:<9} {}{}", "apps", origin.unwrap_or_default(), app_path(project));
 }
 
-type Snapshot = BTreeMap<PathBuf, Stamp>;
+type Snapshot = BTreeMap<PathBuf, FileStamp>;
 
-struct Workbench<'a> {
+struct Watcher<'a> {
     project: Project,
-    selection: &'a Selection,
+    selection: &'a FileSelection,
     zip: PathBuf,
-    stop: Stop,
     /// What the last good build read, which may lie outside the app's folder.
     sources: Vec<PathBuf>,
     /// The files as they were when the last build began.
@@ -148,24 +148,22 @@ struct Workbench<'a> {
     versions: usize,
 }
 
-impl Workbench<'_> {
+impl Watcher<'_> {
     fn rebuild(&mut self) {
         self.seen = self.snapshot();
-        match self.pack() {
-            Err(error) if !self.stop.is_asked => {
-                let serving = self
-                    .packed
-                    .as_ref()
-                    .map_or("nothing is served yet", |_| "the last good version is still serving");
-                eprintln!("error: {error}\nWaiting for a change; {serving}");
-            }
-            _ => {}
+        if let Err(error) = self.pack()
+            && check_interrupt().is_ok()
+        {
+            let serving = match self.packed {
+                Some(_) => "the last good version is still serving",
+                None => "nothing is served yet",
+            };
+            eprintln!("error: {error}\nWaiting for a change; {serving}");
         }
     }
 
     fn pack(&mut self) -> Result {
-        let mode = Mode::Debug { pause: &mut || self.stop.pause() };
-        let (contents, built) = self.project.prepare(self.selection, mode)?;
+        let (contents, built) = self.project.prepare(self.selection, Profile::Debug)?;
         self.sources = built.sources();
         if self.packed.as_ref() != Some(&contents) {
             contents.write_zip(&self.zip, CompressionMethod::Stored)?;
@@ -175,10 +173,10 @@ impl Workbench<'_> {
         Ok(())
     }
 
-    /// Waits until the files have changed and then kept still. False if it is time to stop.
+    /// Waits until the files have changed and then stopped changing. False if it is time to stop.
     fn await_change(&mut self) -> bool {
         let mut previous = None;
-        while !self.stop.pause() {
+        while !pause() {
             let present = self.snapshot();
             if present != self.seen && previous.as_ref() == Some(&present) {
                 return true;
@@ -190,17 +188,17 @@ impl Workbench<'_> {
 
     fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::new();
-        note_files(&self.project.folder, &mut snapshot);
+        add_files(&self.project.folder, &mut snapshot);
         // With the slash, it is followed if it is a link.
-        note_files(&self.project.folder.join("public/"), &mut snapshot);
-        let stamp = |path: &PathBuf| Some((path.clone(), Stamp::from(&path.metadata().ok()?)));
+        add_files(&self.project.folder.join("public/"), &mut snapshot);
+        let stamp = |path: &PathBuf| Some((path.clone(), FileStamp::at(path)?));
         snapshot.extend(self.sources.iter().filter_map(stamp));
         snapshot
     }
 }
 
-/// Notes the files under `folder` that a person may edit.
-fn note_files(folder: &Path, snapshot: &mut Snapshot) {
+/// Adds the files under `folder` that a person may edit.
+fn add_files(folder: &Path, snapshot: &mut Snapshot) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let (name, path) = (entry.file_name(), entry.path());
         if name.as_encoded_bytes().starts_with(b".") && name != ".well-known" {
@@ -210,40 +208,16 @@ fn note_files(folder: &Path, snapshot: &mut Snapshot) {
             let is_output = path.join(CACHE_TAG).exists()
                 || name == "target" && folder.join("Cargo.toml").exists();
             if name != "node_modules" && !is_output {
-                note_files(&path, snapshot);
+                add_files(&path, snapshot);
             }
         } else if let Some(file) = path.metadata().ok().filter(|file| file.is_file()) {
-            snapshot.insert(path, Stamp::from(&file));
+            snapshot.insert(path, FileStamp::of(&file));
         }
     }
 }
 
-/// Listens for Ctrl-C, SIGTERM and the closing of the terminal.
-struct Stop {
-    runtime: Runtime,
-    signals: [Signal; 3],
-    is_asked: bool,
-}
-
-impl Stop {
-    fn listen() -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        let [interrupt, terminate, hang_up] = runtime.block_on(async { kinds.map(signal) });
-        Ok(Self { runtime, signals: [interrupt?, terminate?, hang_up?], is_asked: false })
-    }
-
-    /// Waits a moment, and says whether it is time to stop.
-    fn pause(&mut self) -> bool {
-        let [interrupt, terminate, hang_up] = &mut self.signals;
-        self.is_asked |= self.runtime.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => true,
-                _ = terminate.recv() => true,
-                _ = hang_up.recv() => true,
-                () = tokio::time::sleep(POLL_INTERVAL) => false,
-            }
-        });
-        self.is_asked
-    }
+/// Waits for one poll interval, and returns whether it is time to stop.
+fn pause() -> bool {
+    thread::sleep(POLL_INTERVAL);
+    check_interrupt().is_err()
 }

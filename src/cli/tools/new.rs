@@ -1,10 +1,13 @@
-//! `quaycat new`: a native app that builds with no editing.
+//! `quaycat init` and `quaycat new`: an instance or a native app that works with no editing.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::hint::{quaycat, quoted};
+use super::files::{quaycat, quoted};
 use super::{Result, cannot, create, project, vendored};
+
+const SHIPPED_CONF: &str = include_str!("../../../conf/server.toml");
+const WELCOME_PAGE: &str = include_str!("../../../webapps-example/ROOT/public/index.html");
 
 /// The templates' names end in `.in`, because cargo takes any `Cargo.toml` for a package.
 const FILES: [(&str, &str); 6] = [
@@ -18,7 +21,7 @@ const FILES: [(&str, &str); 6] = [
 ];
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Options {
+pub struct NewOptions {
     /// The app's folder, whose name becomes the app's
     dir: PathBuf,
     /// Only replace an existing app's copy of the API with this version's
@@ -26,12 +29,36 @@ pub(in crate::cli) struct Options {
     refresh: bool,
 }
 
-pub(super) fn run(Options { dir, refresh }: &Options) -> Result {
+/// Writes the folders of an instance. What is there already is kept.
+pub fn instance(folder: &Path) -> Result {
+    let conf = folder.join("conf/server.toml");
+    // Padded, so that the comment after it stays in its column.
+    let own_conf = SHIPPED_CONF.replace(r#""../webapps-example""#, r#""../webapps"        "#);
+    write_unless(&[&conf], &conf, &own_conf)?;
+    let root = folder.join("webapps/ROOT");
+    let page = root.join("public/index.html");
+    write_unless(&[&root, &root.with_extension("zip")], &page, WELCOME_PAGE)?;
+    println!("Next:\n  {} run --conf {}", quaycat(), quoted(&conf));
+    Ok(())
+}
+
+fn write_unless(existing: &[&Path], path: &Path, content: &str) -> Result {
+    match existing.iter().find(|found| found.symlink_metadata().is_ok()) {
+        Some(found) => println!("Kept {}, which was there already", found.display()),
+        None => {
+            create(path, content)?;
+            println!("Wrote {}", path.display());
+        }
+    }
+    Ok(())
+}
+
+pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
     if *refresh {
         return refresh_api(dir);
     }
     let paths = FILES.iter().map(|(path, _)| *path).chain([vendored::FOLDER]);
-    // A fresh clone of an empty project may well have its own .gitignore.
+    // A temporary clone of an empty project may well have its own .gitignore.
     let mut taken = paths.filter(|path| *path != ".gitignore").map(|path| dir.join(path));
     if let Some(taken) = taken.find(|path| path.exists()) {
         let fix = "name a new folder, or add --refresh to update only the app's copy of the API";
@@ -69,8 +96,8 @@ fn refresh_api(app: &Path) -> Result {
 fn package_name(app: &str) -> String {
     let words = app.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name = words.collect::<Vec<_>>().join("-").to_lowercase();
-    match name.starts_with(char::is_alphabetic) && name != "quaycat" {
-        true => name,
-        false => format!("app-{name}").trim_end_matches('-').into(),
+    if name.starts_with(char::is_alphabetic) && name != "quaycat" {
+        return name;
     }
+    format!("app-{name}").trim_end_matches('-').into()
 }

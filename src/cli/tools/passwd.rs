@@ -8,9 +8,9 @@ use super::Result;
 use crate::routing::auth::hash_password;
 
 /// In bytes. A terminal's line holds four times as many.
-const LONGEST_PASSWORD: usize = 1024;
+const MAX_PASSWORD_BYTES: usize = 1024;
 
-pub(super) fn run() -> Result {
+pub fn run() -> Result {
     let password = if io::stdin().is_terminal() { ask_twice()? } else { read_line()? };
     println!("{}", hash_password(&password));
     eprintln!(r#"Next, put it in the conf file under [admin]: users = {{ NAME = "THE HASH" }}"#);
@@ -19,8 +19,8 @@ pub(super) fn run() -> Result {
 
 fn read_line() -> Result<String> {
     let mut line = Vec::new();
-    io::stdin().lock().take(2 * LONGEST_PASSWORD as u64).read_until(b'\n', &mut line)?;
-    password_in(&line)
+    io::stdin().lock().take(2 * MAX_PASSWORD_BYTES as u64).read_until(b'\n', &mut line)?;
+    parse_password(&line)
 }
 
 fn ask_twice() -> Result<String> {
@@ -33,31 +33,31 @@ fn ask_twice() -> Result<String> {
 
 fn ask(prompt: &str) -> Result<String> {
     let mut terminal = io::stdin();
-    let usual = tcgetattr(&terminal)?;
-    let interrupt = usual.special_codes[SpecialCodeIndex::VINTR];
-    let mut silent = usual.clone();
+    let original = tcgetattr(&terminal)?;
+    let interrupt = original.special_codes[SpecialCodeIndex::VINTR];
+    let mut silent = original.clone();
     // Ctrl-C ends the line instead of the process, which would leave the echo off.
     silent.local_modes -= LocalModes::ECHO | LocalModes::ISIG;
     silent.special_codes[SpecialCodeIndex::VEOL] = interrupt;
     tcsetattr(&terminal, OptionalActions::Now, &silent)?;
     eprint!("{prompt}");
-    let mut buffer = [0; 4 * LONGEST_PASSWORD];
+    let mut buffer = [0; 4 * MAX_PASSWORD_BYTES];
     // A terminal gives one line to each read.
     let length = terminal.read(&mut buffer);
-    tcsetattr(&terminal, OptionalActions::Now, &usual)?;
+    tcsetattr(&terminal, OptionalActions::Now, &original)?;
     eprintln!();
     match &buffer[..length?] {
         [.., last] if *last == interrupt => Err("interrupted".into()),
-        line => password_in(line),
+        line => parse_password(line),
     }
 }
 
-fn password_in(line: &[u8]) -> Result<String> {
+fn parse_password(line: &[u8]) -> Result<String> {
     let line = str::from_utf8(line).map_err(|_| "the password is not UTF-8")?;
     match line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
         "" => Err("the password is empty".into()),
-        long if long.len() > LONGEST_PASSWORD => {
-            Err(format!("the password is longer than {LONGEST_PASSWORD} bytes").into())
+        long if long.len() > MAX_PASSWORD_BYTES => {
+            Err(format!("the password is longer than {MAX_PASSWORD_BYTES} bytes").into())
         }
         password => Ok(password.into()),
     }

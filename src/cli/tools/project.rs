@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::cargo::{self, Built, Mode};
-use super::contents::{Contents, Selection};
+use super::cargo::{self, Artifacts, Profile};
+use super::contents::{Contents, FileSelection};
 use super::{Result, cannot};
 use crate::config::{Document, ErrorKind};
 use crate::deploy::{AppName, AppSettings};
@@ -21,7 +21,7 @@ pub(super) struct Manifest {
     pub executor: Option<String>,
     library: Option<String>,
     /// It names a `command`, an `upstream` or a `builtin`, so it needs no library or `public/`.
-    pub stands_alone: bool,
+    is_external: bool,
 }
 
 impl Project {
@@ -52,19 +52,25 @@ impl Project {
         Ok(Manifest {
             executor: executor.map(Into::into),
             library: document.text("library").map(Into::into),
-            stands_alone: ["command", "upstream", "builtin"]
+            is_external: ["command", "upstream", "builtin"]
                 .iter()
                 .any(|key| document.part(key).is_some()),
         })
     }
 
     /// Builds the app, if it is a package, and lists what its zip holds.
-    pub fn prepare(&self, selection: &Selection, mode: Mode) -> Result<(Contents, Built)> {
+    pub fn prepare(
+        &self,
+        selection: &FileSelection,
+        profile: Profile,
+    ) -> Result<(Contents, Artifacts)> {
         let manifest = self.manifest()?;
         let is_package = self.is_cargo_package();
-        let built = if is_package { cargo::build(&self.folder, mode)? } else { Built::default() };
-        let mut contents = Contents::gather(self, &manifest, selection)?;
-        if manifest.stands_alone {
+        let built =
+            if is_package { cargo::build(&self.folder, profile)? } else { Artifacts::default() };
+        let mut contents =
+            Contents::collect(&self.folder, selection, is_package, manifest.is_external)?;
+        if manifest.is_external {
             built.programs.iter().try_for_each(|program| contents.add_built("bin", program))?;
             return Ok((contents, built));
         }

@@ -54,12 +54,13 @@ fn server(page: &mut Page, status: &Status) {
         .each("connector", status.connectors.iter().map(|(name, c)| (name, c.max_connections)));
     page.family("quaycat_log_lost_lines_total", "Lines lost to a full or slow disk.")
         .each("log", status.lost_log_lines.iter());
-    let Some(usage) = &status.process else { return };
+    let Some(process) = &status.process else { return };
+    let usage = &process.usage;
     page.family("process_cpu_seconds_total", "User and system time.").add(&[], usage.cpu_seconds);
     page.family("process_resident_memory_bytes", "Memory in use.").add(&[], usage.resident_bytes);
     page.family("process_threads", "Threads of every kind.").add(&[], usage.threads);
-    page.family("process_open_fds", "Open descriptors.").add(&[], usage.descriptors);
-    if let Some(most) = usage.max_descriptors {
+    page.family("process_open_fds", "Open descriptors.").add(&[], process.descriptors);
+    if let Some(most) = process.max_descriptors {
         page.family("process_max_fds", "The limit on descriptors.").add(&[], most);
     }
 }

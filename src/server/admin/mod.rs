@@ -9,7 +9,6 @@ mod dashboard;
 mod health;
 mod manager;
 mod metrics;
-mod process;
 mod provenance;
 mod settings;
 mod status;

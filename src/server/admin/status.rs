@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
 use super::census::Census;
-use super::process::Usage;
 use crate::deploy::AppStatus;
 use crate::server::figures::ExecutorFigures;
 use crate::server::running::Running;
+use crate::sys::ProcessUsage;
 use crate::telemetry::{self, RequestStats};
 
 const MOST_RUNNING: usize = 1000;
@@ -30,7 +31,7 @@ pub(super) struct Status {
     requests: RequestStats,
     /// Oldest first.
     running: Vec<RunningRequest>,
-    pub process: Option<Usage>,
+    pub process: Option<ProcessStatus>,
     pub lost_log_lines: BTreeMap<&'static str, u64>,
     #[serde(skip)]
     pub requests_by_app: BTreeMap<String, RequestStats>,
@@ -51,6 +52,15 @@ pub(super) struct AppFigures {
     /// `None` while the store does not answer.
     pub sessions: Option<usize>,
     requests: RequestStats,
+}
+
+#[derive(Serialize)]
+pub(super) struct ProcessStatus {
+    pid: u32,
+    #[serde(flatten)]
+    pub usage: ProcessUsage,
+    pub descriptors: usize,
+    pub max_descriptors: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -94,7 +104,7 @@ impl Status {
             io_threads: server.services.io_threads.connections(),
             apps: apps.collect(),
             requests: server.services.telemetry.stats(),
-            process: Usage::now(),
+            process: ProcessStatus::now(),
             lost_log_lines: [
                 ("access", lost_access_lines),
                 ("server", telemetry::lost_log_lines()),
@@ -102,6 +112,19 @@ impl Status {
             .into(),
             requests_by_app,
         }
+    }
+}
+
+impl ProcessStatus {
+    /// `None` if `/proc` cannot be read, as when no descriptor is left.
+    fn now() -> Option<Self> {
+        Some(Self {
+            pid: std::process::id(),
+            usage: ProcessUsage::read("/proc/self".as_ref())?,
+            // The listing has a descriptor of its own.
+            descriptors: std::fs::read_dir("/proc/self/fd").ok()?.skip(1).count(),
+            max_descriptors: getrlimit(Resource::Nofile).current,
+        })
     }
 }
 

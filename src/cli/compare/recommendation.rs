@@ -1,23 +1,23 @@
 //! Picks a setting, or says that the figures cannot tell them apart.
 //!
-//! The field is narrowed three times: by failed requests, by rate, and by p99. A setting drops out
+//! Candidates are removed in three steps: by failed requests, by rate, and by p99. One is removed
 //! only if it trails the best by more than the noise between rounds. Of those that are left, the
-//! conf's own wins, since a change should earn its keep.
+//! conf's own is preferred, so that a change is recommended only for a clear gain.
 
 use serde::Serialize;
 
-use super::report::{Outcome, Sample};
+use super::candidate::{Candidate, Sample};
 use crate::exchange::most_of;
 
 /// A share of failed requests that is not held against a setting.
 const TOLERATED_FAILURES: f64 = 0.001;
 const NOISY_PERCENT: f64 = 20.0;
-const RATE: Measure = Measure { score: |run| run.rate.max(0.01).ln(), least_margin: 0.03 };
-const P99: Measure =
-    Measure { score: |run| -run.p99_ms.unwrap_or(1e6).max(0.001).ln(), least_margin: 0.10 };
+const RATE: Metric = Metric { score: |run| run.rate.max(0.01).ln(), min_margin: 0.03 };
+const P99: Metric =
+    Metric { score: |run| -run.p99_ms.unwrap_or(1e6).max(0.001).ln(), min_margin: 0.10 };
 
 #[derive(Debug, Serialize)]
-pub(super) struct Verdict {
+pub(super) struct Recommendation {
     pub finding: Finding,
     /// The label of the setting to use.
     pub recommended: Option<String>,
@@ -36,48 +36,49 @@ pub(super) enum Finding {
     Inconclusive,
 }
 
-/// A figure as a logarithm in which more is better, so that a difference is a ratio.
-struct Measure {
+/// A value as a logarithm in which more is better, so that a difference is a ratio.
+struct Metric {
     score: fn(&Sample) -> f64,
     /// A smaller difference does not matter, however steady it is.
-    least_margin: f64,
+    min_margin: f64,
 }
 
-impl Measure {
+impl Metric {
     /// For each round, the mean over the connection counts.
-    fn rounds(&self, outcome: &Outcome) -> Vec<f64> {
+    fn rounds(&self, candidate: &Candidate) -> Vec<f64> {
         let of_round =
-            |round| mean(outcome.levels.iter().map(|at| (self.score)(&at.rounds[round])));
-        (0..outcome.levels[0].rounds.len()).map(of_round).collect()
+            |round| mean(candidate.levels.iter().map(|at| (self.score)(&at.rounds[round])));
+        (0..candidate.levels[0].rounds.len()).map(of_round).collect()
     }
 
-    fn overall(&self, outcome: &Outcome) -> f64 {
-        mean(self.rounds(outcome).into_iter())
+    fn overall(&self, candidate: &Candidate) -> f64 {
+        mean(self.rounds(candidate).into_iter())
     }
 
-    /// The least difference that counts, from the scatter of the rounds, pooled over the field.
-    fn margin(&self, field: &[&Outcome]) -> f64 {
-        let rounds = self.rounds(field[0]).len() as f64;
-        let freedom = field.len() as f64 * (rounds - 1.0);
-        let squares = field.iter().flat_map(|outcome| {
-            let overall = self.overall(outcome);
-            self.rounds(outcome).into_iter().map(move |score| (score - overall).powi(2))
+    /// The least difference that counts, from the scatter of the rounds, pooled over `remaining`.
+    fn margin(&self, remaining: &[&Candidate]) -> f64 {
+        let rounds = self.rounds(remaining[0]).len() as f64;
+        let degrees_of_freedom = remaining.len() as f64 * (rounds - 1.0);
+        let squares = remaining.iter().flat_map(|candidate| {
+            let overall = self.overall(candidate);
+            self.rounds(candidate).into_iter().map(move |score| (score - overall).powi(2))
         });
-        let standard_error = (squares.sum::<f64>() / freedom * 2.0 / rounds).sqrt();
+        let standard_error = (squares.sum::<f64>() / degrees_of_freedom * 2.0 / rounds).sqrt();
         // Wider than for a single pair, as the best of several is partly luck; wider still when
         // the scatter is known from few rounds.
-        (standard_error * (3.0 + 4.0 / freedom)).max(self.least_margin.ln_1p())
+        (standard_error * (3.0 + 4.0 / degrees_of_freedom)).max(self.min_margin.ln_1p())
     }
 
-    /// Leaves those within the margin of the best, and gives the others.
-    fn narrow<'a>(&self, field: &mut Vec<&'a Outcome>) -> Vec<&'a Outcome> {
-        let best = field.iter().map(|outcome| self.overall(outcome)).fold(f64::MIN, f64::max);
-        let least = best - self.margin(field);
-        field.extract_if(.., |outcome| self.overall(outcome) < least).collect()
+    /// Keeps those within the margin of the best, and returns the others.
+    fn remove_worse<'a>(&self, remaining: &mut Vec<&'a Candidate>) -> Vec<&'a Candidate> {
+        let best =
+            remaining.iter().map(|candidate| self.overall(candidate)).fold(f64::MIN, f64::max);
+        let least = best - self.margin(remaining);
+        remaining.extract_if(.., |candidate| self.overall(candidate) < least).collect()
     }
 
     /// Each of `others`, with how many times better `chosen` is.
-    fn leads(&self, chosen: &Outcome, others: &[&Outcome]) -> String {
+    fn leads(&self, chosen: &Candidate, others: &[&Candidate]) -> String {
         list(others, |other| {
             let lead = (self.overall(chosen) - self.overall(other)).exp();
             format!("{} ({lead:.2}x)", other.label)
@@ -85,8 +86,8 @@ impl Measure {
     }
 }
 
-impl Verdict {
-    pub fn of(results: &[Outcome]) -> Self {
+impl Recommendation {
+    pub fn of(results: &[Candidate]) -> Self {
         let least_failed = results.iter().map(failed_share).fold(1.0, f64::min);
         if least_failed >= 1.0 {
             return Self::inconclusive("no request succeeded. Try more --seconds or fewer -c");
@@ -99,19 +100,19 @@ impl Verdict {
         }
         // Where all of them fail requests, the shares themselves are noisy.
         let tolerated = least_failed * 1.5 + TOLERATED_FAILURES;
-        let (mut field, failing): (Vec<_>, Vec<_>) = results
-            .iter()
-            .partition(|outcome| failed_share(outcome) <= tolerated && failed_share(outcome) < 1.0);
-        let noise = RATE.margin(&field).exp_m1() * 100.0;
-        let slower = RATE.narrow(&mut field);
-        let later = P99.narrow(&mut field);
-        field.sort_by(|a, b| {
+        let (mut remaining, failing): (Vec<_>, Vec<_>) = results.iter().partition(|candidate| {
+            failed_share(candidate) <= tolerated && failed_share(candidate) < 1.0
+        });
+        let noise = RATE.margin(&remaining).exp_m1() * 100.0;
+        let slower = RATE.remove_worse(&mut remaining);
+        let worse_p99 = P99.remove_worse(&mut remaining);
+        remaining.sort_by(|a, b| {
             b.current.cmp(&a.current).then(RATE.overall(b).total_cmp(&RATE.overall(a)))
         });
-        let (chosen, equals) = (field[0], &field[1..]);
+        let (chosen, equals) = (remaining[0], &remaining[1..]);
 
         let label = &chosen.label;
-        let (finding, headline) = if field.len() == results.len() {
+        let (finding, headline) = if remaining.len() == results.len() {
             (Finding::WithinNoise, format!("The differences are within noise: keep {label}."))
         } else if chosen.current {
             (Finding::Keep, format!("Recommended: keep {label}. Nothing tried is clearly better."))
@@ -120,10 +121,10 @@ impl Verdict {
             (Finding::Change, format!("Recommended: {label} (--set {set})."))
         };
         let failures =
-            |other: &Outcome| format!("{} ({:.1}%)", other.label, failed_share(other) * 100.0);
+            |other: &Candidate| format!("{} ({:.1}%)", other.label, failed_share(other) * 100.0);
         let reasons = [
             ("It has a higher rate than", RATE.leads(chosen, &slower)),
-            ("At a like rate, it has a better p99 than", P99.leads(chosen, &later)),
+            ("At a like rate, it has a better p99 than", P99.leads(chosen, &worse_p99)),
             ("Ruled out for failing requests:", list(&failing, failures)),
             ("Within noise of it:", list(equals, |other| other.label.clone())),
         ];
@@ -132,7 +133,7 @@ impl Verdict {
             .filter(|(_, who)| !who.is_empty())
             .map(|(how, who)| format!("{how} {who}."))
             .collect();
-        reasons.extend(cautions(chosen));
+        reasons.extend(warnings(chosen));
         reasons.push(format!("Rates less than {noise:.0}% apart count as noise in this run."));
         if noise > NOISY_PERCENT {
             reasons.push(
@@ -155,7 +156,7 @@ impl Verdict {
 }
 
 /// What is still wrong with the best setting.
-fn cautions(chosen: &Outcome) -> impl Iterator<Item = String> {
+fn warnings(chosen: &Candidate) -> impl Iterator<Item = String> {
     let share = failed_share(chosen);
     let failing = (share > TOLERATED_FAILURES).then(|| {
         format!(
@@ -163,14 +164,14 @@ fn cautions(chosen: &Outcome) -> impl Iterator<Item = String> {
             share * 100.0
         )
     });
-    let starved = chosen.levels.last().filter(|level| {
+    let saturated = chosen.levels.last().filter(|level| {
         let Sample { peak_threads, max_threads, cpu_percent, .. } = level.summary;
         // An app that shares its executor gets only most of the threads.
         peak_threads >= most_of(max_threads as usize) as u64
             && u64::from(level.connections) > max_threads
             && cpu_percent < 50.0
     });
-    let starved = starved.map(|level| {
+    let saturated = saturated.map(|level| {
         let (threads, connections) = (level.summary.peak_threads, level.connections);
         format!(
             "It ran {threads} threads, all that it may, on little CPU, so more may help: \
@@ -178,12 +179,12 @@ fn cautions(chosen: &Outcome) -> impl Iterator<Item = String> {
             connections.min(10_000)
         )
     });
-    failing.into_iter().chain(starved)
+    failing.into_iter().chain(saturated)
 }
 
 /// The share of its requests that failed, at its worst connection count.
-fn failed_share(outcome: &Outcome) -> f64 {
-    let shares = outcome.levels.iter().map(|level| match &level.summary {
+fn failed_share(candidate: &Candidate) -> f64 {
+    let shares = candidate.levels.iter().map(|level| match &level.summary {
         Sample { successes: 0, .. } => 1.0,
         Sample { successes, failures, .. } => *failures as f64 / (successes + failures) as f64,
     });
@@ -195,18 +196,18 @@ fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     values.sum::<f64>() / count
 }
 
-fn list(outcomes: &[&Outcome], describe: impl Fn(&Outcome) -> String) -> String {
-    outcomes.iter().map(|outcome| describe(outcome)).collect::<Vec<_>>().join(", ")
+fn list(candidates: &[&Candidate], describe: impl Fn(&Candidate) -> String) -> String {
+    candidates.iter().map(|candidate| describe(candidate)).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::report::Level;
+    use super::super::candidate::Level;
     use super::*;
 
     /// Each setting is its rounds' rates, its p99 and its failures. The first is the conf's own.
-    fn judge(settings: &[(&[f64], f64, u64)]) -> Verdict {
-        let outcomes = settings.iter().enumerate().map(|(index, &(rates, p99_ms, failures))| {
+    fn recommend(settings: &[(&[f64], f64, u64)]) -> Recommendation {
+        let candidates = settings.iter().enumerate().map(|(index, &(rates, p99_ms, failures))| {
             let run = |&rate: &f64| Sample {
                 rate,
                 successes: rate as u64,
@@ -216,22 +217,25 @@ mod tests {
                 ..Sample::default()
             };
             let levels = vec![Level::new(16, rates.iter().map(run).collect())];
-            Outcome { label: index.to_string(), set: Vec::new(), current: index == 0, levels }
+            Candidate { label: index.to_string(), set: Vec::new(), current: index == 0, levels }
         });
-        Verdict::of(&outcomes.collect::<Vec<_>>())
+        Recommendation::of(&candidates.collect::<Vec<_>>())
     }
 
     #[track_caller]
     fn assert_picks(settings: &[(&[f64], f64, u64)], finding: Finding, label: &str) {
-        let verdict = judge(settings);
-        assert_eq!((verdict.finding, verdict.recommended.as_deref()), (finding, Some(label)));
+        let recommendation = recommend(settings);
+        assert_eq!(
+            (recommendation.finding, recommendation.recommended.as_deref()),
+            (finding, Some(label))
+        );
     }
 
     #[test]
     fn the_same_lead_counts_only_when_the_rounds_are_steady() {
         let steady = [(&[99.0, 100.0, 101.0][..], 5.0, 0), (&[119.0, 120.0, 121.0], 5.0, 0)];
         assert_picks(&steady, Finding::Change, "1");
-        assert_eq!(judge(&steady).reasons[0], "It has a higher rate than 0 (1.20x).");
+        assert_eq!(recommend(&steady).reasons[0], "It has a higher rate than 0 (1.20x).");
         let noisy = [(&[80.0, 100.0, 120.0][..], 5.0, 0), (&[100.0, 120.0, 140.0], 5.0, 0)];
         assert_picks(&noisy, Finding::WithinNoise, "0");
     }
@@ -252,15 +256,17 @@ mod tests {
     }
 
     #[test]
-    fn the_best_setting_is_not_passed_off_as_sound() {
-        let verdict = judge(&[(&[100.0; 2], 5.0, 100), (&[200.0; 2], 5.0, 200)]);
-        assert!(verdict.reasons.iter().any(|reason| reason.starts_with("Even it failed 50.0%")));
+    fn the_best_setting_gets_a_warning_if_it_fails_requests() {
+        let recommendation = recommend(&[(&[100.0; 2], 5.0, 100), (&[200.0; 2], 5.0, 200)]);
+        assert!(
+            recommendation.reasons.iter().any(|reason| reason.starts_with("Even it failed 50.0%"))
+        );
     }
 
     #[test]
     fn one_round_or_no_success_gives_no_recommendation() {
         for rates in [&[100.0][..], &[0.0, 0.0]] {
-            assert_eq!(judge(&[(rates, 5.0, 0); 2]).finding, Finding::Inconclusive);
+            assert_eq!(recommend(&[(rates, 5.0, 0); 2]).finding, Finding::Inconclusive);
         }
     }
 
@@ -270,7 +276,8 @@ mod tests {
         let mut rate = || 1000.0 + 150.0 * (random.f64() + random.f64() + random.f64());
         let changes = (0..500).filter(|_| {
             let rates: [[f64; 3]; 8] = std::array::from_fn(|_| [rate(), rate(), rate()]);
-            judge(&rates.each_ref().map(|rates| (&rates[..], 5.0, 0))).finding == Finding::Change
+            recommend(&rates.each_ref().map(|rates| (&rates[..], 5.0, 0))).finding
+                == Finding::Change
         });
         assert!(changes.count() < 25);
     }

@@ -1,16 +1,17 @@
-//! What it takes to put a server under load and measure it. The benchmark of peers uses it too.
+//! Puts a server under load and measures it. `quaycat compare` and the peers benchmark share this.
 
-pub mod columns;
-pub mod process;
-pub mod tool;
-pub mod wrk;
+mod process;
+mod table;
+mod wrk;
 
 use std::fs;
 
-/// Why a measurement could not be made.
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
-/// The result of a measurement.
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub use self::process::{Process, Tool, find_program};
+pub use self::table::{Column, render_table};
+pub use self::wrk::{OVERRUN_LIMIT, Totals, WRK, Wrk, WrkOptions};
+pub use super::error::{Error, Result};
+pub use super::interrupt::{catch_interrupts, check_interrupt};
+pub use crate::sys::raise_descriptor_limit;
 
 /// The middle value, if there are any.
 pub fn median(mut values: Vec<f64>) -> Option<f64> {

@@ -5,34 +5,34 @@
 use std::path::PathBuf;
 use std::{fs, thread};
 
-use super::rig::Result;
-use crate::cli::ConfOptions;
+use crate::cli::conf::ConfOptions;
+use crate::cli::error::Result;
 use crate::config::Document;
 
 /// The file, in its folder, in which a server gives its two ports once it is up.
 pub(super) const PORTS: &str = "ports";
-const CONNECTOR: &str = "scratch";
+const CONNECTOR: &str = "compare";
 
 /// Filters that would turn away one client sending plain HTTP from loopback as fast as it can.
-const SPOILING_FILTERS: [&str; 3] = ["https", "rate_limit", "address"];
+const REMOVED_FILTERS: [&str; 3] = ["https", "rate_limit", "address"];
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Scratch {
+pub struct TempServerOptions {
     folder: PathBuf,
     #[command(flatten)]
     conf: ConfOptions,
 }
 
-/// How a scratch server differs from the real one, wherever its folder is.
+/// How a temporary server differs from the real one, wherever its folder is.
 pub(super) struct Changes {
     assignments: Vec<String>,
     /// Those changes that bear on the figures.
     pub notes: Vec<String>,
 }
 
-impl Scratch {
+impl TempServerOptions {
     /// Serves until a signal ends the process.
-    pub(super) fn serve(&self) -> Result {
+    pub fn serve(&self) -> Result {
         let mut builder = self.conf.server();
         let document = builder.source.document()?;
         let assignments = &mut builder.source.assignments;
@@ -76,7 +76,7 @@ pub(super) fn changes(conf: &Document) -> Changes {
     }
 
     let mut filters = conf.part("filter").map(|list| list.items()).unwrap_or_default();
-    for kind in SPOILING_FILTERS {
+    for kind in REMOVED_FILTERS {
         let is_of_kind = |filter: &mut Document| filter.word("type").as_deref() == Some(kind);
         if filters.extract_if(.., is_of_kind).count() > 0 {
             notes.push(format!("Filters of type `{kind}` are left out."));

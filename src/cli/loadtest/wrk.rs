@@ -8,17 +8,16 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::Result;
-use super::process::Process;
-use super::tool::Tool;
+use super::process::{Process, Tool};
 
 /// wrk itself.
-pub const WRK: Tool = Tool::new("wrk", "wrk", "--version");
+pub const WRK: Tool = Tool { program: "wrk", package: "wrk", version_flag: "--version" };
 /// How long a client may run past its time.
 pub const OVERRUN_LIMIT: Duration = Duration::from_secs(30);
 
 /// What wrk is to send.
 #[derive(Default)]
-pub struct Job<'a> {
+pub struct WrkOptions<'a> {
     /// Where to.
     pub url: &'a str,
     /// Each as `Name: value`.
@@ -59,7 +58,7 @@ impl Totals {
     }
 }
 
-/// wrk at work.
+/// A running wrk.
 pub struct Wrk {
     process: Process,
     seconds: u32,
@@ -68,30 +67,35 @@ pub struct Wrk {
 }
 
 impl Wrk {
-    /// Starts it, with its files in a folder of their own inside `scratch`.
-    pub fn start(job: &Job, scratch: &Path) -> Result<Self> {
-        let files = tempfile::tempdir_in(scratch)?;
+    /// Starts it, with its files in a folder of their own inside `temp_dir`.
+    pub fn start(options: &WrkOptions, temp_dir: &Path) -> Result<Self> {
+        let files = tempfile::tempdir_in(temp_dir)?;
         let file = |name: &str, content: Option<&[u8]>| {
             let Some(content) = content else { return Ok(Default::default()) };
             let path = files.path().join(name);
             fs::write(&path, content).map(|()| path)
         };
-        let variants = job.variants.join("\n");
+        let variants = options.variants.join("\n");
         let variants = Some(variants.as_bytes()).filter(|lines| !lines.is_empty());
         let mut command = WRK.command()?;
         command.args([
-            format!("--threads={}", job.threads.clamp(1, job.connections)),
-            format!("--connections={}", job.connections),
-            format!("--duration={}s", job.seconds),
+            format!("--threads={}", options.threads.clamp(1, options.connections)),
+            format!("--connections={}", options.connections),
+            format!("--duration={}s", options.seconds),
             // wrk leaves a reply that is slower than this out of its percentiles.
-            format!("--timeout={}s", job.seconds + 1),
+            format!("--timeout={}s", options.seconds + 1),
         ]);
-        command.args(job.headers.iter().flat_map(|header| ["--header", header]));
+        command.args(options.headers.iter().flat_map(|header| ["--header", header]));
         command.arg("--script").arg(file("wrk.lua", Some(include_bytes!("wrk.lua")))?);
-        command.args([job.url, "--", &job.depth.to_string()]);
-        command.args([file("body", job.body)?, file("variants", variants)?]);
+        command.args([options.url, "--", &options.depth.to_string()]);
+        command.args([file("body", options.body)?, file("variants", variants)?]);
         let process = Process::start(&command)?;
-        Ok(Self { process, seconds: job.seconds, is_pipelined: job.depth > 1, _files: files })
+        Ok(Self {
+            process,
+            seconds: options.seconds,
+            is_pipelined: options.depth > 1,
+            _files: files,
+        })
     }
 
     /// Waits for its totals.

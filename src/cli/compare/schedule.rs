@@ -10,13 +10,12 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::candidate::Candidate;
-use super::options::{Options, Request};
+use super::candidate::{Candidate, Sample};
+use super::client::Request;
+use super::options::CompareOptions;
 use super::probe;
-use super::report::Sample;
-use super::rig::Result;
-use super::rig::wrk::{Job, Totals, Wrk};
-use super::server::{Server, Stage};
+use super::server::{Launcher, TempServer};
+use crate::cli::loadtest::{Result, Totals, Wrk, WrkOptions};
 
 const BUDGET_SECONDS: u32 = 125;
 const LONGEST_DEFAULT_RUN: u32 = 10;
@@ -42,7 +41,7 @@ struct Progress {
 }
 
 impl Schedule {
-    pub fn new(options: &Options, candidates: usize, latency: Duration) -> Self {
+    pub fn new(options: &CompareOptions, candidates: usize, latency: Duration) -> Self {
         let mut connections = options.connections.clone();
         connections.sort_unstable();
         connections.dedup();
@@ -56,16 +55,15 @@ impl Schedule {
         Self { connections, rounds, seconds, warmup, wrk_threads }
     }
 
-    /// The samples, by candidate, then connection count, then round.
+    /// Measures the candidates, and records the samples in them.
     pub fn run(
         &self,
-        stage: &Stage,
+        launcher: &Launcher,
         request: &Request,
         executor: &str,
-        candidates: &[Candidate],
-    ) -> Result<Vec<Vec<Vec<Sample>>>> {
+        candidates: &mut [Candidate],
+    ) -> Result {
         let (rounds, levels) = (self.rounds as usize, self.connections.len());
-        let mut samples = vec![vec![Vec::new(); levels]; candidates.len()];
         let mut progress = Progress {
             started: Instant::now(),
             done: 0,
@@ -76,61 +74,46 @@ impl Schedule {
         for round in 0..rounds {
             for turn in 0..candidates.len() {
                 let index = (turn + round * candidates.len().div_ceil(rounds)) % candidates.len();
-                let Candidate { label, assignments, .. } = &candidates[index];
-                let mut server = stage.start(assignments)?;
+                let candidate = &mut candidates[index];
+                let mut server = launcher.start(&candidate.set)?;
                 probe::check(&server, request)?;
+                let url = format!("http://127.0.0.1:{}{}", server.port, request.target);
                 for (level, &connections) in self.connections.iter().enumerate() {
-                    progress.begin(&format!("{label}, {connections} connections"));
-                    let load = |server: &mut Server, seconds| {
-                        self.load(stage, server, request, connections, seconds)
+                    progress.begin(&format!("{}, {connections} connections", candidate.label));
+                    let wrk = WrkOptions {
+                        url: &url,
+                        headers: &request.headers,
+                        body: request.body.as_deref(),
+                        connections,
+                        threads: self.wrk_threads,
+                        seconds: self.seconds,
+                        depth: 1,
+                        variants: &[],
                     };
                     if level == 0 && self.warmup > 0 {
-                        load(&mut server, self.warmup)?;
+                        load(&mut server, &WrkOptions { seconds: self.warmup, ..wrk })?;
                     }
-                    let sample =
-                        measure(&mut server, executor, |server| load(server, self.seconds));
-                    samples[index][level].push(sample?);
+                    candidate.record(connections, measure(&mut server, executor, &wrk)?);
                 }
             }
         }
-        Ok(samples)
-    }
-
-    fn load(
-        &self,
-        stage: &Stage,
-        server: &mut Server,
-        request: &Request,
-        connections: u32,
-        seconds: u32,
-    ) -> Result<Totals> {
-        let job = Job {
-            url: &format!("http://127.0.0.1:{}{}", server.port, request.target),
-            headers: &request.headers,
-            body: request.body.as_deref(),
-            connections,
-            threads: self.wrk_threads,
-            seconds,
-            depth: 1,
-            variants: &[],
-        };
-        let totals = Wrk::start(&job, stage.folder())?.finish();
-        // A server's death explains more than wrk's complaint does.
-        server.process.check_alive()?;
-        totals
+        Ok(())
     }
 }
 
-fn measure(
-    server: &mut Server,
-    executor: &str,
-    load: impl FnOnce(&mut Server) -> Result<Totals>,
-) -> Result<Sample> {
-    let before = server.drained(executor)?;
+fn load(server: &mut TempServer, wrk: &WrkOptions) -> Result<Totals> {
+    let totals = Wrk::start(wrk, server.folder.path())?.finish();
+    // If the server died, that explains more than wrk's error does.
+    server.process.check_alive()?;
+    totals
+}
+
+fn measure(server: &mut TempServer, executor: &str, wrk: &WrkOptions) -> Result<Sample> {
+    let before = server.idle_executor(executor)?;
     let unloaded = server.process.usage()?;
-    let totals = load(server)?;
+    let totals = load(server, wrk)?;
     let loaded = server.process.usage()?;
-    let after = server.drained(executor)?;
+    let after = server.idle_executor(executor)?;
     let cpu_seconds = (loaded.cpu_seconds - unloaded.cpu_seconds).max(0.0);
     Ok(Sample {
         rate: totals.rate(),
@@ -142,7 +125,7 @@ fn measure(
         peak_threads: after.largest,
         max_threads: after.max_threads,
         cpu_percent: cpu_seconds * 100.0 / totals.seconds,
-        memory_mib: loaded.resident_mib,
+        memory_mib: loaded.resident_mib(),
     })
 }
 

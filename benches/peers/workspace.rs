@@ -11,11 +11,10 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::entries::{Heat, Server};
+use crate::entries::{RowPlan, Server};
 use crate::java::{Container, JETTY, Jdk, Launcher, TOMCAT};
+use crate::loadtest::{Process, WRK};
 use crate::options::Options;
-use crate::rig::process::Process;
-use crate::rig::wrk::WRK;
 use crate::rows::Setup;
 use crate::tools::{self, CURL, H2LOAD, NGINX, OPENSSL};
 
@@ -23,82 +22,82 @@ pub const CERTIFICATE: &str = "cert.pem";
 pub const KEY: &str = "key.pem";
 pub const KEY_STORE: &str = "keys.p12";
 /// Java wants one. The key is made for this run and deleted after it.
-pub const KEY_STORE_PASSWORD: &str = "scratch";
+pub const KEY_STORE_PASSWORD: &str = "benchmark";
 /// The static app that all servers share, and the part of it that they serve at `/files`.
 pub const FILES_APP: &str = "files";
 pub const FILES: &str = "files/public";
 
 const NATIVE_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/webapps-example/workload");
-const PACK_LIMIT: Duration = Duration::from_secs(30 * 60);
+const PACK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-pub struct Stage<'a> {
+pub struct Workspace<'a> {
     pub options: &'a Options,
     pub versions: Vec<String>,
     pub tomcat: Option<Launcher>,
     pub jetty: Option<Launcher>,
     /// The packed app. Failing to build it fails only the entries that deploy it.
     pub native_app: Option<Result<PathBuf>>,
-    scratch: TempDir,
+    temp_dir: TempDir,
 }
 
-impl<'a> Stage<'a> {
-    pub fn prepare(options: &'a Options, plan: &[Heat]) -> Result<Self> {
+impl<'a> Workspace<'a> {
+    pub fn prepare(options: &'a Options, plan: &[RowPlan]) -> Result<Self> {
         let uses = |wanted: &dyn Fn(Server) -> bool| {
-            plan.iter().flat_map(|heat| &heat.entries).any(|entry| wanted(entry.server))
+            plan.iter().flat_map(|planned| &planned.entries).any(|entry| wanted(entry.server))
         };
-        let mut stage = Self {
+        let mut workspace = Self {
             options,
             versions: Vec::new(),
             tomcat: None,
             jetty: None,
             native_app: None,
-            scratch: readable_folder(&std::env::temp_dir())?,
+            temp_dir: readable_folder(&std::env::temp_dir())?,
         };
         CURL.command()?;
-        stage.write_files(plan)?;
+        workspace.write_files(plan)?;
         for (tool, http2) in [(WRK, false), (H2LOAD, true)] {
-            if plan.iter().flat_map(|heat| heat.row.loads()).any(|load| load.http2 == http2) {
-                stage.versions.push(tool.version()?);
+            if plan.iter().flat_map(|planned| planned.row.loads()).any(|load| load.http2 == http2) {
+                workspace.versions.push(tool.version()?);
             }
         }
         if uses(&Server::is_quaycat) {
             let version = tools::run(Command::new(&options.quaycat).arg("--version"))
                 .map_err(|error| format!("{error}\nname a Quaycat binary with --quaycat"))?;
-            stage.versions.push(version.trim().to_owned());
+            workspace.versions.push(version.trim().to_owned());
         }
         if uses(&|server| server == Server::Nginx) {
-            stage.versions.push(NGINX.version()?);
+            workspace.versions.push(NGINX.version()?);
         }
-        if plan.iter().any(|heat| heat.row.setup == Setup::Tls) {
-            stage.make_certificate()?;
+        if plan.iter().any(|planned| planned.row.setup == Setup::Tls) {
+            workspace.make_certificate()?;
         }
         if uses(&Server::is_jvm) {
             let jdk = Jdk::find()?;
             if uses(&|server| matches!(server, Server::Tomcat | Server::TomcatVirtual)) {
-                stage.tomcat = Some(stage.compile(&jdk, &TOMCAT)?);
+                workspace.tomcat = Some(workspace.compile(&jdk, &TOMCAT)?);
             }
             if uses(&|server| server == Server::Jetty) {
-                stage.jetty = Some(stage.compile(&jdk, &JETTY)?);
+                workspace.jetty = Some(workspace.compile(&jdk, &JETTY)?);
             }
-            stage.versions.push(jdk.version);
+            workspace.versions.push(jdk.version);
         }
         if uses(&Server::is_native) {
-            stage.native_app = Some(stage.pack());
+            workspace.native_app = Some(workspace.pack());
         }
-        Ok(stage)
+        Ok(workspace)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.scratch.path().join(name)
+        self.temp_dir.path().join(name)
     }
 
     pub fn new_folder(&self) -> Result<TempDir> {
-        readable_folder(self.scratch.path())
+        readable_folder(self.temp_dir.path())
     }
 
-    fn write_files(&self, plan: &[Heat]) -> Result<()> {
+    fn write_files(&self, plan: &[RowPlan]) -> Result<()> {
         fs::create_dir_all(self.path(FILES))?;
-        for (target, content) in plan.iter().flat_map(|heat| heat.row.load.route.files()) {
+        for (target, content) in plan.iter().flat_map(|planned| planned.row.load.route.files()) {
             let path = self.path(&target.replacen("/files", FILES, 1));
             fs::create_dir_all(path.parent().ok_or("a file has no folder")?)?;
             fs::write(path, content)?;
@@ -107,7 +106,7 @@ impl<'a> Stage<'a> {
     }
 
     fn compile(&mut self, jdk: &Jdk, container: &Container) -> Result<Launcher> {
-        let launcher = jdk.compile(container, self.scratch.path())?;
+        let launcher = jdk.compile(container, self.temp_dir.path())?;
         self.versions.push(launcher.version()?);
         Ok(launcher)
     }
@@ -132,7 +131,7 @@ impl<'a> Stage<'a> {
         let zip = self.path("bench.zip");
         let mut pack = Command::new(&self.options.quaycat);
         pack.args(["pack", NATIVE_SOURCE, "--output"]).arg(&zip);
-        Process::start(&pack)?.finish(PACK_LIMIT)?;
+        Process::start(&pack)?.finish(PACK_TIMEOUT)?;
         Ok(zip)
     }
 }

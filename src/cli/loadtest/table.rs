@@ -14,13 +14,13 @@ impl Column {
     }
 
     /// Numbers, aligned right. One that is missing leaves its cell empty.
-    pub fn figures(
+    pub fn numbers(
         heading: &'static str,
         decimals: usize,
-        figures: impl Iterator<Item = Option<f64>>,
+        numbers: impl Iterator<Item = Option<f64>>,
     ) -> Self {
-        let cells = figures
-            .map(|figure| figure.map_or(String::new(), |figure| format!("{figure:.decimals$}")));
+        let cells = numbers
+            .map(|number| number.map_or(String::new(), |number| format!("{number:.decimals$}")));
         Self { heading, cells: cells.collect(), align_right: true }
     }
 
@@ -38,7 +38,7 @@ impl Column {
 }
 
 /// A blank line and a table of the columns that hold anything.
-pub fn render(columns: Vec<Column>) -> String {
+pub fn render_table(columns: Vec<Column>) -> String {
     let columns: Vec<Vec<String>> = columns
         .iter()
         .filter(|column| column.cells.iter().any(|cell| !cell.is_empty()))

@@ -1,0 +1,30 @@
+//! Creates files, and names them in the commands that are printed for the user to type next.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use super::{Result, cannot};
+
+/// Writes a file that does not exist yet, and the folders above it.
+pub(super) fn create(path: &Path, content: &str) -> Result {
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::create_new(path)?.write_all(content.as_bytes())
+    };
+    Ok(write().map_err(cannot("write", path))?)
+}
+
+/// This program, as it was called: it need not be on the `PATH`.
+pub(super) fn quaycat() -> String {
+    quoted(Path::new(&std::env::args_os().next().unwrap_or("quaycat".into())))
+}
+
+/// A path as one word of a shell command.
+pub(super) fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text.chars().all(|c| c.is_alphanumeric() || "/._-+@:".contains(c)) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
