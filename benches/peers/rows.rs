@@ -83,7 +83,7 @@ const BROWSER: &[&str] = &[
     "Sec-Fetch-Mode: navigate",
     "Sec-Fetch-User: ?1",
     "Sec-Fetch-Dest: document",
-    "Referer: http://localhost/row_list/boats?page=2",
+    "Referer: http://localhost/catalogue/boats?page=2",
     "Accept-Encoding: gzip, deflate, br, zstd",
     "Accept-Language: en-GB,en;q=0.9",
     "Cookie: theme=dark; basket=4f1c9a7e2b6d48f0a3c5e7d9b1f20864; consent=essential",
