@@ -70,4 +70,8 @@ pub trait Instance: Handler {
     ///
     /// It runs none of the app's own code and never blocks.
     fn has_route(&self, path: &str) -> bool;
+
+    /// Runs the stop hooks now, even if a handler is still running. They never run twice. It
+    /// blocks. A library from the first release cannot do this, and runs them when it is dropped.
+    fn stop(&self);
 }

@@ -37,7 +37,6 @@ pub(super) struct Running {
     pub settings: Settings,
     pub index_files: IndexFiles,
     filters: Vec<(UrlPattern, Filter)>,
-    /// Never locked: the mutex only spares the hooks from having to be `Sync`.
     stop_hooks: Mutex<Vec<StopHook>>,
 }
 
@@ -73,6 +72,10 @@ impl Next<'_> {
 pub(super) struct Started(pub Arc<Running>);
 
 impl Instance for Started {
+    fn stop(&self) {
+        self.0.stop();
+    }
+
     fn has_route(&self, path: &str) -> bool {
         let app = &self.0;
         if app.router.matches(path) || is_private(path) {
@@ -131,11 +134,18 @@ impl Running {
     }
 
     pub fn on_stop(&mut self, hook: StopHook) {
-        self.stop_hooks().push(hook);
+        self.stop_hooks.get_mut().unwrap_or_else(PoisonError::into_inner).push(hook);
     }
 
-    fn stop_hooks(&mut self) -> &mut Vec<StopHook> {
-        self.stop_hooks.get_mut().unwrap_or_else(PoisonError::into_inner)
+    fn stop(&self) {
+        let hooks =
+            std::mem::take(&mut *self.stop_hooks.lock().unwrap_or_else(PoisonError::into_inner));
+        for hook in hooks.into_iter().rev() {
+            if let Err(error) = fault::catch(|| hook(&self.context)) {
+                let error = Error::internal(error.to_string());
+                fault::report(format_args!("a stop hook of {}", self.context.name()), &error);
+            }
+        }
     }
 
     /// Answers the request's target path from a route, a file or the default mapping.
@@ -248,12 +258,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        while let Some(hook) = self.stop_hooks().pop() {
-            if let Err(error) = fault::catch(|| hook(&self.context)) {
-                let error = Error::internal(error.to_string());
-                fault::report(format_args!("a stop hook of {}", self.context.name()), &error);
-            }
-        }
+        self.stop();
     }
 }
 

@@ -137,6 +137,21 @@ fn a_producer_keeps_its_app_alive_whether_or_not_it_runs() {
 }
 
 #[test]
+fn stop_runs_the_hooks_once_while_the_app_is_still_in_use() {
+    let folder = TempDir::new().unwrap();
+    let journal = folder.path().join("journal");
+    for instance in instances(folder.path()) {
+        fs::write(&journal, "").unwrap();
+        let response = instance.handle(&mut request("GET", "/stream", RequestBody::default()));
+        instance.stop();
+        assert_eq!(fs::read_to_string(&journal).unwrap(), "stop 2\nstop 1\n");
+        instance.stop();
+        drop((instance, response));
+        assert_eq!(fs::read_to_string(&journal).unwrap(), "stop 2\nstop 1\n");
+    }
+}
+
+#[test]
 fn a_client_that_leaves_is_not_a_fault() {
     struct Gone;
     impl Write for Gone {

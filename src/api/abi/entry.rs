@@ -11,8 +11,8 @@ use http::Method;
 use super::content;
 use super::host::{self, Arriving, LentHead, Out, Services};
 use super::{
-    AppTable, Buffer, Call, ForeignLive, Handle, HostTable, Outcome, Payload, Preamble, Settings,
-    Slice,
+    AppTable, Buffer, Call, ForeignLive, Growable, Handle, HostTable, Outcome, Payload, Preamble,
+    Settings, Slice,
 };
 use crate::api::{App, BodyWriter, Content, Environment, Error, Instance, Request, RequestBody};
 use crate::api::{IndexFiles, Response, fault};
@@ -64,24 +64,32 @@ pub trait Export {
 
 /// The table for one app.
 pub const fn app_table<E: Export>() -> AppTable {
-    AppTable { preamble: Preamble::of::<AppTable>(), start: start::<E>, has_route, handle, produce }
+    AppTable {
+        preamble: Preamble::of::<AppTable>(),
+        start: start::<E>,
+        has_route,
+        handle,
+        produce,
+        stop: Some(stop),
+    }
 }
 
 unsafe extern "C" fn start<E: Export>(
     host: *const Preamble,
-    settings: &Settings,
+    settings: *const Settings,
     services: Handle,
     instance: &mut Handle,
 ) -> Outcome {
     Outcome::of(|| {
         fault::install_panic_hook();
         // SAFETY: a table of any version starts with a preamble.
-        unsafe { &*host }.check::<HostTable>("the server", "the app").map_err(Error::internal)?;
-        // SAFETY: the check showed a whole table, which is static. Settings are lent for this call.
-        let (host, environment) = unsafe {
-            let host = &*host.cast::<HostTable>();
-            (host, environment(settings, host, services))
-        };
+        let table = unsafe { Preamble::read(host, "the server", "the app") };
+        let table = table.map_err(Error::internal)?;
+        static HOST: std::sync::OnceLock<HostTable> = std::sync::OnceLock::new();
+        let host = HOST.get_or_init(|| table);
+        // SAFETY: the table gives the size of the settings, which are lent for this call.
+        let environment =
+            unsafe { environment(&Settings::read(settings, host.settings_size), host, services) };
         host::forward_logs(host, &environment.name);
         *instance = Handle::new(Exported { host, instance: E::APP().start(environment)? });
         Ok(())
@@ -131,15 +139,25 @@ unsafe extern "C" fn has_route(instance: *mut c_void, path: Slice) -> bool {
     fault::catch(|| Ok(app.instance.has_route(path))).unwrap_or(true)
 }
 
+unsafe extern "C" fn stop(instance: *mut c_void) -> Outcome {
+    Outcome::of(|| {
+        // SAFETY: the container holds the handle that `start` made.
+        unsafe { &*instance.cast::<Exported>() }.instance.stop();
+        Ok(())
+    })
+}
+
 unsafe extern "C" fn handle(
     instance: *mut c_void,
-    call: &Call,
+    call: *const Call,
     whole: Buffer,
     arriving: Handle,
 ) -> Outcome {
     Outcome::of(|| {
         // SAFETY: the container holds the handle that `start` made.
         let Exported { host, instance } = unsafe { &*instance.cast::<Exported>() };
+        // SAFETY: the host's table gives the size of what is lent for this call.
+        let call = &unsafe { Call::read(call, host.call_size) };
         let body = match arriving.is_none() {
             true => whole.into_bytes().into(),
             false => RequestBody::streaming(Arriving { host, handle: arriving }),

@@ -147,3 +147,10 @@ impl LiveSender for ForeignSender {
         unsafe { (self.queued)(self.sender.pointer(), &mut bytes) }.then_some(bytes)
     }
 }
+
+const _: () = assert!(
+    size_of::<LentMessage>() == 3 * size_of::<usize>()
+        && size_of::<ForeignLive>() == 8 * size_of::<usize>() + 8
+        && size_of::<ForeignSender>() == 5 * size_of::<usize>(),
+    "a struct that crosses by value cannot grow"
+);

@@ -1,9 +1,19 @@
 //! The two tables of entry points, and what their calls take.
 //!
-//! Tables grow only at the end, and kinds only gain numbers; any other change needs a new
-//! [`VERSION`]. A `*mut c_void` is an object of the side that is called, to be passed back as is.
+//! A `*mut c_void` is an object of the side that is called, to be passed back as is.
+//!
+//! # Growing
+//!
+//! | To add | Do this | The other side, if older |
+//! |---|---|---|
+//! | An entry or a field | Append it to one of the four [`Growable`] structs | Ignores it, and reads as having left it zero |
+//! | A kind of body, part or operation | Give it the next number | Answers 500, or describes nothing |
+//! | A field to any other struct | Add an entry that takes a new struct | |
+//!
+//! Any other change needs a new [`VERSION`].
 
 use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
 
 use http::Version;
 
@@ -28,23 +38,81 @@ impl Preamble {
         Self { magic: MAGIC, version: VERSION, size: size_of::<Table>() as u32 }
     }
 
-    /// Checks that what `they` offer has all of this build's `Table`.
-    pub fn check<Table>(&self, they: &str, we: &str) -> Result<(), String> {
+    /// Copies the table that `they` offer, if it is of this version.
+    ///
+    /// # Safety
+    /// `table` must point to a preamble, and to as many bytes as that says.
+    pub unsafe fn read<T: Growable>(table: *const Self, they: &str, we: &str) -> Result<T, String> {
         const REMEDY: &str = "build the app with the server's version of quaycat";
-        if self.magic != MAGIC {
+        // SAFETY: the caller's promise.
+        let Self { magic, version, size } = unsafe { table.read() };
+        if magic != MAGIC {
             Err(format!("{they} does not speak Quaycat's interface"))
-        } else if self.version != VERSION {
-            let theirs = self.version;
+        } else if version != VERSION {
             Err(format!(
-                "{they} has ABI version {theirs}, but {we} has version {VERSION}: {REMEDY}"
+                "{they} has ABI version {version}, but {we} has version {VERSION}: {REMEDY}"
             ))
-        } else if (self.size as usize) < size_of::<Table>() {
+        } else if (size as usize) < T::FIRST_SIZE {
             Err(format!("{they} lacks entry points that {we} needs: {REMEDY}"))
         } else {
-            Ok(())
+            // SAFETY: the checks showed a `T` of that size.
+            Ok(unsafe { T::read(table.cast(), size as usize) })
         }
     }
 }
+
+/// A struct that crosses by address, and may gain fields at its end.
+///
+/// # Safety
+/// A field past `FIRST_SIZE` must be valid as all zeros, as `Option<fn>` and [`Slice`] are. It must
+/// also be made of whole words, since a smaller one could fall into an older build's padding.
+pub unsafe trait Growable: Sized {
+    /// Its size in the first release.
+    const FIRST_SIZE: usize;
+
+    /// Copies the other side's struct of `size` bytes. The fields that it lacks are zero.
+    ///
+    /// # Safety
+    /// `theirs` must point to at least `FIRST_SIZE` bytes of some build's `Self`, and to `size`.
+    unsafe fn read(theirs: *const Self, size: usize) -> Self {
+        let size = size.clamp(Self::FIRST_SIZE, size_of::<Self>());
+        let mut ours = MaybeUninit::<Self>::zeroed();
+        // SAFETY: both have `size` bytes, and zeros are valid for the rest.
+        unsafe {
+            ours.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(theirs.cast(), size);
+            ours.assume_init()
+        }
+    }
+}
+
+const WORD: usize = size_of::<usize>();
+
+// SAFETY: `stop` is an optional function.
+unsafe impl Growable for AppTable {
+    const FIRST_SIZE: usize = size_of::<Preamble>() + 4 * WORD;
+}
+// SAFETY: the two sizes are numbers.
+unsafe impl Growable for HostTable {
+    const FIRST_SIZE: usize = size_of::<Preamble>() + 12 * WORD;
+}
+// SAFETY: it has not grown.
+unsafe impl Growable for Settings {
+    const FIRST_SIZE: usize = 16 * WORD;
+}
+// SAFETY: it has not grown.
+unsafe impl Growable for Call {
+    const FIRST_SIZE: usize = 10 * WORD;
+}
+
+// The other structs cross by value, so their sizes are part of each function's signature.
+const _: () = assert!(
+    size_of::<Slice>() == 2 * WORD
+        && size_of::<Handle>() == 2 * WORD
+        && size_of::<Buffer>() == 4 * WORD
+        && size_of::<Outcome>() == 5 * WORD
+        && size_of::<Payload>() == 9 * WORD,
+    "a struct that crosses by value cannot grow"
+);
 
 /// What the container calls.
 #[repr(C)]
@@ -53,7 +121,7 @@ pub struct AppTable {
     /// Starts an instance, which stops when `instance` is released. The host's table is static.
     pub start: unsafe extern "C" fn(
         host: *const Preamble,
-        settings: &Settings,
+        settings: *const Settings,
         services: Handle,
         instance: &mut Handle,
     ) -> Outcome,
@@ -61,12 +129,14 @@ pub struct AppTable {
     /// Answers through the host's `reply_` entries. The body is `whole`, unless `arriving` is given.
     pub handle: unsafe extern "C" fn(
         instance: *mut c_void,
-        call: &Call,
+        call: *const Call,
         whole: Buffer,
         arriving: Handle,
     ) -> Outcome,
     /// Runs a streamed reply's writer, at most once, writing through the host's `write`.
     pub produce: unsafe extern "C" fn(writer: *mut c_void, out: *mut c_void) -> Outcome,
+    /// Runs the stop hooks now, unless they have run. Handlers may still be running.
+    pub stop: Option<unsafe extern "C" fn(instance: *mut c_void) -> Outcome>,
 }
 
 /// What the app calls.
@@ -102,6 +172,10 @@ pub struct HostTable {
         unsafe extern "C" fn(services: *mut c_void, path: Slice, descriptor: &mut c_int) -> Outcome,
     /// As `reply_body`, for a WebSocket or an event stream.
     pub reply_live: unsafe extern "C" fn(reply: *mut c_void, status: u16, live: ForeignLive),
+    /// The size of the server's [`Settings`].
+    pub settings_size: usize,
+    /// The size of the server's [`Call`].
+    pub call_size: usize,
 }
 
 pub type Visit = unsafe extern "C" fn(visitor: *mut c_void, name: Slice, value: Slice);

@@ -13,7 +13,7 @@ use log::Level;
 use super::library::Library;
 use super::native;
 use crate::api::abi::{Buffer, ForeignLive, HostTable, Outcome, Payload, Preamble, Slice, Visit};
-use crate::api::abi::{content, part, session};
+use crate::api::abi::{Call, Settings, content, part, session};
 use crate::api::fault::{self, OneLine};
 use crate::api::{Body, Content, Environment, Error, Request, RequestBody, Response, Result};
 
@@ -31,6 +31,8 @@ pub(super) static HOST: HostTable = HostTable {
     public_contains,
     public_open,
     reply_live,
+    settings_size: size_of::<Settings>(),
+    call_size: size_of::<Call>(),
 };
 
 /// The reply, as the app hands it over.

@@ -40,7 +40,7 @@ static MAPPED: Mutex<BTreeMap<String, Result<&'static Library, String>>> =
 
 /// A library that is mapped and speaks our version of the ABI.
 pub(super) struct Library {
-    pub table: &'static AppTable,
+    pub table: AppTable,
     /// The addresses of its read-only segments.
     constants: Vec<Range<usize>>,
 }
@@ -135,11 +135,11 @@ fn inspect(handle: &dl::Library) -> Result<&'static Library, String> {
     let entry =
         *entry.map_err(|_| "it exports no app: add quaycat::export_app!(app) to its lib.rs")?;
     let table = entry();
-    // SAFETY: a table of any version is static and starts with a preamble.
-    let preamble = unsafe { table.as_ref() }.ok_or("it gave no table of entry points")?;
-    preamble.check::<AppTable>("the library", "the server")?;
-    // SAFETY: the check showed a whole table, and the library is never unloaded.
-    let table = unsafe { &*table.cast::<AppTable>() };
+    if table.is_null() {
+        return Err("it gave no table of entry points".into());
+    }
+    // SAFETY: a table of any version starts with a preamble.
+    let table = unsafe { Preamble::read(table, "the library", "the server") }?;
     Ok(Box::leak(Box::new(Library { table, constants: constants_around(entry as usize) })))
 }
 

@@ -50,6 +50,13 @@ impl Instance for NativeApp {
         // SAFETY: `self` holds the instance, and the path outlives the call.
         unsafe { (self.library.table.has_route)(self.instance.pointer(), Slice::new(path)) }
     }
+
+    fn stop(&self) {
+        if let Some(stop) = self.library.table.stop {
+            // SAFETY: `self` holds the instance. The app has logged any failure.
+            let _ = unsafe { stop(self.instance.pointer()) };
+        }
+    }
 }
 
 impl Handler for NativeApp {
