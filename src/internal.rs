@@ -4,8 +4,6 @@ pub use crate::apps::builtin::workload::app as workload;
 pub use crate::apps::files::range_spans;
 pub use crate::apps::native::check_elf;
 pub use crate::apps::native::{MAX_LIBRARIES, load as load_library};
-pub use crate::apps::process::{Backend, ProcessState, ProcessStatus};
-pub use crate::apps::proxy::ProxyConfig;
 pub use crate::apps::proxy::{Framing, ReplyHead};
 pub use crate::cli::loadtest;
 pub use crate::cli::main;

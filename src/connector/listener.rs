@@ -1,76 +1,20 @@
 //! Listening sockets: TCP, Unix, or inherited from systemd.
 
 use std::fs::{self, Permissions};
-use std::net::SocketAddr;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::{fmt, io};
+use std::path::Path;
 
-use socket2::{SockAddr, Socket, Type};
+use socket2::{Socket, Type};
 
-use super::ConnectorConfig;
-use crate::config::{self, FromValue, ParseError};
+use super::{Address, ConnectorConfig};
+use crate::config;
 use crate::sys;
 
 /// The kernel takes no more from us while it holds this much unsent. That bounds what a client
 /// that never reads can pin. Any less, and a large reply to a fast client costs several wake-ups.
 const UNSENT_BYTES: u32 = 1 << 20;
-
-/// Where a connector listens.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
-    Tcp(SocketAddr),
-    Unix(PathBuf),
-}
-
-impl Address {
-    /// The address, unless it is a Unix socket's.
-    pub fn socket_addr(&self) -> Option<SocketAddr> {
-        match self {
-            Self::Tcp(address) => Some(*address),
-            Self::Unix(_) => None,
-        }
-    }
-
-    /// Whether the two could not both be bound.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Tcp(a), Self::Tcp(b)) => {
-                let is_any = a.ip().is_unspecified() || b.ip().is_unspecified();
-                let shares_ip = a.ip() == b.ip() || (is_any && a.is_ipv4() == b.is_ipv4());
-                a.port() == b.port() && a.port() != 0 && shares_ip
-            }
-            _ => self == other,
-        }
-    }
-
-    fn of(socket: &Socket) -> io::Result<Self> {
-        let address = socket.local_addr()?;
-        Ok(match address.as_socket() {
-            Some(address) => Self::Tcp(address),
-            None => Self::Unix(address.as_pathname().unwrap_or(Path::new("")).into()),
-        })
-    }
-}
-
-impl FromValue for Address {
-    fn from_text(text: &str) -> Result<Self, ParseError> {
-        match text.strip_prefix("unix:") {
-            Some(path) => Ok(Self::Unix(path.into())),
-            None => SocketAddr::from_text(text).map(Self::Tcp),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => address.fmt(f),
-            Self::Unix(path) => write!(f, "unix:{}", path.display()),
-        }
-    }
-}
 
 /// A socket that is listening. Dropping it removes the file of a Unix socket that it made.
 pub struct Listener {
@@ -98,7 +42,7 @@ impl Listener {
         inherited: &mut Vec<Socket>,
         leaving: &[&Self],
     ) -> config::Result<Self> {
-        let wanted = |socket: &Socket| Address::of(socket).is_ok_and(|at| at == settings.listen);
+        let wanted = |socket: &Socket| local_address(socket).is_ok_and(|at| at == settings.listen);
         let listener = match inherited.iter().position(wanted) {
             Some(index) => Self::adopt(inherited.swap_remove(index), false),
             None => bind(settings, ipv6_only, leaving).and_then(|socket| Self::adopt(socket, true)),
@@ -118,7 +62,7 @@ impl Listener {
     }
 
     fn adopt(socket: Socket, is_ours: bool) -> io::Result<Self> {
-        let address = Address::of(&socket)?;
+        let address = local_address(&socket)?;
         socket.set_nonblocking(true)?;
         if let Address::Tcp(_) = address {
             sys::defer_accept(&socket)?;
@@ -148,14 +92,19 @@ impl Drop for Listener {
     }
 }
 
+fn local_address(socket: &Socket) -> io::Result<Address> {
+    let address = socket.local_addr()?;
+    Ok(match address.as_socket() {
+        Some(address) => Address::Tcp(address),
+        None => Address::Unix(address.as_pathname().unwrap_or(Path::new("")).into()),
+    })
+}
+
 fn bind(settings: &ConnectorConfig, ipv6_only: bool, leaving: &[&Listener]) -> io::Result<Socket> {
-    let address = match &settings.listen {
-        Address::Tcp(address) => SockAddr::from(*address),
-        Address::Unix(path) => {
-            remove_if_stale(path)?;
-            SockAddr::unix(path)?
-        }
-    };
+    if let Address::Unix(path) = &settings.listen {
+        remove_if_stale(path)?;
+    }
+    let address = settings.listen.to_sock_addr()?;
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {

@@ -5,6 +5,7 @@
 //! dispatcher, which is all that a connector knows of apps.
 
 mod acceptor;
+mod address;
 mod connection;
 mod flow;
 mod framing;
@@ -20,6 +21,7 @@ mod service;
 mod settings;
 mod socket;
 mod stream;
+mod timer;
 mod tls;
 mod watchdog;
 
@@ -27,10 +29,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use address::Address;
 pub use io_threads::IoThreads;
-pub use listener::{Address, Listener};
+pub use listener::Listener;
 pub use port::{ConnectorContext, LoadedConfig};
 pub use settings::ConnectorConfig;
+pub use timer::LazyTimer;
 
 use acceptor::Acceptors;
 use port::Port;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::apps::builtin::{self, Builtin};
 use crate::apps::files;
-use crate::apps::process::isolation;
+use crate::apps::process::{CommandConfig, isolation};
 use crate::apps::proxy;
 use crate::config::{ByteSize, Result, Table, did_you_mean};
 use crate::sessions;
@@ -15,7 +15,8 @@ pub struct AppSettings {
     pub builtin: Option<Builtin>,
     /// A file in `lib/`. Naming it keeps a copy that lacks it from passing for a static app.
     pub library: Option<String>,
-    pub upstream: Option<proxy::ProxyConfig>,
+    pub upstream: Option<proxy::UpstreamConfig>,
+    pub command: Option<CommandConfig>,
     pub isolation: Option<isolation::Settings>,
     pub executor: String,
     pub max_body_size: Option<u64>,
@@ -39,8 +40,9 @@ impl AppSettings {
     /// `app.toml` may, so the keys that depend on that are accepted.
     pub(super) fn read_overrides(table: &mut Table, executors: &[&str]) -> Result<Self> {
         let settings = Self::read_keys(table, executors)?;
-        if settings.upstream.is_none() && settings.isolation.is_none() {
-            proxy::ProxyConfig::check_options(table)?;
+        if settings.upstream.is_none() && settings.command.is_none() && settings.isolation.is_none()
+        {
+            CommandConfig::check_options(table)?;
         }
         Ok(settings)
     }
@@ -52,8 +54,9 @@ impl AppSettings {
             return Err(table.error("executor", problem, did_you_mean(&executor, executors)));
         }
         let builtin = table.choice("builtin", &builtin::APPS.map(|app| (app.name, app)))?;
-        let upstream = proxy::ProxyConfig::read(table)?;
-        if builtin.is_some() && upstream.is_some() {
+        let command = CommandConfig::read(table)?;
+        let upstream = proxy::UpstreamConfig::read(table)?;
+        if builtin.is_some() && (upstream.is_some() || command.is_some()) {
             return Err(table.error(
                 "builtin",
                 "is set beside `upstream` or `command`",
@@ -63,6 +66,7 @@ impl AppSettings {
         Ok(Self {
             builtin,
             upstream,
+            command,
             isolation: isolation::Settings::read(table)?,
             library: table.get("library")?,
             executor,
@@ -75,6 +79,6 @@ impl AppSettings {
 
     /// Whether these settings say what to run, so that the app needs no folder.
     pub fn stands_alone(&self) -> bool {
-        self.builtin.is_some() || self.upstream.is_some()
+        self.builtin.is_some() || self.upstream.is_some() || self.command.is_some()
     }
 }

@@ -8,17 +8,22 @@ use super::order::{Order, Refusal};
 use super::version::Version;
 use crate::api::{Environment, PublicFiles};
 use crate::apps::native;
-use crate::apps::process::Backend;
+use crate::apps::process::CommandApp;
 use crate::apps::process::isolation::{self, Child, Code, Setup};
+use crate::apps::proxy::Proxy;
 
 impl Version {
     pub fn start_code(&mut self, order: &Order) -> Result<(), Refusal> {
-        if let Some(upstream) = &self.settings.upstream {
+        if self.settings.upstream.is_some() || self.settings.command.is_some() {
             if !order.upstream_apps {
                 return Err("it is an upstream app, and deploy.upstream_apps is false".into());
             }
-            let backend = Backend::start(&order.name.to_string(), upstream)?;
-            (self.kind, self.backend) = ("upstream", Some(Arc::new(backend)));
+            let app = order.name.to_string();
+            self.kind = "upstream";
+            self.proxy = self.settings.upstream.as_ref().map(|config| Proxy::new(&app, config));
+            if let Some(config) = &self.settings.command {
+                self.command = Some(CommandApp::start(&app, config)?);
+            }
             return Ok(());
         }
         if let Some(isolation) = &self.settings.isolation {

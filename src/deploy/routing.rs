@@ -83,8 +83,11 @@ fn service(
     if let Some(child) = &version.child {
         return with_files(Some(child.service(in_flight)));
     }
-    if let Some(backend) = &version.backend {
-        return backend.proxy().service(in_flight);
+    if let Some(proxy) = &version.proxy {
+        return proxy.service(in_flight);
+    }
+    if let Some(command) = &version.command {
+        return command.service(in_flight);
     }
     let executor = version.settings.executor.as_str();
     let runner = version.instance.as_ref().map(|instance| {

@@ -158,7 +158,7 @@ impl Slot {
             kind: running.map(|version| version.kind),
             executor: running.and_then(Version::executor).map(Into::into),
             source: source.map(|source| source.path.clone()),
-            process: running.and_then(|version| version.behind()?.process()),
+            process: running.and_then(|version| version.process()),
             version: self.versions,
             error: self.refusal.clone().map(|(Refusal::Unbuilt(why) | Refusal::Failed(why))| why),
         }

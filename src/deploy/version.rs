@@ -10,8 +10,9 @@ use super::app_settings::AppSettings;
 use super::scan::Source;
 use crate::api::Instance;
 use crate::apps::files::PublicFolder;
-use crate::apps::process::Backend;
 use crate::apps::process::isolation::Child;
+use crate::apps::process::{CommandApp, ProcessStatus};
+use crate::apps::proxy::Proxy;
 use crate::exchange::Drain;
 use crate::exchange::compress;
 
@@ -21,7 +22,8 @@ pub(super) struct Version {
     pub settings: AppSettings,
     pub instance: Option<Arc<dyn Instance>>,
     pub files: Option<Arc<PublicFolder>>,
-    pub backend: Option<Arc<Backend>>,
+    pub proxy: Option<Proxy>,
+    pub command: Option<CommandApp>,
     pub child: Option<Child>,
     pub drain: Drain,
     pub source: Option<Source>,
@@ -50,9 +52,9 @@ impl Version {
             || self.child.as_ref().is_some_and(Child::is_busy)
     }
 
-    /// The upstream or child that its requests go to.
-    pub fn behind(&self) -> Option<&Arc<Backend>> {
-        self.backend.as_ref().or(self.child.as_ref().map(Child::backend))
+    /// The process that its requests go to.
+    pub fn process(&self) -> Option<ProcessStatus> {
+        self.command.as_ref().map(CommandApp::status).or(self.child.as_ref().map(Child::status))
     }
 
     /// The name of the executor that its handlers run on, if it has any.

@@ -1,13 +1,13 @@
-//! Reads the header values that several modules need.
+//! Reads and edits the header values that several modules need.
 //!
 //! Values are read as bytes, so that one item in Latin-1 does not hide the others on its line.
 
-use http::HeaderMap;
-use http::header::{AsHeaderName, CONTENT_LENGTH, COOKIE};
+use http::header::{AsHeaderName, CONTENT_LENGTH, COOKIE, Entry};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The items of a comma-separated header, over all its lines.
 pub(crate) fn items(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
-    pieces(headers, name, b',')
+    split(headers, name, b',')
 }
 
 /// Whether a comma-separated header has `word`, in any letter case.
@@ -17,7 +17,7 @@ pub(crate) fn has_token(headers: &HeaderMap, name: impl AsHeaderName, word: &str
 
 /// The value of each cookie of this name, as it was sent.
 pub(crate) fn cookies<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a [u8]> {
-    let pairs = pieces(headers, COOKIE, b';');
+    let pairs = split(headers, COOKIE, b';');
     pairs.filter_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
@@ -34,12 +34,42 @@ pub(crate) fn split_port(host: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
-fn pieces(
+/// A `Content-Type` without its parameters.
+pub(crate) fn media_type(content_type: &HeaderValue) -> &[u8] {
+    content_type.as_bytes().split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii()
+}
+
+pub(crate) fn is_event_stream(media_type: &[u8]) -> bool {
+    media_type.eq_ignore_ascii_case(b"text/event-stream")
+}
+
+/// Replaces each value of a header for which `edit` gives a valid one. Says whether any changed.
+pub(crate) fn edit_values(
+    headers: &mut HeaderMap,
+    name: HeaderName,
+    edit: impl Fn(&[u8]) -> Option<Vec<u8>>,
+) -> bool {
+    let mut has_changed = false;
+    // `entry` alone would reserve room for a header that is not there.
+    if headers.contains_key(&name)
+        && let Entry::Occupied(mut entry) = headers.entry(name)
+    {
+        for value in entry.iter_mut() {
+            if let Some(Ok(edited)) = edit(value.as_bytes()).map(HeaderValue::try_from) {
+                has_changed |= edited != *value;
+                *value = edited;
+            }
+        }
+    }
+    has_changed
+}
+
+fn split(
     headers: &HeaderMap,
     name: impl AsHeaderName,
     separator: u8,
 ) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();
-    let pieces = lines.flat_map(move |line| line.as_bytes().split(move |&byte| byte == separator));
-    pieces.map(<[u8]>::trim_ascii)
+    let parts = lines.flat_map(move |line| line.as_bytes().split(move |&byte| byte == separator));
+    parts.map(<[u8]>::trim_ascii)
 }

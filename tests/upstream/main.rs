@@ -4,7 +4,6 @@ mod failures;
 mod forwarding;
 mod programs;
 mod rig;
-mod settings;
 mod streaming;
 mod supervisor;
 #[path = "../support/mod.rs"]

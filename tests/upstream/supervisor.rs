@@ -1,16 +1,21 @@
-//! The supervisor's own account of programs that fail.
+//! What the supervisor reports of programs that fail.
 
-use quaycat::internal::{Backend, ProcessState, ProcessStatus};
+use serde_json::Value;
 
 use crate::rig::{await_some, is_running, kill, python_app};
+use crate::support::{Server, eventually};
 
-fn start(keys: &str) -> Result<Backend, String> {
-    let settings = crate::settings::read(keys).unwrap().unwrap();
-    Backend::start("shop", &settings).map_err(|error| error.to_string())
+fn start(keys: &str) -> Server {
+    Server::start(&format!("[app.shop]\n{keys}"))
 }
 
-fn await_status(backend: &Backend, is_awaited: impl Fn(&ProcessStatus) -> bool) -> ProcessStatus {
-    await_some("the status is as awaited", || backend.process().filter(&is_awaited))
+fn await_process(front: &Server, is_awaited: impl Fn(&Value) -> bool) -> Value {
+    let process = || Some(front.status()["apps"]["shop"]["process"].take()).filter(&is_awaited);
+    await_some("the process is as awaited", process)
+}
+
+fn pid(process: &Value) -> u32 {
+    process["pid"].as_u64().unwrap().try_into().unwrap()
 }
 
 #[test]
@@ -25,30 +30,33 @@ fn a_failed_start_says_why() {
         ),
         ("command = ['seq', '100000']", "exit status: 0\n  99991\n"),
     ] {
-        let message = start(keys).err().unwrap();
+        let front = start(keys);
+        let error = || front.status()["apps"]["shop"]["error"].as_str().map(String::from);
+        let message = await_some("the start has failed", error);
         assert!(message.contains(words), "{keys}: {message}");
     }
 }
 
 #[test]
-fn a_program_that_dies_is_restarted_and_one_that_is_dropped_is_reaped() {
-    let backend = start(&python_app("exec")).unwrap();
-    let first = backend.process().unwrap();
-    assert_eq!((first.state, first.restarts, first.last_exit), (ProcessState::Running, 0, None));
-    kill(first.pid.unwrap());
-    let second =
-        await_status(&backend, |now| now.restarts == 1 && now.state == ProcessState::Running);
-    assert_eq!(second.last_exit.unwrap(), "signal: 9 (SIGKILL)");
-    drop(backend);
-    assert!(!std::fs::exists(format!("/proc/{}", second.pid.unwrap())).unwrap());
+fn a_program_that_dies_is_restarted_and_one_that_is_undeployed_is_reaped() {
+    let front = start(&python_app("exec"));
+    let first = await_process(&front, |now| now["state"] == "running");
+    assert_eq!((&first["restarts"], &first["last_exit"]), (&0.into(), &Value::Null));
+    kill(pid(&first));
+    let second = await_process(&front, |now| now["restarts"] == 1 && now["state"] == "running");
+    assert_eq!(second["last_exit"], "signal: 9 (SIGKILL)");
+    assert!(front.reload(""));
+    let folder = format!("/proc/{}", pid(&second));
+    eventually("it is reaped", || !std::fs::exists(&folder).unwrap());
 }
 
 #[test]
 fn a_program_that_ignores_sigterm_is_killed() {
-    let backend = start(&(python_app("trap '' TERM;") + "stop_timeout = '100ms'")).unwrap();
-    let pid = backend.process().unwrap().pid.unwrap();
-    drop(backend);
-    assert!(!is_running(pid));
+    let front = start(&(python_app("trap '' TERM;") + "stop_timeout = '100ms'"));
+    let pid = pid(&await_process(&front, |now| now["state"] == "running"));
+    assert!(front.reload(""));
+    front.await_log("did not stop within 100ms");
+    eventually("it is killed", || !is_running(pid));
 }
 
 #[test]
@@ -57,8 +65,10 @@ fn the_memory_limit_counts_the_whole_group() {
     let folder = tempfile::tempdir().unwrap();
     let gate = folder.path().join("gate");
     let script = format!("until [ -e {} ]; do sleep 0.01; done && {hog}", gate.display());
-    let backend = start(&(python_app(&script) + "memory_limit = '100MiB'")).unwrap();
+    let front = start(&(python_app(&script) + "memory_limit = '100MiB'"));
+    await_process(&front, |now| now["state"] == "running");
     std::fs::write(gate, "").unwrap();
-    let last_exit = await_status(&backend, |now| now.last_exit.is_some()).last_exit.unwrap();
+    let last_exit =
+        await_process(&front, |now| now["last_exit"].is_string())["last_exit"].to_string();
     assert!(last_exit.contains("over its memory limit of 100.0 MiB"), "{last_exit}");
 }

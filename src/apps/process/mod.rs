@@ -1,11 +1,10 @@
 //! Apps that run in a process of their own, which the server starts and supervises.
 
-mod backend;
+mod command;
 pub mod isolation;
 mod supervisor;
 
-pub use backend::Backend;
+pub use command::{CommandApp, CommandConfig};
 pub use supervisor::{
-    ProcessSpec, ProcessState, ProcessStatus, Report, SERVICE_VARIABLES, Supervisor,
-    SupervisorConfig,
+    ProcessSpec, ProcessState, ProcessStatus, SERVICE_VARIABLES, Supervisor, SupervisorConfig,
 };

@@ -5,7 +5,6 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::thread::{self, ThreadId};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -14,122 +13,103 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::StreamBody;
 
-use super::call::Call;
-use super::failure::Failure;
+use super::error::UpstreamError;
 use super::framing::Framing;
 use super::reply_head::ReplyHead;
-use super::{Seat, pool};
+use super::request::UpstreamRequest;
 use crate::exchange::ResponseBody;
+use crate::exchange::headers::{is_event_stream, media_type};
 
-/// The body that follows `head` on `call`, which is to the server at index `server`.
+/// The body that follows `head`.
 pub(super) fn relay(
-    mut call: Call,
-    head: ReplyHead,
+    mut request: UpstreamRequest,
+    head: &ReplyHead,
     headers: &HeaderMap,
-    seat: Seat,
-    server: usize,
 ) -> ResponseBody {
-    let home = Home { seat, server, keeps_alive: head.keeps_alive };
+    let input = &mut request.connection.input;
     let body = match head.framing {
         None if headers.contains_key(CONTENT_LENGTH) => ResponseBody::default(),
         // An empty body of known size would be described as having a length of 0.
         None => ResponseBody::stream(StreamBody::new(futures_util::stream::empty())),
-        Some(Framing::Length(length)) if length <= call.input().len() as u64 => {
-            ResponseBody::Full(call.input().split_to(length as usize))
+        Some(Framing::Length(length)) if length <= input.len() as u64 => {
+            ResponseBody::Full(input.split_to(length as usize))
         }
         Some(framing) => {
-            let mut retired: Option<BoxFuture<()>> = None;
-            if !matches!(framing, Framing::Length(_)) && is_event_stream(headers) {
-                call.set_patience(home.seat.0.limits.stream_timeout);
-                let in_flight = home.seat.1.clone();
-                retired = Some(Box::pin(async move { in_flight.draining().await }));
+            let mut draining: Option<BoxFuture<()>> = None;
+            if !matches!(framing, Framing::Length(_))
+                && headers.get(CONTENT_TYPE).map(media_type).is_some_and(is_event_stream)
+            {
+                request.timeout = request.permit.group.limits.stream_timeout;
+                let in_flight = request.permit.in_flight.clone();
+                draining = Some(Box::pin(async move { in_flight.draining().await }));
             }
-            let io_thread = thread::current().id();
-            return ResponseBody::stream(Relay {
-                call: Some(call),
-                framing,
-                home,
-                io_thread,
-                retired,
-            });
+            let (request, keeps_alive) = (Some(request), head.keeps_alive);
+            return ResponseBody::stream(UpstreamBody { request, framing, keeps_alive, draining });
         }
     };
-    home.take_back(call);
+    if head.keeps_alive {
+        request.release();
+    }
     body
 }
 
-fn is_event_stream(headers: &HeaderMap) -> bool {
-    let kind =
-        headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().split(|&b| b == b';').next());
-    kind.is_some_and(|kind| kind.trim_ascii().eq_ignore_ascii_case(b"text/event-stream"))
-}
-
-/// Where a connection goes after its reply.
-struct Home {
-    seat: Seat,
-    server: usize,
-    keeps_alive: bool,
-}
-
-impl Home {
-    fn take_back(&self, call: Call) {
-        if let Some(connection) = call.into_idle().filter(|_| self.keeps_alive) {
-            pool::keep(&self.seat.0, self.server, connection);
-        }
-    }
-}
-
-struct Relay {
+struct UpstreamBody {
     /// `None` once the body has ended.
-    call: Option<Call>,
+    request: Option<UpstreamRequest>,
     framing: Framing,
-    home: Home,
-    io_thread: ThreadId,
+    keeps_alive: bool,
     /// Ends an event stream. Its client drops any half-sent event, and reconnects.
-    retired: Option<BoxFuture<'static, ()>>,
+    draining: Option<BoxFuture<'static, ()>>,
 }
 
-impl Relay {
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
-        while let Some(call) = &mut self.call {
-            if self.retired.as_mut().is_some_and(|retired| retired.as_mut().poll(cx).is_ready()) {
+impl UpstreamBody {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, UpstreamError>> {
+        while let Some(request) = &mut self.request {
+            if self.draining.as_mut().is_some_and(|draining| draining.as_mut().poll(cx).is_ready())
+            {
                 break;
             }
-            let piece = self.framing.next_chunk(call.input())?;
+            let chunk = self.framing.next_chunk(&mut request.connection.input)?;
             if self.framing.is_finished() {
-                // Now, because a body of known length is not polled after its last byte.
-                if let Some(call) = self.call.take()
-                    && thread::current().id() == self.io_thread
+                // Released now, because a body of known length is not polled after its last byte.
+                if let Some(request) = self.request.take()
+                    && self.keeps_alive
                 {
-                    self.home.take_back(call);
+                    request.release();
                 }
-                return Poll::Ready(Ok(piece));
+                return Poll::Ready(Ok(chunk));
             }
-            if piece.is_some() {
-                call.note_progress();
-                return Poll::Ready(Ok(piece));
+            if chunk.is_some() {
+                request.reset_timeout();
+                return Poll::Ready(Ok(chunk));
             }
-            match ready!(call.poll_more(cx))? {
-                true => {}
-                false if self.framing == Framing::UntilClose => break,
-                false => return Poll::Ready(Err(Failure::Closed)),
+            // An upstream that is faster than the client is never waited for, and so never times out.
+            if request.permit.in_flight.is_expired() {
+                return Poll::Ready(Err(UpstreamError::DrainTimeout));
+            }
+            if !ready!(request.poll_receive(cx))? {
+                if self.framing != Framing::UntilClose {
+                    return Poll::Ready(Err(UpstreamError::Closed));
+                }
+                break;
             }
         }
-        self.call = None;
+        self.request = None;
         Poll::Ready(Ok(None))
     }
 
-    fn report(&self, failure: Failure) -> io::Error {
-        let upstreams = &self.home.seat.0;
-        if !matches!(failure, Failure::Client(_)) {
-            let server = upstreams.servers.get(self.home.server);
-            tracing::warn!(app = upstreams.app, "a reply was cut short: {server} {failure}");
+    fn log(&self, error: UpstreamError) -> io::Error {
+        if let Some(UpstreamRequest { permit, .. }) = &self.request
+            && !matches!(error, UpstreamError::Client(_))
+        {
+            let upstream = permit.upstream();
+            tracing::warn!(app = permit.group.app, "a reply was cut short: {upstream} {error}");
         }
-        failure.into_error().into_io(io::ErrorKind::Other)
+        error.into_error().into_io(io::ErrorKind::Other)
     }
 }
 
-impl Body for Relay {
+impl Body for UpstreamBody {
     type Data = Bytes;
     type Error = io::Error;
 
@@ -137,12 +117,12 @@ impl Body for Relay {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let piece = ready!(self.poll_chunk(cx)).map_err(|failure| self.report(failure));
-        Poll::Ready(piece.map(|piece| piece.map(Frame::data)).transpose())
+        let chunk = ready!(self.poll_chunk(cx)).map_err(|error| self.log(error))?;
+        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.call.is_none()
+        self.request.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {

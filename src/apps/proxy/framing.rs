@@ -2,10 +2,10 @@
 
 use bytes::{Buf, Bytes};
 
-use super::failure::Failure;
+use super::error::UpstreamError;
 
 /// The limit on a chunk's size line, and on one trailer.
-const LONGEST_LINE: usize = 16 << 10;
+const MAX_LINE_LENGTH: usize = 16 << 10;
 
 /// What comes next in a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +30,10 @@ impl Framing {
         self == Self::Length(0)
     }
 
-    /// Takes the next piece of the body from `input`. `None` at the end, or if more is needed.
-    pub fn next_chunk(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, Failure> {
+    /// Takes the next part of the body from `input`. `None` at the end, or if more is needed.
+    pub fn next_chunk(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, UpstreamError> {
         self.skip_framing(input)?;
-        let piece = match self {
+        let data = match self {
             Self::Length(left) | Self::Chunk(left) => {
                 let length = (*left).min(input.len() as u64);
                 *left -= length;
@@ -42,19 +42,20 @@ impl Framing {
             Self::UntilClose => std::mem::take(input),
             _ => return Ok(None),
         };
-        // Finds the end with the last piece, if it is there, and not a poll later.
+        // Finds the end with the last data, if it is there, and not a poll later.
         self.skip_framing(input)?;
-        Ok((!piece.is_empty()).then_some(piece))
+        Ok((!data.is_empty()).then_some(data))
     }
 
-    fn skip_framing(&mut self, input: &mut Bytes) -> Result<(), Failure> {
+    fn skip_framing(&mut self, input: &mut Bytes) -> Result<(), UpstreamError> {
         if *self == Self::Chunk(0) {
             *self = Self::ChunkEnd;
         }
         while matches!(self, Self::ChunkSize | Self::ChunkEnd | Self::Trailers) {
-            let bad = Failure::Malformed("a badly chunked body");
-            let Some(end) = input.iter().take(LONGEST_LINE).position(|&byte| byte == b'\n') else {
-                return if input.len() < LONGEST_LINE { Ok(()) } else { Err(bad) };
+            let bad = UpstreamError::Malformed("a badly chunked body");
+            let Some(end) = input.iter().take(MAX_LINE_LENGTH).position(|&byte| byte == b'\n')
+            else {
+                return if input.len() < MAX_LINE_LENGTH { Ok(()) } else { Err(bad) };
             };
             *self = match (*self, &input[..=end]) {
                 (Self::ChunkEnd, b"\r\n") => Self::ChunkSize,
@@ -79,14 +80,14 @@ impl Framing {
 mod tests {
     use super::*;
 
-    /// The body and what is left over, when `wire` arrives in pieces of random sizes.
+    /// The body and what is left over, when `wire` arrives in reads of random sizes.
     fn decode(mut wire: &[u8], random: &mut fastrand::Rng) -> Option<(Vec<u8>, Vec<u8>)> {
         let (mut framing, mut input, mut body) = (Framing::ChunkSize, Bytes::new(), Vec::new());
         while !framing.is_finished() {
             let arrived = wire.split_off(..random.usize(1..40).min(wire.len()))?;
             input = [&input[..], arrived].concat().into();
-            while let Some(piece) = framing.next_chunk(&mut input).ok()? {
-                body.extend(piece);
+            while let Some(data) = framing.next_chunk(&mut input).ok()? {
+                body.extend(data);
             }
             if arrived.is_empty() {
                 return None;
@@ -114,7 +115,7 @@ mod tests {
 
     #[test]
     fn bad_chunks_are_refused() {
-        let too_long = format!("1;{}", "x".repeat(LONGEST_LINE));
+        let too_long = format!("1;{}", "x".repeat(MAX_LINE_LENGTH));
         for wire in
             ["\r\n\r\n", "x\r\n", "1\nA\r\n", "1\r\nAB\r\n", "fffffffffffffffff\r\n", &too_long]
         {

@@ -22,25 +22,27 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
-/// The headers that a private proxy took from a request. It leaves them in the extensions.
+/// The headers that a proxy to a child took from a request. It leaves them in the extensions.
 #[derive(Clone, Default)]
 pub struct HopHeaders(pub Vec<(HeaderName, HeaderValue)>);
 
 /// Removes the hop-by-hop headers, and those that `Connection` names.
 pub(super) fn strip(headers: &mut HeaderMap) {
-    for_each(headers, |headers, name| drop(headers.remove(name)));
+    remove_each(headers, |headers, name| {
+        headers.remove(name);
+    });
 }
 
 /// As [`strip`], but keeps them as [`HopHeaders`].
-pub(super) fn set_aside(head: &mut Parts) {
-    for_each(&mut head.headers, |headers, name| {
+pub(super) fn move_to_extensions(head: &mut Parts) {
+    remove_each(&mut head.headers, |headers, name| {
         let HopHeaders(kept) = head.extensions.get_or_insert_default();
         kept.extend(headers.get_all(&name).iter().map(|value| (name.clone(), value.clone())));
         headers.remove(name);
     });
 }
 
-fn for_each(headers: &mut HeaderMap, mut remove: impl FnMut(&mut HeaderMap, HeaderName)) {
+fn remove_each(headers: &mut HeaderMap, mut remove: impl FnMut(&mut HeaderMap, HeaderName)) {
     let named: Vec<HeaderName> = items(headers, CONNECTION)
         .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|item| HeaderName::from_bytes(item).ok())
@@ -54,9 +56,9 @@ fn for_each(headers: &mut HeaderMap, mut remove: impl FnMut(&mut HeaderMap, Head
     }
 }
 
-/// The protocols that the client asks for, if it may have them. It may not have more HTTP: later
-/// requests in such a tunnel would reach the upstream without passing the filters.
-pub(super) fn asked_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
+/// The protocols that the client asks for, if an upgrade is allowed. One to another version of HTTP
+/// is not: later requests in that tunnel would reach the upstream without passing the filters.
+pub(super) fn requested_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
     let headers = &exchange.head.headers;
     let protocols = headers.get(UPGRADE)?;
     let is_http = |protocol: &[u8]| {

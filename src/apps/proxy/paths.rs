@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use http::header::{CONTENT_LOCATION, Entry, LOCATION, SET_COOKIE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::header::{CONTENT_LOCATION, LOCATION, SET_COOKIE};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use crate::api::{CleanPath, EncodedSlash, Error, Result};
+use crate::exchange::headers::edit_values;
 
-/// A request's path, encoded, and where the app's own part of it ends.
+/// A request's path, encoded, and where its context path ends.
 pub(super) struct Paths<'a> {
     whole: Cow<'a, str>,
     context_end: usize,
@@ -25,7 +26,7 @@ impl<'a> Paths<'a> {
         let whole = path.encoded();
         let has_kept_escapes = path.as_str().contains('%')
             && CleanPath::parse_with(raw, EncodedSlash::Keep).is_ok_and(|kept| kept == *path);
-        // An upstream that decodes the slashes must find nothing to climb with.
+        // An upstream that decodes the slashes must not then find a `..`.
         if has_kept_escapes
             && path.as_str().replace("%2F", "/").split('/').any(|name| matches!(name, "." | ".."))
         {
@@ -43,21 +44,21 @@ impl<'a> Paths<'a> {
         Self { whole: raw.into(), context_end: 0 }
     }
 
-    /// The app's own path. It is empty for the root.
+    /// The app's context path. It is empty for the root.
     pub fn context(&self) -> &str {
         &self.whole[..self.context_end]
     }
 
     /// Whether `/shop` would be sent as `/`, so that the page's relative links would break.
-    pub fn hides_missing_slash(&self, prefix: Option<&str>) -> bool {
+    pub fn needs_final_slash(&self, prefix: Option<&str>) -> bool {
         prefix == Some("") && self.context_end == self.whole.len()
     }
 
-    /// The path to ask the upstream for, in two pieces.
+    /// The path to ask the upstream for, in two parts.
     pub fn target<'b>(&'b self, prefix: Option<&'b str>) -> [&'b str; 2] {
         match [prefix.unwrap_or(self.context()), &self.whole[self.context_end..]] {
             ["", ""] => ["/", ""],
-            pieces => pieces,
+            parts => parts,
         }
     }
 
@@ -71,12 +72,12 @@ impl<'a> Paths<'a> {
     ) {
         let prefix = prefix.filter(|prefix| *prefix != self.context());
         for name in [LOCATION, CONTENT_LOCATION] {
-            edit(headers, name, |url| {
+            edit_values(headers, name, |url| {
                 self.public_url(str::from_utf8(url).ok()?, prefix, authority, origin)
             });
         }
         if let Some(prefix) = prefix {
-            edit(headers, SET_COOKIE, |cookie| Some(self.public_cookie(cookie, prefix)));
+            edit_values(headers, SET_COOKIE, |cookie| Some(self.public_cookie(cookie, prefix)));
         }
     }
 
@@ -100,11 +101,11 @@ impl<'a> Paths<'a> {
             }
             Some(_) => return None,
         };
-        let path = match prefix.and_then(|prefix| below(prefix, path)) {
+        let path = match prefix.and_then(|prefix| strip_segments(prefix, path)) {
             Some(rest) => Cow::from([self.context(), rest].concat()),
             None => path.into(),
         };
-        // With its start gone, a path must neither be empty nor read as `//host`.
+        // Without a scheme and host before it, a path must neither be empty nor read as `//host`.
         let lead = match path.as_bytes() {
             _ if !start.is_empty() => &start,
             [b'/', b'/' | b'\\', ..] => "/.",
@@ -121,7 +122,7 @@ impl<'a> Paths<'a> {
             for attribute in &mut parts[1..] {
                 if let Some((name, path)) = str::from_utf8(attribute).unwrap_or("").split_once('=')
                     && name.trim().eq_ignore_ascii_case("path")
-                    && let Some(rest) = below(prefix, path.trim())
+                    && let Some(rest) = strip_segments(prefix, path.trim())
                 {
                     // `/shop/` would keep the cookie from `/shop` itself.
                     let path = [self.context(), if rest == "/" { "" } else { rest }].concat();
@@ -131,18 +132,6 @@ impl<'a> Paths<'a> {
             }
         }
         parts.join(&b';')
-    }
-}
-
-fn edit(headers: &mut HeaderMap, name: HeaderName, change: impl Fn(&[u8]) -> Option<Vec<u8>>) {
-    if headers.contains_key(&name)
-        && let Entry::Occupied(mut entry) = headers.entry(name)
-    {
-        for value in entry.iter_mut() {
-            if let Some(Ok(changed)) = change(value.as_bytes()).map(HeaderValue::try_from) {
-                *value = changed;
-            }
-        }
     }
 }
 
@@ -159,7 +148,7 @@ fn is_same_host(one: &str, other: &str) -> bool {
 }
 
 /// What follows `prefix`, if that is whole segments at the start of `path`.
-fn below<'a>(prefix: &str, path: &'a str) -> Option<&'a str> {
+fn strip_segments<'a>(prefix: &str, path: &'a str) -> Option<&'a str> {
     path.strip_prefix(prefix)
         .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#', ';']))
 }

@@ -1,85 +1,178 @@
-//! Idle connections, kept by the I/O thread that opened them.
+//! Idle upstream connections. Each I/O thread pools those that it opened.
 //!
-//! The newest is used first, so that those beyond the need grow old. While a thread has any, one
-//! task of its own closes those that are too old, closed by the upstream, or whose app is gone.
+//! The newest is used first, so that those beyond the need reach `idle_timeout` and are closed.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::Upstreams;
 use super::connection::Connection;
 
-const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+const EVICTION_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Servers close idle connections, some after two seconds. A request that cannot be sent again
-/// takes only a connection too young to be closed under it.
-const SURELY_OPEN: Duration = Duration::from_secs(1);
+/// Some servers close a connection after two idle seconds. A request that cannot be retried takes
+/// only a connection that is too young for that.
+const MAX_IDLE_WITHOUT_RETRY: Duration = Duration::from_secs(1);
 
 thread_local! {
-    /// By the address of the app's [`Upstreams`] and the server's index. The sweeper runs exactly
-    /// while this has entries, and only the sweeper removes them.
-    static SHELVES: RefCell<BTreeMap<(usize, usize), Shelf>> = const { RefCell::new(BTreeMap::new()) };
+    /// The eviction task runs exactly while this has entries, and only that task removes them.
+    static POOL: RefCell<ConnectionPool> = RefCell::default();
 }
 
-struct Shelf {
-    /// Also keeps the key's address from being used again.
-    owner: Weak<Upstreams>,
-    /// Oldest first, each with the time that it became idle.
-    idle: Vec<(Box<Connection>, Instant)>,
+/// [`ConnectionPool::get`] on this thread's pool.
+pub(super) fn get(key: &PoolKey, is_retryable: bool) -> Option<Box<Connection>> {
+    POOL.with_borrow_mut(|pool| pool.get(key, is_retryable))
 }
 
-fn key(upstreams: &Arc<Upstreams>, server: usize) -> (usize, usize) {
-    (Arc::as_ptr(upstreams).addr(), server)
-}
-
-/// An idle connection to a server, if this thread has one.
-pub(super) fn take(
-    upstreams: &Arc<Upstreams>,
-    server: usize,
-    is_repeatable: bool,
-) -> Option<Box<Connection>> {
-    SHELVES.with_borrow_mut(|shelves| {
-        let idle = &mut shelves.get_mut(&key(upstreams, server))?.idle;
-        loop {
-            let (connection, since) = idle.pop()?;
-            match is_repeatable {
-                true if connection.seems_quiet() => return Some(connection),
-                false if since.elapsed() > SURELY_OPEN => return None,
-                false if connection.is_quiet() => return Some(connection),
-                _ => {}
-            }
+/// [`ConnectionPool::put`] on this thread's pool.
+pub(super) fn put(key: &Arc<PoolKey>, connection: Box<Connection>) {
+    POOL.with_borrow_mut(|pool| {
+        if pool.0.is_empty() {
+            tokio::spawn(async {
+                while POOL.with_borrow(|pool| !pool.0.is_empty()) {
+                    tokio::time::sleep(EVICTION_INTERVAL).await;
+                    POOL.with_borrow_mut(|pool| pool.evict(Instant::now()));
+                }
+            });
         }
-    })
-}
-
-/// Keeps a connection for another request. Call it on the I/O thread that opened the connection.
-pub(super) fn keep(upstreams: &Arc<Upstreams>, server: usize, mut connection: Box<Connection>) {
-    connection.shrink();
-    SHELVES.with_borrow_mut(|shelves| {
-        if shelves.is_empty() {
-            tokio::spawn(sweep());
-        }
-        let new_shelf = || Shelf { owner: Arc::downgrade(upstreams), idle: Vec::new() };
-        let shelf = shelves.entry(key(upstreams, server)).or_insert_with(new_shelf);
-        if shelf.idle.len() < upstreams.limits.idle_connections {
-            shelf.idle.push((connection, Instant::now()));
-        }
+        pool.put(key, connection);
     });
 }
 
-async fn sweep() {
-    while SHELVES.with_borrow(|shelves| !shelves.is_empty()) {
-        tokio::time::sleep(SWEEP_INTERVAL).await;
-        let now = Instant::now();
-        let keeps_any = |shelf: &mut Shelf| {
-            let Some(owner) = shelf.owner.upgrade() else { return false };
-            shelf.idle.retain(|(connection, since)| {
-                now - *since < owner.limits.idle_timeout && connection.seems_quiet()
+/// Names one upstream in every pool. Once it is dropped, that upstream's connections are evicted.
+pub(super) struct PoolKey {
+    id: u64,
+    max_idle: usize,
+    idle_timeout: Duration,
+}
+
+impl PoolKey {
+    pub fn new(max_idle: usize, idle_timeout: Duration) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Relaxed), max_idle, idle_timeout })
+    }
+}
+
+/// Oldest first, each with the time that it became idle.
+type IdleList = Vec<(Box<Connection>, Instant)>;
+
+#[derive(Default)]
+struct ConnectionPool(BTreeMap<u64, (Weak<PoolKey>, IdleList)>);
+
+impl ConnectionPool {
+    /// The newest idle connection that is still open.
+    fn get(&mut self, key: &PoolKey, is_retryable: bool) -> Option<Box<Connection>> {
+        let (_, idle) = self.0.get_mut(&key.id)?;
+        while let Some((connection, since)) = idle.pop() {
+            if !is_retryable && since.elapsed() > MAX_IDLE_WITHOUT_RETRY {
+                break;
+            }
+            let is_idle = if is_retryable { connection.was_idle() } else { connection.is_idle() };
+            if is_idle {
+                return Some(connection);
+            }
+        }
+        None
+    }
+
+    /// Keeps a connection for another request, or closes it if `max_idle` are kept already.
+    fn put(&mut self, key: &Arc<PoolKey>, mut connection: Box<Connection>) {
+        let (_, idle) = self.0.entry(key.id).or_insert_with(|| (Arc::downgrade(key), Vec::new()));
+        if idle.len() < key.max_idle {
+            connection.shrink();
+            idle.push((connection, Instant::now()));
+        }
+    }
+
+    /// Drops the connections that are too old, closed by the upstream, or whose key is gone.
+    fn evict(&mut self, now: Instant) {
+        self.0.retain(|_, (key, idle)| {
+            let Some(key) = key.upgrade() else { return false };
+            idle.retain(|(connection, since)| {
+                now - *since < key.idle_timeout && connection.was_idle()
             });
-            !shelf.idle.is_empty()
-        };
-        SHELVES.with_borrow_mut(|shelves| shelves.retain(|_, shelf| keeps_any(shelf)));
+            !idle.is_empty()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::{Shutdown, TcpListener, TcpStream};
+
+    use super::*;
+    use crate::connector::Address;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// Pools a new connection that is labelled `name`, and gives the upstream's end of it.
+    async fn put_new(pool: &mut ConnectionPool, key: &Arc<PoolKey>, name: &str) -> TcpStream {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = Address::Tcp(listener.local_addr().unwrap());
+        let mut connection = Connection::open(&address).await.unwrap();
+        connection.authority = name.into();
+        pool.put(key, connection);
+        listener.accept().unwrap().0
+    }
+
+    fn take_all(pool: &mut ConnectionPool, key: &PoolKey, is_retryable: bool) -> Vec<String> {
+        std::iter::from_fn(|| pool.get(key, is_retryable)).map(|taken| taken.authority).collect()
+    }
+
+    #[tokio::test]
+    async fn each_key_keeps_its_own_up_to_its_limit_and_gives_the_newest_first() {
+        let mut pool = ConnectionPool::default();
+        let (one, other) = (PoolKey::new(2, MINUTE), PoolKey::new(2, MINUTE));
+        let mut ends = Vec::new();
+        for (key, name) in [(&one, "a"), (&other, "b"), (&one, "c"), (&one, "d")] {
+            ends.push(put_new(&mut pool, key, name).await);
+        }
+        assert_eq!(take_all(&mut pool, &one, true), ["c", "a"]);
+        assert_eq!(take_all(&mut pool, &other, true), ["b"]);
+    }
+
+    #[tokio::test]
+    async fn a_connection_that_the_upstream_closed_or_wrote_to_is_skipped() {
+        for is_retryable in [true, false] {
+            let (mut pool, key) = (ConnectionPool::default(), PoolKey::new(9, MINUTE));
+            let _open = put_new(&mut pool, &key, "open").await;
+            let closed = put_new(&mut pool, &key, "closed").await;
+            let mut written = put_new(&mut pool, &key, "written").await;
+            closed.shutdown(Shutdown::Both).unwrap();
+            written.write_all(b"?").unwrap();
+            let (_, idle) = pool.0.get_mut(&key.id).unwrap();
+            for (connection, _) in &idle[1..] {
+                connection.stream.readable().await.unwrap();
+            }
+            // However slowly this test runs, none of them is too old.
+            idle.iter_mut().for_each(|(_, since)| *since += MINUTE);
+            assert_eq!(take_all(&mut pool, &key, is_retryable), ["open"]);
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_request_that_can_be_retried_takes_an_old_connection() {
+        for (is_retryable, expected) in [(true, 1), (false, 0)] {
+            let (mut pool, key) = (ConnectionPool::default(), PoolKey::new(9, MINUTE));
+            let _end = put_new(&mut pool, &key, "old").await;
+            pool.0.get_mut(&key.id).unwrap().1[0].1 -= MAX_IDLE_WITHOUT_RETRY * 2;
+            assert_eq!(take_all(&mut pool, &key, is_retryable).len(), expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn eviction_drops_what_has_timed_out_or_lost_its_key() {
+        let mut pool = ConnectionPool::default();
+        let [brief, long, gone] = [1, 60, 60].map(|minutes| PoolKey::new(9, MINUTE * minutes));
+        let mut ends = Vec::new();
+        for key in [&brief, &long, &gone] {
+            ends.push(put_new(&mut pool, key, "").await);
+        }
+        drop(gone);
+        pool.evict(Instant::now() + MINUTE);
+        assert_eq!(Vec::from_iter(pool.0.into_keys()), [long.id]);
     }
 }

@@ -1,20 +1,18 @@
-//! Receives the head of an upstream's reply, and works out how its body is framed (RFC 9112, 6.3).
+//! Parses the head of an upstream's reply, and works out how its body is framed (RFC 9112, 6.3).
 
-use std::future::poll_fn;
 use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
-use super::call::Call;
-use super::failure::Failure;
+use super::error::UpstreamError;
 use super::framing::Framing;
 use super::hop;
 use crate::exchange::headers::{has_token, items};
 
-const LONGEST_HEAD: usize = 64 << 10;
-const MOST_HEADERS: usize = 256;
+const MAX_HEAD_SIZE: usize = 64 << 10;
+const MAX_HEADERS: usize = 256;
 
 /// What the head of an upstream's final reply says, besides its headers.
 pub struct ReplyHead {
@@ -27,49 +25,30 @@ pub struct ReplyHead {
 }
 
 impl ReplyHead {
-    /// Waits for the final reply. Its end-to-end headers replace `headers`, whose memory they
-    /// reuse. Until the upstream has sent something, `headers` is left alone.
-    pub(super) async fn receive(
-        call: &mut Call,
-        method: &Method,
-        headers: &mut HeaderMap,
-        may_upgrade: bool,
-    ) -> Result<Self, Failure> {
-        loop {
-            if let Some(head) = Self::take(call.input(), method, headers, may_upgrade)? {
-                call.note_progress();
-                return Ok(head);
-            }
-            if !poll_fn(|cx| call.poll_more(cx)).await? {
-                return Err(Failure::Closed);
-            }
-        }
-    }
-
     /// Takes interim heads and the final one from `input`. `None` if more is needed.
     pub fn take(
         input: &mut Bytes,
         method: &Method,
         headers: &mut HeaderMap,
         may_upgrade: bool,
-    ) -> Result<Option<Self>, Failure> {
+    ) -> Result<Option<Self>, UpstreamError> {
         while let Some((status, is_http11)) = parse(input, headers)? {
             if status == StatusCode::SWITCHING_PROTOCOLS && !may_upgrade {
-                return Err(Failure::Malformed("a 101 that was not asked for"));
+                return Err(UpstreamError::Malformed("a 101 that was not asked for"));
             }
             if !matches!(status.as_u16(), 100 | 102..200) {
-                return Self::settle(status, is_http11, method, headers).map(Some);
+                return Self::from_final(status, is_http11, method, headers).map(Some);
             }
         }
         Ok(None)
     }
 
-    fn settle(
+    fn from_final(
         status: StatusCode,
         is_http11: bool,
         method: &Method,
         headers: &mut HeaderMap,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, UpstreamError> {
         let mut keeps_alive = is_http11 && !has_token(headers, CONNECTION, "close");
         let framing = if matches!(status.as_u16(), 101 | 204 | 304) {
             Framing::Length(0)
@@ -80,11 +59,16 @@ impl ReplyHead {
         } else {
             declared_length(headers)?.map_or(Framing::UntilClose, Framing::Length)
         };
-        let protocol = (status == StatusCode::SWITCHING_PROTOCOLS).then(|| headers.remove(UPGRADE));
-        hop::strip(headers);
-        if let Some(protocol) = protocol {
-            headers.insert(UPGRADE, protocol.ok_or(Failure::Malformed("a 101 with no protocol"))?);
+        if status == StatusCode::SWITCHING_PROTOCOLS {
+            let protocol = headers.remove(UPGRADE);
+            hop::strip(headers);
+            headers.insert(
+                UPGRADE,
+                protocol.ok_or(UpstreamError::Malformed("a 101 with no protocol"))?,
+            );
             headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        } else {
+            hop::strip(headers);
         }
         let framing = (method != Method::HEAD).then_some(framing);
         keeps_alive &= framing != Some(Framing::UntilClose);
@@ -96,18 +80,18 @@ impl ReplyHead {
 fn parse(
     input: &mut Bytes,
     headers: &mut HeaderMap,
-) -> Result<Option<(StatusCode, bool)>, Failure> {
-    use Failure::Malformed;
+) -> Result<Option<(StatusCode, bool)>, UpstreamError> {
+    use UpstreamError::Malformed;
     if input.is_empty() {
         return Ok(None);
     }
-    let mut fields = [const { MaybeUninit::uninit() }; MOST_HEADERS];
+    let mut fields = [const { MaybeUninit::uninit() }; MAX_HEADERS];
     let mut head = httparse::Response::new(&mut []);
-    let allowed = &input[..input.len().min(LONGEST_HEAD)];
+    let allowed = &input[..input.len().min(MAX_HEAD_SIZE)];
     let parser = httparse::ParserConfig::default();
     let length = match parser.parse_response_with_uninit_headers(&mut head, allowed, &mut fields) {
         Ok(httparse::Status::Complete(length)) => length,
-        Ok(httparse::Status::Partial) if allowed.len() < LONGEST_HEAD => return Ok(None),
+        Ok(httparse::Status::Partial) if allowed.len() < MAX_HEAD_SIZE => return Ok(None),
         Ok(httparse::Status::Partial) => return Err(Malformed("a head of over 64 KiB")),
         Err(httparse::Error::TooManyHeaders) => return Err(Malformed("over 256 headers")),
         Err(_) => return Err(Malformed("something that is not an HTTP/1 reply")),
@@ -125,18 +109,18 @@ fn parse(
     Ok(Some(summary))
 }
 
-fn chunked(headers: &HeaderMap) -> Result<Framing, Failure> {
+fn chunked(headers: &HeaderMap) -> Result<Framing, UpstreamError> {
     let mut codings = items(headers, TRANSFER_ENCODING);
     match (codings.next(), codings.next()) {
         (Some(only), None) if only.eq_ignore_ascii_case(b"chunked") => Ok(Framing::ChunkSize),
-        _ => Err(Failure::Malformed("a transfer coding other than chunked")),
+        _ => Err(UpstreamError::Malformed("a transfer coding other than chunked")),
     }
 }
 
-fn declared_length(headers: &HeaderMap) -> Result<Option<u64>, Failure> {
+fn declared_length(headers: &HeaderMap) -> Result<Option<u64>, UpstreamError> {
     let mut lengths = items(headers, CONTENT_LENGTH);
     let Some(first) = lengths.next() else { return Ok(None) };
     let is_plain = first.iter().all(u8::is_ascii_digit) && lengths.all(|other| other == first);
     let length = str::from_utf8(first).ok().filter(|_| is_plain).and_then(|text| text.parse().ok());
-    length.map(Some).ok_or(Failure::Malformed("a bad Content-Length"))
+    length.map(Some).ok_or(UpstreamError::Malformed("a bad Content-Length"))
 }

@@ -3,21 +3,36 @@
 //! Everything written comes from a type that cannot hold a line break, and the framing is our own.
 
 use std::io::Write;
-use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::header::{CONTENT_LENGTH, HOST};
 use http::request::Parts;
 use http::{HeaderValue, Method};
 
-use super::Manner;
+use super::config::ProxyConfig;
 use super::connection::Connection;
 use super::paths::Paths;
 use crate::api::Peer;
-use crate::exchange::IncomingBody;
+use crate::exchange::{Exchange, IncomingBody};
 
-/// What is the same about a request whichever server gets it.
+/// How a request is presented to the upstream.
+#[derive(Clone)]
+pub(super) enum ProxyMode {
+    /// With a normalised path and forwarding headers.
+    Reverse { preserve_host: bool, rewrite_replies: bool },
+    /// As it came, but for what this function adds.
+    Transparent(Arc<dyn Fn(&mut Exchange) + Send + Sync>),
+}
+
+impl ProxyMode {
+    pub fn reverse(&ProxyConfig { preserve_host, rewrite_replies, .. }: &ProxyConfig) -> Self {
+        Self::Reverse { preserve_host, rewrite_replies }
+    }
+}
+
+/// What is the same about a request whichever upstream gets it.
 pub(super) struct RequestHead<'a> {
-    pub manner: &'a Manner,
+    pub mode: &'a ProxyMode,
     pub paths: Paths<'a>,
     pub peer: &'a Peer,
     pub upgrade: Option<HeaderValue>,
@@ -28,7 +43,7 @@ impl RequestHead<'_> {
     pub fn write(
         &self,
         head: &Parts,
-        upload: Option<&IncomingBody>,
+        body: Option<&IncomingBody>,
         prefix: Option<&str>,
         connection: &mut Connection,
     ) {
@@ -41,25 +56,25 @@ impl RequestHead<'_> {
         put(output, [" HTTP/1.1\r\n"]);
 
         let host = head.headers.get(HOST).map(HeaderValue::as_bytes);
-        let keeps_host = !matches!(self.manner, Manner::Public { preserve_host: false, .. });
+        let keeps_host = !matches!(self.mode, ProxyMode::Reverse { preserve_host: false, .. });
         put_header(output, "host", host.filter(|_| keeps_host).unwrap_or(authority.as_bytes()));
-        let is_public = matches!(self.manner, Manner::Public { .. });
+        let is_reverse = matches!(self.mode, ProxyMode::Reverse { .. });
         for (name, value) in &head.headers {
             let name = name.as_str();
             let is_ours = matches!(name, "host" | "content-length" | "expect");
-            if !(is_ours || (is_public && is_reserved(name))) {
+            if !(is_ours || (is_reverse && is_forwarding(name))) {
                 put_header(output, name, value.as_bytes());
             }
         }
-        if is_public {
+        if is_reverse {
             self.write_forwarding(output, host, prefix.is_some());
         }
         if let Some(protocols) = &self.upgrade {
             put_header(output, "connection", b"upgrade");
             put_header(output, "upgrade", protocols.as_bytes());
         }
-        match upload.map(IncomingBody::remaining) {
-            Some(Some(length)) => drop(write!(output, "content-length: {length}\r\n")),
+        match body.map(IncomingBody::remaining) {
+            Some(Some(length)) => put(output, ["content-length: ", &length.to_string(), "\r\n"]),
             Some(None) => put_header(output, "transfer-encoding", b"chunked"),
             None if expects_length(head) => put_header(output, "content-length", b"0"),
             None => {}
@@ -78,7 +93,7 @@ impl RequestHead<'_> {
             Some(client) => {
                 put(output, ["x-forwarded-for: "]);
                 let start = output.len();
-                put_address(output, client);
+                let _ = write!(output, "{client}");
                 let written = start..output.len();
                 let (open, close) = if client.is_ipv6() { ("\"[", "]\"") } else { ("", "") };
                 put(output, ["\r\nforwarded: for=", open]);
@@ -99,9 +114,9 @@ impl RequestHead<'_> {
     }
 }
 
-/// Whether an upstream would take this header for a proxy's word. CGI and WSGI read `_` as `-`,
+/// Whether an upstream would trust this header as a proxy's. CGI and WSGI read `_` as `-`,
 /// and `Proxy` as the variable HTTP_PROXY.
-fn is_reserved(name: &str) -> bool {
+fn is_forwarding(name: &str) -> bool {
     let is_family = |name: &str| name.starts_with("x-forwarded-") || name == "x-real-ip";
     matches!(name, "forwarded" | "proxy")
         || is_family(name)
@@ -113,15 +128,12 @@ fn expects_length(head: &Parts) -> bool {
         || head.headers.contains_key(CONTENT_LENGTH)
 }
 
-fn put<T: AsRef<[u8]>>(output: &mut Vec<u8>, pieces: impl IntoIterator<Item = T>) {
-    pieces.into_iter().for_each(|piece| output.extend_from_slice(piece.as_ref()));
+fn put<T: AsRef<[u8]>>(output: &mut Vec<u8>, parts: impl IntoIterator<Item = T>) {
+    for part in parts {
+        output.extend_from_slice(part.as_ref());
+    }
 }
 
 fn put_header(output: &mut Vec<u8>, name: &str, value: &[u8]) {
     put(output, [name.as_bytes(), b": ", value, b"\r\n"]);
-}
-
-fn put_address(output: &mut Vec<u8>, address: IpAddr) {
-    // Writing to a vector cannot fail.
-    let _ = write!(output, "{address}");
 }

@@ -1,10 +1,10 @@
-//! Copies bytes both ways after an upgrade, until both sides close, all is silent, or the app retires.
+//! Copies bytes both ways after an upgrade, until both sides close or are idle, or the app drains.
 //!
-//! On a WebSocket it follows where frames end, and no more, so that at retirement each side can be
-//! sent a close frame between two of the other's.
+//! On a WebSocket it tracks where frames end, so that a drain can send each side a close frame
+//! between two of the other's.
 
 use std::cell::Cell;
-use std::io;
+use std::io::{self, Cursor};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -12,142 +12,152 @@ use futures_util::future::try_join;
 use http::HeaderMap;
 use http::header::UPGRADE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 
-use super::Seat;
-use super::call::Call;
+use super::connection::Connection;
+use super::upstream::Permit;
 use crate::exchange::headers::has_token;
-use crate::exchange::{InFlight, Protocol, Tunnel};
+use crate::exchange::{Protocol, Tunnel};
 
-/// A read asks for the first of these, or for the second while data is pouring in.
+/// A read asks for the first of these, or for the second after a read that got as much.
 const SMALL_READ: usize = 2 << 10;
 const LARGE_READ: usize = 64 << 10;
-/// The time allowed at retirement for frames under way and for the closing handshake.
-const GRACE: Duration = Duration::from_secs(2);
+/// The time allowed in a drain for frames under way and for the closing handshake.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_FRAME_HEADER: usize = 14;
 
 /// Close frames with status 1001, "going away". A client's is masked, here with zeroes.
 const SERVER_GOING_AWAY: &[u8] = &[0x88, 0x02, 0x03, 0xe9];
 const CLIENT_GOING_AWAY: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
 
 /// What takes over the client's connection, given the headers of the upstream's 101.
-pub(super) fn open(call: Call, headers: &HeaderMap, seat: Seat) -> Protocol {
+pub(super) fn open(upstream: Box<Connection>, permit: Permit, headers: &HeaderMap) -> Protocol {
     let is_websocket = has_token(headers, UPGRADE, "websocket");
+    let Connection { stream: mut server, input: server_early, .. } = *upstream;
     Box::new(move |Tunnel { stream, early }| {
         Box::pin(async move {
-            let upstream = call.into_connection();
-            let (mut server, server_early) = (upstream.stream, upstream.input);
             let (from_server, to_server) = server.split();
             let (from_client, to_client) = tokio::io::split(stream);
-            let pump =
-                Pump { in_flight: seat.1.clone(), is_websocket, last_heard: Instant::now().into() };
+            let relay = Relay { permit, is_websocket, last_read: Instant::now().into() };
+            let in_flight = &relay.permit.in_flight;
             let both = try_join(
-                pump.run(server_early, from_server, to_client, SERVER_GOING_AWAY),
-                pump.run(early, from_client, to_server, CLIENT_GOING_AWAY),
+                relay.copy(server_early, from_server, to_client, SERVER_GOING_AWAY),
+                relay.copy(early, from_client, to_server, CLIENT_GOING_AWAY),
             );
             tokio::select! {
                 _ = both => {}
-                () = pump.silence(seat.0.limits.stream_timeout) => {}
-                () = async { pump.in_flight.draining().await; sleep(GRACE).await } => {}
+                () = relay.idle_timeout() => {}
+                () = async {
+                    in_flight.draining().await;
+                    let _ = timeout(CLOSE_TIMEOUT, in_flight.expired()).await;
+                } => {}
             }
-            drop(seat);
         })
     })
 }
 
 /// What the two directions share.
-struct Pump {
-    in_flight: InFlight,
+struct Relay {
+    permit: Permit,
     is_websocket: bool,
-    last_heard: Cell<Instant>,
+    last_read: Cell<Instant>,
 }
 
-impl Pump {
+impl Relay {
     /// Copies one direction, starting with `early`, and passes its close on.
-    async fn run(
+    async fn copy(
         &self,
         early: Bytes,
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
         going_away: &[u8],
     ) -> io::Result<()> {
-        let mut frames = self.is_websocket.then(Frames::default);
+        let mut frames = self.is_websocket.then(FrameTracker::default);
         let mut buffer = BytesMut::from(&{ early }[..]);
-        let mut retired = std::pin::pin!(self.in_flight.draining());
+        let mut draining = std::pin::pin!(self.permit.in_flight.draining());
         loop {
-            let is_retiring = self.in_flight.is_draining();
-            let passed =
-                frames.as_mut().map_or(buffer.len(), |frames| frames.pass(&buffer, is_retiring));
-            to.write_all(&buffer[..passed]).await?;
+            let is_draining = self.permit.in_flight.is_draining();
+            let taken =
+                frames.as_mut().map_or(buffer.len(), |frames| frames.advance(&buffer, is_draining));
+            to.write_all(&buffer[..taken]).await?;
             to.flush().await?;
-            if is_retiring && frames.as_ref().is_none_or(Frames::is_between) {
+            if is_draining && frames.as_ref().is_none_or(FrameTracker::is_at_boundary) {
                 if self.is_websocket {
                     to.write_all(going_away).await?;
                 }
                 to.shutdown().await?;
                 // Closing over unread input would send a reset, which can destroy what was sent.
-                return tokio::io::copy(&mut from, &mut tokio::io::sink()).await.map(drop);
+                tokio::io::copy(&mut from, &mut tokio::io::sink()).await?;
+                return Ok(());
             }
-            let size = if passed >= SMALL_READ { LARGE_READ } else { SMALL_READ };
+            let size = if taken >= SMALL_READ { LARGE_READ } else { SMALL_READ };
             buffer.clear();
             if buffer.capacity() != size {
                 buffer = BytesMut::with_capacity(size);
             }
             tokio::select! {
                 biased;
-                () = &mut retired, if !is_retiring => {}
+                () = &mut draining, if !is_draining => {}
                 length = from.read_buf(&mut buffer) => match length? {
                     0 => return to.shutdown().await,
-                    _ => self.last_heard.set(Instant::now()),
+                    _ => self.last_read.set(Instant::now()),
                 },
             }
         }
     }
 
-    async fn silence(&self, allowed: Duration) {
-        while self.last_heard.get().elapsed() < allowed {
-            sleep_until(self.last_heard.get() + allowed).await;
+    async fn idle_timeout(&self) {
+        let limit = self.permit.group.limits.stream_timeout;
+        while self.last_read.get().elapsed() < limit {
+            sleep_until(self.last_read.get() + limit).await;
         }
     }
 }
 
 /// Follows the boundaries of WebSocket frames (RFC 6455, 5.2).
 #[derive(Default)]
-struct Frames {
-    /// As much of a frame's header as has passed, up to its masking key.
+struct FrameTracker {
+    /// The start of a header that is split between reads.
     header: Vec<u8>,
-    /// What is left of the frame after that.
+    /// What is left of the current frame's payload.
     left: u64,
 }
 
-impl Frames {
-    fn is_between(&self) -> bool {
+impl FrameTracker {
+    fn is_at_boundary(&self) -> bool {
         self.header.is_empty() && self.left == 0
     }
 
-    /// Follows `bytes`, or with `stops` only up to the next boundary, and says how many it took.
-    fn pass(&mut self, bytes: &[u8], stops: bool) -> usize {
-        let mut passed = 0;
-        while passed < bytes.len() && !(stops && self.is_between()) {
-            if self.left > 0 {
-                let skipped = self.left.min((bytes.len() - passed) as u64);
+    /// Goes through `bytes`, or with `stops` only to the next boundary, and says how many it took.
+    fn advance(&mut self, bytes: &[u8], stops: bool) -> usize {
+        let mut rest = bytes;
+        while !(rest.is_empty() || (stops && self.is_at_boundary())) {
+            let taken = if self.left == 0 {
+                self.take_header(&rest[..rest.len().min(MAX_FRAME_HEADER)])
+            } else {
+                let skipped = self.left.min(rest.len() as u64);
                 self.left -= skipped;
-                passed += skipped as usize;
-                continue;
-            }
-            self.header.push(bytes[passed]);
-            passed += 1;
-            let [_, second, extended @ ..] = &self.header[..] else { continue };
-            let length = match (second & 0x7f, extended.len()) {
-                (126, 2) | (127, 8) => {
-                    extended.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
-                }
-                (126 | 127, _) => continue,
-                (short, _) => short.into(),
+                skipped as usize
             };
-            self.left = length.saturating_add(if second & 0x80 == 0 { 0 } else { 4 });
-            self.header.clear();
+            rest = &rest[taken..];
         }
-        passed
+        bytes.len() - rest.len()
+    }
+
+    fn take_header(&mut self, bytes: &[u8]) -> usize {
+        let earlier = self.header.len();
+        self.header.extend_from_slice(bytes);
+        let mut cursor = Cursor::new(&self.header);
+        self.left = match FrameHeader::parse(&mut cursor) {
+            Ok(None) => return bytes.len(),
+            Ok(Some((_, length))) => length,
+            // After a reserved opcode, the rest is copied as one endless frame.
+            Err(_) => u64::MAX,
+        };
+        let taken = cursor.position() as usize - earlier;
+        self.header.clear();
+        taken
     }
 }
 
@@ -167,10 +177,10 @@ mod tests {
             let length = header.len() + rest;
             let wire = [header, &vec![0xff; rest + 20]].concat();
             for split in 1..length.min(20) {
-                let mut frames = Frames::default();
-                assert_eq!(frames.pass(&wire[..split], false), split);
-                assert_eq!(frames.pass(&wire[split..], true), length - split);
-                assert!(frames.is_between());
+                let mut frames = FrameTracker::default();
+                assert_eq!(frames.advance(&wire[..split], false), split);
+                assert_eq!(frames.advance(&wire[split..], true), length - split);
+                assert!(frames.is_at_boundary());
             }
         }
     }

@@ -17,11 +17,11 @@ use futures_util::future::LocalBoxFuture;
 use super::hub::{Desk, Hub};
 use super::{Code, Figures, Folder, Settings, Setup, Tuning, envelope, public_file};
 use crate::api::{Result, SessionStore};
-use crate::apps::process::Backend;
 use crate::apps::process::ProcessSpec;
+use crate::apps::process::ProcessStatus;
 use crate::apps::process::Supervisor;
-use crate::apps::proxy::Address;
 use crate::apps::proxy::Proxy;
+use crate::connector::Address;
 use crate::exchange::{Exchange, InFlight, Response, Service};
 
 /// Makes this program a child. The app's name, for `ps`, and the private folder follow it.
@@ -43,7 +43,8 @@ pub fn allow_children() {
 /// An app's supervised process. Dropping it runs the app's stop hooks, and blocks until it is gone.
 pub struct Child {
     /// First, so that the process has stopped before the rest goes.
-    backend: Arc<Backend>,
+    supervisor: Supervisor,
+    proxy: Proxy,
     hub: Hub,
     _folder: Folder,
 }
@@ -83,23 +84,23 @@ impl Child {
         };
         let hub = Hub::start(&folder, desk)?;
         let (name, address) = (app.clone(), Address::Unix(folder.requests()));
-        let supervisor = Supervisor::start(&app, settings.supervision.clone(), move || {
+        let supervisor = Supervisor::start(&app, settings.supervision, move || {
             let mut command = Command::new(THIS_PROGRAM);
             command.arg0("quaycat").args([SUBCOMMAND, "--", &name]).arg(&path).stdin(Stdio::null());
             Ok(ProcessSpec { command, address: address.clone() })
         })?;
-        let proxy = Proxy::private(&app, &supervisor, settings.limits.clone(), envelope::seal);
-        Ok(Self { backend: Arc::new(Backend::supervised(proxy, supervisor)), hub, _folder: folder })
+        let proxy =
+            Proxy::to_child(&app, supervisor.endpoint(), settings.limits.clone(), envelope::seal);
+        Ok(Self { supervisor, proxy, hub, _folder: folder })
     }
 
-    /// Where the app's requests go.
-    pub fn backend(&self) -> &Arc<Backend> {
-        &self.backend
+    pub fn status(&self) -> ProcessStatus {
+        self.supervisor.status()
     }
 
     /// The child as a service.
     pub fn service(&self, in_flight: InFlight) -> Box<dyn Service> {
-        let proxy = self.backend.proxy().service(in_flight);
+        let proxy = self.proxy.service(in_flight);
         Box::new(ChildService { proxy, unclaimed: self.hub.desk.unclaimed.clone() })
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Beside each group runs a guard: a shell that waits on a pipe which only the server holds open.
 //! However the server ends, the kernel closes the pipe, and the guard kills the group. The group's
-//! leader is reaped only after the last signal is sent, so its id cannot have passed to a stranger.
+//! leader is reaped only after the last signal is sent, so its id cannot have been reused.
 
 use std::fs;
 use std::io::{self, PipeWriter};
@@ -18,7 +18,7 @@ use crate::sys;
 const GUARD: &str =
     r#"trap "" HUP INT QUIT TERM; read group || exit; read _; kill -s KILL -- "-$group""#;
 
-/// What systemd says to the server alone. A child that saw these would answer in its place.
+/// Set by systemd for the server alone. A child that saw these would answer in its place.
 pub const SERVICE_VARIABLES: [&str; 6] = [
     "NOTIFY_SOCKET",
     "WATCHDOG_PID",
@@ -29,7 +29,7 @@ pub const SERVICE_VARIABLES: [&str; 6] = [
 ];
 
 /// A running process group. Dropping it kills it.
-pub(super) struct Group {
+pub(super) struct ProcessGroup {
     leader: Child,
     /// Taken when the group is killed.
     guard: Option<Guard>,
@@ -37,10 +37,10 @@ pub(super) struct Group {
 
 struct Guard {
     shell: Child,
-    lifeline: PipeWriter,
+    pipe: PipeWriter,
 }
 
-impl Group {
+impl ProcessGroup {
     /// Starts `command` as the leader of a new group, with all its output going to `output`.
     pub fn spawn(mut command: Command, output: PipeWriter) -> io::Result<Self> {
         let guard = Guard::spawn()?;
@@ -48,8 +48,8 @@ impl Group {
             command.env_remove(name);
         }
         command.stdout(output.try_clone()?).stderr(output).process_group(0);
-        sys::announce_before_exec(&mut command, guard.lifeline.try_clone()?);
-        let leader = command.spawn().map_err(|error| explain(&command, &error))?;
+        sys::announce_before_exec(&mut command, guard.pipe.try_clone()?);
+        let leader = command.spawn().map_err(|error| spawn_error(&command, &error))?;
         Ok(Self { leader, guard: Some(guard) })
     }
 
@@ -63,12 +63,12 @@ impl Group {
     }
 
     /// Whether every process has exited, reaped or not.
-    pub fn is_gone(&self) -> bool {
+    pub fn has_exited(&self) -> bool {
         // The state follows the name, which is in brackets and may hold anything.
-        let has_exited = |stat: String| {
+        let is_dead = |stat: String| {
             stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['Z', 'X']))
         };
-        self.read_each("stat").all(has_exited)
+        self.read_each("stat").all(is_dead)
     }
 
     /// Resident bytes that are neither files nor shared memory, summed over the group.
@@ -99,14 +99,15 @@ impl Group {
     fn read_each(&self, file: &str) -> impl Iterator<Item = String> {
         fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
             let process = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-            let is_member = sys::group_of(process) == Some(self.id());
-            let text = is_member.then(|| fs::read(entry.path().join(file)))?.ok()?;
-            Some(String::from_utf8_lossy(&text).into_owned())
+            if sys::group_of(process) != Some(self.id()) {
+                return None;
+            }
+            Some(String::from_utf8_lossy(&fs::read(entry.path().join(file)).ok()?).into_owned())
         })
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         let _ = self.kill();
     }
@@ -114,11 +115,11 @@ impl Drop for Group {
 
 impl Guard {
     fn spawn() -> io::Result<Self> {
-        let (input, lifeline) = io::pipe()?;
+        let (input, pipe) = io::pipe()?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", GUARD, "quaycat-guard"]).env_clear().process_group(0);
         command.stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { shell: command.spawn().map_err(|error| explain(&command, &error))?, lifeline })
+        Ok(Self { shell: command.spawn().map_err(|error| spawn_error(&command, &error))?, pipe })
     }
 }
 
@@ -129,7 +130,7 @@ impl Drop for Guard {
     }
 }
 
-fn explain(command: &Command, error: &io::Error) -> io::Error {
+fn spawn_error(command: &Command, error: &io::Error) -> io::Error {
     let program = command.get_program().display();
     let problem = match command.get_current_dir().filter(|folder| !folder.is_dir()) {
         Some(folder) => format!("{} is not a folder", folder.display()),

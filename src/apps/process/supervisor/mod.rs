@@ -1,24 +1,48 @@
 //! Keeps one program running.
 //!
-//! One thread owns the program from start to end: it relays the output, watches the memory,
-//! restarts it and stops it. Everyone else sees only the [`Report`] that this thread publishes.
+//! One thread owns the program from start to end: it logs the output, checks the memory, restarts
+//! it and stops it. Other threads only read what it publishes, and write to its control pipe.
 
 mod group;
-mod keeper;
 mod output;
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{PidfdFlags, Signal, pidfd_open};
 use serde::Serialize;
+use socket2::{Socket, Type};
 use tokio::sync::watch;
 
-use crate::apps::proxy::Address;
+use crate::apps::proxy::Endpoint;
+use crate::config::{self, Table};
+use crate::connector::Address;
+use group::ProcessGroup;
 pub use group::SERVICE_VARIABLES;
-use keeper::Keeper;
+use output::Output;
+
+/// The delay before a restart doubles from the first of these to the second.
+const MIN_RESTART_DELAY: Duration = Duration::from_millis(50);
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(10);
+/// Requests wait through a shorter delay than this, and are refused during a longer one.
+const BACK_OFF_DELAY: Duration = Duration::from_secs(1);
+/// A program that ran this long is restarted after the shortest delay.
+const HEALTHY_RUN: Duration = Duration::from_secs(10);
+/// How often to check whether a program has begun to accept, or has finished stopping.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What may be written to the control pipe.
+const STOP: [u8; 1] = [0];
+const KILL: [u8; 1] = [1];
 
 /// One start of a program.
 pub struct ProcessSpec {
@@ -28,24 +52,30 @@ pub struct ProcessSpec {
     pub address: Address,
 }
 
-/// The bounds on a supervised program.
-#[derive(Clone, Debug, PartialEq)]
+/// The limits on a supervised program.
+#[derive(Clone, Copy, Debug)]
 pub struct SupervisorConfig {
     /// How long it has to accept connections.
-    pub start_timeout: Duration,
+    start_timeout: Duration,
     /// How long it has between SIGTERM and SIGKILL.
-    pub stop_timeout: Duration,
+    stop_timeout: Duration,
     /// The private resident bytes that its processes may have together before they are killed.
-    pub memory_limit: Option<u64>,
+    memory_limit: Option<u64>,
 }
 
-impl Default for SupervisorConfig {
-    fn default() -> Self {
-        Self {
-            start_timeout: Duration::from_secs(60),
-            stop_timeout: Duration::from_secs(10),
-            memory_limit: None,
+impl SupervisorConfig {
+    /// Reads its keys from an app's table.
+    pub fn read(table: &mut Table) -> config::Result<Self> {
+        let memory_limit = table.get("memory_limit")?.map(|config::ByteSize(bytes)| bytes);
+        if memory_limit.is_some_and(|bytes| bytes < 1 << 20) {
+            let fix = r#"give it a unit, as in "512MiB""#;
+            return Err(table.error("memory_limit", "is too small for any program", fix));
         }
+        Ok(Self {
+            start_timeout: table.timeout("start_timeout", Duration::from_secs(60))?,
+            stop_timeout: table.timeout("stop_timeout", Duration::from_secs(10))?,
+            memory_limit,
+        })
     }
 }
 
@@ -56,77 +86,231 @@ pub enum ProcessState {
     /// Started or about to be, and not yet accepting. Requests wait for it.
     #[default]
     Starting,
-    /// Accepting connections.
     Running,
     /// It keeps failing, and its next start is a while away. Requests are refused.
     BackingOff,
 }
 
-/// How a supervised program is doing.
+/// A supervised program, as `/status` shows it.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ProcessStatus {
-    /// Where it is in its life.
     pub state: ProcessState,
-    /// Its process id, which is also its group's.
+    /// Also its group's id.
     pub pid: Option<u32>,
-    /// How many times it has been started again.
     pub restarts: u64,
     /// How it last ended, in words.
     pub last_exit: Option<String>,
 }
 
-/// What the supervisor's thread publishes.
-#[derive(Default)]
-pub struct Report {
-    pub status: ProcessStatus,
-    /// Set while the program is running.
-    pub address: Option<Address>,
-}
-
 /// A program that is kept running. Dropping this stops it, and blocks until it is gone.
 pub struct Supervisor {
-    report: watch::Receiver<Report>,
-    stop: PipeWriter,
+    status: Arc<Mutex<ProcessStatus>>,
+    endpoint: watch::Receiver<Endpoint>,
+    control: PipeWriter,
     /// Taken only on drop.
     thread: Option<JoinHandle<()>>,
 }
 
 impl Supervisor {
-    /// Starts the program and blocks until it accepts a connection. `launch` is called for each
+    /// Starts the program and blocks until it accepts a connection. `spec` is called for each
     /// start. If the first fails there is no other, and the error quotes the program's last lines.
     pub fn start(
         app: &str,
-        supervision: SupervisorConfig,
-        launch: impl FnMut() -> io::Result<ProcessSpec> + Send + 'static,
+        config: SupervisorConfig,
+        spec: impl FnMut() -> io::Result<ProcessSpec> + Send + 'static,
     ) -> io::Result<Self> {
-        let (stop_reader, stop) = io::pipe()?;
-        let (publish, report) = watch::channel(Report::default());
-        let (first_start, outcome) = mpsc::channel();
-        let keeper = Keeper { app: app.into(), supervision, stop: stop_reader, report: publish };
-        let thread = thread::Builder::new()
-            .name("supervisor".into())
-            .spawn(move || keeper.run(launch, first_start))?;
-        let supervisor = Self { report, stop, thread: Some(thread) };
-        outcome.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
+        let (control_reader, control) = io::pipe()?;
+        let (endpoint_sender, endpoint) = watch::channel(Endpoint::Starting);
+        let (first_start, started) = mpsc::channel();
+        let status = Arc::<Mutex<_>>::default();
+        let monitor = Monitor {
+            app: app.into(),
+            config,
+            control: control_reader,
+            status: status.clone(),
+            endpoint: endpoint_sender,
+            first_start: Some(first_start),
+            running_since: None,
+        };
+        let thread =
+            thread::Builder::new().name("supervisor".into()).spawn(|| monitor.run(spec))?;
+        let supervisor = Self { status, endpoint, control, thread: Some(thread) };
+        started.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
         Ok(supervisor)
     }
 
-    /// How the program is doing now.
     pub fn status(&self) -> ProcessStatus {
-        self.report.borrow().status.clone()
+        self.status.lock().clone()
     }
 
-    pub fn watch(&self) -> watch::Receiver<Report> {
-        self.report.clone()
+    /// Tells a proxy where the program listens, through every restart.
+    pub fn endpoint(&self) -> watch::Receiver<Endpoint> {
+        self.endpoint.clone()
+    }
+
+    /// Has the process group sent SIGKILL at once, and not restarted. It does not wait.
+    pub fn kill(&self) {
+        // A write fails only if the thread has ended already.
+        let _ = (&self.control).write_all(&KILL);
     }
 }
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        // This fails only if the thread has ended already.
-        let _ = self.stop.write_all(&[0]);
+        let _ = self.control.write_all(&STOP);
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }
+}
+
+/// The state of the supervisor's thread.
+struct Monitor {
+    app: String,
+    config: SupervisorConfig,
+    control: PipeReader,
+    status: Arc<Mutex<ProcessStatus>>,
+    endpoint: watch::Sender<Endpoint>,
+    /// Taken once the first start has succeeded or failed.
+    first_start: Option<mpsc::Sender<Result<(), String>>>,
+    /// When the current process began to accept connections.
+    running_since: Option<Instant>,
+}
+
+impl Monitor {
+    /// Runs until told to stop, or until the first start fails.
+    fn run(mut self, mut spec: impl FnMut() -> io::Result<ProcessSpec>) {
+        let mut delay = MIN_RESTART_DELAY;
+        loop {
+            let (exit, last_lines) = match spec().and_then(|spec| self.run_once(spec)) {
+                Ok(None) => return,
+                Ok(Some(failure)) => failure,
+                Err(error) => (error.to_string(), String::new()),
+            };
+            if let Some(started) = self.first_start.take() {
+                let _ = started.send(Err(format!("its program did not start: {exit}{last_lines}")));
+                return;
+            }
+            if self.running_since.take().is_some_and(|since| since.elapsed() >= HEALTHY_RUN) {
+                delay = MIN_RESTART_DELAY;
+            }
+            tracing::error!(app = self.app, "its program ended: {exit}; restarting in {delay:?}");
+            self.status.lock().last_exit = Some(exit);
+            if delay >= BACK_OFF_DELAY {
+                self.publish(Endpoint::Down);
+            }
+            if let [true] = readable([Some(self.control.as_fd())], Some(delay)) {
+                return;
+            }
+            self.publish(Endpoint::Starting);
+            self.status.lock().restarts += 1;
+            delay = (delay * 2).min(MAX_RESTART_DELAY);
+        }
+    }
+
+    /// Runs the program once, and leaves nothing of it. Gives how it ended and its last lines, or
+    /// `None` if it was told to stop.
+    fn run_once(&mut self, spec: ProcessSpec) -> io::Result<Option<(String, String)>> {
+        let ProcessSpec { command, address } = spec;
+        let (mut output, writer) = Output::open(&self.app)?;
+        let mut group = ProcessGroup::spawn(command, writer)?;
+        let pidfd = pidfd_open(group.id(), PidfdFlags::empty())?;
+        self.status.lock().pid = Some(group.id().as_raw_pid().unsigned_abs());
+
+        let started = Instant::now();
+        let mut memory_checked = started;
+        let (is_stopped, killed_for) = loop {
+            let timeout = match self.running_since {
+                None => Some(POLL_INTERVAL),
+                Some(_) => self.config.memory_limit.and(Some(MEMORY_CHECK_INTERVAL)),
+            };
+            let sources = [Some(self.control.as_fd()), Some(pidfd.as_fd()), output.pipe()];
+            let [is_stopped, has_exited, has_output] = readable(sources, timeout);
+            if has_output {
+                output.log_lines();
+            }
+            if is_stopped || has_exited {
+                break (is_stopped, None);
+            }
+            if let Some(limit) = self.config.memory_limit.map(ByteSize)
+                && memory_checked.elapsed() >= MEMORY_CHECK_INTERVAL
+            {
+                memory_checked = Instant::now();
+                let used = ByteSize(group.private_memory());
+                if used > limit {
+                    break (false, Some(format!("using {used}, over its memory limit of {limit}")));
+                }
+            }
+            if self.running_since.is_some() {
+                continue;
+            }
+            let limit = self.config.start_timeout;
+            if probe(&address).is_ok() {
+                self.running_since = Some(Instant::now());
+                self.publish(Endpoint::Listening(address.clone()));
+                if let Some(started) = self.first_start.take() {
+                    let _ = started.send(Ok(()));
+                }
+            } else if started.elapsed() > limit {
+                break (false, Some(format!("not listening on {address} within {limit:?}")));
+            }
+        };
+        self.publish(Endpoint::Starting);
+
+        let mut order = KILL;
+        if is_stopped && self.control.read_exact(&mut order).is_ok() && order == STOP {
+            self.terminate(&group, &mut output);
+        }
+        let exit = group.kill();
+        self.status.lock().pid = None;
+        let (exit, last_lines) = (exit?.to_string(), output.finish());
+        if is_stopped {
+            return Ok(None);
+        }
+        Ok(Some((killed_for.map_or(exit, |reason| format!("killed for {reason}")), last_lines)))
+    }
+
+    /// Sends SIGTERM and waits for the whole group, since a wrapper script exits before its server.
+    fn terminate(&self, group: &ProcessGroup, output: &mut Output) {
+        group.signal(Signal::TERM);
+        let (signalled, limit) = (Instant::now(), self.config.stop_timeout);
+        while !group.has_exited() {
+            if signalled.elapsed() > limit {
+                tracing::warn!(app = self.app, "its program did not stop within {limit:?}");
+                return;
+            }
+            if let [true] = readable([output.pipe()], Some(POLL_INTERVAL)) {
+                output.log_lines();
+            }
+        }
+    }
+
+    fn publish(&self, endpoint: Endpoint) {
+        self.status.lock().state = match endpoint {
+            Endpoint::Starting => ProcessState::Starting,
+            Endpoint::Listening(_) => ProcessState::Running,
+            Endpoint::Down => ProcessState::BackingOff,
+        };
+        self.endpoint.send_replace(endpoint);
+    }
+}
+
+/// Connects and hangs up.
+fn probe(address: &Address) -> io::Result<()> {
+    let address = address.to_sock_addr()?;
+    Socket::new(address.domain(), Type::STREAM, None)?.connect_timeout(&address, PROBE_TIMEOUT)
+}
+
+/// Waits until any of `sources` can be read, or for `timeout`, and says which can.
+fn readable<const N: usize>(
+    sources: [Option<BorrowedFd>; N],
+    timeout: Option<Duration>,
+) -> [bool; N] {
+    let mut polled: Vec<_> =
+        sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    // After a failure nothing is marked, which every caller takes as a timeout.
+    let _ = rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()));
+    let mut results = polled.iter().map(|source| !source.revents().is_empty());
+    sources.map(|source| source.is_some() && results.next() == Some(true))
 }

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use crate::api::fault::OneLine;
 
@@ -31,12 +32,12 @@ impl<'a> Output<'a> {
         Ok((Self { app, pipe: Some(pipe), unfinished, last_lines }, writer))
     }
 
-    pub fn pipe(&self) -> Option<&PipeReader> {
-        self.pipe.as_ref()
+    pub fn pipe(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().map(AsFd::as_fd)
     }
 
     /// Logs the whole lines that are in the pipe now.
-    pub fn relay(&mut self) {
+    pub fn log_lines(&mut self) {
         let Some(pipe) = &mut self.pipe else { return };
         let mut block = [0; BLOCK];
         match pipe.read(&mut block) {
@@ -48,7 +49,7 @@ impl<'a> Output<'a> {
 
     /// Logs what is left, and gives the last lines, each indented on a line of its own.
     pub fn finish(mut self) -> String {
-        self.relay();
+        self.log_lines();
         self.end_line();
         self.last_lines.iter().flat_map(|line| ["\n  ", line]).collect()
     }

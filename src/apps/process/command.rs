@@ -1,0 +1,155 @@
+//! An app that has a `command`: a supervised program, and a proxy to it.
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::supervisor::{ProcessSpec, ProcessStatus, Supervisor, SupervisorConfig};
+use crate::apps::proxy::{Prefix, Proxy, ProxyConfig};
+use crate::config::{Result, Table};
+use crate::connector::Address;
+use crate::exchange::{InFlight, Service};
+
+/// The keys of an app that has a `command`.
+#[derive(Clone, Debug)]
+pub struct CommandConfig {
+    program: String,
+    arguments: Vec<String>,
+    env: Vec<(String, String)>,
+    directory: PathBuf,
+    prefix: Option<Prefix>,
+    supervisor: SupervisorConfig,
+    proxy: ProxyConfig,
+}
+
+impl CommandConfig {
+    /// Reads an app's table. `None` if it has no `command`.
+    pub fn read(table: &mut Table) -> Result<Option<Self>> {
+        let words: Vec<String> = table.list("command")?;
+        if !table.has("command") {
+            return Ok(None);
+        }
+        if table.has("upstream") {
+            let fix = "keep `command` to have the program started, or `upstream` if it is running";
+            return Err(table.error("command", "cannot be used with `upstream`", fix));
+        }
+        Self::read_with(table, &words).map(Some)
+    }
+
+    /// Checks the keys that go with `upstream` or `command`, in a table that has neither.
+    pub fn check_options(table: &mut Table) -> Result<()> {
+        Self::read_with(table, &[String::new()])?;
+        Ok(())
+    }
+
+    fn read_with(table: &mut Table, words: &[String]) -> Result<Self> {
+        let directory =
+            table.path("directory")?.unwrap_or_else(|| table.folder_of("command").into());
+        let fix = r#"list its words, as in ["gunicorn", "--bind", "127.0.0.1:{port}", "app:app"]"#;
+        let Some((program, arguments)) = words.split_first() else {
+            return Err(table.error("command", "is empty", fix));
+        };
+        if arguments.is_empty() && program.contains(' ') && !directory.join(program).is_file() {
+            return Err(table.error("command", "is one word, and no shell will split it", fix));
+        }
+        Ok(Self {
+            program: program.clone(),
+            arguments: arguments.into(),
+            env: table.pairs("env")?,
+            directory,
+            prefix: table.get("upstream_path")?,
+            supervisor: SupervisorConfig::read(table)?,
+            proxy: ProxyConfig::read(table)?,
+        })
+    }
+
+    /// Each start gets a new port, so that it need not wait for the last one to come free.
+    fn process_spec(&self) -> io::Result<ProcessSpec> {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let port = address.port().to_string();
+        let expand = |text: &String| text.replace("{port}", &port);
+        let mut command = if self.program.contains('/') {
+            Command::new(self.directory.join(&self.program))
+        } else {
+            Command::new(&self.program)
+        };
+        command
+            .args(self.arguments.iter().map(expand))
+            .env("PORT", &port)
+            .envs(self.env.iter().map(|(name, value)| (name, expand(value))))
+            .current_dir(&self.directory)
+            .stdin(Stdio::null());
+        Ok(ProcessSpec { command, address: Address::Tcp(address) })
+    }
+}
+
+/// One running version. Dropping it stops the program, and blocks until that is gone.
+pub struct CommandApp {
+    proxy: Proxy,
+    supervisor: Supervisor,
+}
+
+impl CommandApp {
+    /// Starts the program, and blocks until it accepts connections.
+    pub fn start(app: &str, config: &CommandConfig) -> io::Result<Self> {
+        let copy = config.clone();
+        let supervisor = Supervisor::start(app, config.supervisor, move || copy.process_spec())?;
+        let prefix = config.prefix.clone();
+        let proxy = Proxy::to_program(app, supervisor.endpoint(), prefix, &config.proxy);
+        Ok(Self { proxy, supervisor })
+    }
+
+    /// See [`Proxy::service`].
+    pub fn service(&self, in_flight: InFlight) -> Box<dyn Service> {
+        self.proxy.service(in_flight)
+    }
+
+    pub fn status(&self) -> ProcessStatus {
+        self.supervisor.status()
+    }
+
+    /// See [`Supervisor::kill`].
+    pub fn kill(&self) {
+        self.supervisor.kill();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Document;
+
+    fn read(keys: &str) -> Result<Option<CommandConfig>> {
+        Document::parse("app.toml", keys, std::env::temp_dir())?.read(CommandConfig::read)
+    }
+
+    #[test]
+    fn each_config_error_is_named() {
+        for (keys, problem) in [
+            ("command = []", "is empty"),
+            ("command = 'node app.js'", "no shell will split it"),
+            ("command = 'app'\nupstream = 'http://example.org'", "cannot be used with `upstream`"),
+            ("command = 'app'\nmemory_limit = 512", "give it a unit"),
+            ("command = 'app'\nupstream_path = 'v2'", "start the path with /"),
+            ("command = 'app'\nreply_timeout = '0s'", "must be above zero"),
+        ] {
+            let message = read(keys).unwrap_err().to_string();
+            assert!(message.contains(problem), "{keys}: {message}");
+        }
+    }
+
+    #[test]
+    fn a_killed_program_gets_no_time_to_stop_and_is_not_restarted() {
+        let script = "trap '' TERM; /usr/bin/python3 -m http.server -b 127.0.0.1 {port}; true";
+        let keys = format!("command = ['sh', '-c', {script:?}]\nstop_timeout = '1h'");
+        let app = CommandApp::start("shop", &read(&keys).unwrap().unwrap()).unwrap();
+        let (pid, mut endpoint) = (app.status().pid.unwrap(), app.supervisor.endpoint());
+        app.kill();
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        // The channel closes when the supervisor's thread ends.
+        assert!(runtime.block_on(endpoint.wait_for(|_| false)).is_err());
+        assert!(!std::fs::exists(format!("/proc/{pid}")).unwrap());
+        assert_eq!((app.status().pid, app.status().restarts), (None, 0));
+    }
+}

@@ -1,0 +1,183 @@
+//! One request on one upstream connection.
+//!
+//! The request is sent while the reply is waited for, so an upstream may answer before it has read
+//! the body, or as it reads. One chunk of the body is buffered at a time, and a body that fails is
+//! never ended as though it were whole.
+
+use std::future::poll_fn;
+use std::io::{ErrorKind, Write};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Method};
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::error::UpstreamError;
+use super::pool;
+use super::reply_head::ReplyHead;
+use super::upstream::Permit;
+use crate::exchange::IncomingBody;
+
+/// Waiting on the drain signal takes a lock, so only a request that lasts this long does it.
+const WATCH_DRAIN_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct UpstreamRequest {
+    pub connection: Box<Connection>,
+    /// How long the upstream may be silent.
+    pub timeout: Duration,
+    /// The part of the body that has not been read from the client.
+    body: Option<Box<IncomingBody>>,
+    is_chunked: bool,
+    /// Whether the start of the body may yet go out in the same write as the head.
+    is_first_write: bool,
+    has_write_failed: bool,
+    is_reset: bool,
+    has_received: bool,
+    first_wait: Option<Instant>,
+    waiting_since: Option<Instant>,
+    drain_expired: Option<BoxFuture<'static, ()>>,
+    pub permit: Permit,
+}
+
+impl UpstreamRequest {
+    /// The request's head is already in the connection's output.
+    pub fn new(
+        connection: Box<Connection>,
+        body: Option<Box<IncomingBody>>,
+        permit: Permit,
+    ) -> Self {
+        Self {
+            connection,
+            timeout: permit.group.limits.reply_timeout,
+            is_chunked: body.as_ref().is_some_and(|body| body.remaining().is_none()),
+            body,
+            is_first_write: true,
+            has_write_failed: false,
+            is_reset: false,
+            has_received: false,
+            first_wait: None,
+            waiting_since: None,
+            drain_expired: None,
+            permit,
+        }
+    }
+
+    /// Waits for the final reply. Its end-to-end headers replace `headers`, whose memory they
+    /// reuse. Until the upstream has sent something, `headers` is left alone.
+    pub async fn reply_head(
+        &mut self,
+        method: &Method,
+        headers: &mut HeaderMap,
+        may_upgrade: bool,
+    ) -> Result<ReplyHead, UpstreamError> {
+        while poll_fn(|cx| self.poll_receive(cx)).await? {
+            let input = &mut self.connection.input;
+            if let Some(head) = ReplyHead::take(input, method, headers, may_upgrade)? {
+                self.reset_timeout();
+                return Ok(head);
+            }
+        }
+        Err(UpstreamError::Closed)
+    }
+
+    /// Whether the upstream has sent anything.
+    pub fn has_received(&self) -> bool {
+        self.has_received
+    }
+
+    /// On a Unix socket, whether the upstream closed without answering or reading the whole
+    /// request. Linux resets such a connection, and merely ends one on which all was read.
+    pub fn is_unread(&self) -> bool {
+        !self.has_received && (self.has_write_failed || self.is_reset)
+    }
+
+    /// Starts the timeout afresh at the next wait.
+    pub fn reset_timeout(&mut self) {
+        self.waiting_since = None;
+    }
+
+    /// Waits for more input. Gives false when the upstream has closed in an orderly way.
+    pub fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, UpstreamError>> {
+        let _ = self.poll_send(cx)?;
+        let Poll::Ready(received) = self.connection.poll_receive(cx) else {
+            return self.poll_timeouts(cx).map(Err);
+        };
+        self.is_reset =
+            matches!(&received, Err(error) if error.kind() == ErrorKind::ConnectionReset);
+        let is_open = received.map_err(|_| UpstreamError::Closed)? > 0;
+        self.has_received |= is_open;
+        Poll::Ready(Ok(is_open))
+    }
+
+    /// Pools the connection, if all of the request was sent and nothing has come beyond the reply.
+    pub fn release(self) {
+        let Connection { input, output, .. } = &*self.connection;
+        if self.body.is_none() && output.is_empty() && input.is_empty() && !self.has_write_failed {
+            pool::put(&self.permit.upstream().pool_key, self.connection);
+        }
+    }
+
+    fn poll_timeouts(&mut self, cx: &mut Context<'_>) -> Poll<UpstreamError> {
+        let Connection { output, timer, .. } = &mut *self.connection;
+        // With nothing to send and more body to come, it is the client that is being waited for.
+        let awaited_body = self.body.as_mut().filter(|_| output.is_empty());
+        let timeout = awaited_body.as_ref().map_or(self.timeout, |body| body.stall_timeout());
+        let since = *self.waiting_since.get_or_insert_with(Instant::now);
+        if self.drain_expired.is_none() {
+            let watch_from = *self.first_wait.get_or_insert(since) + WATCH_DRAIN_AFTER;
+            ready!(timer.poll_until(cx, watch_from.min(since + timeout)));
+        }
+        let drain_expired = self.drain_expired.get_or_insert_with(|| {
+            let in_flight = self.permit.in_flight.clone();
+            Box::pin(async move { in_flight.expired().await })
+        });
+        if drain_expired.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(UpstreamError::DrainTimeout);
+        }
+        ready!(timer.poll_until(cx, since + timeout));
+        Poll::Ready(match awaited_body {
+            Some(body) => UpstreamError::Client(body.stalled()),
+            None => UpstreamError::Timeout,
+        })
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), UpstreamError>> {
+        if std::mem::take(&mut self.is_first_write) {
+            let _ = self.poll_body(cx)?;
+        }
+        while !self.has_write_failed {
+            if !self.connection.output.is_empty() {
+                // An upstream that stops reading may have answered, so this is not yet an error.
+                self.has_write_failed = ready!(self.connection.poll_send(cx)).is_err();
+            } else if self.body.is_some() {
+                ready!(self.poll_body(cx))?;
+            } else {
+                return Poll::Ready(Ok(()));
+            }
+            self.reset_timeout();
+        }
+        self.body = None;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Moves the body's next chunk to the output.
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), UpstreamError>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(Ok(())) };
+        let chunk = ready!(body.poll_chunk(cx)).map_err(UpstreamError::Client)?.unwrap_or_default();
+        if chunk.is_empty() || (!self.is_chunked && body.remaining() == Some(0)) {
+            self.body = None;
+        }
+        let output = &mut self.connection.output;
+        if self.is_chunked {
+            // At the body's end the chunk is empty, which is how the last chunk is written.
+            let _ = write!(output, "{:x}\r\n", chunk.len());
+            output.extend_from_slice(&chunk);
+            output.extend_from_slice(b"\r\n");
+        } else {
+            output.extend_from_slice(&chunk);
+        }
+        Poll::Ready(Ok(()))
+    }
+}

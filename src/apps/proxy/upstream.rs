@@ -1,0 +1,237 @@
+//! An app's upstreams: round robin, passive health checks, and the limit on open requests.
+//!
+//! An upstream that fails is skipped for a while, as with nginx's `fail_timeout`. Then one request
+//! tries it, and any reply marks it healthy. If all have failed, all are still tried.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use http::StatusCode;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::config::{Prefix, ProxyLimits};
+use super::connection::Connection;
+use super::error::UpstreamError;
+use super::pool::PoolKey;
+use crate::api::{Error, Result};
+use crate::connector::Address;
+use crate::exchange::InFlight;
+
+const FAIL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Trying a hung upstream costs a request its reply, so it is done less often.
+const HUNG_FAIL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How soon to retry a program that refuses connections before its supervisor has seen it die.
+const RECONNECT_DELAY: Duration = Duration::from_millis(20);
+
+/// The `failed_until` of an upstream that has not failed.
+const HEALTHY: u64 = 0;
+
+/// Where a supervised program can be reached, as its supervisor publishes it.
+#[derive(Clone, PartialEq)]
+pub enum Endpoint {
+    /// Requests wait, for up to `connect_timeout`.
+    Starting,
+    Listening(Address),
+    /// Requests get a 503.
+    Down,
+}
+
+pub(super) enum Location {
+    Fixed(Address<String>),
+    Supervised(watch::Receiver<Endpoint>),
+}
+
+pub(super) struct UpstreamGroup {
+    pub app: String,
+    pub limits: ProxyLimits,
+    /// Never empty.
+    upstreams: Vec<Upstream>,
+    next: AtomicUsize,
+    open_requests: AtomicUsize,
+    epoch: Instant,
+}
+
+impl UpstreamGroup {
+    pub fn new(
+        app: &str,
+        upstreams: impl IntoIterator<Item = (Location, Option<Prefix>)>,
+        limits: ProxyLimits,
+    ) -> Arc<Self> {
+        let upstreams = upstreams.into_iter().map(|(location, prefix)| Upstream {
+            location,
+            prefix,
+            pool_key: PoolKey::new(limits.idle_connections, limits.idle_timeout),
+            failed_until: HEALTHY.into(),
+        });
+        Arc::new(Self {
+            app: app.into(),
+            upstreams: upstreams.collect(),
+            limits,
+            next: 0.into(),
+            open_requests: 0.into(),
+            epoch: Instant::now(),
+        })
+    }
+
+    /// Counts a request against `max_upstream_requests`, and chooses its upstream.
+    pub fn try_acquire(self: &Arc<Self>, in_flight: &InFlight) -> Result<Permit> {
+        if self.open_requests.fetch_add(1, Relaxed) >= self.limits.max_requests {
+            self.open_requests.fetch_sub(1, Relaxed);
+            let reason = "this app has too many requests open";
+            return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, reason));
+        }
+        Ok(Permit { group: self.clone(), index: self.choose(), in_flight: in_flight.clone() })
+    }
+
+    fn choose(&self) -> usize {
+        let count = self.upstreams.len();
+        if count == 1 {
+            return 0;
+        }
+        let first = self.next.fetch_add(1, Relaxed) % count;
+        let skipped = (0..count).find(|skipped| self.may_try((first + skipped) % count));
+        let skipped = skipped.unwrap_or(0);
+        if skipped > 0 {
+            // Otherwise the upstream after a failed one would get two shares.
+            self.next.fetch_add(skipped, Relaxed);
+        }
+        (first + skipped) % count
+    }
+
+    fn may_try(&self, index: usize) -> bool {
+        let failed_until = &self.upstreams[index].failed_until;
+        let until = failed_until.load(Relaxed);
+        if until == HEALTHY {
+            return true;
+        }
+        // The one request that tries a failed upstream keeps the others away while it connects.
+        let extended = self.time_after(self.limits.connect_timeout);
+        until <= self.time_after(Duration::ZERO)
+            && failed_until.compare_exchange(until, extended, Relaxed, Relaxed).is_ok()
+    }
+
+    fn time_after(&self, wait: Duration) -> u64 {
+        (self.epoch.elapsed() + wait).as_millis() as u64
+    }
+}
+
+/// One open request's place under the limit, and the upstream that it goes to.
+pub(super) struct Permit {
+    pub group: Arc<UpstreamGroup>,
+    index: usize,
+    pub in_flight: InFlight,
+}
+
+impl Permit {
+    pub fn upstream(&self) -> &Upstream {
+        &self.group.upstreams[self.index]
+    }
+
+    /// Connects to the chosen upstream, or else moves on to each of the others, healthiest first.
+    pub async fn connect(&mut self) -> Result<Box<Connection>> {
+        let mut untried: Vec<usize> = (0..self.group.upstreams.len()).collect();
+        loop {
+            let connected = tokio::select! {
+                connected = self.upstream().connect(self.group.limits.connect_timeout) => connected,
+                () = self.in_flight.expired() => return Err(UpstreamError::DrainTimeout.into_error()),
+            };
+            let error = match connected {
+                Ok(connection) => return Ok(connection),
+                Err(error) => self.mark_failed(error),
+            };
+            untried.retain(|&index| index != self.index);
+            let failed_until =
+                |&index: &usize| self.group.upstreams[index].failed_until.load(Relaxed);
+            self.index = untried.iter().copied().min_by_key(failed_until).ok_or(error)?;
+        }
+    }
+
+    pub fn mark_healthy(&self) {
+        let upstream = self.upstream();
+        if upstream.failed_until.load(Relaxed) != HEALTHY
+            && upstream.failed_until.swap(HEALTHY, Relaxed) != HEALTHY
+        {
+            tracing::info!(app = self.group.app, "{upstream} is answering again");
+        }
+    }
+
+    /// Marks the upstream as failed if it caused `error`. Only the first failure in a row is logged.
+    pub fn mark_failed(&self, error: UpstreamError) -> Error {
+        use UpstreamError::{Client, DrainTimeout, Restarting, Timeout};
+        let fail_timeout = match error {
+            Client(_) | Restarting | DrainTimeout => return error.into_error(),
+            Timeout => HUNG_FAIL_TIMEOUT,
+            _ => FAIL_TIMEOUT,
+        };
+        let upstream = self.upstream();
+        if upstream.failed_until.swap(self.group.time_after(fail_timeout), Relaxed) == HEALTHY {
+            tracing::warn!(app = self.group.app, "{upstream} {error}");
+        }
+        error.into_error()
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.group.open_requests.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) struct Upstream {
+    location: Location,
+    prefix: Option<Prefix>,
+    pub pool_key: Arc<PoolKey>,
+    /// In milliseconds from the group's `epoch`.
+    failed_until: AtomicU64,
+}
+
+impl Upstream {
+    /// What replaces the app's context path, if anything does.
+    pub fn prefix(&self) -> Option<&str> {
+        self.prefix.as_ref().map(|Prefix(prefix)| &**prefix)
+    }
+
+    async fn connect(&self, limit: Duration) -> Result<Box<Connection>, UpstreamError> {
+        match &self.location {
+            Location::Fixed(address) => timeout(limit, Connection::open(address))
+                .await
+                .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+                .map_err(UpstreamError::Connect),
+            Location::Supervised(endpoint) => timeout(limit, connect_when_up(endpoint.clone()))
+                .await
+                .unwrap_or(Err(UpstreamError::Restarting)),
+        }
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.location {
+            Location::Fixed(address) => write!(f, "upstream {address}"),
+            Location::Supervised(_) => f.write_str("its program"),
+        }
+    }
+}
+
+async fn connect_when_up(
+    mut endpoint: watch::Receiver<Endpoint>,
+) -> Result<Box<Connection>, UpstreamError> {
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound};
+    loop {
+        let address = match endpoint.wait_for(|now| *now != Endpoint::Starting).await.as_deref() {
+            Ok(Endpoint::Listening(address)) => address.clone(),
+            _ => return Err(UpstreamError::Restarting),
+        };
+        match Connection::open(&address).await {
+            Err(error)
+                if matches!(error.kind(), ConnectionRefused | ConnectionReset | NotFound) =>
+            {
+                sleep(RECONNECT_DELAY).await;
+            }
+            other => return other.map_err(UpstreamError::Connect),
+        }
+    }
+}
