@@ -13,14 +13,14 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use suite::{Row, Trial, Usage};
+use suite::{Row, SuiteRun, Usage};
 
 /// Three quarters of this is the server's `max_connections`, which must hold the largest overload.
 const DESCRIPTORS: u64 = 17_000;
 
 macro_rules! list {
     ($($scenario:ident),*) => {
-        const SCENARIOS: &[(&str, fn(&Trial))] = &[$((stringify!($scenario), suite::$scenario)),*];
+        const SCENARIOS: &[(&str, fn(&SuiteRun))] = &[$((stringify!($scenario), suite::$scenario)),*];
     };
 }
 
@@ -46,7 +46,7 @@ struct Options {
 fn main() -> ExitCode {
     let options = Options::parse();
     let failures = match prepare(&options) {
-        Ok(trial) => run(&trial, &options.scenarios),
+        Ok(suite_run) => run(&suite_run, &options.scenarios),
         Err(problem) => vec![problem],
     };
     for failure in &failures {
@@ -55,7 +55,7 @@ fn main() -> ExitCode {
     if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn prepare(Options { quaycat, soak_minutes, .. }: &Options) -> Result<Trial, String> {
+fn prepare(Options { quaycat, soak_minutes, .. }: &Options) -> Result<SuiteRun, String> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
         .ok()
@@ -63,11 +63,11 @@ fn prepare(Options { quaycat, soak_minutes, .. }: &Options) -> Result<Trial, Str
         .ok_or(format!("to start: `ulimit -Hn` must be at least {DESCRIPTORS}"))?;
     let found = quaycat.canonicalize();
     let found = found.map_err(|error| format!("to start: {}: {error}", quaycat.display()))?;
-    Ok(Trial::full(found, Duration::from_secs(60 * soak_minutes)))
+    Ok(SuiteRun::full(found, Duration::from_secs(60 * soak_minutes)))
 }
 
 /// Prints each scenario's rows as it ends, and gives the failures.
-fn run(trial: &Trial, chosen: &[String]) -> Vec<String> {
+fn run(suite_run: &SuiteRun, chosen: &[String]) -> Vec<String> {
     println!(
         "| Scenario | What was done | Right | Refused | Wrong | Ordinary, ms: median / p99 \
          | Memory, MiB | Threads | Descriptors | `submitted_count` | Result |\n\
@@ -76,8 +76,8 @@ fn run(trial: &Trial, chosen: &[String]) -> Vec<String> {
     let (start, mut failures) = (Instant::now(), Vec::new());
     let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|each| each == name);
     for (name, scenario) in SCENARIOS.iter().filter(|(name, _)| is_chosen(name)) {
-        let ended = catch_unwind(AssertUnwindSafe(|| scenario(trial)));
-        for row in trial.take_rows() {
+        let ended = catch_unwind(AssertUnwindSafe(|| scenario(suite_run)));
+        for row in suite_run.take_rows() {
             println!("| {name} | {} |", cells(&row).join(" | "));
             failures.extend(row.failures.iter().map(|failure| format!("{name}: {failure}")));
         }

@@ -13,5 +13,4 @@ pub use crate::connector::real_ip::{
 };
 pub use crate::deploy::AppSettings;
 pub use crate::exchange::compress::{Accepted, Encoding};
-pub use crate::routing::auth::hash_password;
 pub use crate::telemetry::{AccessLogConfig, ConnectionInfo, Telemetry};

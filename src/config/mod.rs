@@ -12,13 +12,14 @@ mod parser;
 mod table;
 mod value;
 
+pub use bytesize::ByteSize;
 pub use document::Document;
 pub use error::{ConfigError, ErrorKind, Span, did_you_mean};
 pub use glob::matches_glob;
 pub use host_name::HostName;
 pub use networks::Networks;
 pub use table::Table;
-pub use value::{ByteSize, FromValue, ParseError};
+pub use value::{FromValue, ParseError};
 
 /// The result of reading settings.
 pub type Result<T> = std::result::Result<T, ConfigError>;

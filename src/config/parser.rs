@@ -12,7 +12,8 @@ pub(super) fn parse_file(text: &str, span: Span) -> Result<Node> {
     let source = Source::new(span, text);
     let table = DeTable::parse(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
-        source.span(offset).error(error.message(), syntax_fix(source.line_at(offset).1))
+        let line = source.line_at(offset).map_or("", |(_, line)| line.text);
+        source.span(offset).error(error.message(), syntax_fix(line))
     })?;
     let value = source.convert(DeValue::Table(table.into_inner()));
     Ok(Node { span: source.whole, value })
@@ -28,8 +29,7 @@ pub(super) fn parse_assignment(assignment: &str, folder: &Path) -> Result<Node> 
     let malformed =
         || span.error("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
     let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
-    let source =
-        Source { whole: span.clone(), text: "", line_starts: Vec::new(), secret: Vec::new() };
+    let source = Source { whole: span.clone(), lines: Vec::new() };
     let value = match DeValue::parse(text.trim()) {
         Ok(value) => source.convert(value.into_inner()),
         Err(_) => Value::Text(text.trim().into()),
@@ -64,34 +64,40 @@ fn syntax_fix(line: &str) -> String {
 
 struct Source<'a> {
     whole: Span,
+    lines: Vec<Line<'a>>,
+}
+
+struct Line<'a> {
+    offset: usize,
     text: &'a str,
-    line_starts: Vec<usize>,
-    /// For each line, whether it must not be quoted.
-    secret: Vec<bool>,
+    /// Whether it may hold a password, so that no message may quote it.
+    is_secret: bool,
 }
 
 impl<'a> Source<'a> {
+    /// Secrets are found by text alone, since lines that are not valid TOML get quoted too.
     fn new(whole: Span, text: &'a str) -> Self {
-        let later_lines = text.match_indices('\n').map(|(offset, _)| offset + 1);
-        let line_starts = std::iter::once(0).chain(later_lines).collect();
-        Self { whole, text, line_starts, secret: secret_lines(text) }
+        let (mut lines, mut offset, mut is_in_users) = (Vec::new(), 0, false);
+        for text in text.split('\n') {
+            let trimmed = text.trim_start_matches('\u{feff}').trim_start();
+            if trimmed.starts_with('[') {
+                is_in_users = names_secret(trimmed.split(']').next().unwrap_or_default());
+            }
+            lines.push(Line { offset, text, is_secret: is_in_users || sets_secret(trimmed) });
+            offset += text.len() + 1;
+        }
+        Self { whole, lines }
+    }
+
+    /// The line's number, and the line. `None` for a source with no lines.
+    fn line_at(&self, offset: usize) -> Option<(usize, &Line<'a>)> {
+        let number = self.lines.partition_point(|line| line.offset <= offset);
+        Some((number, &self.lines[number.checked_sub(1)?]))
     }
 
     fn span(&self, offset: usize) -> Span {
-        match self.line_at(offset) {
-            (0, _) => self.whole.clone(),
-            (number, _) if self.secret.get(number - 1) == Some(&true) => {
-                self.whole.at_line(number, "")
-            }
-            (number, line) => self.whole.at_line(number, line),
-        }
-    }
-
-    /// A line's number and text. The number is 0 for a source with no lines.
-    fn line_at(&self, offset: usize) -> (usize, &str) {
-        let number = self.line_starts.partition_point(|&start| start <= offset);
-        let rest = number.checked_sub(1).map_or("", |index| &self.text[self.line_starts[index]..]);
-        (number, rest.lines().next().unwrap_or_default())
+        let Some((number, line)) = self.line_at(offset) else { return self.whole.clone() };
+        self.whole.at_line(number, if line.is_secret { "" } else { line.text })
     }
 
     fn convert(&self, value: DeValue) -> Value {
@@ -121,20 +127,6 @@ impl<'a> Source<'a> {
             ),
         }
     }
-}
-
-/// For each line of `text`, whether it may hold a password, so that no message quotes it.
-/// This looks only at the text, since lines that are not valid TOML get quoted too.
-fn secret_lines(text: &str) -> Vec<bool> {
-    let mut is_in_users = false;
-    let is_secret_line = |line: &str| {
-        let line = line.trim_start_matches('\u{feff}').trim_start();
-        if line.starts_with('[') {
-            is_in_users = names_secret(line.split(']').next().unwrap_or_default());
-        }
-        is_in_users || sets_secret(line)
-    };
-    text.lines().map(is_secret_line).collect()
 }
 
 /// Whether any `key =` in this line is for users or a password.

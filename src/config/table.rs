@@ -202,7 +202,7 @@ impl<'a> Table<'a> {
         &mut self,
         mut read: impl FnMut(&mut Self, &str) -> Result<T>,
     ) -> Result<Vec<T>> {
-        self.keys().into_iter().map(|key| read(self, key)).collect()
+        self.node.entries().iter().map(|(key, _)| read(self, key)).collect()
     }
 
     /// Where `key` was written, or else its section.
@@ -224,14 +224,11 @@ impl<'a> Table<'a> {
         Node { span: self.node.span.clone(), value: Value::Table(Vec::new()) }
     }
 
-    fn keys(&self) -> Vec<&'a String> {
-        let Value::Table(entries) = &self.node.value else { return Vec::new() };
-        entries.iter().map(|(key, _)| key).collect()
-    }
-
     #[inline(never)]
     fn reject_unknown_keys(&self) -> Result<()> {
-        let Some(key) = self.keys().into_iter().find(|key| !self.known_keys.contains(key)) else {
+        let Some((key, _)) =
+            self.node.entries().iter().find(|(key, _)| !self.known_keys.contains(key))
+        else {
             return Ok(());
         };
         let problem = format!("unknown key `{}`", self.dotted(key));

@@ -27,10 +27,14 @@ pub(super) struct Node {
 }
 
 impl Node {
+    /// Empty unless this is a table.
+    pub(super) fn entries(&self) -> &[(String, Self)] {
+        if let Value::Table(entries) = &self.value { entries } else { &[] }
+    }
+
     /// The value of `key`, if this is a table that has it.
     pub(super) fn get(&self, key: &str) -> Option<&Self> {
-        let Value::Table(entries) = &self.value else { return None };
-        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+        self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
     /// The items of a list. Anything else is a list of one.
@@ -107,15 +111,10 @@ impl FromValue for Duration {
     }
 }
 
-/// A number of bytes, written as `4096`, `"64 KiB"` or `"10MB"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ByteSize(pub u64);
-
-impl FromValue for ByteSize {
+impl FromValue for bytesize::ByteSize {
     fn from_text(text: &str) -> Result<Self, ParseError> {
-        let size: Result<bytesize::ByteSize, _> = text.trim().parse();
         let fix = r#"write bytes, or a size such as "64KiB" or "100MB" (KB is 1000, KiB 1024)"#;
-        size.map(|size| Self(size.as_u64())).map_err(|_| ParseError::new("is not a size", fix))
+        text.trim().parse().map_err(|_| ParseError::new("is not a size", fix))
     }
 }
 

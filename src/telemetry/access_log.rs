@@ -1,16 +1,17 @@
 //! The access log: its settings, and how a change of them reaches the I/O threads.
 //!
-//! Each installed format has a number that is never used again. A thread keeps a [`ThreadLog`] for
-//! the last number that it saw, so a request costs one shared load here and, once the thread has
-//! spare buffers, no allocation. A request under way keeps the format that it began with.
+//! A thread keeps a [`ThreadLog`] for the format in force, so a request takes no shared reference
+//! count and, once the thread has spare buffers, allocates nothing. A request under way keeps the
+//! format that it began with.
 
 use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use http::{request, response};
 use jiff::tz::TimeZone;
 
@@ -25,8 +26,6 @@ use crate::config::{self, Table};
 const LINGER: Duration = Duration::from_millis(200);
 /// How many [`FieldValues`] a thread keeps for reuse.
 const MAX_SPARE_BUFFERS: usize = 1024;
-/// The generation number of a log that is off.
-const OFF: u64 = 0;
 
 /// The `[access_log]` section.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,12 +43,9 @@ impl AccessLogConfig {
 }
 
 /// An access log whose file is open, and that can be installed without failing.
-pub struct PreparedAccessLog(Option<(Generation, Output)>);
+pub struct PreparedAccessLog(Option<(Arc<Format>, Output)>);
 
-/// One installed format.
-#[derive(Clone)]
-struct Generation {
-    number: u64,
+struct Format {
     pattern: Pattern,
     zone: TimeZone,
     writer: Arc<LogWriter>,
@@ -57,9 +53,9 @@ struct Generation {
 
 #[derive(Default)]
 pub(super) struct AccessLog {
-    /// The number of `generation`, to be read without its lock.
-    number: AtomicU64,
-    generation: Mutex<Option<Generation>>,
+    /// Whether `format` is set, which is cheaper to ask here.
+    is_on: AtomicBool,
+    format: ArcSwapOption<Format>,
     /// Started when first needed, then kept, so that two writers never rotate one file.
     writer: Mutex<Option<Arc<LogWriter>>>,
 }
@@ -73,36 +69,29 @@ impl AccessLog {
         &self,
         config: Option<&AccessLogConfig>,
     ) -> config::Result<PreparedAccessLog> {
-        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(OFF + 1);
         let Some(AccessLogConfig { destination, pattern }) = config else {
             return Ok(PreparedAccessLog(None));
         };
         let output = destination.open(Stream::Stdout)?;
-        let mut slot = self.writer.lock();
-        let writer = match &*slot {
-            Some(writer) => writer,
-            None => {
+        let writer = match &mut *self.writer.lock() {
+            Some(writer) => writer.clone(),
+            slot => {
                 let started = LogWriter::start("access log", LINGER);
-                slot.insert(Arc::new(started.map_err(|error| destination.start_error(&error))?))
+                slot.insert(started.map_err(|error| destination.start_error(&error))?.into())
+                    .clone()
             }
         };
-        let generation = Generation {
-            number: NEXT_NUMBER.fetch_add(1, Relaxed),
-            pattern: pattern.clone(),
-            zone: TimeZone::system(),
-            writer: writer.clone(),
-        };
-        Ok(PreparedAccessLog(Some((generation, output))))
+        let format = Format { pattern: pattern.clone(), zone: TimeZone::system(), writer };
+        Ok(PreparedAccessLog(Some((format.into(), output))))
     }
 
     pub(super) fn install(&self, prepared: PreparedAccessLog) {
-        let (generation, output) = prepared.0.unzip();
-        let mut current = self.generation.lock();
-        if let Some(writer) = self.writer() {
+        let (format, output) = prepared.0.unzip();
+        if let Some(writer) = &*self.writer.lock() {
             writer.redirect(output);
+            self.is_on.store(format.is_some(), Relaxed);
+            self.format.store(format);
         }
-        self.number.store(generation.as_ref().map_or(OFF, |generation| generation.number), Relaxed);
-        *current = generation;
     }
 
     pub(super) fn writer(&self) -> Option<Arc<LogWriter>> {
@@ -110,7 +99,7 @@ impl AccessLog {
     }
 
     pub(super) fn is_on(&self) -> bool {
-        self.number.load(Relaxed) != OFF
+        self.is_on.load(Relaxed)
     }
 
     /// Starts a request's line. Not inlined, so that a request costs little while the log is off.
@@ -121,23 +110,10 @@ impl AccessLog {
         peer: &Peer,
         connection: &ConnectionInfo,
     ) -> Option<AccessLogEntry> {
-        let local = self.thread_log(self.number.load(Relaxed))?;
+        let local = ThreadLog::of(self.format.load().as_ref()?);
         let mut values = local.spare.borrow_mut().pop().unwrap_or_default();
-        values.begin(&local.generation.pattern, head, peer, connection);
+        values.begin(&local.format.pattern, head, peer, connection);
         Some(AccessLogEntry { local, values })
-    }
-
-    fn thread_log(&self, number: u64) -> Option<Rc<ThreadLog>> {
-        THREAD_LOG.with_borrow_mut(|local| {
-            if local.as_ref().is_none_or(|local| local.generation.number != number) {
-                *local = self.generation.lock().clone().map(|generation| {
-                    let formatter =
-                        LineFormatter::new(&generation.pattern, generation.zone.clone()).into();
-                    Rc::new(ThreadLog { generation, formatter, spare: RefCell::default() })
-                });
-            }
-            local.clone()
-        })
     }
 }
 
@@ -150,10 +126,24 @@ impl Drop for AccessLog {
 
 /// What one thread needs to write lines in one format.
 struct ThreadLog {
-    generation: Generation,
+    format: Arc<Format>,
     formatter: RefCell<LineFormatter>,
     #[expect(clippy::vec_box, reason = "the box moves into a record, which stays small")]
     spare: RefCell<Vec<Box<FieldValues>>>,
+}
+
+impl ThreadLog {
+    /// The calling thread's, made anew if the format has changed.
+    fn of(format: &Arc<Format>) -> Rc<Self> {
+        THREAD_LOG.with_borrow_mut(|local| match local {
+            Some(local) if Arc::ptr_eq(&local.format, format) => local.clone(),
+            _ => {
+                let formatter = LineFormatter::new(&format.pattern, format.zone.clone()).into();
+                let new = Self { format: format.clone(), formatter, spare: RefCell::default() };
+                local.insert(Rc::new(new)).clone()
+            }
+        })
+    }
 }
 
 /// The line of a request under way.
@@ -164,18 +154,18 @@ pub(super) struct AccessLogEntry {
 
 impl AccessLogEntry {
     pub(super) fn set_peer(&mut self, peer: &Peer) {
-        self.values.set_peer(&self.local.generation.pattern, peer);
+        self.values.set_peer(&self.local.format.pattern, peer);
     }
 
     pub(super) fn set_response(&mut self, head: &response::Parts, started: Instant) {
-        self.values.set_response(&self.local.generation.pattern, head, started);
+        self.values.set_response(&self.local.format.pattern, head, started);
     }
 
     #[inline(never)]
     pub(super) fn finish(self, completion: &Completion) {
-        let ThreadLog { generation, formatter, spare } = &*self.local;
-        generation.writer.push(formatter.borrow_mut().format(
-            &generation.pattern,
+        let ThreadLog { format, formatter, spare } = &*self.local;
+        format.writer.push(formatter.borrow_mut().format(
+            &format.pattern,
             &self.values,
             completion,
         ));

@@ -206,16 +206,8 @@ fn address(out: &mut Vec<u8>, address: SocketAddr) {
     }
 }
 
-/// Several times quicker than `write!` for the short numbers of a line.
-fn number(out: &mut Vec<u8>, mut value: u64) {
-    let start = out.len();
-    loop {
-        out.push(b'0' + (value % 10) as u8);
-        value /= 10;
-        if value == 0 {
-            return out[start..].reverse();
-        }
-    }
+fn number(out: &mut Vec<u8>, value: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
 fn milliseconds(out: &mut Vec<u8>, time: Duration) {

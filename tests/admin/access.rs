@@ -1,6 +1,6 @@
 //! Who is let in, and the reload call.
 
-use crate::rig::{HASH, OPS, PASSWORD, ask, command, connect, with_shop, with_user};
+use crate::fixtures::{HASH, OPS, PASSWORD, ask, command, connect, with_shop, with_user};
 use crate::support::{Server, Site, basic};
 
 const STOP: &str = "GET /manager/text/stop?path=/shop";

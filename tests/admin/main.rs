@@ -5,8 +5,8 @@ pub mod support;
 
 mod access;
 mod dashboard;
-mod figures;
+mod fixtures;
 mod logs;
 mod manager;
-mod rig;
+mod status;
 mod systemd;

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::rig::{OPS, PASSWORD, app_zip, ask, command, connect, with_shop, with_user};
+use crate::fixtures::{OPS, PASSWORD, app_zip, ask, command, connect, with_shop, with_user};
 use crate::support::{Gate, Server, run};
 
 static CLIENT: LazyLock<String> = LazyLock::new(|| {

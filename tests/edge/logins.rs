@@ -1,9 +1,7 @@
 //! Basic and form logins.
 
-use quaycat::internal::hash_password;
-
 use crate::rig::{PASSWORD, USERS, ask, read, shop, shop_site};
-use crate::support::{Reply, Server, basic, curl, eventually};
+use crate::support::{Reply, Server, basic, curl, eventually, hash_password};
 
 /// All of the shop needs a login of this kind, and `/admin` needs staff.
 fn conf(kind: &str) -> String {

@@ -2,9 +2,7 @@
 
 use std::sync::LazyLock;
 
-use quaycat::internal::hash_password;
-
-use crate::support::{Reply, Server, Site};
+use crate::support::{Reply, Server, Site, hash_password};
 
 pub const PASSWORD: &str = "sésame: ouvre";
 

@@ -4,16 +4,16 @@ pub mod suite;
 #[path = "../support/mod.rs"]
 pub mod support;
 
-use suite::Trial;
+use suite::SuiteRun;
 
 macro_rules! quick_forms {
     ($($scenario:ident),*) => {
         $(
             #[test]
             fn $scenario() {
-                let trial = Trial::quick();
-                suite::$scenario(&trial);
-                let rows = trial.take_rows();
+                let suite_run = SuiteRun::quick();
+                suite::$scenario(&suite_run);
+                let rows = suite_run.take_rows();
                 assert!(!rows.is_empty());
                 for row in rows {
                     assert!(row.failures.is_empty(), "{}: {:#?}", row.what, row.failures);

@@ -4,10 +4,8 @@ use std::fs;
 use std::io::Read;
 use std::thread;
 
-use quaycat::internal::hash_password;
-
 use crate::rig::{ISOLATED, cookie, get_with, shop, shop_site};
-use crate::support::{Server, Signal, Site, certify, curl, eventually};
+use crate::support::{Server, Signal, Site, certify, curl, eventually, hash_password};
 
 #[test]
 fn a_handler_sees_the_same_request() {

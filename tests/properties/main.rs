@@ -9,7 +9,7 @@ use fastrand::Rng;
 const CASES: usize = 2000;
 
 /// Some inputs must be accepted and some refused, or the invariants were hardly tried.
-fn hold(invariant: fn(&[u8]) -> bool, mut make: impl FnMut(&mut Rng) -> Vec<u8>) {
+fn check(invariant: fn(&[u8]) -> bool, mut make: impl FnMut(&mut Rng) -> Vec<u8>) {
     let mut random = Rng::with_seed(8);
     let accepted = (0..CASES).map(|_| make(&mut random)).filter(|input| {
         catch_unwind(|| invariant(input))
@@ -31,20 +31,20 @@ fn from_words(dictionary: &str) -> impl FnMut(&mut Rng) -> Vec<u8> {
     }
 }
 
-macro_rules! on_words {
+macro_rules! word_tests {
     ($($parser:ident),*) => {$(
         #[test]
         fn $parser() {
             let words = include_str!(concat!("../fuzz/words/", stringify!($parser)));
-            hold(invariants::$parser, from_words(words));
+            check(invariants::$parser, from_words(words));
         }
     )*};
 }
 
-on_words!(accept_encoding, chunks, conf, forwarding, log_pattern, manifest, path);
-on_words!(proxy_header, range, reply_head);
+word_tests!(accept_encoding, chunks, conf, forwarding, log_pattern, manifest, path);
+word_tests!(proxy_header, range, reply_head);
 
 #[test]
 fn elf() {
-    hold(invariants::elf, |random| (0..random.usize(..12)).map(|_| random.u8(..)).collect());
+    check(invariants::elf, |random| (0..random.usize(..12)).map(|_| random.u8(..)).collect());
 }

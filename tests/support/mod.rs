@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub use apps::{build_app, probe_library};
 pub use client::{Client, Reply, basic};
 pub use gate::{Gate, Held};
-pub use programs::{Daemon, certify, nginx, openssl};
+pub use programs::{Daemon, certify, hash_password, nginx, openssl};
 pub use rustix::process::Signal;
 pub use server::{Server, Site};
 

@@ -1,5 +1,6 @@
 //! The programs that tests run beside the server.
 
+use std::io::Write;
 use std::process::{Child, Command};
 
 use super::{Site, run};
@@ -51,4 +52,12 @@ pub fn certify(site: &Site, name: &str, more: &str) {
     let key = format!("-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout {name}.key");
     let subject = format!("-subj /CN={name} -addext subjectAltName=DNS:localhost,IP:127.0.0.1");
     openssl(site, &format!("req -x509 {key} {subject} -out {name}.pem {more}"));
+}
+
+/// A password's hash, as `quaycat passwd` prints it.
+#[track_caller]
+pub fn hash_password(password: &str) -> String {
+    let (input, mut writer) = std::io::pipe().unwrap();
+    writeln!(writer, "{password}").unwrap();
+    run(Command::new(env!("CARGO_BIN_EXE_quaycat")).arg("passwd").stdin(input)).trim().into()
 }

@@ -2,13 +2,13 @@
 
 use rustix::process::Resource;
 
-use super::Trial;
+use super::SuiteRun;
 use super::requests::{
     HELLO, MULTIPART, SMALL_FILE, WORKLOAD, ask_once, deploy_zip, get, get_with,
 };
 use super::requests::{post, post_head, upload};
-use super::stage::{Ordinary, Stage, at_once};
-use super::tally::{Expected, Tally};
+use super::results::{Expected, Results};
+use super::runner::{FaultRunner, Ordinary, at_once};
 use super::usage::limit;
 use crate::support::{Server, eventually};
 
@@ -24,14 +24,15 @@ const MOST_UNPACKED: usize = 1 << 20;
 type Case<'a> = (usize, &'a (dyn Fn(usize) -> Vec<u8> + Sync), String, u16);
 
 /// What is at a limit is served, and one more is refused.
-pub fn limits(trial: &Trial) {
-    let (body_key, most_body) = trial.pick(("max_body_size = '4MiB'", 4 << 20), ("", 100 << 20));
-    let site = trial.site(&format!(
+pub fn limits(suite_run: &SuiteRun) {
+    let (body_key, most_body) =
+        suite_run.pick(("max_body_size = '4MiB'", 4 << 20), ("", 100 << 20));
+    let site = suite_run.site(&format!(
         "{WORKLOAD}{body_key}\napp.roomy.max_body_size = '2GiB'\nsessions.max = {MOST_SESSIONS}\n\
          deploy = {{ max_zip_entries = {MOST_ENTRIES}, max_unpacked_size = {MOST_UNPACKED} }}"
     ));
     site.write("webapps/files/public/wide.txt", "x".repeat(1000));
-    let server = trial.start(site.add_probe("probe").add_probe("roomy"));
+    let server = suite_run.start(site.add_probe("probe").add_probe("roomy"));
     limit(&server, Resource::Data, Some(DATA_CAP_MIB << 20));
 
     let head = |size: usize| {
@@ -64,31 +65,31 @@ pub fn limits(trial: &Trial) {
         (256 << 10, &session, "kept".into(), 500),
     ];
 
-    Stage::new(trial, &server, Ordinary::Handler).run(|tally| {
+    FaultRunner::new(suite_run, &server, Ordinary::Handler).run(|results| {
         for (most, request, answer, refusal) in &cases {
             let (at, past) = (request(*most), request(most + 1));
-            at_once(trial.pick(2, 8), |_| {
-                let is_served = tally.judge(&ask_once(&server, &at), Expected::body(answer));
-                tally.require(is_served, format_args!("at the limit of {most}"));
-                tally.judge(&ask_once(&server, &past), Expected::refusal(&[*refusal]));
+            at_once(suite_run.pick(2, 8), |_| {
+                let is_served = results.record(&ask_once(&server, &at), Expected::body(answer));
+                results.require(is_served, format_args!("at the limit of {most}"));
+                results.record(&ask_once(&server, &past), Expected::refusal(&[*refusal]));
             });
         }
         let vast = post_head("/roomy/parts", MULTIPART, (1 << 30) + 1);
-        tally.judge(
+        results.record(
             &ask_once(&server, &[vast, vec![b'x'; 1 << 20]].concat()),
             Expected::refusal(&[413]),
         );
         let ranges = format!("Range: bytes={}\r\n", "0-0,".repeat(201));
         let whole = ask_once(&server, &get_with("/files/wide.txt", &ranges));
-        tally.judge(&whole, Expected::body(&"x".repeat(1000)));
+        results.record(&whole, Expected::body(&"x".repeat(1000)));
         for _ in 0..MOST_SESSIONS {
-            tally.judge(&ask_once(&server, &get("/bench/session")), Expected::body("1"));
+            results.record(&ask_once(&server, &get("/bench/session")), Expected::body("1"));
         }
-        tally.judge(&ask_once(&server, &get("/bench/session")), Expected::refusal(&[503]));
-        zips(&server, tally);
+        results.record(&ask_once(&server, &get("/bench/session")), Expected::refusal(&[503]));
+        zips(&server, results);
 
         let peak = server.proc_status("VmHWM") >> 10;
-        tally.require(peak <= PEAK_MIB, "it took too much memory");
+        results.require(peak <= PEAK_MIB, "it took too much memory");
         format!(
             "At and past {} limits, with data capped at {DATA_CAP_MIB} MiB; peak {peak} MiB",
             cases.len() + 5
@@ -96,7 +97,7 @@ pub fn limits(trial: &Trial) {
     });
 }
 
-fn zips(server: &Server, tally: &Tally) {
+fn zips(server: &Server, results: &Results) {
     let page = || ("public/a.txt".to_owned(), SMALL_FILE.into());
     let refused = Expected::refusal(&[503]);
     let room = MOST_UNPACKED - SMALL_FILE.len();
@@ -114,6 +115,6 @@ fn zips(server: &Server, tally: &Tally) {
         eventually("the zip is settled", || {
             server.get(&path).status == 200 || server.status()["apps"][app]["error"].is_string()
         });
-        tally.judge(&ask_once(server, &get(&path)), expected);
+        results.record(&ask_once(server, &get(&path)), expected);
     }
 }

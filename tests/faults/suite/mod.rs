@@ -8,12 +8,12 @@ mod handlers;
 mod limits;
 mod requests;
 mod resources;
+mod results;
+mod runner;
 mod signals;
 mod sizes;
 mod soak;
-mod stage;
-mod tally;
-mod trial;
+mod suite_run;
 mod usage;
 
 pub use clients::{idle, slow_heads, slow_readers, slow_uploads, vanishing};
@@ -23,7 +23,7 @@ pub use resources::{descriptors, full_disk, threads};
 pub use signals::{sigkill, sigterm};
 pub use sizes::sizes;
 pub use soak::soak;
-pub use trial::{Row, Trial};
+pub use suite_run::{Row, SuiteRun};
 pub use usage::Usage;
 
 /// Calls a macro with the name of every scenario.

@@ -51,7 +51,7 @@ pub fn ask_once(server: &Server, request: &[u8]) -> io::Result<Reply> {
 }
 
 /// Opens `count` connections, and sends these bytes on each.
-pub fn crowd(server: &Server, count: usize, bytes: &[u8]) -> Vec<Client> {
+pub fn open_connections(server: &Server, count: usize, bytes: &[u8]) -> Vec<Client> {
     let address = server.address("http");
     let open = |_| {
         let mut client = Client::connect(address);

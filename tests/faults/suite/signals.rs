@@ -8,24 +8,24 @@ use std::{fs, thread};
 
 use super::requests::{HELLO, WORKLOAD, ask, ask_once, cookie, deploy_probe, get, get_with};
 use super::requests::{SPILLED, spilled_parts, upload};
-use super::stage::at_once;
-use super::tally::{Expected, Tally};
-use super::{Row, Trial, Usage};
+use super::results::{Expected, Results};
+use super::runner::at_once;
+use super::{Row, SuiteRun, Usage};
 use crate::support::{PATIENCE, Server, Signal};
 
-fn report(trial: &Trial, tally: Tally, what: String, first: Usage, last: &Server) {
+fn report(suite_run: &SuiteRun, results: Results, what: String, first: Usage, last: &Server) {
     let last = Usage::of(last);
-    tally.require(last.is_at_rest(&first, 0), format_args!("{first:?} became {last:?}"));
-    trial.report(Row { usage: [first, last], ..tally.into_row(what) });
+    results.require(last.is_at_rest(&first, 0), format_args!("{first:?} became {last:?}"));
+    suite_run.report(Row { usage: [first, last], ..results.into_row(what) });
 }
 
 /// Every request on an accepted connection is answered, and none runs without being answered.
-pub fn sigterm(trial: &Trial) {
-    let (stops, clients) = trial.pick((2, 16), (8, 300));
+pub fn sigterm(suite_run: &SuiteRun) {
+    let (stops, clients) = suite_run.pick((2, 16), (8, 300));
     let site =
-        trial.site(&format!("{WORKLOAD}access_log = {{ file = 'access.log', format = '%U' }}"));
-    let (tally, mut random) = (Tally::default(), fastrand::Rng::with_seed(15));
-    let mut server = trial.start(&site);
+        suite_run.site(&format!("{WORKLOAD}access_log = {{ file = 'access.log', format = '%U' }}"));
+    let (results, mut random) = (Results::default(), fastrand::Rng::with_seed(15));
+    let mut server = suite_run.start(&site);
     let first = Usage::of(&server);
     let request = get("/bench/sleep?ms=20");
     for _ in 0..stops {
@@ -33,7 +33,7 @@ pub fn sigterm(trial: &Trial) {
         let stay = |mut client| {
             while Instant::now() < deadline {
                 let outcome = ask(&mut client, &request);
-                let is_right = tally.judge(&outcome, Expected::body(HELLO));
+                let is_right = results.record(&outcome, Expected::body(HELLO));
                 if !is_right || outcome.is_ok_and(|reply| reply.header("connection").is_some()) {
                     break;
                 }
@@ -43,9 +43,10 @@ pub fn sigterm(trial: &Trial) {
         let come_and_go = || {
             while Instant::now() < deadline {
                 let (outcome, right) = (ask_once(&server, &request), Expected::body(HELLO));
-                if !tally
-                    .judge(&outcome, if is_signalled.load(SeqCst) { right.or_cut() } else { right })
-                {
+                if !results.record(
+                    &outcome,
+                    if is_signalled.load(SeqCst) { right.or_cut() } else { right },
+                ) {
                     break;
                 }
             }
@@ -53,7 +54,7 @@ pub fn sigterm(trial: &Trial) {
         thread::scope(|scope| {
             for _ in 0..clients / 2 {
                 let mut client = server.connect();
-                tally.judge(&ask(&mut client, &get("/bench/sleep?ms=0")), Expected::body(HELLO));
+                results.record(&ask(&mut client, &get("/bench/sleep?ms=0")), Expected::body(HELLO));
                 scope.spawn(|| stay(client));
                 scope.spawn(come_and_go);
             }
@@ -61,12 +62,18 @@ pub fn sigterm(trial: &Trial) {
             is_signalled.store(true, SeqCst);
             server.signal(Signal::TERM);
         });
-        tally.require(server.wait().success(), "it did not exit with 0");
-        server = trial.start(&site);
+        results.require(server.wait().success(), "it did not exit with 0");
+        server = suite_run.start(&site);
     }
     let ran = fs::read_to_string(site.path("access.log")).unwrap().matches("/sleep").count();
-    tally.require(ran as u64 == tally.right(), format_args!("{ran} requests were logged"));
-    report(trial, tally, format!("{stops} stops under {clients} busy clients"), first, &server);
+    results.require(ran as u64 == results.right(), format_args!("{ran} requests were logged"));
+    report(
+        suite_run,
+        results,
+        format!("{stops} stops under {clients} busy clients"),
+        first,
+        &server,
+    );
 }
 
 /// One client's session, which counts its requests.
@@ -80,19 +87,19 @@ struct Visitor {
 
 /// A kill during session changes, uploads, a redeploy, or the start itself. The next start is
 /// clean, and each session is as it was at some moment since the start before.
-pub fn sigkill(trial: &Trial) {
-    let (kills, longest_life) = trial.pick((3, 700), (20, 1500));
-    let site = trial.site(WORKLOAD);
+pub fn sigkill(suite_run: &SuiteRun) {
+    let (kills, longest_life) = suite_run.pick((3, 700), (20, 1500));
+    let site = suite_run.site(WORKLOAD);
     deploy_probe(&site, 0);
-    let (tally, mut random) = (Tally::default(), fastrand::Rng::with_seed(9));
-    let mut server = trial.start(&site);
+    let (results, mut random) = (Results::default(), fastrand::Rng::with_seed(9));
+    let mut server = suite_run.start(&site);
     let newcomer = |_| {
         let request = get_with("/probe/session", &cookie(&server.get("/probe/session")));
         Mutex::new(Visitor { request, saved: 1, answered: Vec::new() })
     };
     let visitors: Vec<_> = (0..4).map(newcomer).collect();
     server.stop();
-    server = trial.start(&site);
+    server = suite_run.start(&site);
     let (first, large) = (Usage::of(&server), upload("/probe/parts", 4, "a", SPILLED / 4));
     let mut oldest_loss = Duration::ZERO;
 
@@ -102,13 +109,13 @@ pub fn sigkill(trial: &Trial) {
             let mut visitor = visitors[number].lock().unwrap();
             while Instant::now() < deadline {
                 let next = (visitor.saved + visitor.answered.len() as u64 + 1).to_string();
-                if !tally
-                    .judge(&ask_once(&server, &visitor.request), Expected::body(&next).or_cut())
+                if !results
+                    .record(&ask_once(&server, &visitor.request), Expected::body(&next).or_cut())
                 {
                     break;
                 }
                 visitor.answered.push(Instant::now());
-                tally.judge(&ask_once(&server, &large), Expected::body("4").or_cut());
+                results.record(&ask_once(&server, &large), Expected::body("4").or_cut());
             }
         };
         let killed = thread::scope(|scope| {
@@ -120,15 +127,15 @@ pub fn sigkill(trial: &Trial) {
         });
         server.wait();
         let mut starting =
-            trial.command(&site).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+            suite_run.command(&site).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         thread::sleep(Duration::from_millis(random.u64(..60)));
         starting.kill().and_then(|()| starting.wait()).unwrap();
 
-        server = trial.start(&site);
+        server = suite_run.start(&site);
         let log = server.log();
-        tally.require(!log.contains("ERROR") && !log.contains("WARN"), &log);
-        tally.require(spilled_parts(&site) == 0, "temporary files were left");
-        tally.judge(
+        results.require(!log.contains("ERROR") && !log.contains("WARN"), &log);
+        results.require(spilled_parts(&site) == 0, "temporary files were left");
+        results.record(
             &ask_once(&server, &get("/probe/version")),
             Expected::body(&version.to_string()),
         );
@@ -150,5 +157,5 @@ pub fn sigkill(trial: &Trial) {
         "{kills} kills under load and {kills} while starting; the oldest session change lost was \
          {oldest_loss:.0?} old"
     );
-    report(trial, tally, what, first, &server);
+    report(suite_run, results, what, first, &server);
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Trial;
+use super::SuiteRun;
 use super::requests::{HELLO, WORKLOAD, ask, cookie, deploy_zip, get, get_with, upload};
-use super::stage::{Ordinary, Stage, at_once};
-use super::tally::{Expected, Tally};
+use super::results::{Expected, Results};
+use super::runner::{FaultRunner, Ordinary, at_once};
 use super::usage::cpu_time;
 use crate::support::{Client, Server, Site};
 
@@ -21,7 +21,7 @@ struct Dimension {
     /// The most memory that each one may go on taking.
     held_bytes: u64,
     prepare: fn(&Site, usize),
-    exercise: fn(&Server, &Tally, usize),
+    exercise: fn(&Server, &Results, usize),
 }
 
 const DIMENSIONS: [Dimension; 5] = [
@@ -34,9 +34,10 @@ const DIMENSIONS: [Dimension; 5] = [
                 site.write(&format!("webapps/app{n}/app.toml"), "builtin = 'workload'");
             }
         },
-        exercise: |server, tally, count| {
+        exercise: |server, results, count| {
             each(server, count, |client, n| {
-                tally.judge(&ask(client, &get(&format!("/app{n}/hello"))), Expected::body(HELLO));
+                results
+                    .record(&ask(client, &get(&format!("/app{n}/hello"))), Expected::body(HELLO));
             });
         },
     },
@@ -48,10 +49,10 @@ const DIMENSIONS: [Dimension; 5] = [
             let manifest = format!("builtin = 'workload'\nparams.extra_routes = {count}");
             site.write("webapps/routes/app.toml", manifest);
         },
-        exercise: |server, tally, count| {
+        exercise: |server, results, count| {
             each(server, count, |client, n| {
                 let path = format!("/routes/extra/{n}{}", ["", "/7"][n % 2]);
-                tally.judge(&ask(client, &get(&path)), Expected::body(HELLO));
+                results.record(&ask(client, &get(&path)), Expected::body(HELLO));
             });
         },
     },
@@ -60,12 +61,12 @@ const DIMENSIONS: [Dimension; 5] = [
         usual: (20, 10_000),
         held_bytes: 512,
         prepare: |_, _| {},
-        exercise: |server, tally, count| {
+        exercise: |server, results, count| {
             each(server, count, |client, _| {
                 let first = ask(client, &get("/bench/session"));
-                if tally.judge(&first, Expected::body("1")) {
+                if results.record(&first, Expected::body("1")) {
                     let again = get_with("/bench/session", &cookie(&first.unwrap()));
-                    tally.judge(&ask(client, &again), Expected::body("2"));
+                    results.record(&ask(client, &again), Expected::body("2"));
                 }
             });
         },
@@ -81,9 +82,9 @@ const DIMENSIONS: [Dimension; 5] = [
                 (0..count).map(|n| (format!("public/{n}"), n.to_string().into())),
             );
         },
-        exercise: |server, tally, count| {
+        exercise: |server, results, count| {
             each(server, count, |client, n| {
-                tally.judge(
+                results.record(
                     &ask(client, &get(&format!("/zip/{n}"))),
                     Expected::body(&n.to_string()),
                 );
@@ -95,12 +96,12 @@ const DIMENSIONS: [Dimension; 5] = [
         usual: (200, 10_000),
         held_bytes: 0,
         prepare: |_, _| {},
-        exercise: |server, tally, kib| {
+        exercise: |server, results, kib| {
             let (mut client, size) = (server.connect(), kib << 10);
             let uploaded = ask(&mut client, &upload("/bench/upload", 1, "a", size));
-            tally.judge(&uploaded, Expected::body(&size.to_string()));
+            results.record(&uploaded, Expected::body(&size.to_string()));
             let downloaded = ask(&mut client, &get(&format!("/bench/stream?kib={kib}")));
-            tally.judge(&downloaded, Expected::body(&vec![b'x'; size]));
+            results.record(&downloaded, Expected::body(&vec![b'x'; size]));
         },
     },
 ];
@@ -115,31 +116,36 @@ fn each(server: &Server, count: usize, visit: impl Fn(&mut Client, usize) + Sync
 }
 
 /// Each is served rightly, and in the full form at a cost in proportion, the start included.
-pub fn sizes(trial: &Trial) {
+pub fn sizes(suite_run: &SuiteRun) {
     for Dimension { name, usual, held_bytes, prepare, exercise } in DIMENSIONS {
         let start = |size| {
-            let site = trial.site(WORKLOAD);
+            let site = suite_run.site(WORKLOAD);
             prepare(&site, size);
-            trial.start(&site)
+            suite_run.start(&site)
         };
-        let usual = trial.pick(usual.0, usual.1);
+        let usual = suite_run.pick(usual.0, usual.1);
         let (small, large) = (start(usual), 10 * usual);
-        exercise(&small, &Tally::default(), usual);
+        exercise(&small, &Results::default(), usual);
         let cost = |server: &Server| (cpu_time(server), server.proc_status("VmHWM") >> 10);
         let (usual_time, usual_peak) = cost(&small);
         drop(small);
 
         let (server, held_kib) = (start(large), (held_bytes * large as u64) >> 10);
-        Stage { held_kib, ..Stage::new(trial, &server, Ordinary::Handler) }.run(|tally| {
-            exercise(&server, tally, large);
-            let (time, peak) = cost(&server);
-            let is_in_proportion = time <= usual_time.max(LEAST_MEASURED) * MOST_GROWTH;
-            tally.require(is_in_proportion || !trial.is_full, "the time is out of proportion");
-            tally.require(peak <= 10 * usual_peak, "the memory is out of proportion");
-            format!(
-                "{large} {name}: CPU {time:.2?}, peak {peak} MiB \
+        FaultRunner { held_kib, ..FaultRunner::new(suite_run, &server, Ordinary::Handler) }.run(
+            |results| {
+                exercise(&server, results, large);
+                let (time, peak) = cost(&server);
+                let is_in_proportion = time <= usual_time.max(LEAST_MEASURED) * MOST_GROWTH;
+                results.require(
+                    is_in_proportion || !suite_run.is_full,
+                    "the time is out of proportion",
+                );
+                results.require(peak <= 10 * usual_peak, "the memory is out of proportion");
+                format!(
+                    "{large} {name}: CPU {time:.2?}, peak {peak} MiB \
                  (a tenth: {usual_time:.2?}, {usual_peak} MiB)"
-            )
-        });
+                )
+            },
+        );
     }
 }

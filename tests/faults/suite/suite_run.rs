@@ -9,8 +9,8 @@ use super::Usage;
 use crate::support::{Server, Site};
 
 /// What scenarios run against, and report to.
-pub struct Trial {
-    /// Only the full forms judge speed.
+pub struct SuiteRun {
+    /// Only the full forms check speed.
     pub(super) is_full: bool,
     pub(super) soak_time: Duration,
     quaycat: PathBuf,
@@ -43,7 +43,7 @@ impl Row {
     }
 }
 
-impl Trial {
+impl SuiteRun {
     /// The small forms, on the binary that was built with the tests.
     pub fn quick() -> Self {
         let quaycat = env!("CARGO_BIN_EXE_quaycat").into();

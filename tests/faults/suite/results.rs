@@ -38,12 +38,12 @@ impl<'a> Expected<'a> {
 }
 
 #[derive(Default)]
-pub struct Tally(Mutex<Row>);
+pub struct Results(Mutex<Row>);
 
-impl Tally {
+impl Results {
     /// Counts an outcome, and says whether it was the right answer.
     #[track_caller]
-    pub fn judge(&self, outcome: &io::Result<Reply>, expected: Expected) -> bool {
+    pub fn record(&self, outcome: &io::Result<Reply>, expected: Expected) -> bool {
         let is_right = outcome.as_ref().is_ok_and(|reply| {
             matches!(reply.status, 200 | 206) && expected.body == Some(&reply.body)
         });

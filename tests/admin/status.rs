@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rig::{OPS, ask, command, connect, with_shop, with_user};
+use crate::fixtures::{OPS, ask, command, connect, with_shop, with_user};
 use crate::support::{Gate, Server, Signal, Site, basic, eventually, run};
 
 #[track_caller]

@@ -3,10 +3,9 @@
 use std::io::{Cursor, Write};
 use std::sync::LazyLock;
 
-use quaycat::internal::hash_password;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
-use crate::support::{Client, Reply, Server, Site, basic};
+use crate::support::{Client, Reply, Server, Site, basic, hash_password};
 
 pub const PASSWORD: &str = "open-sesame";
 pub static HASH: LazyLock<String> = LazyLock::new(|| hash_password(PASSWORD));
