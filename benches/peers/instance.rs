@@ -109,7 +109,7 @@ impl Instance {
 
 impl Site {
     fn new(workspace: &Workspace, setup: Setup) -> Result<Self> {
-        // All four are held at once, so they differ.
+        // All four ports are bound at once, so they differ.
         let reserve = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let (plain, tls, admin, upstream) = (reserve()?, reserve()?, reserve()?, reserve()?);
         Ok(Self {

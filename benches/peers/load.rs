@@ -19,7 +19,7 @@ use crate::workspace::{CERTIFICATE, Workspace};
 /// Far more than there are connections, so that requests seldom meet in one session.
 const SESSIONS: u32 = 1024;
 
-/// A client at work.
+/// A running client.
 pub enum Client {
     Wrk(Wrk),
     H2load {
@@ -133,7 +133,7 @@ fn variants(instance: &Instance, route: Route) -> Result<Vec<String>> {
     }
 }
 
-/// Gives their cookies, having checked that a session keeps its count.
+/// Returns their cookies, after checking that a session keeps its count.
 fn open_sessions(port: u16) -> Result<Vec<String>> {
     let (connection, target) = (Connections::open(port, 1)?, Route::Session.target());
     let replies = connection.get(&target, "", SESSIONS, Duration::ZERO)?;

@@ -80,7 +80,7 @@ pub enum App {
     Native,
 }
 
-/// What this binary is started again to be.
+/// The peers that this binary runs as child processes of itself.
 #[derive(Subcommand)]
 pub enum Role {
     #[command(hide = true)]

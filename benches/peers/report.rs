@@ -65,7 +65,7 @@ pub struct Measurement {
     pub summary: Sample,
     #[serde(skip)]
     pub is_quaycat: bool,
-    /// Than the best JVM, or than nginx where no JVM can take part. More is always better.
+    /// Compared with the best JVM, or with nginx where no JVM can take part. More is always better.
     pub times_better: Option<f64>,
     pub p999_to_jvm: Option<f64>,
     pub cpu_to_jvm: Option<f64>,
@@ -185,7 +185,7 @@ impl Sample {
         figures.into_iter().find_map(|(name, figure)| Some((name, figure?))).unwrap_or_default()
     }
 
-    /// The headline figure, turned so that more is better.
+    /// The headline figure, inverted if need be, so that more is better.
     fn score(&self) -> f64 {
         self.rate.unwrap_or_else(|| self.headline().1.recip())
     }

@@ -177,7 +177,7 @@ impl StartedEntry {
 
     fn sample(&mut self, workspace: &Workspace, row: &Row) -> Result<Sample> {
         let sample = measure::sample(workspace, &self.instance, row, workspace.options.seconds);
-        // A server's death explains more than the client's complaint does.
+        // If the server died, that explains more than the client's error does.
         self.instance.process.check_alive()?;
         sample
     }

@@ -21,7 +21,7 @@ use crate::tools::{self, CURL, H2LOAD, NGINX, OPENSSL};
 pub const CERTIFICATE: &str = "cert.pem";
 pub const KEY: &str = "key.pem";
 pub const KEY_STORE: &str = "keys.p12";
-/// Java wants one. The key is made for this run and deleted after it.
+/// Java requires a password. The key is made for this run and deleted after it.
 pub const KEY_STORE_PASSWORD: &str = "benchmark";
 /// The static app that all servers share, and the part of it that they serve at `/files`.
 pub const FILES_APP: &str = "files";

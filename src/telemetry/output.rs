@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::throttle::Throttle;
 use crate::config::{self, ConfigError, Span, Table};
 
-/// Linux keeps a write to a pipe in one element up to this size, whoever else writes to it.
+/// Linux keeps a write to a pipe in one piece up to this size, whoever else writes to it.
 const PIPE_BUF: u64 = 4096;
 
 #[derive(Clone, Copy)]

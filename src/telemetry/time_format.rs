@@ -1,6 +1,6 @@
 //! Compiles what stands in the braces of `%{...}t`: a keyword, or a Java `SimpleDateFormat`.
 //!
-//! Milliseconds become an element of their own, so that every other element holds for a whole second.
+//! Milliseconds get their own element, so that the text of any other holds for a whole second.
 
 use crate::config::ParseError;
 

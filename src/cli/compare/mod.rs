@@ -36,7 +36,9 @@ pub(super) fn run(options: &CompareOptions) -> Result {
         .map_err(|error| format!("{error}\nelsewhere, build it from https://github.com/wg/wrk"))?;
     options.conf.server().check()?;
     let notes = temp_server::changes(&options.conf.server().source.document()?).notes;
-    notes.iter().for_each(|note| eprintln!("note: {note}"));
+    for note in &notes {
+        eprintln!("note: {note}");
+    }
 
     let launcher = Launcher::new(&options.conf)?;
     let route = probe::route(&launcher.start(&[])?, &request)?;

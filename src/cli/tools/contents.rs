@@ -25,7 +25,7 @@ pub(super) const CACHE_TAG: &str = "CACHEDIR.TAG";
 /// The user's exceptions to the rules.
 #[derive(clap::Args, Clone)]
 pub(super) struct FileSelection {
-    /// Pack this file or folder of the app, and all that is in it, whatever the original rules say
+    /// Pack this file or folder of the app, and all that is in it, whatever the usual rules say
     #[arg(long, value_name = "PATH", value_parser = within_app)]
     include: Vec<PathBuf>,
     /// Leave out this file or folder of the app
@@ -77,7 +77,9 @@ impl Contents {
         let (contents, ancestors) = Default::default();
         let mut walk = Walk { root, selection, is_package, is_external, contents, ancestors };
         walk.visit(Path::new(""), false)?;
-        selection.include.iter().try_for_each(|path| walk.visit(path, true))?;
+        for path in &selection.include {
+            walk.visit(path, true)?;
+        }
         Ok(walk.contents)
     }
 

@@ -58,7 +58,7 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
         return refresh_api(dir);
     }
     let paths = FILES.iter().map(|(path, _)| *path).chain([vendored::FOLDER]);
-    // A temporary clone of an empty project may well have its own .gitignore.
+    // A fresh clone of an empty project may well have its own .gitignore.
     let mut taken = paths.filter(|path| *path != ".gitignore").map(|path| dir.join(path));
     if let Some(taken) = taken.find(|path| path.exists()) {
         let fix = "name a new folder, or add --refresh to update only the app's copy of the API";

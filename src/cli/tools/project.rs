@@ -70,11 +70,14 @@ impl Project {
             if is_package { cargo::build(&self.folder, profile)? } else { Artifacts::default() };
         let mut contents =
             Contents::collect(&self.folder, selection, is_package, manifest.is_external)?;
+        let (folder, files) =
+            if manifest.is_external { ("bin", &built.programs) } else { ("lib", &built.libraries) };
+        for file in files {
+            contents.add_built(folder, file)?;
+        }
         if manifest.is_external {
-            built.programs.iter().try_for_each(|program| contents.add_built("bin", program))?;
             return Ok((contents, built));
         }
-        built.libraries.iter().try_for_each(|library| contents.add_built("lib", library))?;
         if is_package && built.libraries.is_empty() {
             let fix = r#"add crate-type = ["cdylib"] under [lib] in Cargo.toml"#;
             return Err(format!("the package builds no library that can be loaded: {fix}").into());
