@@ -11,6 +11,6 @@ pub use crate::config::{Document, Result as ConfigResult};
 pub use crate::connector::real_ip::{
     LONGEST_PROXY_HEADER, ProxyHeader, RealIpConfig, parse_header,
 };
-pub use crate::deploy::AppSettings;
+pub use crate::deploy::AppConfig;
 pub use crate::exchange::compress::{Accepted, Encoding};
 pub use crate::telemetry::{AccessLogConfig, ConnectionInfo, Telemetry};

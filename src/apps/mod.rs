@@ -1,8 +1,20 @@
-//! The kinds of app.
+//! The kinds of app, and how one is started and mounted.
+//!
+//! [`Code`] says what an app is. Starting it gives a [`RunningCode`], which a [`WebApp`] joins with
+//! the app's files and mounts.
 
 pub mod blocking;
 pub mod builtin;
+mod code;
 pub mod files;
+mod handlers;
 pub mod native;
 pub mod process;
 pub mod proxy;
+mod shared;
+mod web_app;
+
+pub use code::Code;
+pub use handlers::{AppFactory, Handlers};
+pub use shared::{ChildConfig, SharedConfig};
+pub use web_app::{AppSpec, ProcessState, ProcessStatus, RunningCode, StartContext, WebApp};

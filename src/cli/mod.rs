@@ -71,7 +71,7 @@ pub fn main() -> ExitCode {
         Command::Compare(options) => compare::run(&options),
         Command::TempServer(options) => options.serve(),
         Command::Isolated { folder, .. } => {
-            crate::server::child::run(&folder).map_err(|error| error.to_string().into())
+            isolation::run_child(&folder).map_err(|error| error.to_string().into())
         }
     };
     match result {

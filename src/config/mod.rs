@@ -9,6 +9,7 @@ mod glob;
 mod host_name;
 mod networks;
 mod parser;
+mod section;
 mod table;
 mod value;
 
@@ -18,6 +19,7 @@ pub use error::{ConfigError, ErrorKind, Span, did_you_mean};
 pub use glob::matches_glob;
 pub use host_name::HostName;
 pub use networks::Networks;
+pub use section::Section;
 pub use table::Table;
 pub use value::{FromValue, ParseError};
 

@@ -10,7 +10,7 @@ use tempfile::TempPath;
 use zip::ZipArchive;
 
 use super::AppName;
-use super::settings::UnpackLimits;
+use super::config::UnpackLimits;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -65,9 +65,9 @@ fn place(name: &str, target: &Path) -> Result<Option<PathBuf>> {
     if name.starts_with('/') || segments.contains(&"..") {
         return Err(format!("{name:?} would be written outside the app's folder").into());
     }
-    let is_litter =
+    let is_metadata =
         |part: &&str| matches!(*part, "__MACOSX" | ".DS_Store") || part.starts_with("._");
-    Ok((!segments.iter().any(is_litter)).then(|| target.join(segments.join("/"))))
+    Ok((!segments.iter().any(is_metadata)).then(|| target.join(segments.join("/"))))
 }
 
 /// Zipping a folder, and not its content, wraps the app in one more level.

@@ -1,123 +1,113 @@
-//! The deployer: its loop, and what operators may ask of it.
+//! The deployer's thread, and what operators may ask of it.
+//!
+//! The thread takes [`Command`]s from a channel, and publishes a [`Snapshot`] after each change.
+//! Callers wait for the snapshot that they want, so the thread itself never waits for an app.
 
-use parking_lot::Mutex;
-use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::sync::{Arc, Weak};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use super::fleet::Fleet;
-use super::unrest::Fingerprint;
-use super::{AppFactory, AppName, AppState, AppStatus, Settings, WorkFolder, archive};
-use crate::apps::blocking::NamedExecutor;
-use crate::apps::process::isolation::{Figures, Provisions};
-use crate::exchange::compress;
-use crate::routing::Mapper;
-use crate::routing::filters::Filters;
-use crate::sessions::Sessions;
-use crate::telemetry::Telemetry;
+use futures_util::FutureExt;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::mpsc;
 
-/// How often a start or a drain that is under way is looked at.
-const BUSY_INTERVAL: Duration = Duration::from_millis(2);
-/// How often the loop wakes when `webapps` is not watched.
-const IDLE_INTERVAL: Duration = Duration::from_millis(250);
+use super::registry::{Reconfigure, Registry};
+use super::{AppName, AppState, AppStatus, DeployConfig, DeployContext, Snapshot, archive};
+
 /// How often, and for how long, a reload looks whether a change on disk has ended.
 const CATCH_UP_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a reload may change.
-pub struct Plan {
-    pub settings: Settings,
-    pub lanes: BTreeMap<String, Arc<NamedExecutor>>,
-    pub filters: Arc<Filters>,
-    pub compression: compress::CompressionConfig,
-    pub provisions: Provisions,
+enum Command {
+    Reconfigure(Reconfigure),
+    /// Look at the disk now.
+    Scan,
+    /// Take what is on disk for this app as complete.
+    Refresh(AppName),
+    /// As `Refresh`, and start a new version even if nothing has changed.
+    Restart(AppName),
+    Stop(AppName),
+    Close,
+    RemoveAll,
 }
 
-/// What stays the same while the server runs.
-pub struct Facilities {
-    pub dispatcher: Arc<Mapper>,
-    pub telemetry: Arc<Telemetry>,
-    pub sessions: Arc<Sessions>,
-    pub work: Arc<WorkFolder>,
-    pub embedded: BTreeMap<AppName, AppFactory>,
+#[derive(Default)]
+struct Published {
+    snapshot: Mutex<Arc<Snapshot>>,
+    changed: Condvar,
 }
 
-/// Deploys, redeploys and undeploys. Its lock is never held while app code runs.
+/// Deploys, redeploys and undeploys. Dropping it ends its thread.
 pub struct Deployer {
-    fleet: Mutex<Fleet>,
+    /// Each sender waits for its command, so the length is at most the number of their threads.
+    commands: mpsc::UnboundedSender<(Command, std::sync::mpsc::Sender<()>)>,
+    published: Arc<Published>,
+    context: Arc<DeployContext>,
+    config: Mutex<Arc<DeployConfig>>,
 }
 
 impl Deployer {
     /// Begins to deploy what is there, and starts watching.
-    pub fn start(facilities: Facilities, plan: Plan) -> io::Result<Arc<Self>> {
-        let mut fleet = Fleet::new(facilities, plan);
-        fleet.scan(&|_| true);
-        fleet.advance();
-        let deployer = Arc::new(Self { fleet: Mutex::new(fleet) });
-        let watched = Arc::downgrade(&deployer);
-        thread::Builder::new().name("deploy".into()).spawn(move || watch(&watched))?;
+    pub fn start(context: DeployContext, first: Reconfigure) -> io::Result<Self> {
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (context, config) = (Arc::new(context), first.config.clone().into());
+        let deployer = Self { commands, published: Arc::default(), context, config };
+        let (context, published) = (deployer.context.clone(), deployer.published.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        thread::Builder::new().name("deploy".into()).spawn(move || {
+            runtime.block_on(run(Registry::new(context, first), inbox, &published))
+        })?;
+        deployer.call(Command::Scan);
         Ok(deployer)
     }
 
-    /// Routes by a new plan, and begins to start the apps that it changes.
-    pub fn replan(&self, plan: Plan) {
-        self.fleet.lock().replan(plan);
+    pub fn context(&self) -> &DeployContext {
+        &self.context
+    }
+
+    /// The apps as they are. It never waits for the disk or for an app.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.published.snapshot.lock().clone()
+    }
+
+    pub fn app(&self, name: &AppName) -> Option<AppStatus> {
+        self.snapshot().apps.iter().find(|app| app.name == *name).cloned()
+    }
+
+    /// Routes by a new conf, and begins to start the apps that it changes.
+    pub fn reconfigure(&self, next: Reconfigure) {
+        *self.config.lock() = next.config.clone();
+        self.call(Command::Reconfigure(next));
     }
 
     /// Waits a while for the changes that were last seen on disk to end, and deploys them.
     pub fn catch_up(&self) {
-        let deadline = Instant::now() + LONGEST_CATCH_UP;
-        while !self.fleet.lock().unsettled().is_empty() && Instant::now() < deadline {
-            thread::sleep(CATCH_UP_INTERVAL);
-            self.look();
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        let is_settled = |now: &Snapshot| !now.apps.iter().any(|app| app.is_changing);
+        while !self.wait_until(Some(CATCH_UP_INTERVAL), is_settled) && Instant::now() < deadline {
+            self.call(Command::Scan);
         }
-        for name in self.fleet.lock().unsettled() {
+        for AppStatus { name, .. } in self.snapshot().apps.iter().filter(|app| app.is_changing) {
             tracing::warn!("the files of {name} are still changing, so they are not deployed yet");
         }
-        self.await_starts();
+        self.await_starts(None);
     }
 
-    /// Whether any app is starting.
-    pub fn is_busy(&self) -> bool {
-        self.fleet.lock().is_busy_with(&|_| true)
-    }
-
-    /// Waits until no app is starting, or the shutdown has begun.
-    pub fn await_starts(&self) {
-        self.await_starts_of(&|_| true);
-    }
-
-    /// Every app, in order of host and name.
-    pub fn apps(&self) -> Vec<AppStatus> {
-        self.fleet.lock().slots.iter().map(|(name, slot)| slot.status(name)).collect()
-    }
-
-    /// One app.
-    pub fn app(&self, name: &AppName) -> Option<AppStatus> {
-        self.fleet.lock().slots.get(name).map(|slot| slot.status(name))
-    }
-
-    /// The executor of each isolated app, by name, as its process last reported it.
-    pub fn child_executors(&self) -> Vec<(String, Figures)> {
-        let fleet = self.fleet.lock();
-        let children =
-            fleet.slots.values().filter_map(|slot| slot.running.as_ref()?.child.as_ref());
-        children.map(|child| (child.executor().into(), child.figures())).collect()
+    /// Waits until no app is starting, or the shutdown has begun. False if `timeout` came first.
+    pub fn await_starts(&self, timeout: Option<Duration>) -> bool {
+        self.wait_until(timeout, |now| !now.apps.iter().any(|app| app.is_starting))
     }
 
     /// Stops an app until it is [restarted](Self::restart) or removed.
     pub fn stop(&self, name: &AppName) {
-        self.fleet.lock().stop(name);
+        self.call(Command::Stop(name.clone()));
     }
 
     /// Starts a new version of an app from what is there now.
     pub fn restart(&self, name: &AppName) -> Result<(), String> {
-        if let Some(slot) = self.fleet.lock().slots.get_mut(name) {
-            (slot.is_stopped, slot.tried) = (false, None);
-        }
-        self.settle(name);
+        self.deploy(Command::Restart, name);
         match self.app(name) {
             Some(AppStatus { state: AppState::Running, error: None, .. }) => Ok(()),
             app => Err(app.and_then(|app| app.error).unwrap_or("it is gone".into())),
@@ -126,21 +116,21 @@ impl Deployer {
 
     /// Puts `zip` into `webapps` and deploys it. If it fails, what was there is put back.
     pub fn install(&self, name: &AppName, zip: &mut dyn Read) -> Result<(), String> {
-        let webapps = self.fleet.lock().plan.settings.webapps_of(name).cloned();
-        let webapps = webapps.ok_or("the conf file sets no `webapps` folder for this host")?;
+        let webapps =
+            self.webapps_of(name).ok_or("the conf file sets no `webapps` folder for this host")?;
         let swap = archive::Swap::new(&webapps, name, zip)
             .map_err(|error| format!("cannot write in {}: {error}", webapps.display()))?;
         let deployed = self.restart(name);
         if deployed.is_err() {
             swap.undo().map_err(|error| format!("cannot put the old zip back: {error}"))?;
-            self.settle(name);
+            self.deploy(Command::Refresh, name);
         }
         deployed
     }
 
     /// Deletes an app's zip and folder from `webapps`, and with them its sessions.
     pub fn remove(&self, name: &AppName) -> Result<(), String> {
-        let webapps = self.fleet.lock().plan.settings.webapps_of(name).cloned();
+        let webapps = self.webapps_of(name);
         while let Some(app) = self.app(name) {
             let source = app.source.filter(|source| source.parent() == webapps.as_deref());
             let source =
@@ -151,82 +141,99 @@ impl Deployer {
                 fs::remove_dir_all(&source)
             };
             removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
-            self.settle(name);
+            self.deploy(Command::Refresh, name);
         }
-        let sessions = self.fleet.lock().facilities.sessions.clone();
-        sessions.forget(&name.to_string()).map_err(|error| format!("its sessions remain: {error}"))
+        let forgotten = self.context.sessions.forget(&name.to_string());
+        forgotten.map_err(|error| format!("its sessions remain: {error}"))
     }
 
-    /// Deploys nothing more, and asks long-lived replies to end.
+    /// Deploys nothing more, and asks long-lived responses to end.
     pub fn begin_shutdown(&self) {
-        self.fleet.lock().close();
+        self.call(Command::Close);
     }
 
-    /// Stops every app that has drained by `deadline`, and waits as long for their stop hooks.
-    pub fn finish_shutdown(&self, deadline: Instant) {
-        self.fleet.lock().retire_all();
-        while self.fleet.lock().advance_retired() {
-            if Instant::now() > deadline {
-                return tracing::warn!("not every app had stopped by the deadline");
-            }
-            thread::sleep(BUSY_INTERVAL);
+    /// Stops every app that drains within `timeout`, and waits as long for their stop hooks.
+    pub fn finish_shutdown(&self, timeout: Duration) {
+        self.call(Command::RemoveAll);
+        if !self.wait_until(Some(timeout), |now| now.draining.is_empty()) {
+            tracing::warn!("not every app had stopped by the deadline");
         }
+        self.context.work.clear();
     }
 
-    /// Looks at the disk, trusting nothing. A tree may be large, so it is read without the lock.
-    fn look(&self) {
-        let mut fleet = self.fleet.lock();
-        fleet.scan(&|_| false);
-        let arriving = fleet
-            .slots
-            .iter()
-            .filter_map(|(name, slot)| Some((name.clone(), slot.arriving_folder()?.to_owned())));
-        let arriving: Vec<_> = arriving.collect();
-        drop(fleet);
-        for (name, folder) in arriving {
-            let tree = Fingerprint::of(&folder);
-            if let Some(slot) = self.fleet.lock().slots.get_mut(&name) {
-                slot.observe_tree(tree);
-            }
-        }
+    fn webapps_of(&self, name: &AppName) -> Option<PathBuf> {
+        self.config.lock().webapps_of(name).cloned()
     }
 
-    /// Takes what is on disk for one app as complete, and waits until that is deployed.
-    fn settle(&self, app: &AppName) {
-        let is_meant = |name: &AppName| name == app;
-        self.fleet.lock().scan(&is_meant);
-        self.await_starts_of(&is_meant);
+    /// Gives a command about one app, and waits until any start of it is over.
+    fn deploy(&self, command: fn(AppName) -> Command, name: &AppName) {
+        self.call(command(name.clone()));
+        self.wait_until(None, |now| !now.apps.iter().any(|it| it.is_starting && it.name == *name));
     }
 
-    fn await_starts_of(&self, is_meant: &dyn Fn(&AppName) -> bool) {
-        loop {
-            let mut fleet = self.fleet.lock();
-            fleet.advance();
-            if !fleet.is_busy_with(is_meant) {
-                return;
-            }
-            drop(fleet);
-            thread::sleep(BUSY_INTERVAL / 4);
-        }
+    /// Returns once the snapshot shows the command's effect.
+    fn call(&self, command: Command) {
+        let (done, wait) = std::sync::mpsc::channel();
+        let _ = self.commands.send((command, done));
+        // The thread drops `done` once it has published.
+        let _ = wait.recv();
+    }
+
+    fn wait_until(&self, timeout: Option<Duration>, is_so: impl Fn(&Snapshot) -> bool) -> bool {
+        let Published { snapshot, changed } = &*self.published;
+        let timeout = timeout.unwrap_or(Duration::MAX);
+        !changed.wait_while_for(&mut snapshot.lock(), |now| !is_so(now), timeout).timed_out()
     }
 }
 
-fn watch(deployer: &Weak<Deployer>) {
+async fn run(
+    mut registry: Registry,
+    mut inbox: mpsc::UnboundedReceiver<(Command, std::sync::mpsc::Sender<()>)>,
+    published: &Published,
+) {
     let mut scanned = Instant::now();
-    while let Some(deployer) = deployer.upgrade() {
-        let interval = deployer.fleet.lock().plan.settings.scan_interval;
-        if interval.is_some_and(|interval| scanned.elapsed() >= interval) {
-            scanned = Instant::now();
-            deployer.look();
+    loop {
+        let next_scan =
+            registry.scan_interval().map(|every| every.saturating_sub(scanned.elapsed()));
+        let mut caller = None;
+        tokio::select! {
+            received = inbox.recv() => {
+                let Some((command, done)) = received else { return };
+                caller = Some(done);
+                obey(&mut registry, command);
+            }
+            Some(event) = registry.next_event() => registry.handle(event),
+            () = tokio::time::sleep(next_scan.unwrap_or(Duration::MAX)) => {
+                let is_changed = registry.scan(&|_| Some(false));
+                scanned = Instant::now();
+                if !is_changed {
+                    continue;
+                }
+            }
         }
-        let mut fleet = deployer.fleet.lock();
-        fleet.advance();
-        let pause = match fleet.is_busy_with(&|_| true) {
-            true => BUSY_INTERVAL,
-            false => interval.map_or(IDLE_INTERVAL, |interval| interval.min(IDLE_INTERVAL)),
-        };
-        drop(fleet);
-        drop(deployer);
-        thread::sleep(pause);
+        // Many starts may have ended together, and the routing table is built once for them all.
+        while let Some(Some(event)) = registry.next_event().now_or_never() {
+            registry.handle(event);
+        }
+        let snapshot = Arc::new(registry.advance());
+        *published.snapshot.lock() = snapshot;
+        published.changed.notify_all();
+        drop(caller);
+    }
+}
+
+fn obey(registry: &mut Registry, command: Command) {
+    if let Command::Restart(name) = &command {
+        registry.restart(name);
+    }
+    match command {
+        Command::Reconfigure(next) => registry.reconfigure(next),
+        Command::Scan => _ = registry.scan(&|_| Some(false)),
+        Command::Refresh(name) | Command::Restart(name) => {
+            registry.scan(&|other| (*other == name).then_some(true));
+        }
+        Command::Stop(name) => registry.stop(&name),
+        Command::Close => registry.close(),
+        Command::RemoveAll => registry.remove_all(),
     }
 }

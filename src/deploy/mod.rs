@@ -1,30 +1,29 @@
 //! Keeps the apps that are served in step with the conf and the `webapps` folders.
 //!
-//! A new version is started beside the old one, on a thread of its own. Only when it is up does
-//! the table change; the old one is stopped once its last request has ended. A version that fails
-//! changes nothing but the app's status.
+//! A new version is started beside the old one, on a thread of its own. Only when it is up do
+//! requests go to it. The old one then drains, and is stopped when its last request has ended or
+//! at `deploy.drain_timeout`. A version that fails changes nothing but the app's status.
 
-mod app_settings;
+mod app_config;
 mod archive;
-mod code;
+mod config;
+mod debounce;
 mod deployer;
-mod fleet;
+mod deployment;
 mod layout;
 mod name;
-mod order;
-mod routing;
+mod registry;
 mod scan;
-mod settings;
-mod slot;
 mod status;
-mod unrest;
 mod version;
 mod work;
 
-pub use app_settings::AppSettings;
-pub use deployer::{Deployer, Facilities, Plan};
+pub use app_config::AppConfig;
+pub use config::DeployConfig;
+pub use deployer::Deployer;
 pub use name::AppName;
-pub use scan::Survey;
-pub use settings::{AppFactory, Settings};
-pub use status::{AppState, AppStatus};
+pub use registry::Reconfigure;
+pub use scan::dry_run;
+pub use status::{AppState, AppStatus, DrainingStatus, Snapshot};
+pub use version::DeployContext;
 pub use work::WorkFolder;

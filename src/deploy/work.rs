@@ -1,11 +1,11 @@
 //! The server's own folder: apps' data, which lasts, and scratch space, which does not.
 
-use parking_lot::Mutex;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::AppName;
@@ -44,7 +44,7 @@ impl WorkFolder {
     }
 
     /// Removes the scratch folder.
-    pub fn clear(&self) {
+    pub(super) fn clear(&self) {
         self.scratch.lock().take();
     }
 }
@@ -52,8 +52,8 @@ impl WorkFolder {
 fn claim(parent: &Path) -> io::Result<(TempDir, File)> {
     DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
     // Held while sweeping, so that nobody's folder is swept between its making and its locking.
-    let turn = File::open(parent)?;
-    turn.lock()?;
+    let parent_lock = File::open(parent)?;
+    parent_lock.lock()?;
     for left in fs::read_dir(parent)?.flatten().map(|entry| entry.path()) {
         if File::open(&left).is_ok_and(|folder| folder.try_lock().is_ok()) {
             let _ = fs::remove_dir_all(left);

@@ -2,13 +2,14 @@
 
 use std::fmt::Write;
 
-use super::admin;
-use super::running::{Endpoint, Running};
+use super::admin_config::ADMIN;
+use super::connectors::Endpoint;
+use super::state::ServerState;
 use crate::apps::blocking::Dispatcher;
 use crate::connector::Address;
 use crate::deploy::AppState;
 
-pub(super) fn render(server: &Running) -> String {
+pub(super) fn render(server: &ServerState) -> String {
     let conf = server
         .source
         .file
@@ -16,32 +17,36 @@ pub(super) fn render(server: &Running) -> String {
         .map_or("the default conf".into(), |file| file.display().to_string());
     let mut banner = format!("Quaycat {} with {conf}\n", env!("CARGO_PKG_VERSION"));
     let mut line = |label: &str, text: &str| _ = writeln!(banner, "  {label:<9} {text}");
+    let config = &server.current.load_full().config;
     let endpoints = server.endpoints();
     for endpoint in &endpoints {
         line(&endpoint.name, &base_url(endpoint));
     }
-    for executor in &server.in_force.load().settings.executors {
+    for executor in &config.executors {
         let direct =
             if executor.dispatch == Dispatcher::Direct { ", dispatcher direct" } else { "" };
         line("executor", &format!("{}: {}{direct}", executor.name, executor.pool));
     }
-    let mut apps = server.deployer.apps();
+    let mut apps = server.deployer.snapshot().apps.clone();
     apps.retain(|app| app.state == AppState::Running && app.host.is_none());
     let paths: Vec<&str> = apps.iter().map(|app| &*app.path).collect();
     match paths.len() {
-        0 if !server.in_force.load().settings.deploy.has_webapps() => {
+        0 if !config.deploy.has_webapps() => {
             line("apps", "none: `webapps` is not set, so no folder is searched for them");
         }
         0 => line("apps", "none yet"),
         1..=12 => line("apps", &paths.join(" ")),
         count => line("apps", &format!("{count}, listed in /status")),
     }
-    let is_public = |endpoint: &&Endpoint| {
-        endpoint.name != admin::NAME && endpoint.address.socket_addr().is_some()
-    };
+    let is_public =
+        |endpoint: &&Endpoint| endpoint.name != ADMIN && endpoint.address.socket_addr().is_some();
     if let Some(endpoint) = endpoints.iter().find(is_public) {
-        let path = match apps.iter().find(|app| app.kind == Some("workload")) {
-            Some(workload) => format!("{}/hello", workload.name.context_path()),
+        let path = match config
+            .deploy
+            .workloads()
+            .find(|name| apps.iter().any(|app| app.name == **name))
+        {
+            Some(workload) => format!("{}/hello", workload.context_path()),
             None => {
                 format!("{}/", apps.first().map(|app| app.name.context_path()).unwrap_or_default())
             }

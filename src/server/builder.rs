@@ -1,15 +1,63 @@
-//! Sets up a server from code.
+//! A server inside a program, and setting one up from code.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::running::Running;
-use super::{ConfSource, Server, ServerError, connectors, signals};
+use socket2::Socket;
+
+use super::state::ServerState;
+use super::{ConfSource, ServerError, admin, connectors, housekeeping, signals};
 use crate::api::App;
+use crate::apps::AppFactory;
 use crate::config::Span;
-use crate::deploy::{AppFactory, AppName, Survey};
+use crate::deploy::{self, AppName};
 use crate::executor::Kinds;
+use crate::sys::Periodic;
+
+/// A running Quaycat, inside your own program. Dropping it drains and stops it.
+///
+/// ```
+/// use quaycat::{App, Server};
+///
+/// let server = Server::builder()
+///     .set("connector.http.listen=127.0.0.1:0")
+///     .set("admin.enabled=false")
+///     .app("hello", || App::new().get("/", |_| Ok(quaycat::reply::text("Hello"))))
+///     .start()?;
+/// println!("http://{}/hello/", server.address("http").ok_or("no such connector")?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Server {
+    state: Arc<ServerState>,
+    _housekeeping: Periodic,
+}
+
+impl Server {
+    /// A server with every setting at its default, and no apps.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::default()
+    }
+
+    /// The TCP address of the connector with this name, or of `admin`.
+    pub fn address(&self, connector: &str) -> Option<SocketAddr> {
+        let endpoints = self.state.endpoints();
+        endpoints.iter().find(|endpoint| endpoint.name == connector)?.address.socket_addr()
+    }
+
+    /// Reads the conf again and applies it. If it has a mistake, nothing changes.
+    pub fn reload(&self) -> Result<(), ServerError> {
+        self.state.reload()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.state.shut_down();
+    }
+}
 
 /// Sets up a [`Server`]. Settings have the keys of the conf file.
 #[derive(Default)]
@@ -52,16 +100,17 @@ impl ServerBuilder {
 
     /// As [`check`](Self::check), and gives what a start would warn of.
     pub(crate) fn warnings(&self) -> Result<Vec<String>, ServerError> {
-        let embedded: Vec<AppName> = self.embedded()?.into_keys().collect();
-        let settings = self.source.read(&embedded)?;
-        connectors::load_rules(&settings)?;
-        Ok([Survey::take(&settings.deploy, &embedded).remarks, settings.warnings()].concat())
+        let embedded = self.embedded()?;
+        let config = self.source.read(&embedded)?;
+        connectors::load_configs(&config)?;
+        let (_, warnings) = deploy::dry_run(&config.deploy, embedded.keys());
+        Ok([warnings, config.warnings()].concat())
     }
 
     /// Starts serving, and returns once every app has started or failed.
     pub fn start(self) -> Result<Server, ServerError> {
-        let server = self.begin_start()?;
-        server.0.finish_start()?;
+        let server = self.begin_start(Vec::new())?;
+        server.state.finish_start()?;
         Ok(server)
     }
 
@@ -70,25 +119,29 @@ impl ServerBuilder {
         self,
         mut pause: impl FnMut() -> bool,
     ) -> Result<Option<Server>, ServerError> {
-        let server = self.begin_start()?;
-        while server.0.deployer.is_busy() {
+        let server = self.begin_start(Vec::new())?;
+        while !server.state.deployer.await_starts(Some(Duration::ZERO)) {
             if pause() {
                 return Ok(None);
             }
         }
-        server.0.finish_start()?;
+        server.state.finish_start()?;
         Ok(Some(server))
     }
 
-    pub(super) fn begin_start(self) -> Result<Server, ServerError> {
+    fn begin_start(self, inherited: Vec<Socket>) -> Result<Server, ServerError> {
         let embedded = self.embedded()?;
-        Running::begin_start(self.source, embedded).map(Server)
+        let state = ServerState::begin_start(self.source, embedded, inherited, admin::start)?;
+        Ok(Server { _housekeeping: housekeeping::start(&state)?, state })
     }
 
-    /// Serves as the `quaycat` command does: prints the addresses, reloads on SIGHUP, and drains
-    /// and returns on SIGTERM or SIGINT.
+    /// Serves as the `quaycat` command does: takes any sockets that systemd passed, prints the
+    /// addresses, reloads on SIGHUP, and drains and returns on SIGTERM or SIGINT.
     pub fn run(self) -> Result<(), ServerError> {
-        signals::run(self)
+        signals::run(|inherited| {
+            let server = self.begin_start(inherited)?;
+            Ok((server.state.clone(), server))
+        })
     }
 
     fn embedded(&self) -> Result<BTreeMap<AppName, AppFactory>, ServerError> {

@@ -6,14 +6,23 @@ use std::time::Instant;
 
 use socket2::Socket;
 
-use super::admin;
-use super::settings::Settings;
+use super::admin_config::ADMIN;
+use super::config::ServerConfig;
 use crate::config::Result;
 use crate::connector::{self, Address, Connector, ConnectorContext, Listener, LoadedConfig};
 
 /// Loads each connector's certificates, which is all of [`Connectors::prepare`] but the binding.
-pub(super) fn load_rules(settings: &Settings) -> Result<Vec<LoadedConfig>> {
+pub(super) fn load_configs(settings: &ServerConfig) -> Result<Vec<LoadedConfig>> {
     settings.listeners().map(LoadedConfig::load).collect()
+}
+
+/// A connector, as it is shown.
+pub(super) struct Endpoint {
+    pub name: String,
+    pub address: Address,
+    pub is_tls: bool,
+    pub connections: usize,
+    pub max_connections: usize,
 }
 
 #[derive(Default)]
@@ -31,7 +40,7 @@ pub(super) struct Prepared(Vec<(LoadedConfig, Option<Listener>)>);
 impl Prepared {
     /// The admin port alone, to be committed first. The rest then find it open, and keep it.
     pub fn take_admin(&mut self) -> Result<Self> {
-        let admin = self.0.iter_mut().filter(|(rules, _)| rules.settings.name == admin::NAME);
+        let admin = self.0.iter_mut().filter(|(rules, _)| rules.settings.name == ADMIN);
         let taken = admin
             .map(|(rules, listener)| Ok((LoadedConfig::load(&rules.settings)?, listener.take())));
         taken.collect::<Result<_>>().map(Self)
@@ -42,7 +51,7 @@ impl Prepared {
 fn continues(connector: &Connector, wanted: &connector::ConnectorConfig) -> bool {
     let present = &connector.config().settings;
     let is_any_port = wanted.listen.socket_addr().is_some_and(|address| address.port() == 0);
-    let name_matters = is_any_port || present.name == admin::NAME || wanted.name == admin::NAME;
+    let name_matters = is_any_port || present.name == ADMIN || wanted.name == ADMIN;
     present.listen == wanted.listen && (present.name == wanted.name || !name_matters)
 }
 
@@ -59,9 +68,23 @@ impl Connectors {
         Self { inherited, ..Self::default() }
     }
 
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let endpoints = self.open.iter().map(|connector| {
+            let loaded = connector.config();
+            Endpoint {
+                name: loaded.settings.name.clone(),
+                address: connector.address().clone(),
+                is_tls: loaded.identity.is_some(),
+                connections: connector.connections(),
+                max_connections: loaded.max_connections,
+            }
+        });
+        endpoints.collect()
+    }
+
     /// Binds the addresses that are new.
-    pub fn prepare(&mut self, settings: &Settings) -> Result<Prepared> {
-        let prepared = load_rules(settings)?.into_iter().map(|rules| {
+    pub fn prepare(&mut self, settings: &ServerConfig) -> Result<Prepared> {
+        let prepared = load_configs(settings)?.into_iter().map(|rules| {
             let wanted = &rules.settings;
             let is_new = !self.open.iter().any(|connector| continues(connector, wanted));
             let listener = is_new.then(|| self.listen(wanted, settings));
@@ -74,7 +97,7 @@ impl Connectors {
     fn listen(
         &mut self,
         wanted: &connector::ConnectorConfig,
-        settings: &Settings,
+        settings: &ServerConfig,
     ) -> Result<Listener> {
         let port = wanted.listen.socket_addr().map(|address| address.port());
         let mut others = settings.listeners().filter_map(|other| other.listen.socket_addr());

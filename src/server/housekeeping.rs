@@ -2,40 +2,33 @@
 //! the memory that a burst has left free.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
-use super::running::Running;
-use super::trimmer::Trimmer;
+use super::state::ServerState;
+use crate::sys::{MemoryTrimmer, Periodic};
 
-const INTERVAL: Duration = Duration::from_secs(1);
-
-pub(super) fn start(server: &Arc<Running>) -> io::Result<()> {
+pub(super) fn start(server: &Arc<ServerState>) -> io::Result<Periodic> {
     let server = Arc::downgrade(server);
-    let keep_house = move || {
-        let (mut stuck, mut trimmer) = (HashMap::new(), Trimmer::new());
-        loop {
-            thread::sleep(INTERVAL);
-            let Some(server) = server.upgrade() else { return };
-            server.refresh_certificates();
-            stuck = warn_of_stuck_requests(&server, stuck);
-            trimmer.trim_if_quiet(&server.services.telemetry);
-        }
-    };
-    thread::Builder::new().name("housekeeping".into()).spawn(keep_house).map(drop)
+    let (mut stuck, mut trimmer) = (HashMap::new(), MemoryTrimmer::new());
+    Periodic::start("housekeeping", Duration::from_secs(1), move || {
+        let Some(server) = server.upgrade() else { return };
+        server.refresh_certificates();
+        stuck = warn_of_stuck_requests(&server, std::mem::take(&mut stuck));
+        trimmer.trim_if_quiet(|| server.context.telemetry.stats().total);
+    })
 }
 
 /// By thread name: what it was running, and for how long.
 type Stuck = HashMap<String, (String, Duration)>;
 
 /// Warns once when a request passes the threshold, and says so when it ends.
-fn warn_of_stuck_requests(server: &Running, mut known: Stuck) -> Stuck {
-    let in_force = server.in_force.load_full();
+fn warn_of_stuck_requests(server: &ServerState, mut known: Stuck) -> Stuck {
+    let threshold = server.current.load().config.stuck_request_warning;
     let running = server.executors().into_values().flat_map(|executor| executor.running);
     let mut stuck = Stuck::new();
-    for request in running.filter(|request| request.age >= in_force.settings.stuck_request_warning)
-    {
+    for request in running.filter(|request| request.age >= threshold) {
         if known.get(&request.thread).is_some_and(|(_, age)| *age <= request.age) {
             known.remove(&request.thread);
         } else {

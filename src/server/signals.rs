@@ -4,14 +4,18 @@ use std::io::Write;
 use std::sync::Arc;
 
 use sd_notify::NotifyState;
+use socket2::Socket;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::running::Running;
-use super::{ServerBuilder, ServerError, banner};
-use crate::telemetry;
+use super::state::ServerState;
+use super::{ServerError, banner};
+use crate::{sys, telemetry};
 
-pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
-    let _ = crate::sys::raise_descriptor_limit();
+/// `begin_start` is given the inherited sockets. Dropping the value that it gives stops the server.
+pub(super) fn run<S: Send + 'static>(
+    begin_start: impl FnOnce(Vec<Socket>) -> Result<(Arc<ServerState>, S), ServerError>,
+) -> Result<(), ServerError> {
+    let _ = sys::raise_descriptor_limit();
 
     tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
         // Listening before the start, so that an early signal still gets a clean stop.
@@ -20,9 +24,10 @@ pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
         let mut hang_up = signal(SignalKind::hangup())?;
         // Past a file size limit, a write should fail and not end the process.
         let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-        let server = builder.begin_start().inspect_err(|_| telemetry::flush_log())?;
-        let running = server.0.clone();
-        let mut start = tokio::task::spawn_blocking(move || running.finish_start());
+        let (state, server) =
+            begin_start(sys::inherited_sockets()).inspect_err(|_| telemetry::flush_log())?;
+        let starting = state.clone();
+        let mut start = tokio::task::spawn_blocking(move || starting.finish_start());
         let mut is_up = false;
         loop {
             tokio::select! {
@@ -31,14 +36,14 @@ pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
                     started.map_err(std::io::Error::other)??;
                     is_up = true;
                     // Nobody may be reading, and that is no reason to stop.
-                    let _ = std::io::stdout().write_all(banner::render(&server.0).as_bytes());
+                    let _ = std::io::stdout().write_all(banner::render(&state).as_bytes());
                     notify(&[NotifyState::Ready]);
                 }
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 _ = hang_up.recv() => {
-                    let running = server.0.clone();
-                    tokio::task::spawn_blocking(move || reload(&running));
+                    let state = state.clone();
+                    tokio::task::spawn_blocking(move || reload(&state));
                 }
             }
         }
@@ -51,13 +56,13 @@ pub(super) fn run(builder: ServerBuilder) -> Result<(), ServerError> {
     })
 }
 
-fn reload(server: &Arc<Running>) {
+fn reload(server: &Arc<ServerState>) {
     if let Ok(now) = NotifyState::monotonic_usec_now() {
         notify(&[NotifyState::Reloading, now]);
     }
     // First, so that log rotation works even while the conf has a mistake.
     telemetry::reopen_log();
-    server.services.telemetry.reopen();
+    server.context.telemetry.reopen();
     if let Err(error) = server.reload() {
         tracing::error!("not reloaded, and nothing has changed: {error}");
     }

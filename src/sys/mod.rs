@@ -12,7 +12,7 @@ pub(crate) mod sync;
 mod thread;
 
 pub(crate) use file_stamp::FileStamp;
-pub(crate) use memory::release_free_memory;
+pub(crate) use memory::MemoryTrimmer;
 pub(crate) use periodic::Periodic;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{ProcessUsage, announce_before_exec, end_with_parent, group_of};

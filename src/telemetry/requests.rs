@@ -4,7 +4,7 @@
 //! and logged exactly once, however it ends.
 
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -61,9 +61,9 @@ impl Telemetry {
         self.apps.lock().entry(app.into()).or_default().clone()
     }
 
-    /// Stops reporting an app that is gone.
-    pub fn remove_app(&self, app: &str) {
-        self.apps.lock().remove(app);
+    /// Stops reporting every app but these.
+    pub fn retain_apps(&self, names: &HashSet<String>) {
+        self.apps.lock().retain(|name, _| names.contains(name));
     }
 
     /// The counts of every app by name, and those of [`NO_APP`].

@@ -12,7 +12,7 @@ use crate::exchange::{Allowance, Gate, most_of};
 use crate::executor::{Executor, Rejection, Stats};
 
 /// Where handlers run: Dubbo's dispatcher.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dispatcher {
     /// On the executor.

@@ -6,6 +6,7 @@
 
 mod batch;
 mod clearance;
+mod executors;
 mod job;
 mod lane;
 mod live;
@@ -14,5 +15,8 @@ mod receive;
 mod runner;
 mod streamer;
 
+pub use executors::{
+    ExecutorFigures, ExecutorSettings, Executors, prepare_executors, read_executor, read_executors,
+};
 pub use lane::{Dispatcher, NamedExecutor};
 pub use runner::Runner;

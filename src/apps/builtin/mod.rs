@@ -5,20 +5,26 @@ pub mod workload;
 use crate::api::{App, reply};
 
 /// An app that `builtin = "NAME"` selects.
-#[derive(Clone, Copy)]
-pub struct Builtin {
-    pub name: &'static str,
-    pub make: fn() -> App,
-    /// It is one fixed page, for which no threads need be kept from other apps.
-    pub is_placeholder: bool,
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Builtin {
+    Workload,
+    Welcome,
 }
 
-/// All of them.
-pub const APPS: [Builtin; 2] = [
-    Builtin { name: "workload", make: workload::app, is_placeholder: false },
-    Builtin { name: "welcome", make: welcome, is_placeholder: true },
-];
+impl Builtin {
+    pub const ALL: [Self; 2] = [Self::Workload, Self::Welcome];
 
-fn welcome() -> App {
-    App::new().get("/", |_| Ok(reply::html(include_str!("welcome.html"))))
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Workload => "workload",
+            Self::Welcome => "welcome",
+        }
+    }
+
+    pub fn app(self) -> App {
+        match self {
+            Self::Workload => workload::app(),
+            Self::Welcome => App::new().get("/", |_| Ok(reply::html(include_str!("welcome.html")))),
+        }
+    }
 }

@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::supervisor::{ProcessSpec, ProcessStatus, Supervisor, SupervisorConfig};
+use super::supervisor::{ProcessSpec, Supervisor, SupervisorConfig};
 use crate::apps::proxy::{Prefix, Proxy, ProxyConfig};
+use crate::apps::{ProcessStatus, RunningCode, SharedConfig};
 use crate::config::{Result, Table};
 use crate::connector::Address;
 use crate::exchange::{InFlight, Service};
@@ -99,19 +100,19 @@ impl CommandApp {
         let proxy = Proxy::to_program(app, supervisor.endpoint(), prefix, &config.proxy);
         Ok(Self { proxy, supervisor })
     }
+}
 
-    /// See [`Proxy::service`].
-    pub fn service(&self, in_flight: InFlight) -> Box<dyn Service> {
-        self.proxy.service(in_flight)
+impl RunningCode for CommandApp {
+    fn service(&self, shared: &SharedConfig, in_flight: InFlight) -> Box<dyn Service> {
+        self.proxy.service(shared, in_flight)
     }
 
-    pub fn status(&self) -> ProcessStatus {
-        self.supervisor.status()
-    }
-
-    /// See [`Supervisor::kill`].
-    pub fn kill(&self) {
+    fn abort(&self) {
         self.supervisor.kill();
+    }
+
+    fn process(&self) -> Option<ProcessStatus> {
+        Some(self.supervisor.status())
     }
 }
 
@@ -144,12 +145,12 @@ mod tests {
         let script = "trap '' TERM; /usr/bin/python3 -m http.server -b 127.0.0.1 {port}; true";
         let keys = format!("command = ['sh', '-c', {script:?}]\nstop_timeout = '1h'");
         let app = CommandApp::start("shop", &read(&keys).unwrap().unwrap()).unwrap();
-        let (pid, mut endpoint) = (app.status().pid.unwrap(), app.supervisor.endpoint());
-        app.kill();
+        let (pid, mut endpoint) = (app.supervisor.status().pid.unwrap(), app.supervisor.endpoint());
+        app.abort();
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         // The channel closes when the supervisor's thread ends.
         assert!(runtime.block_on(endpoint.wait_for(|_| false)).is_err());
         assert!(!std::fs::exists(format!("/proc/{pid}")).unwrap());
-        assert_eq!((app.status().pid, app.status().restarts), (None, 0));
+        assert_eq!((app.supervisor.status().pid, app.supervisor.status().restarts), (None, 0));
     }
 }

@@ -5,6 +5,4 @@ pub mod isolation;
 mod supervisor;
 
 pub use command::{CommandApp, CommandConfig};
-pub use supervisor::{
-    ProcessSpec, ProcessState, ProcessStatus, SERVICE_VARIABLES, Supervisor, SupervisorConfig,
-};
+pub use supervisor::{ProcessSpec, SERVICE_VARIABLES, Supervisor, SupervisorConfig};

@@ -19,6 +19,7 @@ use super::request_head::{ProxyMode, RequestHead};
 use super::upstream::{Endpoint, Location, UpstreamGroup};
 use super::{body, hop, pool, tunnel};
 use crate::api::Result;
+use crate::apps::{RunningCode, SharedConfig};
 use crate::exchange::{Exchange, InFlight, Response, Service, add_slash};
 
 /// A dying child's sockets close one by one, so a request may meet several that nobody will read.
@@ -63,11 +64,6 @@ impl Proxy {
     ) -> Self {
         let group = UpstreamGroup::new(app, [(Location::Supervised(endpoint), None)], limits);
         Self { group, mode: ProxyMode::Transparent(Arc::new(add_headers)) }
-    }
-
-    /// The proxy as a service. Its open requests each hold `in_flight`, and end when that expires.
-    pub fn service(&self, in_flight: InFlight) -> Box<dyn Service> {
-        Box::new(ProxyService { proxy: self.clone(), in_flight })
     }
 
     async fn forward(&self, mut exchange: Box<Exchange>, in_flight: &InFlight) -> Result<Response> {
@@ -137,6 +133,13 @@ impl Proxy {
         *response.status_mut() = reply.status;
         *response.headers_mut() = headers;
         Ok(response)
+    }
+}
+
+impl RunningCode for Proxy {
+    /// Its open requests end when `in_flight` expires.
+    fn service(&self, _: &SharedConfig, in_flight: InFlight) -> Box<dyn Service> {
+        Box::new(ProxyService { proxy: self.clone(), in_flight })
     }
 }
 

@@ -7,7 +7,7 @@ use super::cargo::{self, Artifacts, Profile};
 use super::contents::{Contents, FileSelection};
 use super::{Result, cannot};
 use crate::config::{Document, ErrorKind};
-use crate::deploy::{AppName, AppSettings};
+use crate::deploy::{AppConfig, AppName};
 
 pub(super) struct Project {
     /// Canonical.
@@ -45,7 +45,7 @@ impl Project {
         let executor = document.text("executor");
         // Only the server knows which executors and environment variables it has.
         let executors = [executor.unwrap_or("default")];
-        match document.read(|table| AppSettings::read(table, &executors)) {
+        match document.read(|table| AppConfig::read(table, &executors)) {
             Err(error) if *error.kind() != ErrorKind::UnsetVariable => return Err(error.into()),
             _ => {}
         }

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode};
 
 use super::provenance::{self, INTENT_HEADER};
-use super::{Seats, Settings};
+use super::{AdminConfig, Seats};
 use crate::api::{Error, Request, Result, User};
 use crate::routing::auth::{Authenticator, Credentials, Denial, Users, basic_challenge};
 
@@ -40,7 +40,7 @@ impl Doorman {
     }
 
     /// Lets the request in, with its user attached, or gives the refusal.
-    pub fn admit(&self, request: &mut Request, settings: &Settings, need: Need) -> Result<()> {
+    pub fn admit(&self, request: &mut Request, settings: &AdminConfig, need: Need) -> Result<()> {
         let name = provenance::rebindable_host(request);
         // Beyond loopback every name needs a login, and a browser keeps logins by name.
         let checks_names = settings.is_loopback() || !settings.hosts.is_empty();

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Admin;
 use crate::api::{Request, Response, ResponseExt, Result, reply};
-use crate::apps::process::ProcessState;
+use crate::apps::ProcessState;
 use crate::deploy::{AppState, AppStatus};
 
 pub(super) fn live(_: &mut Request) -> Result<Response> {
@@ -23,7 +23,7 @@ pub(super) fn ready(request: &mut Request) -> Result<Response> {
         return down("the apps are starting".into());
     }
     for name in request.query().all("app") {
-        let apps = server.deployer.apps();
+        let apps = server.deployer.snapshot().apps.clone();
         if !apps.iter().any(|app| app.name.to_string() == name && is_serving(app)) {
             return down(format!("{name} is not serving"));
         }
@@ -33,7 +33,7 @@ pub(super) fn ready(request: &mut Request) -> Result<Response> {
 
 pub(super) fn is_serving(app: &AppStatus) -> bool {
     app.state == AppState::Running
-        && app.process.as_ref().is_none_or(|process| process.state == ProcessState::Running)
+        && app.process().is_none_or(|process| process.state == ProcessState::Running)
 }
 
 fn down(reason: String) -> Result<Response> {

@@ -7,8 +7,8 @@ use std::fmt::Display;
 
 use super::health::is_serving;
 use super::status::Status;
+use crate::apps::blocking::ExecutorFigures;
 use crate::executor::QueueWait;
-use crate::server::figures::ExecutorFigures;
 use crate::telemetry::RequestStats;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -113,7 +113,7 @@ fn apps(page: &mut Page, status: &Status) {
     page.family("quaycat_app_deploys_total", "Versions that have started.")
         .each("app", apps().map(|(name, app)| (name, app.version)));
     page.family("quaycat_app_restarts_total", "Restarts of the app's own process.")
-        .each("app", apps().filter_map(|(name, app)| Some((name, app.process.as_ref()?.restarts))));
+        .each("app", apps().filter_map(|(name, app)| Some((name, app.process()?.restarts))));
     page.family("quaycat_sessions", "Sessions. Absent while the store does not answer.")
         .each("app", status.apps.iter().filter_map(|(name, app)| Some((name, app.sessions?))));
 }

@@ -10,7 +10,6 @@ mod health;
 mod manager;
 mod metrics;
 mod provenance;
-mod settings;
 mod status;
 
 use std::io;
@@ -19,22 +18,18 @@ use std::sync::{Arc, Weak};
 use http::StatusCode;
 use tokio::sync::Semaphore as Seats;
 
-pub(super) use settings::Settings;
-
 use self::access::{Doorman, Need};
 use self::census::Census;
 use self::manager::Manager;
 use self::status::Status;
-use super::running::Running;
-use crate::api::{App, Environment, Error, Request, Response, ResponseExt, Result, reply};
-use crate::apps::blocking::{Dispatcher, NamedExecutor, Runner};
+use super::admin_config::{ADMIN, AdminConfig};
+use super::state::ServerState;
+use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};
+use crate::apps::blocking::{Dispatcher, NamedExecutor};
+use crate::apps::{AppSpec, Handlers, SharedConfig, StartContext, WebApp};
 use crate::connector::{ConnectorContext, IoThreads};
-use crate::exchange::Drain;
 use crate::executor::{Executor, Kinds, Options};
-use crate::routing::{self, Mapper, Mount};
-use crate::telemetry::Telemetry;
-
-pub(super) const NAME: &str = "admin";
+use crate::routing::RoutingTable;
 
 const COMMAND_SEATS: usize = 64;
 const PASSWORD_SEATS: usize = 32;
@@ -42,49 +37,38 @@ const THREADS: usize = COMMAND_SEATS + PASSWORD_SEATS + 32;
 const LARGEST_UPLOAD: u64 = 1 << 30;
 
 /// Starts what the admin connector needs.
-pub(super) fn start(server: Weak<Running>) -> io::Result<ConnectorContext> {
+pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, WebApp)> {
     let options =
         Options { min_threads: Some(0), max_threads: Some(THREADS), ..Options::default() };
     let kind = Kinds::default().get("tomcat").ok_or(io::ErrorKind::NotFound)?;
-    let executor = kind.settings(&options).and_then(|settings| Executor::start(NAME, settings));
+    let executor = kind.settings(&options).and_then(|settings| Executor::start(ADMIN, settings));
     let executor = executor.map_err(io::Error::other)?;
-    let admin = Admin {
-        server,
+    let admin = Arc::new(Admin {
+        server: Arc::downgrade(server),
         doorman: Doorman::new(Seats::new(PASSWORD_SEATS)),
         commands: Seats::new(COMMAND_SEATS),
         census: Arc::new(Census::new(executor.clone())),
         manager: Manager::default(),
-    };
-    let environment = admin.environment();
-    let instance = environment.and_then(|environment| app(admin).start(environment));
-    let runner = Runner {
-        app: NAME.into(),
-        instance: instance.map_err(|error| io::Error::other(error.to_string()))?.into(),
-        lane: Arc::new(NamedExecutor::new(executor, Dispatcher::All)),
-        allowance: None,
-        compression: Default::default(),
-        in_flight: Drain::default().guard(),
-    };
-    let telemetry = Arc::new(Telemetry::default());
-    let mut table = routing::RoutingTable::default();
-    table.default_host.add(Mount {
-        name: NAME.into(),
-        context_path: String::new(),
-        counters: telemetry.app_counters(NAME),
-        max_body_size: LARGEST_UPLOAD,
-        index_files: Default::default(),
-        service: Box::new(Arc::new(runner)),
     });
-    let dispatcher = Arc::new(Mapper::default());
-    dispatcher.publish(table);
-    Ok(ConnectorContext {
-        io_threads: Arc::new(IoThreads::start("admin-io", 1)?),
-        dispatcher,
-        telemetry,
-    })
+    let executor = Arc::new(NamedExecutor::new(executor, Dispatcher::All));
+    let executors = [(ADMIN.into(), executor)].into();
+    let shared = SharedConfig { executors, max_body_size: LARGEST_UPLOAD, ..Default::default() };
+    let spec = AppSpec { name: ADMIN.into(), executor: ADMIN.into(), ..AppSpec::default() };
+    // It opens no session, and no app's name starts with a dot.
+    let sessions = server.sessions.store(".admin", Default::default());
+    let start = StartContext::new(spec, None, sessions, &shared, None)?;
+    let code = Handlers::Embedded(Arc::new(move || app(admin.clone()))).start(&start)?;
+    let app = WebApp::new(start, Some(code));
+    let io_threads = Arc::new(IoThreads::start("admin-io", 1)?);
+    let context =
+        ConnectorContext { io_threads, dispatcher: Arc::default(), telemetry: Arc::default() };
+    let mut table = RoutingTable::default();
+    table.default_host.add(app.mount(&shared, &context.telemetry));
+    context.dispatcher.publish(table);
+    Ok((context, app))
 }
 
-fn app(admin: Admin) -> App {
+fn app(admin: Arc<Admin>) -> App {
     dashboard::add_to(App::new())
         .state(admin)
         .filter("/*", |request, next| {
@@ -92,8 +76,8 @@ fn app(admin: Admin) -> App {
             let (admin, server) = Admin::of(request)?;
             let need = need_of(request.path());
             if let Some(need) = need {
-                let in_force = server.in_force.load_full();
-                let settings = in_force.settings.admin.as_ref().ok_or_else(closed)?;
+                let current = server.current.load_full();
+                let settings = current.config.admin.as_ref().ok_or_else(closed)?;
                 admin.doorman.admit(request, settings, need)?;
             }
             let is_command = need.is_some_and(|need| need >= Need::Inspect);
@@ -143,7 +127,7 @@ fn reload(request: &mut Request) -> Result<Response> {
 }
 
 struct Admin {
-    server: Weak<Running>,
+    server: Weak<ServerState>,
     doorman: Doorman,
     commands: Seats,
     census: Arc<Census>,
@@ -151,8 +135,8 @@ struct Admin {
 }
 
 impl Admin {
-    fn of(request: &Request) -> Result<(Arc<Self>, Arc<Running>)> {
-        let admin = request.state::<Self>()?;
+    fn of(request: &Request) -> Result<(Arc<Self>, Arc<ServerState>)> {
+        let admin = Arc::clone(&*request.state::<Arc<Self>>()?);
         let server = admin.server.upgrade().ok_or_else(closed)?;
         Ok((admin, server))
     }
@@ -160,22 +144,6 @@ impl Admin {
     fn status(request: &Request) -> Result<Status> {
         let (admin, server) = Self::of(request)?;
         Ok(Status::of(&server, &admin.census))
-    }
-
-    /// The admin app keeps no files and opens no session.
-    fn environment(&self) -> Result<Environment> {
-        let server = self.server.upgrade().ok_or_else(closed)?;
-        Ok(Environment {
-            name: NAME.into(),
-            context_path: String::new(),
-            params: Default::default(),
-            root: Default::default(),
-            data_dir: Default::default(),
-            temp_dir: std::env::temp_dir(),
-            // No app's name starts with a dot.
-            sessions: server.sessions.store(".admin", Default::default()),
-            public: None,
-        })
     }
 }
 

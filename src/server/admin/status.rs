@@ -7,9 +7,9 @@ use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
 use super::census::Census;
-use crate::deploy::AppStatus;
-use crate::server::figures::ExecutorFigures;
-use crate::server::running::Running;
+use crate::apps::blocking::ExecutorFigures;
+use crate::deploy::{AppStatus, DrainingStatus};
+use crate::server::state::ServerState;
 use crate::sys::ProcessUsage;
 use crate::telemetry::{self, RequestStats};
 
@@ -27,6 +27,7 @@ pub(super) struct Status {
     /// How many connections each I/O thread has.
     io_threads: Vec<usize>,
     pub apps: BTreeMap<String, AppFigures>,
+    pub draining: Vec<DrainingStatus>,
     /// Those of all present apps, and those that reached no app.
     requests: RequestStats,
     /// Oldest first.
@@ -72,12 +73,13 @@ struct RunningRequest {
 }
 
 impl Status {
-    pub fn of(server: &Running, census: &Arc<Census>) -> Self {
-        let apps = server.deployer.apps();
+    pub fn of(server: &ServerState, census: &Arc<Census>) -> Self {
+        let snapshot = server.deployer.snapshot();
+        let apps = snapshot.apps.clone();
         let names: Vec<String> = apps.iter().map(|app| app.name.to_string()).collect();
         let sessions = census.counts(&server.sessions, names.clone());
         let executors = server.executors();
-        let requests_by_app = server.services.telemetry.stats_by_app();
+        let requests_by_app = server.context.telemetry.stats_by_app();
         let apps = names.into_iter().zip(apps).map(|(name, status)| {
             let requests = requests_by_app.get(&name).cloned().unwrap_or_default();
             let figures = AppFigures { status, sessions: sessions.get(&name).copied(), requests };
@@ -92,7 +94,7 @@ impl Status {
             };
             (endpoint.name, status)
         });
-        let lost_access_lines = server.services.telemetry.lost_lines();
+        let lost_access_lines = server.context.telemetry.lost_lines();
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: server.started.elapsed().as_secs_f64(),
@@ -101,9 +103,10 @@ impl Status {
             running: oldest_running(&executors),
             executors,
             connectors: connectors.collect(),
-            io_threads: server.services.io_threads.connections(),
+            io_threads: server.context.io_threads.connections(),
             apps: apps.collect(),
-            requests: server.services.telemetry.stats(),
+            draining: snapshot.draining.clone(),
+            requests: server.context.telemetry.stats(),
             process: ProcessStatus::now(),
             lost_log_lines: [
                 ("access", lost_access_lines),

@@ -58,7 +58,7 @@ fn counts_outlive_a_redeploy_but_not_removal() {
     assert!(Arc::ptr_eq(&first, &fixture.telemetry.app_counters("/shop")));
     let mut late = fixture.begin(&get("/"));
     late.set_app(&first);
-    fixture.telemetry.remove_app("/shop");
+    fixture.telemetry.retain_apps(&Default::default());
     drop(first);
     assert_eq!(fixture.telemetry.stats_by_app().len(), 1);
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use http::{Request, Response};
-use quaycat::internal::AppSettings;
+use quaycat::internal::AppConfig;
 use quaycat::internal::{AccessLogConfig, ConnectionInfo, Telemetry};
 use quaycat::internal::{ConfigResult as Result, Document};
 use quaycat::{Peer, Server};
@@ -38,7 +38,7 @@ pub fn conf(input: &[u8]) -> bool {
 pub fn manifest(input: &[u8]) -> bool {
     let read = |text: &str| -> Result<_> {
         let document = Document::parse("app.toml", text, "/".into())?;
-        let settings = document.read(|table| AppSettings::read(table, &["default"]))?;
+        let settings = document.read(|table| AppConfig::read(table, &["default"]))?;
         Ok((document.to_toml(), settings.params, settings.max_body_size))
     };
     as_saved(input, |text| {

@@ -1,153 +1,195 @@
-//! One version of an isolated app, as the server holds it.
+//! The process of an isolated app: a server of one app, one executor and one private connector.
+//!
+//! It listens only once the app has started. It stops only when the server says so: a signal to
+//! the whole service is the server's to act on, which needs its children until it has drained.
 
-use std::collections::HashSet;
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::collections::{HashSet, VecDeque};
+use std::error::Error;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
 use futures_util::future::LocalBoxFuture;
+use parking_lot::Mutex;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::hub::{Desk, Hub};
-use super::{Code, Figures, Folder, Settings, Setup, Tuning, envelope, public_file};
-use crate::api::{Result, SessionStore};
-use crate::apps::process::ProcessSpec;
-use crate::apps::process::ProcessStatus;
-use crate::apps::process::Supervisor;
-use crate::apps::proxy::Proxy;
-use crate::connector::Address;
-use crate::exchange::{Exchange, InFlight, Response, Service};
+use super::messages::{REPORT_INTERVAL, Setup};
+use super::sessions::RemoteSessions;
+use super::{Call, Folder, Line, envelope, public_file};
+use crate::apps::blocking::{self, ExecutorFigures, Executors};
+use crate::apps::files::FilesConfig;
+use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
+use crate::config::Document;
+use crate::connector::{self, Connector, ConnectorContext, IoThreads, Listener, LoadedConfig};
+use crate::exchange::compress::CompressionConfig;
+use crate::exchange::{Exchange, Response, Service};
+use crate::executor::Kinds;
+use crate::routing::RoutingTable;
+use crate::sys::MemoryTrimmer;
+use crate::telemetry;
 
-/// Makes this program a child. The app's name, for `ps`, and the private folder follow it.
-pub const SUBCOMMAND: &str = "isolated";
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-/// This very program, even if its file has since been replaced or removed.
-const THIS_PROGRAM: &str = "/proc/self/exe";
+/// How many paths of `public/` are looked at for the server to serve by itself.
+const MAX_PUBLIC_PATHS: usize = 10_000;
 
-/// A child that has not reported for this long is not waited for.
-const SILENCE: Duration = Duration::from_secs(5);
+/// The server has applied its own connector's limits already, so these are out of the way.
+const CONNECTOR: &str = r#"
+acceptor_threads = 1
+keep_alive_timeout = "365d"
+body_timeout = "365d"
+write_timeout = "365d"
+max_head_size = "408KiB"
+encoded_slash = "keep"
+http2 = false
+"#;
 
-static ARE_CHILDREN_ALLOWED: AtomicBool = AtomicBool::new(false);
+/// Serves the app that the server behind `path` describes, until that server stops it.
+pub fn run(path: &Path) -> Result {
+    // The kernel would call it `exe`, after the link that it was started through.
+    rustix::thread::set_name(c"quaycat-app")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut terminate = runtime.block_on(async { listen_for_signals() })?;
+    let folder = Folder::open(path)?;
+    let log = Mutex::new(Line::open(&folder)?);
+    // A line is sent before the call that logged it returns, so a crash loses none.
+    telemetry::subscribe(move |event| _ = log.lock().send(&Call::Log(event), &[]));
 
-/// Declares that this program understands [`SUBCOMMAND`]. Any other would only start itself again.
-pub fn allow_children() {
-    ARE_CHILDREN_ALLOWED.store(true, SeqCst);
+    let mut server = Line::open(&folder)?;
+    let (setup, config) = server.call(&Call::Setup)?;
+    let mut child = Child::start(setup, &config, RemoteSessions::new(Folder::open(path)?))?;
+    server.call::<()>(&Call::Unrouted(child.unrouted_paths()))?;
+    child.report(&mut server)?;
+    let _connector = listen(&folder, child.context.clone())?;
+    let mut trimmer = MemoryTrimmer::new();
+    loop {
+        let signal = async { tokio::time::timeout(REPORT_INTERVAL, terminate.recv()).await };
+        if runtime.block_on(signal).is_ok() && server.call(&Call::MayStop)? {
+            break;
+        }
+        child.report(&mut server)?;
+        trimmer.trim_if_quiet(|| child.context.telemetry.stats().total);
+    }
+    // The server kills a child that takes too long over this.
+    child.context.dispatcher.publish(RoutingTable::default());
+    child.app.begin_drain();
+    runtime.block_on(child.app.drained());
+    child.app.stop();
+    Ok(())
 }
 
-/// An app's supervised process. Dropping it runs the app's stop hooks, and blocks until it is gone.
-pub struct Child {
-    /// First, so that the process has stopped before the rest goes.
-    supervisor: Supervisor,
-    proxy: Proxy,
-    hub: Hub,
-    _folder: Folder,
+/// Gives SIGTERM. The others only cease to be fatal.
+fn listen_for_signals() -> Result<Signal> {
+    for ignored in [libc::SIGINT, libc::SIGHUP, libc::SIGXFSZ] {
+        let _ = signal(SignalKind::from_raw(ignored))?;
+    }
+    Ok(signal(SignalKind::terminate())?)
+}
+
+fn listen(folder: &Folder, context: ConnectorContext) -> Result<Connector> {
+    let document = Document::parse("the private connector", CONNECTOR, PathBuf::new())?;
+    let mut config = document.read(|table| connector::ConnectorConfig::read("child", table, 0))?;
+    config.listen = connector::Address::Unix(folder.requests());
+    let listener = Listener::open(&config, false, &mut Vec::new())?;
+    Ok(Connector::start(listener, LoadedConfig::load(&config)?, context)?)
+}
+
+/// The app, and what it runs on.
+struct Child {
+    setup: Setup,
+    shared: SharedConfig,
+    app: WebApp,
+    context: ConnectorContext,
 }
 
 impl Child {
-    /// Starts the process, and blocks until the app has started. `scratch` must outlive it.
-    pub fn start(
-        mut setup: Setup,
-        tuning: Tuning,
-        sessions: Arc<dyn SessionStore>,
-        settings: &Settings,
-        scratch: &Path,
-    ) -> io::Result<Self> {
-        if !ARE_CHILDREN_ALLOWED.load(SeqCst) {
-            return Err(io::Error::other(
-                "isolation = \"process\" needs the `quaycat` command, and this server is inside \
-                 another program: remove the key, or run the app under `quaycat run` and name \
-                 that as its `upstream`",
-            ));
+    fn start(setup: Setup, config: &ChildConfig, sessions: RemoteSessions) -> Result<Self> {
+        let shared = configure(&setup, config, &Executors::new())?;
+        let io_threads = Arc::new(IoThreads::start("io", config.io_threads)?);
+        let context =
+            ConnectorContext { io_threads, dispatcher: Arc::default(), telemetry: Arc::default() };
+        let spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
+        let files = Some(setup.files.read(FilesConfig::read)?);
+        let start = StartContext::new(spec, files, Arc::new(sessions), &shared, None)?;
+        let code = setup.handlers.start(&start)?;
+        let app = WebApp::new(start.without_files(), Some(code));
+        let child = Self { setup, shared, app, context };
+        child.publish();
+        Ok(child)
+    }
+
+    fn publish(&self) {
+        let mut mount = self.app.mount(&self.shared, &self.context.telemetry);
+        // The server has enforced the limit, and has matched the context path.
+        mount.max_body_size = u64::MAX;
+        let context_length = std::mem::take(&mut mount.context_path).len();
+        mount.service = Box::new(FromServer { service: mount.service, context_length });
+        let mut table = RoutingTable::default();
+        table.default_host.add(mount);
+        self.context.dispatcher.publish(table);
+    }
+
+    /// Sends the executor's figures, and takes up any change of settings.
+    fn report(&mut self, server: &mut Line) -> Result {
+        let mut figures = ExecutorFigures::of(self.shared.executor(&self.setup.executor_name()));
+        let running = std::mem::take(&mut figures.running);
+        let config = server.call(&Call::Report(Box::new(figures), running))?;
+        if config != self.shared.child {
+            match configure(&self.setup, &config, &self.shared.executors) {
+                Ok(shared) => self.shared = shared,
+                Err(error) => {
+                    tracing::error!("{} keeps its old settings: {error}", self.app.name());
+                    self.shared.child = config;
+                }
+            }
+            self.publish();
         }
-        let path = scratch.join("child");
-        DirBuilder::new().mode(0o700).create(&path)?;
-        // A restart must run what was deployed, whatever has become of the original.
-        if let Code::Library(library) = &mut setup.code {
-            let copy = path.join(Path::new(library).file_name().unwrap_or_default());
-            fs::copy(&library, &copy)?;
-            *library = copy.into();
+        Ok(())
+    }
+
+    /// The files and folders of `public/` that need nothing from the app, the shallowest first.
+    fn unrouted_paths(&self) -> HashSet<String> {
+        let Some(root) = &self.setup.spec.root else { return HashSet::new() };
+        let public = Path::new(root).join("public");
+        let (mut paths, mut folders) = (Vec::new(), VecDeque::from(["/".to_owned()]));
+        while let Some(folder) = folders.pop_front().filter(|_| paths.len() < MAX_PUBLIC_PATHS) {
+            let entries = fs::read_dir(public.join(&folder[1..])).into_iter().flatten().flatten();
+            for entry in entries.take(MAX_PUBLIC_PATHS - paths.len()) {
+                let path = format!("{folder}{}", entry.file_name().display());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push_back(format!("{path}/"));
+                }
+                paths.push(path);
+            }
+            paths.push(folder);
         }
-        let (app, folder) = (setup.name.clone(), Folder::open(&path)?);
-        let desk = Desk {
-            setup,
-            sessions,
-            tuning: ArcSwap::from_pointee(tuning),
-            is_stopping: AtomicBool::new(false),
-            unclaimed: Arc::default(),
-            report: ArcSwap::from_pointee((Figures::default(), Instant::now())),
-        };
-        let hub = Hub::start(&folder, desk)?;
-        let (name, address) = (app.clone(), Address::Unix(folder.requests()));
-        let supervisor = Supervisor::start(&app, settings.supervision, move || {
-            let mut command = Command::new(THIS_PROGRAM);
-            command.arg0("quaycat").args([SUBCOMMAND, "--", &name]).arg(&path).stdin(Stdio::null());
-            Ok(ProcessSpec { command, address: address.clone() })
-        })?;
-        let proxy =
-            Proxy::to_child(&app, supervisor.endpoint(), settings.limits.clone(), envelope::seal);
-        Ok(Self { supervisor, proxy, hub, _folder: folder })
-    }
-
-    pub fn status(&self) -> ProcessStatus {
-        self.supervisor.status()
-    }
-
-    /// The child as a service.
-    pub fn service(&self, in_flight: InFlight) -> Box<dyn Service> {
-        let proxy = self.proxy.service(in_flight);
-        Box::new(ChildService { proxy, unclaimed: self.hub.desk.unclaimed.clone() })
-    }
-
-    /// The child takes this up at its next report.
-    pub fn tune(&self, tuning: Tuning) {
-        self.hub.desk.tuning.store(Arc::new(tuning));
-    }
-
-    /// What reports call its executor.
-    pub fn executor(&self) -> &str {
-        &self.hub.desk.setup.executor
-    }
-
-    /// As last reported. Requests go on ageing, so those of a frozen child are seen to be stuck.
-    pub fn figures(&self) -> Figures {
-        let (mut figures, reported) = (**self.hub.desk.report.load()).clone();
-        figures.running.iter_mut().for_each(|running| running.age += reported.elapsed());
-        figures
-    }
-
-    /// Whether a handler is at work, perhaps for a client that has left.
-    pub fn is_busy(&self) -> bool {
-        let (figures, reported) = &**self.hub.desk.report.load();
-        figures.stats.submitted_count > 0 && reported.elapsed() < SILENCE
+        let service = self.app.mount(&self.shared, &self.context.telemetry).service;
+        paths.into_iter().filter(|path| !service.has_route(path)).collect()
     }
 }
 
-impl Drop for Child {
-    fn drop(&mut self) {
-        self.hub.desk.is_stopping.store(true, SeqCst);
-    }
+/// Puts `config` in force, with the executor that is `running` resized if it is of the same kind.
+fn configure(setup: &Setup, config: &ChildConfig, running: &Executors) -> Result<SharedConfig> {
+    let (name, section) = (setup.executor_name(), config.executor(&setup.spec.executor));
+    let wanted = [section.read(|table| blocking::read_executor(&name, table, &Kinds::default()))?];
+    let compression = config.compression.read(CompressionConfig::read)?;
+    let executors = blocking::prepare_executors(&wanted, running)?.commit(running);
+    telemetry::set_log_level(config.log_level.parse()?);
+    Ok(SharedConfig { executors, compression, child: config.clone(), ..SharedConfig::default() })
 }
 
-struct ChildService {
-    proxy: Box<dyn Service>,
-    /// The paths of `public/` that none of the app's routes and filters wants.
-    unclaimed: Arc<ArcSwap<HashSet<String>>>,
+/// Undoes the hop from the server on the way in, and hands files back to it on the way out.
+struct FromServer {
+    service: Box<dyn Service>,
+    context_length: usize,
 }
 
-impl Service for ChildService {
-    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
-        let head = exchange.head.clone();
-        let response = self.proxy.call(exchange);
-        Box::pin(async { public_file::decode(response.await?, head) })
-    }
-
-    fn has_route(&self, path: &str) -> bool {
-        !self.unclaimed.load().contains(path)
+impl Service for FromServer {
+    fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, crate::Result<Response>> {
+        Box::pin(async {
+            envelope::open(&mut exchange)?;
+            exchange.context_length = self.context_length;
+            public_file::encode(self.service.call(exchange).await?)
+        })
     }
 }

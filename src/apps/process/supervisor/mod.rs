@@ -17,11 +17,11 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, Signal, pidfd_open};
-use serde::Serialize;
 use socket2::{Socket, Type};
 use tokio::sync::watch;
 
 use crate::apps::proxy::Endpoint;
+use crate::apps::{ProcessState, ProcessStatus};
 use crate::config::{self, Table};
 use crate::connector::Address;
 use group::ProcessGroup;
@@ -77,29 +77,6 @@ impl SupervisorConfig {
             memory_limit,
         })
     }
-}
-
-/// Where a program is in its life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ProcessState {
-    /// Started or about to be, and not yet accepting. Requests wait for it.
-    #[default]
-    Starting,
-    Running,
-    /// It keeps failing, and its next start is a while away. Requests are refused.
-    BackingOff,
-}
-
-/// A supervised program, as `/status` shows it.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct ProcessStatus {
-    pub state: ProcessState,
-    /// Also its group's id.
-    pub pid: Option<u32>,
-    pub restarts: u64,
-    /// How it last ended, in words.
-    pub last_exit: Option<String>,
 }
 
 /// A program that is kept running. Dropping this stops it, and blocks until it is gone.

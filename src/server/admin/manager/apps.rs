@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::Outcome;
 use crate::api::{Fields, RequestBody};
 use crate::deploy::{AppName, AppState, AppStatus};
-use crate::server::running::Running;
+use crate::server::state::ServerState;
 
 /// The app that a command names. It displays as its context path.
 pub(super) struct Target<'a> {
-    server: &'a Running,
+    server: &'a ServerState,
     pub name: AppName,
 }
 
@@ -24,7 +24,7 @@ pub(super) fn host_of(query: &Fields) -> Option<String> {
 }
 
 impl<'a> Target<'a> {
-    pub fn of(server: &'a Running, query: &Fields) -> Result<Self, String> {
+    pub fn of(server: &'a ServerState, query: &Fields) -> Result<Self, String> {
         if query.get("version").is_some_and(|version| !version.is_empty()) {
             return Err(
                 "Versions are not kept side by side: leave out `version`, and deploy with \

@@ -17,7 +17,7 @@ use super::access;
 use crate::api::fault::OneLine;
 use crate::api::{Error, Request, Response, Result, reply};
 use crate::deploy::AppName;
-use crate::server::running::Running;
+use crate::server::state::ServerState;
 
 /// The lines of a reply, or why the command failed. Neither has its prefix yet.
 type Outcome = std::result::Result<Vec<String>, String>;
@@ -33,7 +33,7 @@ pub(super) struct Manager {
 }
 
 impl Manager {
-    pub fn answer(&self, request: &mut Request, server: &Running) -> Result<Response> {
+    pub fn answer(&self, request: &mut Request, server: &ServerState) -> Result<Response> {
         let command = request.path_info().unwrap_or("/")[1..].to_owned();
         let is_upload = request.method() == Method::PUT && command == "deploy";
         // Not HEAD either, which link checkers take to be harmless.
@@ -57,7 +57,7 @@ impl Manager {
         Ok(reply::text(format!("{prefix} - {}\n", lines.join("\n"))))
     }
 
-    fn run(&self, command: &str, request: &mut Request, server: &Running) -> Outcome {
+    fn run(&self, command: &str, request: &mut Request, server: &ServerState) -> Outcome {
         let query = request.query().clone();
         let change = match command {
             "list" => return reports::list(server, &query),

@@ -4,15 +4,15 @@ use super::Outcome;
 use super::apps::host_of;
 use crate::api::Fields;
 use crate::deploy::AppState;
-use crate::server::running::Running;
+use crate::server::state::ServerState;
 
-pub(super) fn list(server: &Running, query: &Fields) -> Outcome {
+pub(super) fn list(server: &ServerState, query: &Fields) -> Outcome {
     let host = host_of(query);
     let shown_host = host.as_deref().unwrap_or("localhost");
     let mut lines = vec![format!("Listed applications for virtual host [{shown_host}]")];
     // A colon would start another field.
     let field = |text: &str| text.replace(':', "%3A");
-    for app in server.deployer.apps().into_iter().filter(|app| app.host == host) {
+    for app in server.deployer.snapshot().apps.clone().into_iter().filter(|app| app.host == host) {
         let state = if app.state == AppState::Running { "running" } else { "stopped" };
         // Deploy scripts start with `list`, and must work while the session store is down.
         let sessions = server.sessions.count(&app.name.to_string()).unwrap_or(0);
@@ -36,7 +36,7 @@ pub(super) fn server_info() -> Vec<String> {
     ]
 }
 
-pub(super) fn thread_dump(server: &Running) -> Vec<String> {
+pub(super) fn thread_dump(server: &ServerState) -> Vec<String> {
     let mut lines = vec!["Thread dump".into()];
     for (name, executor) in server.executors() {
         lines.push(format!("executor {name} ({}): {}", executor.stats.kind, executor.stats));

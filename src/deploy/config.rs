@@ -2,42 +2,35 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::AppConfig;
 use super::AppName;
-use super::app_settings::AppSettings;
-use crate::api::App;
 use crate::config::{Document, FromValue, HostName, Result, Table};
 
-/// Makes an app that is compiled into the server, each time that it starts.
-pub type AppFactory = Arc<dyn Fn() -> App + Send + Sync>;
-
 /// What to deploy, and how.
-#[derive(Clone)]
-pub struct Settings {
+pub struct DeployConfig {
     /// The default host is first.
-    pub(super) hosts: Vec<HostSettings>,
+    pub(super) hosts: Vec<HostConfig>,
     /// Each `[app.NAME]` section, to be laid over that app's own `app.toml`.
-    pub(super) sections: BTreeMap<AppName, Section>,
-    pub(super) max_body_size: u64,
+    pub(super) sections: BTreeMap<AppName, AppSection>,
     /// `None` turns hot deployment off.
     pub(super) scan_interval: Option<Duration>,
     pub(super) start_timeout: Duration,
+    pub(super) drain_timeout: Duration,
     /// Whether apps with `upstream` or `command` are started.
     pub(super) upstream_apps: bool,
     pub(super) unpack: UnpackLimits,
 }
 
-#[derive(Clone)]
-pub(super) struct HostSettings {
+pub(super) struct HostConfig {
     /// The name and its aliases. Empty for the default host.
     pub names: Vec<String>,
     pub webapps: Option<PathBuf>,
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Section {
+pub(super) struct AppSection {
     pub document: Document,
     /// The app's folder or zip, if it is not in `webapps`.
     pub source: Option<PathBuf>,
@@ -51,7 +44,7 @@ pub(super) struct UnpackLimits {
     pub entries: usize,
 }
 
-impl Settings {
+impl DeployConfig {
     /// Reads its keys from the top level. An app may name only one of `executors`.
     pub fn read(table: &mut Table, executors: &[&str]) -> Result<Self> {
         let mut sections = BTreeMap::new();
@@ -69,15 +62,14 @@ impl Settings {
             hosts.push(read_host(table, names, executors, &mut sections)?);
             Ok(())
         })?;
-        let max_body_size = table.size("max_body_size", 100 << 20)?;
         table.section("deploy", |table| {
             let scan_interval = table.timeout("scan_interval", Duration::from_millis(250))?;
             Ok(Self {
                 hosts,
                 sections,
-                max_body_size,
                 scan_interval: table.get_or("watch", true)?.then_some(scan_interval),
                 start_timeout: table.timeout("start_timeout", Duration::from_secs(120))?,
+                drain_timeout: table.timeout("drain_timeout", Duration::from_secs(300))?,
                 upstream_apps: table.get_or("upstream_apps", true)?,
                 unpack: UnpackLimits {
                     bytes: table.size("max_unpacked_size", 2 << 30)?,
@@ -87,9 +79,9 @@ impl Settings {
         })
     }
 
-    /// The `NAME` of each `[host.NAME]`.
-    pub fn host_names(&self) -> Vec<&str> {
-        self.hosts.iter().filter_map(|host| host.names.first()).map(String::as_str).collect()
+    /// For each `[host.NAME]`, its name and then its aliases.
+    pub fn named_hosts(&self) -> impl Iterator<Item = &[String]> {
+        self.hosts.iter().skip(1).map(|host| &host.names[..])
     }
 
     /// Whether any host has a `webapps` folder.
@@ -125,8 +117,8 @@ fn read_host(
     table: &mut Table,
     names: Vec<String>,
     executors: &[&str],
-    sections: &mut BTreeMap<AppName, Section>,
-) -> Result<HostSettings> {
+    sections: &mut BTreeMap<AppName, AppSection>,
+) -> Result<HostConfig> {
     table.named_sections("app", |base, table| {
         let name = AppName::new(names.first().map(String::as_str), base).ok_or_else(|| {
             let fix =
@@ -134,9 +126,9 @@ fn read_host(
             table.span("").error(format!("`{base}` cannot name an app"), fix)
         })?;
         let source = table.path("source")?;
-        let stands_alone = AppSettings::read_overrides(table, executors)?.stands_alone();
+        let stands_alone = AppConfig::read_overrides(table, executors)?.stands_alone();
         let document = Document::of(table).without("source");
-        sections.insert(name, Section { document, source, stands_alone });
+        sections.insert(name, AppSection { document, source, stands_alone });
         Ok(())
     })?;
     let webapps = table.path("webapps")?;
@@ -144,7 +136,7 @@ fn read_host(
         let problem = format!("is {}, which is not a folder", folder.display());
         return Err(table.error("webapps", problem, "name the folder that holds the apps"));
     }
-    Ok(HostSettings { names, webapps })
+    Ok(HostConfig { names, webapps })
 }
 
 fn host_name(written: &str, table: &Table) -> Result<String> {

@@ -2,25 +2,27 @@
 
 use http::uri::Authority;
 
-use super::NAME;
 use crate::config::{Result, Table};
 use crate::connector;
 use crate::routing::auth::Users;
 
+/// The name of the admin port's connector, executor and app.
+pub(super) const ADMIN: &str = "admin";
+
 /// `docs/admin.md` describes each.
-pub(in crate::server) struct Settings {
+pub(super) struct AdminConfig {
     pub connector: connector::ConnectorConfig,
-    pub(super) users: Users,
+    pub users: Users,
     /// In lower case.
-    pub(super) hosts: Vec<String>,
-    pub(super) require_login: bool,
+    pub hosts: Vec<String>,
+    pub require_login: bool,
 }
 
-impl Settings {
+impl AdminConfig {
     /// `None` if the port is turned off.
     pub fn read(table: &mut Table) -> Result<Option<Self>> {
         let settings = Self {
-            connector: connector::ConnectorConfig::read(NAME, table, 8081)?,
+            connector: connector::ConnectorConfig::read(ADMIN, table, 8081)?,
             users: table.section("users", Users::read)?,
             hosts: read_hosts(table)?,
             require_login: table.get_or("require_login", false)?,
@@ -29,7 +31,7 @@ impl Settings {
     }
 
     /// Whether only this machine can connect.
-    pub(super) fn is_loopback(&self) -> bool {
+    pub fn is_loopback(&self) -> bool {
         let address = self.connector.listen.socket_addr();
         address.is_none_or(|address| address.ip().to_canonical().is_loopback())
     }

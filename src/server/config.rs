@@ -1,17 +1,19 @@
 //! The conf file as a whole.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::admin;
-use super::executors::{self, ExecutorSettings};
+use super::admin_config::{ADMIN, AdminConfig};
+use crate::apps::blocking::{self, ExecutorSettings, Executors};
 use crate::apps::files;
-use crate::apps::process::isolation::{Provisions, Section};
-use crate::config::{ConfigError, Document, ErrorKind, Result, Table};
+use crate::apps::{AppFactory, ChildConfig, SharedConfig};
+use crate::config::{ConfigError, Document, ErrorKind, Result, Section, Table};
 use crate::connector;
 use crate::deploy;
-use crate::deploy::{AppName, Survey};
+use crate::deploy::{AppName, DeployConfig};
 use crate::exchange::compress;
 use crate::executor::Kinds;
 use crate::routing::filters;
@@ -48,14 +50,15 @@ impl ConfSource {
     }
 
     /// Reads the settings, and checks the names in them against the apps that there are.
-    pub(super) fn read(&self, embedded: &[AppName]) -> Result<Settings> {
+    pub(super) fn read(&self, embedded: &BTreeMap<AppName, AppFactory>) -> Result<ServerConfig> {
         let mut document = self.document()?;
         document.imply("compression", "enabled");
-        let settings =
-            document.read(|table| Settings::read(table, &self.kinds)).map_err(place_key)?;
-        let apps = Survey::take(&settings.deploy, embedded).apps;
-        settings.filters.check_names(&apps, &settings.deploy.host_names())?;
-        Ok(settings)
+        let config =
+            document.read(|table| ServerConfig::read(table, &self.kinds)).map_err(place_key)?;
+        let (apps, _) = deploy::dry_run(&config.deploy, embedded.keys());
+        let hosts: Vec<&str> = config.deploy.named_hosts().map(|names| &*names[0]).collect();
+        config.filters.check_names(&apps, &hosts)?;
+        Ok(config)
     }
 }
 
@@ -81,7 +84,7 @@ fn place_key(error: ConfigError) -> ConfigError {
 }
 
 /// Every setting. `docs/configuration.md` describes each.
-pub(super) struct Settings {
+pub(super) struct ServerConfig {
     /// As written. See [`Self::io_thread_count`].
     pub io_threads: Option<usize>,
     pub work: PathBuf,
@@ -89,10 +92,11 @@ pub(super) struct Settings {
     pub shutdown_timeout: Duration,
     pub stuck_request_warning: Duration,
     pub file_cache_size: u64,
+    max_body_size: u64,
     pub connectors: Vec<connector::ConnectorConfig>,
     pub executors: Vec<ExecutorSettings>,
-    pub admin: Option<admin::Settings>,
-    pub deploy: deploy::Settings,
+    pub admin: Option<AdminConfig>,
+    pub deploy: Arc<DeployConfig>,
     pub filters: filters::FiltersConfig,
     pub compression: compress::CompressionConfig,
     compression_section: Section,
@@ -101,11 +105,11 @@ pub(super) struct Settings {
     pub access_log: Option<AccessLogConfig>,
 }
 
-impl Settings {
+impl ServerConfig {
     fn read(table: &mut Table, kinds: &Kinds) -> Result<Self> {
-        let executors = executors::read(table, kinds)?;
+        let executors = blocking::read_executors(table, kinds)?;
         let executor_names: Vec<&str> = executors.iter().map(|executor| &*executor.name).collect();
-        let settings = Self {
+        let config = Self {
             io_threads: table.optional_count("io_threads", 1..=1024)?,
             work: table.path("work")?.unwrap_or_else(|| table.folder().join("work")),
             shutdown_delay: table.get_or("shutdown_delay", Duration::ZERO)?,
@@ -113,9 +117,10 @@ impl Settings {
             stuck_request_warning: table
                 .timeout("stuck_request_warning", Duration::from_secs(60))?,
             file_cache_size: table.size("file_cache_size", files::DEFAULT_CACHE_SIZE as u64)?,
+            max_body_size: table.size("max_body_size", 100 << 20)?,
             connectors: read_connectors(table)?,
-            admin: table.section("admin", admin::Settings::read)?,
-            deploy: deploy::Settings::read(table, &executor_names)?,
+            admin: table.section("admin", AdminConfig::read)?,
+            deploy: Arc::new(DeployConfig::read(table, &executor_names)?),
             filters: filters::FiltersConfig::read(table)?,
             compression: table.section("compression", compress::CompressionConfig::read)?,
             compression_section: table.section("compression", Section::copy)?,
@@ -124,8 +129,8 @@ impl Settings {
             access_log: table.optional_section("access_log", AccessLogConfig::read)?,
             executors,
         };
-        settings.check_addresses()?;
-        Ok(settings)
+        config.check_addresses()?;
+        Ok(config)
     }
 
     /// By default half the cores, as handlers need the others. Proxying is all done on I/O threads.
@@ -157,13 +162,29 @@ impl Settings {
         warnings
     }
 
-    /// What applies inside the processes of isolated apps.
-    pub fn provisions(&self) -> Provisions {
-        let executors = self.executors.iter();
-        Provisions {
-            executors: executors.map(|each| (each.name.clone(), each.section.clone())).collect(),
+    /// What applies to every app. The log must have been installed.
+    pub fn shared(&self, executors: Executors) -> SharedConfig {
+        let sections = self.executors.iter().map(|each| (each.name.clone(), each.section.clone()));
+        let child = ChildConfig {
+            executors: sections.collect(),
             compression: self.compression_section.clone(),
             io_threads: self.io_threads.unwrap_or_else(half_the_cores),
+            log_level: log::max_level().to_string(),
+        };
+        let (compression, max_body_size) = (self.compression.clone(), self.max_body_size);
+        SharedConfig { executors, compression, max_body_size, child, tenants: Default::default() }
+    }
+
+    /// Logs each change from `old` that a reload cannot make.
+    pub fn warn_of_fixed_keys(&self, old: &Self) {
+        let is_rewritten = old.io_threads != self.io_threads;
+        let fixed = [
+            ("io_threads", is_rewritten && old.io_thread_count() != self.io_thread_count()),
+            ("work", old.work != self.work),
+            ("[sessions]", old.sessions != self.sessions),
+        ];
+        for (key, _) in fixed.iter().filter(|(_, is_changed)| *is_changed) {
+            tracing::warn!("the change to {key} takes effect at the next start");
         }
     }
 
@@ -192,7 +213,7 @@ fn half_the_cores() -> usize {
 
 fn read_connectors(table: &mut Table) -> Result<Vec<connector::ConnectorConfig>> {
     let read = |name: &str, table: &mut Table| match name {
-        admin::NAME => {
+        ADMIN => {
             let fix = "rename it; the admin port's keys go under [admin]";
             Err(table.span("").error("a connector cannot be named `admin`", fix))
         }

@@ -1,14 +1,14 @@
-//! Hands a section of settings to a child as text, to be read by the code that read it here.
+//! Hands a section of settings to another process as text, to be read by the code that read it here.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use toml::Value;
 
-use crate::config::{Document, Result, Table};
+use super::{Document, Result, Table};
 
 /// A section as TOML, with the environment's values filled in.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Section(String);
 
 impl Section {

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::apps::blocking::{Dispatcher, NamedExecutor};
-use crate::apps::process::isolation::Section;
-use crate::config::{FromValue, ParseError, Result, Span, Table, did_you_mean};
-use crate::executor::{self, Executor, Kinds, Options, Queue};
+use serde::{Deserialize, Serialize};
 
-pub(super) type Executors = BTreeMap<String, Arc<NamedExecutor>>;
+use super::{Dispatcher, NamedExecutor};
+use crate::config::{FromValue, ParseError, Result, Section, Span, Table, did_you_mean};
+use crate::executor::{self, Executor, Kinds, Options, Queue, Stats};
+
+pub type Executors = BTreeMap<String, Arc<NamedExecutor>>;
 
 /// One `[executor.NAME]`.
-pub(super) struct ExecutorSettings {
+pub struct ExecutorSettings {
     pub name: String,
     pub pool: executor::Settings,
     pub dispatch: Dispatcher,
@@ -21,16 +22,16 @@ pub(super) struct ExecutorSettings {
 }
 
 /// Reads every section, and adds `default` if it is left out.
-pub(super) fn read(table: &mut Table, kinds: &Kinds) -> Result<Vec<ExecutorSettings>> {
+pub fn read_executors(table: &mut Table, kinds: &Kinds) -> Result<Vec<ExecutorSettings>> {
     let mut executors =
-        table.named_sections("executor", |name, table| read_one(name, table, kinds))?;
+        table.named_sections("executor", |name, table| read_executor(name, table, kinds))?;
     if executors.iter().all(|executor| executor.name != "default") {
-        executors.insert(0, table.defaults(|table| read_one("default", table, kinds))?);
+        executors.insert(0, table.defaults(|table| read_executor("default", table, kinds))?);
     }
     Ok(executors)
 }
 
-pub(super) fn read_one(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSettings> {
+pub fn read_executor(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSettings> {
     let word = table.get_or("kind", String::from("tomcat"))?;
     let kind = kinds.get(word.trim()).ok_or_else(|| {
         table.error("kind", format!("cannot be `{word}`"), did_you_mean(&word, &kinds.names()))
@@ -71,10 +72,10 @@ impl FromValue for Queue {
 }
 
 /// Executors that are ready to be put in force. Dropping this changes nothing.
-pub(super) struct Prepared<'a>(Vec<(&'a ExecutorSettings, Executor)>);
+pub struct Prepared<'a>(Vec<(&'a ExecutorSettings, Executor)>);
 
 /// Starts the executors that are new, or of a new kind.
-pub(super) fn prepare<'a>(
+pub fn prepare_executors<'a>(
     wanted: &'a [ExecutorSettings],
     lanes: &Executors,
 ) -> Result<Prepared<'a>> {
@@ -106,5 +107,24 @@ impl Prepared<'_> {
             (wanted.name.clone(), lane)
         });
         committed.collect()
+    }
+}
+
+/// One executor at one instant.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ExecutorFigures {
+    #[serde(flatten)]
+    pub stats: Stats,
+    pub dispatcher: Dispatcher,
+    /// Requests waiting at a gate, before the executor's queue.
+    pub held_back: usize,
+    #[serde(skip)]
+    pub running: Vec<executor::Running>,
+}
+
+impl ExecutorFigures {
+    pub fn of(named: &NamedExecutor) -> Self {
+        let (dispatcher, held_back) = (named.dispatch(), named.held_back());
+        Self { stats: named.stats(), dispatcher, held_back, running: named.executor().running() }
     }
 }

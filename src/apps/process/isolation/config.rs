@@ -1,22 +1,21 @@
-//! The keys of an isolated app, and what the rest of the conf means for its child.
+//! The keys of an isolated app.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Section, Tuning};
 use crate::apps::process::SupervisorConfig;
 use crate::apps::proxy::ProxyLimits;
-use crate::config::{Result, Table};
+use crate::config::{Result, Section, Table};
 
 /// The settings of an app that has `isolation = "process"`.
-pub struct Settings {
-    pub(super) supervision: SupervisorConfig,
+#[derive(Clone)]
+pub struct IsolationConfig {
+    pub(super) supervisor: SupervisorConfig,
     pub(super) limits: ProxyLimits,
     /// The app's `[files]`.
-    pub files: Section,
+    pub(super) files: Section,
 }
 
-impl Settings {
+impl IsolationConfig {
     /// Reads an app's table. `None` if the app is not isolated.
     pub fn read(table: &mut Table) -> Result<Option<Self>> {
         if table.choice("isolation", &[("none", false), ("process", true)])? != Some(true) {
@@ -33,30 +32,9 @@ impl Settings {
             ..ProxyLimits::default()
         };
         Ok(Some(Self {
-            supervision: SupervisorConfig::read(table)?,
+            supervisor: SupervisorConfig::read(table)?,
             limits: ProxyLimits::read_over(table, usual)?,
             files: table.section("files", Section::copy)?,
         }))
-    }
-}
-
-/// The parts of the server's conf that apply inside children.
-#[derive(Clone)]
-pub struct Provisions {
-    /// By name. `default` is always there.
-    pub executors: BTreeMap<String, Section>,
-    pub compression: Section,
-    pub io_threads: usize,
-}
-
-impl Provisions {
-    /// For an app that names `executor`, which a reload may have dropped.
-    pub fn tuning(&self, executor: &str) -> Tuning {
-        Tuning {
-            executor: self.executors.get(executor).unwrap_or(&self.executors["default"]).clone(),
-            compression: self.compression.clone(),
-            io_threads: self.io_threads,
-            log_level: log::max_level().to_string(),
-        }
     }
 }

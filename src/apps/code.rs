@@ -1,0 +1,62 @@
+//! What an app is. A new kind of app is a variant here, and a file that implements `RunningCode`.
+
+use std::io;
+
+use super::process::isolation::{IsolatedApp, IsolationConfig};
+use super::process::{CommandApp, CommandConfig};
+use super::proxy::{Proxy, UpstreamConfig};
+use super::{Handlers, RunningCode, SharedConfig, StartContext};
+
+/// What answers an app's requests, besides its `public/` folder.
+#[derive(Clone)]
+pub enum Code {
+    /// Nothing.
+    Static,
+    InProcess(Handlers),
+    /// Handlers in a child process.
+    Isolated(Handlers, IsolationConfig),
+    /// Another HTTP server.
+    Upstream(UpstreamConfig),
+    /// Another HTTP server, which this one starts.
+    Command(CommandConfig),
+}
+
+impl Code {
+    /// Blocks until the app has started.
+    pub fn start(
+        &self,
+        context: &StartContext,
+        shared: &SharedConfig,
+    ) -> io::Result<Option<Box<dyn RunningCode>>> {
+        Ok(Some(match self {
+            Self::Static => return Ok(None),
+            Self::InProcess(handlers) => handlers.start(context)?,
+            Self::Isolated(handlers, config) => {
+                IsolatedApp::start(handlers, config, context, shared)?
+            }
+            Self::Upstream(config) => Box::new(Proxy::new(&context.spec.name, config)),
+            Self::Command(config) => Box::new(CommandApp::start(&context.spec.name, config)?),
+        }))
+    }
+
+    /// What operators are shown.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Static => "static",
+            Self::InProcess(handlers) | Self::Isolated(handlers, _) => handlers.kind(),
+            Self::Upstream(_) | Self::Command(_) => "upstream",
+        }
+    }
+
+    pub fn has_library(&self) -> bool {
+        matches!(
+            self,
+            Self::InProcess(Handlers::Native(_)) | Self::Isolated(Handlers::Native(_), _)
+        )
+    }
+
+    /// Whether it needs a private folder, for the copy of its library or for its sockets.
+    pub fn needs_scratch(&self) -> bool {
+        self.has_library() || matches!(self, Self::Isolated(..))
+    }
+}

@@ -1,0 +1,145 @@
+//! The server's end of a child's calls, with a thread for each connection.
+//!
+//! A child has a connection for its log, one for its reports, and one for each handler that is
+//! using a session. One server answers every start of a version's child.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use socket2::SockRef;
+use tokio::sync::{Semaphore, watch};
+
+use super::messages::Setup;
+use super::sessions::Holder;
+use super::{Call, Folder, Line};
+use crate::api::SessionStore;
+use crate::apps::ChildConfig;
+use crate::apps::blocking::ExecutorFigures;
+use crate::executor::Stats;
+use crate::telemetry;
+
+/// Any further connection is closed at once, and the request that wanted it gets 503.
+const MAX_CONNECTIONS: usize = 4096;
+/// How soon to accept again when descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Answers calls. Drop it after the child has gone: that waits until its last line is logged.
+pub(super) struct IpcServer {
+    listener: Arc<UnixListener>,
+    /// Taken only on drop.
+    acceptor: Option<JoinHandle<()>>,
+}
+
+impl IpcServer {
+    pub fn start(folder: &Folder, state: Arc<ChildState>) -> io::Result<Self> {
+        let listener = Arc::new(UnixListener::bind(folder.calls())?);
+        let shared = listener.clone();
+        let acceptor =
+            thread::Builder::new().name("child-accept".into()).spawn(move || state.accept(&shared));
+        Ok(Self { listener, acceptor: Some(acceptor?) })
+    }
+}
+
+impl Drop for IpcServer {
+    fn drop(&mut self) {
+        let _ = SockRef::from(&*self.listener).shutdown(Shutdown::Both);
+        if let Some(acceptor) = self.acceptor.take() {
+            let _ = acceptor.join();
+        }
+    }
+}
+
+/// What the child is told, and what it has said.
+pub(super) struct ChildState {
+    pub setup: Setup,
+    sessions: Arc<dyn SessionStore>,
+    pub config: ArcSwap<ChildConfig>,
+    pub is_stopping: AtomicBool,
+    /// The paths of `public/` that none of the app's routes and filters wants.
+    pub unrouted: ArcSwap<HashSet<String>>,
+    /// The last report, and when it came.
+    pub report: watch::Sender<(ExecutorFigures, Instant)>,
+}
+
+impl ChildState {
+    pub fn new(setup: Setup, sessions: Arc<dyn SessionStore>, config: &ChildConfig) -> Self {
+        Self {
+            setup,
+            sessions,
+            config: ArcSwap::from_pointee(config.clone()),
+            is_stopping: AtomicBool::new(false),
+            unrouted: ArcSwap::default(),
+            report: watch::Sender::new((ExecutorFigures::default(), Instant::now())),
+        }
+    }
+
+    fn accept(&self, listener: &UnixListener) {
+        let permits = Semaphore::new(MAX_CONNECTIONS);
+        thread::scope(|scope| {
+            for stream in listener.incoming() {
+                let Ok(permit) = permits.try_acquire() else { continue };
+                let served = stream.and_then(|stream| {
+                    thread::Builder::new().name("child-calls".into()).spawn_scoped(scope, || {
+                        self.serve(Line::new(stream));
+                        drop(permit);
+                    })
+                });
+                match served {
+                    Ok(_) => {}
+                    // The listener has been shut down.
+                    Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+                    Err(_) => thread::sleep(ACCEPT_PAUSE),
+                }
+            }
+        });
+    }
+
+    fn serve(&self, mut line: Line) {
+        let mut holder = Holder::new(&*self.sessions);
+        let mut has_reported = false;
+        while let Ok((call, data)) = line.receive() {
+            let answered = match call {
+                Call::Setup => line.send(&(&self.setup, &*self.config.load_full()), &[]),
+                Call::Unrouted(paths) => {
+                    self.unrouted.store(Arc::new(paths));
+                    line.send(&(), &[])
+                }
+                Call::Report(figures, running) => {
+                    has_reported = true;
+                    self.report
+                        .send_replace((ExecutorFigures { running, ..*figures }, Instant::now()));
+                    line.send(&*self.config.load_full(), &[])
+                }
+                Call::MayStop => line.send(&self.is_stopping.load(SeqCst), &[]),
+                Call::Session(call) => holder.answer(call, &data, &mut line),
+                Call::Log(event) => {
+                    telemetry::write_log(event);
+                    Ok(())
+                }
+            };
+            if answered.is_err() {
+                break;
+            }
+        }
+        if has_reported {
+            self.note_exit();
+        }
+    }
+
+    /// A child that has gone has no threads and runs nothing. Its totals stand until the next's.
+    fn note_exit(&self) {
+        self.report.send_modify(|(figures, _)| {
+            let ExecutorFigures { stats, dispatcher, .. } = std::mem::take(figures);
+            let stats =
+                Stats { threads: 0, idle: 0, active: 0, queued: 0, submitted_count: 0, ..stats };
+            *figures = ExecutorFigures { stats, dispatcher, ..ExecutorFigures::default() };
+        });
+    }
+}

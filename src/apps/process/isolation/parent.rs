@@ -1,0 +1,153 @@
+//! One version of an isolated app, as the server holds it.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use futures_util::future::{BoxFuture, LocalBoxFuture};
+
+use super::ipc_server::{ChildState, IpcServer};
+use super::messages::{REPORT_INTERVAL, Setup};
+use super::{Folder, IsolationConfig, envelope, public_file};
+use crate::api::Result;
+use crate::apps::blocking::ExecutorFigures;
+use crate::apps::process::{ProcessSpec, Supervisor};
+use crate::apps::proxy::Proxy;
+use crate::apps::{Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
+use crate::connector::Address;
+use crate::exchange::{Exchange, InFlight, Response, Service};
+
+/// Makes this program a child. The app's name, for `ps`, and the private folder follow it.
+pub const SUBCOMMAND: &str = "isolated";
+
+/// This very program, even if its file has since been replaced or removed.
+const THIS_PROGRAM: &str = "/proc/self/exe";
+
+static ARE_CHILDREN_ALLOWED: AtomicBool = AtomicBool::new(false);
+
+/// Declares that this program understands [`SUBCOMMAND`]. Any other would only start itself again.
+pub fn allow_children() {
+    ARE_CHILDREN_ALLOWED.store(true, SeqCst);
+}
+
+/// An app's supervised process. Dropping it runs the app's stop hooks, and blocks until it is gone.
+pub struct IsolatedApp {
+    /// First, so that the process has stopped before the rest goes.
+    supervisor: Supervisor,
+    proxy: Proxy,
+    state: Arc<ChildState>,
+    _ipc: IpcServer,
+    _folder: Folder,
+}
+
+impl IsolatedApp {
+    /// Starts the process, and blocks until the app has started.
+    pub fn start(
+        handlers: &Handlers,
+        config: &IsolationConfig,
+        context: &StartContext,
+        shared: &SharedConfig,
+    ) -> io::Result<Box<dyn RunningCode>> {
+        let Some(scratch) = context.scratch.as_ref().filter(|_| ARE_CHILDREN_ALLOWED.load(SeqCst))
+        else {
+            return Err(io::Error::other(
+                "isolation = \"process\" needs the `quaycat` command, and this server is inside \
+                 another program: remove the key, or run the app under `quaycat run` and name \
+                 that as its `upstream`",
+            ));
+        };
+        let path = scratch.path().join("child");
+        DirBuilder::new().mode(0o700).create(&path)?;
+        let (spec, files) = (context.spec.clone(), config.files.clone());
+        let mut setup = Setup { spec, handlers: handlers.clone(), files };
+        // A restart must run what was deployed, whatever has become of the original.
+        if let Handlers::Native(library) = &mut setup.handlers {
+            let copy = path.join(Path::new(library).file_name().unwrap_or_default());
+            fs::copy(&library, &copy)?;
+            *library = copy.into();
+        }
+        let (app, folder) = (&context.spec.name, Folder::open(&path)?);
+        let state = Arc::new(ChildState::new(setup, context.sessions.clone(), &shared.child));
+        let ipc = IpcServer::start(&folder, state.clone())?;
+        let (name, address) = (app.clone(), Address::Unix(folder.requests()));
+        let supervisor = Supervisor::start(app, config.supervisor, move || {
+            let mut command = Command::new(THIS_PROGRAM);
+            command.arg0("quaycat").args([SUBCOMMAND, "--", &name]).arg(&path).stdin(Stdio::null());
+            Ok(ProcessSpec { command, address: address.clone() })
+        })?;
+        let proxy =
+            Proxy::to_child(app, supervisor.endpoint(), config.limits.clone(), envelope::seal);
+        Ok(Box::new(Self { supervisor, proxy, state, _ipc: ipc, _folder: folder }))
+    }
+}
+
+impl RunningCode for IsolatedApp {
+    fn service(&self, shared: &SharedConfig, in_flight: InFlight) -> Box<dyn Service> {
+        // The child takes this up at its next report.
+        self.state.config.store(Arc::new(shared.child.clone()));
+        let proxy = self.proxy.service(shared, in_flight);
+        Box::new(ToChild { proxy, state: self.state.clone() })
+    }
+
+    fn abort(&self) {
+        self.supervisor.kill();
+    }
+
+    fn executor(&self) -> Option<String> {
+        Some(self.state.setup.executor_name())
+    }
+
+    fn process(&self) -> Option<ProcessStatus> {
+        Some(self.supervisor.status())
+    }
+
+    /// Requests go on ageing between reports, so those of a frozen child are seen to be stuck.
+    fn executor_stats(&self) -> Option<ExecutorFigures> {
+        let (mut figures, reported) = self.state.report.borrow().clone();
+        for running in &mut figures.running {
+            running.age += reported.elapsed();
+        }
+        Some(figures)
+    }
+
+    /// A handler may still be at work for a client that has left.
+    fn idle(&self) -> BoxFuture<'static, ()> {
+        let mut reports = self.state.report.subscribe();
+        Box::pin(async move {
+            // The last report may be older than the last request. A child that is down sends none.
+            let _ = tokio::time::timeout(2 * REPORT_INTERVAL, reports.changed()).await;
+            let is_idle = |(figures, _): &(ExecutorFigures, _)| {
+                figures.stats.submitted_count == 0 && figures.running.is_empty()
+            };
+            let _ = reports.wait_for(is_idle).await;
+        })
+    }
+}
+
+impl Drop for IsolatedApp {
+    fn drop(&mut self) {
+        self.state.is_stopping.store(true, SeqCst);
+    }
+}
+
+struct ToChild {
+    proxy: Box<dyn Service>,
+    state: Arc<ChildState>,
+}
+
+impl Service for ToChild {
+    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+        let head = exchange.head.clone();
+        let response = self.proxy.call(exchange);
+        Box::pin(async { public_file::decode(response.await?, head) })
+    }
+
+    fn has_route(&self, path: &str) -> bool {
+        !self.state.unrouted.load().contains(path)
+    }
+}

@@ -1,0 +1,250 @@
+//! One started version of an app, whatever its kind: its code, its files and its drain.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::SharedConfig;
+use super::blocking::ExecutorFigures;
+use super::files::{FileService, FilesConfig, PublicFolder};
+use crate::api::{Environment, PublicFiles, SessionStore};
+use crate::exchange::compress::CompressionConfig;
+use crate::exchange::{Drain, InFlight, Service};
+use crate::routing::{Mount, Unavailable};
+use crate::telemetry::Telemetry;
+
+/// What each kind of app implements. Dropping it stops the app, and may block until then.
+pub trait RunningCode: Send + Sync {
+    /// A service under the conf in force. It and all that it has open must hold `in_flight`.
+    fn service(&self, shared: &SharedConfig, in_flight: InFlight) -> Box<dyn Service>;
+
+    /// Stops the app now, though requests are still open. Their guards have expired. It may block.
+    fn abort(&self) {}
+
+    /// The name of the executor that its handlers run on, if it has any.
+    fn executor(&self) -> Option<String> {
+        None
+    }
+
+    fn process(&self) -> Option<ProcessStatus> {
+        None
+    }
+
+    /// The figures of an executor that is the app's own.
+    fn executor_stats(&self) -> Option<ExecutorFigures> {
+        None
+    }
+
+    /// Resolves once the work that holds no `InFlight` guard, as in another process, has ended.
+    fn idle(&self) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}
+
+/// Where a program is in its life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProcessState {
+    /// Started or about to be, and not yet accepting. Requests wait for it.
+    #[default]
+    Starting,
+    Running,
+    /// It keeps failing, and its next start is a while away. Requests are refused.
+    BackingOff,
+}
+
+/// A supervised program, as `/status` shows it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ProcessStatus {
+    pub state: ProcessState,
+    /// Also its group's id.
+    pub pid: Option<u32>,
+    pub restarts: u64,
+    /// How it last ended, in words.
+    pub last_exit: Option<String>,
+}
+
+/// What a version is told of itself. An isolated app's child gets the same.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct AppSpec {
+    pub name: String,
+    /// Such as `/shop`. Empty for the root.
+    pub context_path: String,
+    pub params: BTreeMap<String, String>,
+    /// Its folder, or where its zip was unpacked.
+    pub root: Option<OsString>,
+    pub data_dir: OsString,
+    pub temp_dir: OsString,
+    pub executor: String,
+    pub max_body_size: Option<u64>,
+}
+
+/// What the server gives a version that is starting.
+pub struct StartContext {
+    pub spec: AppSpec,
+    pub sessions: Arc<dyn SessionStore>,
+    /// A private folder, which is removed when the version has stopped.
+    pub scratch: Option<TempDir>,
+    public: Option<Public>,
+}
+
+/// An app's `public/` folder, with what it was opened with.
+struct Public {
+    folder: Arc<PublicFolder>,
+    path: PathBuf,
+    config: FilesConfig,
+    compression: CompressionConfig,
+}
+
+impl Public {
+    fn open(path: PathBuf, config: FilesConfig, shared: &SharedConfig) -> io::Result<Self> {
+        let compression = shared.compression.clone();
+        let folder = PublicFolder::open(&path, config.clone(), compression.clone())
+            .map_err(|error| io::Error::other(format!("cannot serve public/: {error}")))?;
+        Ok(Self { folder: Arc::new(folder), path, config, compression })
+    }
+}
+
+impl StartContext {
+    /// Opens the app's `public/` folder, if it has one and `files` is set.
+    pub fn new(
+        spec: AppSpec,
+        files: Option<FilesConfig>,
+        sessions: Arc<dyn SessionStore>,
+        shared: &SharedConfig,
+        scratch: Option<TempDir>,
+    ) -> io::Result<Self> {
+        let path = spec.root.as_ref().map(|root| Path::new(root).join("public"));
+        let public = path.filter(|path| path.is_dir()).zip(files);
+        let public = public.map(|(path, files)| Public::open(path, files, shared));
+        Ok(Self { spec, sessions, scratch, public: public.transpose()? })
+    }
+
+    pub fn environment(&self) -> Environment {
+        let AppSpec { name, context_path, params, root, data_dir, temp_dir, .. } =
+            self.spec.clone();
+        Environment {
+            name,
+            context_path,
+            params,
+            root: root.unwrap_or(".".into()).into(),
+            data_dir: data_dir.into(),
+            temp_dir: temp_dir.into(),
+            sessions: self.sessions.clone(),
+            public: self.public.as_ref().map(|it| it.folder.clone() as Arc<dyn PublicFiles>),
+        }
+    }
+
+    /// For a child process, whose files the server sends.
+    pub fn without_files(self) -> Self {
+        Self { public: None, ..self }
+    }
+}
+
+/// One version of an app.
+pub struct WebApp {
+    spec: AppSpec,
+    /// `None` for a static app, and once it has stopped.
+    code: RwLock<Option<Box<dyn RunningCode>>>,
+    public: Mutex<Option<Public>>,
+    drain: Drain,
+    /// After `code`, so that it outlives the app's stop hooks.
+    scratch: Mutex<Option<TempDir>>,
+}
+
+impl WebApp {
+    pub fn new(context: StartContext, code: Option<Box<dyn RunningCode>>) -> Self {
+        let StartContext { spec, scratch, public, .. } = context;
+        let (code, public, scratch) = (code.into(), public.into(), scratch.into());
+        Self { spec, code, public, drain: Drain::default(), scratch }
+    }
+
+    /// The app as requests reach it under this conf. It may block.
+    pub fn mount(&self, shared: &SharedConfig, telemetry: &Telemetry) -> Mount {
+        let code = self.with_code(|code| Some(code.service(shared, self.drain.guard())));
+        let files = self.public_folder(shared);
+        Mount {
+            name: self.spec.name.clone(),
+            context_path: self.spec.context_path.clone(),
+            counters: telemetry.app_counters(&self.spec.name),
+            max_body_size: self.spec.max_body_size.unwrap_or(shared.max_body_size),
+            index_files: files.as_ref().map(|files| files.index_files()).unwrap_or_default(),
+            service: match files {
+                Some(files) => Box::new(FileService { files, code }),
+                None => code.unwrap_or(Box::new(Unavailable("this app has nothing to serve"))),
+            },
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    pub fn executor(&self) -> Option<String> {
+        self.with_code(RunningCode::executor)
+    }
+
+    pub fn process(&self) -> Option<ProcessStatus> {
+        self.with_code(RunningCode::process)
+    }
+
+    /// The name and figures of an executor that is the app's own.
+    pub fn executor_stats(&self) -> Option<(String, ExecutorFigures)> {
+        self.with_code(|code| code.executor().zip(code.executor_stats()))
+    }
+
+    /// Asks long-lived responses to end.
+    pub fn begin_drain(&self) {
+        self.drain.begin();
+    }
+
+    /// Resolves once no mount of it is left, and its last request has ended.
+    pub async fn drained(&self) {
+        self.drain.ended().await;
+        if let Some(idle) = self.with_code(|code| Some(code.idle())) {
+            idle.await;
+        }
+    }
+
+    /// Cuts the requests that are still open, and stops the app under them. It may block.
+    pub fn abort(&self) {
+        self.drain.expire();
+        if let Some(code) = &*self.code.read() {
+            code.abort();
+        }
+    }
+
+    /// Runs the stop hooks, or stops the process, and blocks until that is done.
+    pub fn stop(&self) {
+        let code = self.code.write().take();
+        drop(code);
+        self.scratch.lock().take();
+    }
+
+    fn with_code<T>(
+        &self,
+        ask: impl FnOnce(&(dyn RunningCode + 'static)) -> Option<T>,
+    ) -> Option<T> {
+        self.code.read().as_deref().and_then(ask)
+    }
+
+    /// Opens `public/` again if the way that files are compressed has changed.
+    fn public_folder(&self, shared: &SharedConfig) -> Option<Arc<PublicFolder>> {
+        let mut public = self.public.lock();
+        let public = public.as_mut()?;
+        if public.compression != shared.compression {
+            match Public::open(public.path.clone(), public.config.clone(), shared) {
+                Ok(reopened) => *public = reopened,
+                Err(error) => tracing::error!("{}: {error}", self.spec.name),
+            }
+        }
+        Some(public.folder.clone())
+    }
+}

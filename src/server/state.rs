@@ -1,0 +1,264 @@
+//! A server's life: start, reload and shutdown.
+//!
+//! Start and reload both do everything that can fail first, and only then change anything.
+//! Neither holds a lock while it waits for apps, so a shutdown never waits for one to start.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use socket2::Socket;
+
+use super::admin_config::ADMIN;
+use super::config::{ConfSource, ServerConfig};
+use super::connectors::{self, Connectors, Endpoint};
+use super::{ServerError, table};
+use crate::apps::blocking::{self, ExecutorFigures, Executors};
+use crate::apps::{AppFactory, SharedConfig, WebApp, files};
+use crate::connector::{ConnectorContext, IoThreads};
+use crate::deploy::{AppName, DeployContext, Deployer, Reconfigure, WorkFolder};
+use crate::routing::filters::Filters;
+use crate::sessions::Sessions;
+use crate::telemetry::{self, Telemetry};
+
+/// The least time that stop hooks get, when draining has used up the rest.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+/// Starts the admin port's app, and what its connector runs on.
+pub(super) type StartAdmin = fn(&Arc<ServerState>) -> io::Result<(ConnectorContext, WebApp)>;
+
+/// The conf in force, and what was made from it. A reload replaces it whole.
+pub(super) struct Current {
+    pub config: ServerConfig,
+    shared: Arc<SharedConfig>,
+    filters: Arc<Filters>,
+}
+
+impl Current {
+    fn new(config: ServerConfig, executors: Executors, previous: Option<&Self>) -> Self {
+        files::set_cache_size(config.file_cache_size as _);
+        let filters = Filters::new(&config.filters, previous.map(|previous| &*previous.filters));
+        Self { shared: Arc::new(config.shared(executors)), filters: Arc::new(filters), config }
+    }
+
+    fn for_deployer(&self, context: &ConnectorContext) -> Reconfigure {
+        let (config, shared) = (self.config.deploy.clone(), self.shared.clone());
+        let (filters, context) = (self.filters.clone(), context.clone());
+        Reconfigure {
+            config: config.clone(),
+            shared: shared.clone(),
+            route: Box::new(move |apps| {
+                let table = table::build(apps, &config, &shared, &filters, &context.telemetry);
+                context.dispatcher.publish(table);
+            }),
+        }
+    }
+}
+
+pub(super) struct ServerState {
+    pub source: ConfSource,
+    pub started: Instant,
+    pub current: ArcSwap<Current>,
+    pub deployer: Deployer,
+    pub sessions: Arc<Sessions>,
+    pub context: ConnectorContext,
+    start_admin: StartAdmin,
+    admin: OnceLock<(ConnectorContext, WebApp)>,
+    connectors: Mutex<Connectors>,
+    is_starting: AtomicBool,
+    is_stopping: AtomicBool,
+    /// Held while the conf in force changes. Nothing that answers the admin port's reads waits for
+    /// it. Until the apps have started it holds the public ports, whose clients wait in the backlog.
+    changing: Mutex<Option<connectors::Prepared>>,
+}
+
+impl ServerState {
+    /// Binds every port, opens the admin port, and begins to start the apps. A connector takes an
+    /// `inherited` socket that has its address.
+    pub fn begin_start(
+        source: ConfSource,
+        embedded: BTreeMap<AppName, AppFactory>,
+        inherited: Vec<Socket>,
+        start_admin: StartAdmin,
+    ) -> Result<Arc<Self>, ServerError> {
+        let config = source.read(&embedded)?;
+        let telemetry = Arc::new(Telemetry::default());
+        let mut connectors = Connectors::inheriting(inherited);
+        let mut listeners = connectors.prepare(&config)?;
+        let admin_listener = listeners.take_admin()?;
+        telemetry::install_log(&config.log)?;
+        telemetry.install_access_log(telemetry.prepare_access_log(config.access_log.as_ref())?);
+        let none = Executors::new();
+        let executors = blocking::prepare_executors(&config.executors, &none)?.commit(&none);
+        let sessions = Arc::new(Sessions::open(config.sessions.clone(), &config.work)?);
+        let work = WorkFolder::new(config.work.clone());
+        let io_threads = Arc::new(IoThreads::start("io", config.io_thread_count())?);
+        let context = ConnectorContext { io_threads, dispatcher: Arc::default(), telemetry };
+        let current = Current::new(config, executors, None);
+        let deploy = DeployContext { sessions: sessions.clone(), work, embedded };
+        let server = Arc::new(Self {
+            source,
+            started: Instant::now(),
+            deployer: Deployer::start(deploy, current.for_deployer(&context))?,
+            current: ArcSwap::from_pointee(current),
+            sessions,
+            context,
+            start_admin,
+            admin: OnceLock::new(),
+            connectors: Mutex::new(connectors),
+            is_stopping: AtomicBool::new(false),
+            is_starting: AtomicBool::new(true),
+            changing: Mutex::new(Some(listeners)),
+        });
+        server.prepare_admin(&server.current.load().config)?;
+        server.open_connectors(admin_listener)?;
+        Ok(server)
+    }
+
+    /// Opens the public ports, once every app has started or failed. A shutdown cuts it short.
+    pub fn finish_start(&self) -> Result<(), ServerError> {
+        if self.is_starting() {
+            self.deployer.await_starts(None);
+        }
+        let mut changing = self.changing.lock();
+        if let Some(listeners) = changing.take() {
+            self.open_connectors(listeners)?;
+            self.is_starting.store(false, SeqCst);
+            self.log_warnings();
+        }
+        Ok(())
+    }
+
+    pub fn reload(self: &Arc<Self>) -> Result<(), ServerError> {
+        self.finish_start()?;
+        let current = self.apply_conf()?;
+        self.deployer.catch_up();
+        for executor in &current.config.executors {
+            tracing::info!("reloaded: executor {} is {}", executor.name, executor.pool);
+        }
+        Ok(())
+    }
+
+    fn apply_conf(self: &Arc<Self>) -> Result<Arc<Current>, ServerError> {
+        let _changing = self.changing.lock();
+        if self.is_stopping() {
+            return Err(io::Error::other("the server is stopping").into());
+        }
+        let (old, telemetry) = (self.current.load_full(), &self.context.telemetry);
+        let config = self.source.read(&self.deployer.context().embedded)?;
+        let listeners = self.connectors.lock().prepare(&config)?;
+        self.prepare_admin(&config)?;
+        let access_log = telemetry.prepare_access_log(config.access_log.as_ref())?;
+        let executors = blocking::prepare_executors(&config.executors, &old.shared.executors)?;
+        // This is the last step that can fail, and the first that changes anything.
+        telemetry::install_log(&config.log)?;
+
+        telemetry.install_access_log(access_log);
+        let executors = executors.commit(&old.shared.executors);
+        config.warn_of_fixed_keys(&old.config);
+        let current = Arc::new(Current::new(config, executors, Some(&old)));
+        self.current.store(current.clone());
+        self.deployer.reconfigure(current.for_deployer(&self.context));
+        self.open_connectors(listeners)?;
+        self.log_warnings();
+        Ok(current)
+    }
+
+    /// Fails readiness, stops accepting, drains, stops apps, saves sessions and flushes logs.
+    pub fn shut_down(&self) {
+        self.is_stopping.store(true, SeqCst);
+        let mut changing = self.changing.lock();
+        let current = self.current.load_full();
+        // No load balancer has to notice the end of a server that was never ready.
+        if changing.take().is_none() {
+            std::thread::sleep(current.config.shutdown_delay);
+        }
+        let deadline = Instant::now() + current.config.shutdown_timeout;
+        let time_left = || deadline.saturating_duration_since(Instant::now());
+        let draining = self.connectors.lock().begin_drain(|name| name != ADMIN, deadline);
+        self.deployer.begin_shutdown();
+        for connector in draining {
+            connector.await_drained(deadline);
+        }
+        for (name, executor) in &current.shared.executors {
+            for stuck in executor.executor().shutdown(time_left()).stuck {
+                tracing::warn!("executor {name} did not drain within shutdown_timeout: {stuck}");
+            }
+        }
+        self.deployer.finish_shutdown(time_left().max(STOP_GRACE));
+        if let Err(error) = self.sessions.close() {
+            tracing::error!("the latest changes to sessions were not saved: {error}");
+        }
+        // Whoever watches the admin port sees the drain to its end, and is then simply cut off.
+        self.connectors.lock().begin_drain(|_| true, Instant::now());
+        self.context.telemetry.flush();
+        tracing::info!("stopped");
+        telemetry::flush_log();
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.is_starting.load(SeqCst)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        self.connectors.lock().endpoints()
+    }
+
+    /// Every executor's figures, by name, which is `NAME/APP` for an isolated app's. The requests
+    /// of a version that is draining are among those `running`. It waits for no executor.
+    pub fn executors(&self) -> BTreeMap<String, ExecutorFigures> {
+        let (current, snapshot) = (self.current.load_full(), self.deployer.snapshot());
+        let own = current.shared.executors.iter();
+        let mut all: BTreeMap<_, _> =
+            own.map(|(name, executor)| (name.clone(), ExecutorFigures::of(executor))).collect();
+        let serving = snapshot.apps.iter().filter_map(|app| app.app.as_ref());
+        let versions = serving.chain(snapshot.draining.iter().map(|draining| &draining.app));
+        for (name, figures) in versions.filter_map(|app| app.executor_stats()) {
+            match all.get_mut(&name) {
+                Some(newer) => newer.running.extend(figures.running),
+                None => _ = all.insert(name, figures),
+            }
+        }
+        all
+    }
+
+    /// Picks up renewed certificates.
+    pub fn refresh_certificates(&self) {
+        let configs: Vec<_> = self.connectors.lock().open.iter().map(|it| it.config()).collect();
+        for identity in configs.iter().filter_map(|config| config.identity.as_ref()) {
+            identity.refresh();
+        }
+    }
+
+    /// Starts the admin app the first time that a conf wants it. Nothing reaches it yet.
+    fn prepare_admin(self: &Arc<Self>, config: &ServerConfig) -> io::Result<()> {
+        if config.admin.is_some() && self.admin.get().is_none() {
+            let admin = (self.start_admin)(self)?;
+            self.admin.get_or_init(|| admin);
+        }
+        Ok(())
+    }
+
+    fn open_connectors(&self, listeners: connectors::Prepared) -> io::Result<()> {
+        let context = |name: &str| match self.admin.get() {
+            Some((admin, _)) if name == ADMIN => admin.clone(),
+            _ => self.context.clone(),
+        };
+        let deadline = Instant::now() + self.current.load().config.shutdown_timeout;
+        self.connectors.lock().commit(listeners, context, deadline)
+    }
+
+    fn log_warnings(&self) {
+        for warning in self.current.load().config.warnings() {
+            tracing::warn!("{warning}");
+        }
+    }
+}

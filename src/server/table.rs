@@ -1,0 +1,57 @@
+//! Builds the routing table from the conf in force and the apps as they stand.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::apps::SharedConfig;
+use crate::deploy::{AppState, AppStatus, DeployConfig, Snapshot};
+use crate::routing::filters::Filters;
+use crate::routing::{Host, Mount, RoutingTable, Unavailable};
+use crate::telemetry::Telemetry;
+
+pub(super) fn build(
+    snapshot: &Snapshot,
+    deploy: &DeployConfig,
+    shared: &SharedConfig,
+    filters: &Arc<Filters>,
+    telemetry: &Telemetry,
+) -> RoutingTable {
+    let tenants = snapshot.apps.iter().filter(|app| app.kind != Some("welcome"));
+    *shared.tenants.lock() = tenants.filter_map(|app| app.executor.clone()).collect();
+    let mut hosts: HashMap<Option<&String>, Host> = HashMap::new();
+    let mut names = HashSet::new();
+    for app in &snapshot.apps {
+        if let Some(mount) = mount(app, shared, telemetry) {
+            names.insert(mount.name.clone());
+            hosts.entry(app.host.as_ref()).or_default().add(mount);
+        }
+    }
+    telemetry.retain_apps(&names);
+    let mut table = RoutingTable::default();
+    table.filters = Some(filters.clone()).filter(|filters| !filters.is_empty());
+    table.default_host = hosts.remove(&None).unwrap_or_default();
+    for names in deploy.named_hosts() {
+        table.add_host(names, hosts.remove(&names.first()).unwrap_or_default());
+    }
+    table
+}
+
+/// `None` for an app that is not served at all.
+fn mount(app: &AppStatus, shared: &SharedConfig, telemetry: &Telemetry) -> Option<Mount> {
+    let reason = match app.state {
+        AppState::Running => return Some(app.app.as_ref()?.mount(shared, telemetry)),
+        AppState::Unbuilt => return None,
+        AppState::Stopped => "this app is stopped",
+        AppState::Failed => "this app did not start; the log says why",
+        AppState::Starting => "this app is starting",
+    };
+    let name = app.name.to_string();
+    Some(Mount {
+        counters: telemetry.app_counters(&name),
+        name,
+        context_path: app.name.context_path(),
+        max_body_size: shared.max_body_size,
+        index_files: Default::default(),
+        service: Box::new(Unavailable(reason)),
+    })
+}
