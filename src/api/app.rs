@@ -7,9 +7,9 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 
 use super::context::States;
+use super::instance::{Filter, Running, Settings, Started, StopHook};
 use super::pattern::UrlPattern;
 use super::router::{Declaration, Router};
-use super::running::{Filter, Running, Settings, Started, StopHook};
 use super::{
     Context, Environment, Error, Handler, Instance, Next, Request, Response, Result, fault,
 };

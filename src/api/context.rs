@@ -1,15 +1,16 @@
-//! What a running app knows about itself: parameters, folders, shared state and limits.
+//! What a running app knows about itself, and the environment that the container gives it.
 
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Environment, Error, Result};
+use super::{Error, Result, SessionStore};
 
 /// An app's parameters, folders and shared state.
 pub struct Context {
@@ -74,5 +75,53 @@ fn created(folder: &Path) -> Result<&Path> {
     match DirBuilder::new().recursive(true).mode(0o700).create(folder) {
         Ok(()) => Ok(folder),
         Err(error) => Err(Error::internal(format!("cannot create {}: {error}", folder.display()))),
+    }
+}
+
+/// What the container gives an app when it starts.
+#[derive(Clone)]
+pub struct Environment {
+    /// The app's name, for the log.
+    pub name: String,
+    /// Where the app is served, such as `/shop`. Empty for `ROOT`.
+    pub context_path: String,
+    /// The parameters of `app.toml`, after the server's conf has overridden them.
+    pub params: BTreeMap<String, String>,
+    /// The app's own folder.
+    pub root: PathBuf,
+    /// A folder that survives redeploys. It is created on first use.
+    pub data_dir: PathBuf,
+    /// A folder for scratch files. It is created on first use.
+    pub temp_dir: PathBuf,
+    /// The app's sessions.
+    pub sessions: Arc<dyn SessionStore>,
+    /// The app's `public/` folder, if it has one.
+    pub public: Option<Arc<dyn PublicFiles>>,
+}
+
+/// An app's `public/` folder. Paths are canonical and within the app. Its methods may block.
+pub trait PublicFiles: Send + Sync {
+    /// Whether the container has something to serve at `path`.
+    fn contains(&self, path: &str) -> bool;
+
+    /// Opens the file at `path`.
+    fn open(&self, path: &str) -> io::Result<File>;
+
+    /// The welcome files and the fallback. They never change.
+    fn index_files(&self) -> IndexFiles;
+}
+
+/// The files of `public/` that answer for a folder, and for a missing path.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IndexFiles {
+    /// The names tried for a folder, in order.
+    pub welcome: Vec<String>,
+    /// The path of a single-page app's page.
+    pub fallback: Option<String>,
+}
+
+impl IndexFiles {
+    pub(crate) fn welcome(&self) -> impl Iterator<Item = &str> + Clone {
+        self.welcome.iter().map(String::as_str)
     }
 }

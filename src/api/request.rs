@@ -14,7 +14,7 @@ use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri, Version}
 
 use super::forward::Dispatch;
 use super::head::{Head, HeadSource};
-use super::running::Running;
+use super::instance::Running;
 use super::session::SessionState;
 use super::{CleanPath, Context, Error, Peer, RequestBody, Result};
 

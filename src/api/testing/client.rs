@@ -1,12 +1,13 @@
 //! Plays the container and a browser for one app.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, COOKIE};
+use http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
 use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use serde::Serialize;
@@ -14,11 +15,9 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use super::MemorySessions;
-use super::folder::Folder;
-use super::jar::Jar;
-use crate::api::running::Cause;
+use crate::api::instance::Cause;
 use crate::api::{App, Body, CleanPath, Content, Environment, Error, Instance, Peer, PublicFiles};
-use crate::api::{Request, RequestBody, Response, Result, SessionStore, reply};
+use crate::api::{IndexFiles, Request, RequestBody, Response, Result, SessionStore, reply};
 
 /// Sends requests straight to an app, and keeps its cookies as a browser does.
 ///
@@ -258,5 +257,62 @@ impl TestResponse {
     /// What the server would have logged: the cause of an error, a panic, or a stream cut short.
     pub fn failure(&self) -> Option<&str> {
         self.head.extensions.get().map(|Cause(cause)| cause.as_str())
+    }
+}
+
+const WELCOME: &str = "index.html";
+
+/// A plain `public/` folder: files and `index.html`, and nothing else.
+struct Folder(PathBuf);
+
+impl Folder {
+    fn file(&self, path: &str) -> PathBuf {
+        let file = self.0.join(path.trim_start_matches('/'));
+        if path.ends_with('/') { file.join(WELCOME) } else { file }
+    }
+}
+
+impl PublicFiles for Folder {
+    fn contains(&self, path: &str) -> bool {
+        self.file(path).is_file()
+    }
+
+    fn open(&self, path: &str) -> io::Result<File> {
+        File::open(self.file(path))
+    }
+
+    fn index_files(&self) -> IndexFiles {
+        IndexFiles { welcome: vec![WELCOME.into()], fallback: None }
+    }
+}
+
+/// One browser's cookies. Values by path and name, all still encoded.
+#[derive(Default)]
+struct Jar(BTreeMap<(String, String), String>);
+
+impl Jar {
+    /// Takes in the cookies that a reply sets or removes.
+    fn update(&mut self, headers: &HeaderMap) {
+        let values = headers.get_all(SET_COOKIE).iter();
+        for cookie in values.filter_map(|value| cookie::Cookie::parse(value.to_str().ok()?).ok()) {
+            let key = (cookie.path().unwrap_or("/").to_owned(), cookie.name().to_owned());
+            match cookie.max_age() {
+                Some(age) if !age.is_positive() => self.0.remove(&key),
+                _ => self.0.insert(key, cookie.value().to_owned()),
+            };
+        }
+    }
+
+    /// The `Cookie` header for a path, longest scope first.
+    fn header(&self, path: &str) -> Option<String> {
+        let covers = |scope: &str| {
+            let rest = path.strip_prefix(scope);
+            rest.is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with('/') || scope.ends_with('/')
+            })
+        };
+        let cookies = self.0.iter().rev().filter(|((scope, _), _)| covers(scope));
+        let pairs: Vec<_> = cookies.map(|((_, name), value)| format!("{name}={value}")).collect();
+        (!pairs.is_empty()).then(|| pairs.join("; "))
     }
 }

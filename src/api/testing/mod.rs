@@ -13,8 +13,6 @@
 //! ```
 
 mod client;
-mod folder;
-mod jar;
 mod live;
 mod sessions;
 

@@ -7,9 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::instance::Running;
+use super::{Body, Content, Request, Result, fault};
 use super::{Close, LiveCallbacks, LiveConnection, LiveLimits, LiveSender, Message};
-use crate::api::running::Running;
-use crate::api::{Body, Content, Request, Result, fault};
 
 /// The most bytes of a reason that fit a close frame.
 const LONGEST_REASON: usize = 123;
@@ -138,7 +138,7 @@ macro_rules! sender {
         ///
         /// It is cheap to clone, any thread may use it, and no method blocks.
         #[derive(Clone)]
-        pub struct $name(std::sync::Arc<$crate::api::live::callbacks::Channel>);
+        pub struct $name(std::sync::Arc<$crate::api::callbacks::Channel>);
 
         impl $name {
             /// A number that no other connection of this app has, to keep it in a map by.
@@ -157,12 +157,12 @@ macro_rules! sender {
             }
         }
 
-        impl $crate::api::live::callbacks::Sender for $name {
-            fn new(channel: std::sync::Arc<$crate::api::live::callbacks::Channel>) -> Self {
+        impl $crate::api::callbacks::Sender for $name {
+            fn new(channel: std::sync::Arc<$crate::api::callbacks::Channel>) -> Self {
                 Self(channel)
             }
 
-            fn channel(&self) -> &$crate::api::live::callbacks::Channel {
+            fn channel(&self) -> &$crate::api::callbacks::Channel {
                 &self.0
             }
         }
