@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Listener;
-use super::opening::Accepted;
-use super::port::{Port, Seat};
+use super::handshake::Accepted;
+use super::state::{Port, Seat};
 use crate::sys::pace;
 use crate::telemetry::Throttle;
 

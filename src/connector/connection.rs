@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use super::LoadedConfig;
-use super::flow::Flows;
-use super::port::{Port, Seat};
+use super::send_progress::Flows;
 use super::socket::Socket;
+use super::state::{Port, Seat};
 use crate::api::Peer;
 use crate::exchange::{Allowance, BodyProgress, ConnectionHandle, Protocol};
 use crate::telemetry::ConnectionInfo;

@@ -9,11 +9,11 @@ use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 
+use super::config::READ_BUFFER;
 use super::connection::{Connection, Stage};
 use super::http2;
 use super::service::Service;
-use super::settings::READ_BUFFER;
-use super::watchdog::{Expiry, watch, watch_polling};
+use super::timeouts::{Expiry, watch, watch_polling};
 use crate::exchange::{Duplex, Tunnel};
 
 /// How long to go on reading after our close, so that the client can take in the last reply.

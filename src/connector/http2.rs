@@ -9,7 +9,7 @@ use hyper_util::rt::TokioIo;
 use super::connection::{Connection, Stage};
 use super::http1::close;
 use super::service::Service;
-use super::watchdog::{Expiry, watch_polling};
+use super::timeouts::{Expiry, watch_polling};
 use crate::exchange::Duplex;
 
 /// How much of one request's body may arrive before anything reads it.

@@ -10,7 +10,7 @@ use std::time::Instant;
 use tokio::runtime::{Builder, Handle, LocalOptions};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::opening::{self, Accepted};
+use super::handshake::{self, Accepted};
 use crate::sys::pace::{self, Pacer};
 
 /// How many disk reads and other blocking chores one I/O thread may have running on its behalf.
@@ -91,7 +91,7 @@ async fn serve_arrivals(mut arrivals: UnboundedReceiver<Accepted>, connections: 
     while let Some(accepted) = arrivals.recv().await {
         let counted = Counted(connections.clone());
         tokio::task::spawn_local(async move {
-            opening::serve(accepted).await;
+            handshake::serve(accepted).await;
             drop(counted);
         });
     }

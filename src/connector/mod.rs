@@ -6,38 +6,38 @@
 
 mod acceptor;
 mod address;
+mod config;
 mod connection;
-mod flow;
 mod framing;
+mod handshake;
 mod http1;
 mod http2;
-mod intake;
 mod io_threads;
 mod listener;
-mod opening;
-mod port;
 pub mod real_ip;
+mod send_progress;
 mod service;
-mod settings;
 mod socket;
+mod state;
 mod stream;
+mod timeouts;
 mod timer;
 mod tls;
-mod watchdog;
+mod validation;
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use address::Address;
+pub use config::ConnectorConfig;
 pub use io_threads::IoThreads;
 pub use listener::Listener;
-pub use port::{ConnectorContext, LoadedConfig};
-pub use settings::ConnectorConfig;
+pub use state::{ConnectorContext, LoadedConfig};
 pub use timer::LazyTimer;
 
 use acceptor::Acceptors;
-use port::Port;
+use state::Port;
 
 /// One listening address and its connections.
 pub struct Connector {

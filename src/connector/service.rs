@@ -16,8 +16,8 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::connection::Connection;
-use super::flow::{Flow, Piece};
-use super::{framing, intake};
+use super::send_progress::{Flow, Piece};
+use super::{framing, validation};
 use crate::api::{Error, Peer, Result};
 use crate::exchange::{
     BodyProgress, Exchange, IncomingBody, Response, ResponseBody, error_response,
@@ -36,8 +36,8 @@ impl hyper::service::Service<Request<Incoming>> for Service {
         let (mut head, incoming) = request.into_parts();
         let connection = &self.0;
         let mut peer = connection.peer.borrow().clone();
-        let host =
-            intake::settle_host(&mut head).and_then(|()| resolve(connection, &mut head, &mut peer));
+        let host = validation::settle_host(&mut head)
+            .and_then(|()| resolve(connection, &mut head, &mut peer));
         let mut turn = Turn::begin(connection, &head, &peer);
         let exchange = host.and_then(|()| admit(&mut turn, head, incoming, peer));
         Box::pin(async move {
@@ -57,7 +57,7 @@ impl hyper::service::Service<Request<Incoming>> for Service {
 /// Lets a trusted proxy say who the client is and which host it asked for.
 fn resolve(connection: &Connection, head: &mut Parts, peer: &mut Peer) -> Result<()> {
     if connection.rules.borrow().settings.proxied.resolve(head, peer) {
-        intake::check_host_header(&head.headers)?;
+        validation::check_host_header(&head.headers)?;
     }
     Ok(())
 }
@@ -69,19 +69,19 @@ fn admit(
     peer: Peer,
 ) -> Result<Option<Box<Exchange>>> {
     let settings = &turn.connection.rules.borrow().settings;
-    let awaits_continue = intake::awaits_continue(&head)?;
+    let awaits_continue = validation::awaits_continue(&head)?;
     let upload = (!incoming.is_end_stream())
         .then(|| Box::new(IncomingBody::new(incoming, awaits_continue, settings.body_timeout)));
     turn.upload = upload.as_ref().map(|upload| upload.progress());
     if head.version == Version::HTTP_2 {
-        intake::settle_http2_headers(
+        validation::settle_http2_headers(
             &mut head.headers,
             settings.max_headers.map(NonZeroUsize::get),
         )?;
     } else if upload.is_some() {
-        intake::check_codings(&head.headers)?;
+        validation::check_codings(&head.headers)?;
     }
-    let path = intake::target(&head, settings.encoded_slash)?;
+    let path = validation::target(&head, settings.encoded_slash)?;
     Ok(path.map(|path| {
         Box::new(Exchange {
             head,

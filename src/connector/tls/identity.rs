@@ -14,8 +14,8 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 
+use super::config::{KeyPair, ServerName, TlsConfig};
 use super::pem;
-use super::settings::{KeyPair, ServerName, TlsConfig};
 use super::watched::Watched;
 use crate::config::{HostName, Result};
 

@@ -1,9 +1,9 @@
 //! A connector's TLS: its settings, and the certificates that it serves.
 
+mod config;
 mod identity;
 mod pem;
-mod settings;
 mod watched;
 
+pub use config::TlsConfig;
 pub use identity::Identity;
-pub use settings::TlsConfig;

@@ -10,7 +10,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::CertifiedKey;
 use rustls::{Error, RootCertStore};
 
-use super::settings::{ClientAuth, File, KeyPair};
+use super::config::{ClientAuth, File, KeyPair};
 use crate::config::{ConfigError, Result};
 
 const COPY_AGAIN: &str = "copy the whole file again, with its BEGIN and END lines";

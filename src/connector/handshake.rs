@@ -12,9 +12,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::Connection;
-use super::port::Seat;
 use super::socket::Socket;
-use super::watchdog::watch;
+use super::state::Seat;
+use super::timeouts::watch;
 use super::{http1, http2};
 use crate::connector::real_ip;
 use crate::telemetry::Throttle;
