@@ -8,9 +8,7 @@ pub use crate::apps::proxy::{Framing, ReplyHead};
 pub use crate::cli::loadtest;
 pub use crate::cli::main;
 pub use crate::config::{Document, Result as ConfigResult};
-pub use crate::connector::real_ip::{
-    LONGEST_PROXY_HEADER, ProxyHeader, RealIpConfig, parse_header,
-};
+pub use crate::connector::real_ip::{LONGEST_PROXY_HEADER, RealIpConfig, parse_header};
 pub use crate::deploy::AppConfig;
 pub use crate::exchange::compress::{Accepted, Encoding};
 pub use crate::telemetry::{AccessLogConfig, ConnectionInfo, Telemetry};

@@ -3,14 +3,38 @@
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use super::Address;
+use rustix::process::{Resource, getrlimit};
+
+use super::{Address, real_ip, tls};
 use crate::api::EncodedSlash;
 use crate::config::{Result, Span, Table};
-use crate::connector::real_ip;
-use crate::connector::tls;
 
 /// hyper's read buffer, which no request head can outgrow.
 pub(super) const READ_BUFFER: usize = 408 << 10;
+
+/// The default connection limit, where descriptors allow it.
+const MAX_CONNECTIONS: u64 = 100_000;
+
+/// A connector's settings, with its certificates loaded and its connection limit worked out.
+pub struct LoadedConfig {
+    pub settings: ConnectorConfig,
+    pub identity: Option<tls::Identity>,
+    pub max_connections: usize,
+}
+
+impl LoadedConfig {
+    pub fn load(settings: &ConnectorConfig) -> Result<Self> {
+        let load = |tls| tls::Identity::load(tls, settings.http2);
+        // A quarter of the descriptors is left for files, upstreams and the apps' own use.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let default_limit = (descriptors / 4 * 3).min(MAX_CONNECTIONS) as usize;
+        Ok(Self {
+            settings: settings.clone(),
+            identity: settings.tls.as_ref().map(load).transpose()?,
+            max_connections: settings.max_connections.map_or(default_limit, NonZeroUsize::get),
+        })
+    }
+}
 
 /// One connector's settings. `docs/configuration.md` describes each.
 #[derive(Clone)]
@@ -27,7 +51,7 @@ pub struct ConnectorConfig {
     pub body_timeout: Duration,
     pub write_timeout: Duration,
     pub max_head_size: usize,
-    pub max_headers: Option<NonZeroUsize>,
+    pub max_headers: Option<usize>,
     pub max_requests: Option<NonZeroU32>,
     pub title_case_headers: bool,
     pub encoded_slash: EncodedSlash,
@@ -35,7 +59,7 @@ pub struct ConnectorConfig {
     pub http2_streams: u32,
     pub http2_running: usize,
     pub tls: Option<tls::TlsConfig>,
-    pub proxied: real_ip::RealIpConfig,
+    pub real_ip: real_ip::RealIpConfig,
 }
 
 impl ConnectorConfig {
@@ -63,9 +87,7 @@ impl ConnectorConfig {
             body_timeout: table.timeout("body_timeout", Duration::from_secs(30))?,
             write_timeout: table.timeout("write_timeout", Duration::from_secs(60))?,
             max_head_size: read_max_head_size(table)?,
-            max_headers: table
-                .optional_count("max_headers", 1..=10_000)?
-                .and_then(NonZeroUsize::new),
+            max_headers: table.optional_count("max_headers", 1..=10_000)?,
             max_requests: table.get("max_requests")?,
             title_case_headers: table.get_or("title_case_headers", false)?,
             encoded_slash: table.choice("encoded_slash", &slashes)?.unwrap_or_default(),
@@ -73,7 +95,7 @@ impl ConnectorConfig {
             http2_streams: table.count("http2_streams", 100, 1..=4096)? as u32,
             http2_running: table.count("http2_running", 20, 1..=4096)?,
             tls,
-            proxied: real_ip::RealIpConfig::read(table)?,
+            real_ip: real_ip::RealIpConfig::read(table)?,
         })
     }
 }

@@ -13,8 +13,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::handshake::{self, Accepted};
 use crate::sys::pace::{self, Pacer};
 
-/// How many disk reads and other blocking chores one I/O thread may have running on its behalf.
-const HELPER_THREADS: usize = 16;
+/// How many disk reads and other blocking calls one I/O thread may have running.
+const MAX_BLOCKING_THREADS: usize = 16;
 
 /// The I/O threads. They end when this is dropped.
 pub struct IoThreads {
@@ -23,8 +23,8 @@ pub struct IoThreads {
 }
 
 struct IoThread {
-    /// Bounded by the connection limit: each entry holds a seat.
-    inbox: UnboundedSender<Accepted>,
+    /// Bounded by the connection limit: each entry holds a permit.
+    sender: UnboundedSender<Accepted>,
     connections: Arc<AtomicUsize>,
 }
 
@@ -47,20 +47,23 @@ impl IoThreads {
         let least = from.iter().chain(before).min_by_key(|thread| thread.connections.load(Relaxed));
         if let Some(thread) = least {
             thread.connections.fetch_add(1, Relaxed);
-            let _ = thread.inbox.send(accepted);
+            let _ = thread.sender.send(accepted);
         }
     }
 }
 
 impl IoThread {
     fn start(name: String) -> io::Result<Self> {
-        let (inbox, arrivals) = unbounded_channel();
+        let (sender, receiver) = unbounded_channel();
         let connections = Arc::new(AtomicUsize::new(0));
         let counter = connections.clone();
         let (report, started) = blocking::channel();
         thread::Builder::new().name(name.clone()).spawn(move || {
             let mut builder = Builder::new_current_thread();
-            builder.enable_all().max_blocking_threads(HELPER_THREADS).thread_name(name + "-aux");
+            builder
+                .enable_all()
+                .max_blocking_threads(MAX_BLOCKING_THREADS)
+                .thread_name(name + "-aux");
             // Every other task polled is one that a handler has woken. Replies are then gathered
             // before their HTTP/2 connection next runs, and share one write.
             builder.global_queue_interval(2);
@@ -68,14 +71,16 @@ impl IoThread {
             match builder.build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
-                    runtime.block_on(serve_arrivals(arrivals, counter));
+                    runtime.block_on(serve_connections(receiver, counter));
                     runtime.shutdown_background();
                 }
-                Err(error) => drop(report.send(Err(error))),
+                Err(error) => {
+                    let _ = report.send(Err(error));
+                }
             }
         })?;
         started.recv().map_err(io::Error::other)??;
-        Ok(Self { inbox, connections })
+        Ok(Self { sender, connections })
     }
 }
 
@@ -87,19 +92,22 @@ fn set_pace() {
     PACER.with_borrow_mut(|pacer| pacer.before_sleep(Instant::now(), busy));
 }
 
-async fn serve_arrivals(mut arrivals: UnboundedReceiver<Accepted>, connections: Arc<AtomicUsize>) {
-    while let Some(accepted) = arrivals.recv().await {
-        let counted = Counted(connections.clone());
+async fn serve_connections(
+    mut receiver: UnboundedReceiver<Accepted>,
+    connections: Arc<AtomicUsize>,
+) {
+    while let Some(accepted) = receiver.recv().await {
+        let guard = CountGuard(connections.clone());
         tokio::task::spawn_local(async move {
             handshake::serve(accepted).await;
-            drop(counted);
+            drop(guard);
         });
     }
 }
 
-struct Counted(Arc<AtomicUsize>);
+struct CountGuard(Arc<AtomicUsize>);
 
-impl Drop for Counted {
+impl Drop for CountGuard {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }

@@ -14,7 +14,7 @@ use crate::sys;
 
 /// The kernel takes no more from us while it holds this much unsent. That bounds what a client
 /// that never reads can pin. Any less, and a large reply to a fast client costs several wake-ups.
-const UNSENT_BYTES: u32 = 1 << 20;
+const MAX_UNSENT: u32 = 1 << 20;
 
 /// A socket that is listening. Dropping it removes the file of a Unix socket that it made.
 pub struct Listener {
@@ -68,7 +68,7 @@ impl Listener {
             sys::defer_accept(&socket)?;
             // Accepted sockets inherit both, which saves two system calls on each.
             socket.set_tcp_nodelay(true)?;
-            socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
+            socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
         }
         Ok(Self { socket, address, is_ours })
     }
@@ -86,7 +86,9 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let (true, Address::Unix(path)) = (self.is_ours, &self.address) {
+        if self.is_ours
+            && let Address::Unix(path) = &self.address
+        {
             let _ = fs::remove_file(path);
         }
     }
@@ -110,33 +112,23 @@ fn bind(settings: &ConnectorConfig, ipv6_only: bool, leaving: &[&Listener]) -> i
     if address.is_ipv6() {
         socket.set_only_v6(ipv6_only)?;
     }
-    let old = leaving.iter().map(|old| &old.socket);
-    let sharing = Sharing::begin(old.chain((!leaving.is_empty()).then_some(&socket)).collect())?;
-    socket.bind(&address)?;
-    if let (Some(path), Some(mode)) = (address.as_pathname(), settings.socket_mode) {
-        fs::set_permissions(path, Permissions::from_mode(mode))?;
-    }
-    socket.listen(settings.backlog.into())?;
-    drop(sharing);
-    Ok(socket)
-}
-
-/// Sockets that may have the same port, until this is dropped. The kernel asks only at `bind` and
-/// `listen`, and if the option stayed on, a second server could take a share of the clients.
-struct Sharing<'a>(Vec<&'a Socket>);
-
-impl<'a> Sharing<'a> {
-    fn begin(sockets: Vec<&'a Socket>) -> io::Result<Self> {
-        let sharing = Self(sockets);
-        sharing.0.iter().try_for_each(|socket| socket.set_reuse_port(true))?;
-        Ok(sharing)
-    }
-}
-
-impl Drop for Sharing<'_> {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|socket| _ = socket.set_reuse_port(false));
-    }
+    let listen = || {
+        socket.bind(&address)?;
+        if let (Some(path), Some(mode)) = (address.as_pathname(), settings.socket_mode) {
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
+        }
+        socket.listen(settings.backlog.into())
+    };
+    // The kernel checks SO_REUSEPORT only at `bind` and `listen`. If it stayed on, a second server
+    // could take a share of the clients.
+    let share_port = |on| {
+        leaving
+            .iter()
+            .try_for_each(|old| old.socket.set_reuse_port(on).and(socket.set_reuse_port(on)))
+    };
+    let listening = share_port(true).and_then(|()| listen());
+    share_port(false)?;
+    listening.map(|()| socket)
 }
 
 /// A killed server leaves its socket file behind, with nobody answering on it.

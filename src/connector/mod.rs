@@ -1,14 +1,14 @@
 //! Accepts connections and speaks HTTP on them.
 //!
 //! Acceptor threads give each connection to the least loaded I/O thread, where it stays. One task
-//! serves it from the first byte to the close, under one watchdog. Requests leave through the
-//! dispatcher, which is all that a connector knows of apps.
+//! serves it from the first byte to the close, with one timer. Requests leave through the
+//! [`Mapper`], which is all that a connector knows of apps.
 
 mod acceptor;
 mod address;
+mod close;
 mod config;
 mod connection;
-mod framing;
 mod handshake;
 mod http1;
 mod http2;
@@ -30,33 +30,68 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use address::Address;
-pub use config::ConnectorConfig;
+pub use config::{ConnectorConfig, LoadedConfig};
 pub use io_threads::IoThreads;
 pub use listener::Listener;
-pub use state::{ConnectorContext, LoadedConfig};
 pub use timer::LazyTimer;
 
+use crate::routing::Mapper;
+use crate::telemetry::Telemetry;
 use acceptor::Acceptors;
-use state::Port;
+use state::ConnectorState;
+
+/// The rest of the server, as a connector needs it.
+#[derive(Clone)]
+pub struct ConnectorContext {
+    pub io_threads: Arc<IoThreads>,
+    pub dispatcher: Arc<Mapper>,
+    pub telemetry: Arc<Telemetry>,
+}
+
+/// A connector whose threads exist but accept nothing yet. Dropping it closes its listener.
+pub struct PreparedConnector(Connector);
+
+impl PreparedConnector {
+    /// Starts accepting.
+    pub fn commit(self) -> Connector {
+        if let Some(acceptors) = &self.0.acceptors {
+            acceptors.start();
+        }
+        self.0
+    }
+}
 
 /// One listening address and its connections.
 pub struct Connector {
-    port: Arc<Port>,
+    state: Arc<ConnectorState>,
     address: Address,
+    /// `None` once it drains.
     acceptors: Option<Acceptors>,
+    /// Kept for the connections that outlast the acceptors.
+    _io_threads: Arc<IoThreads>,
 }
 
 impl Connector {
+    /// Does all of starting a connector that can fail.
+    pub fn prepare(
+        listener: Listener,
+        config: LoadedConfig,
+        context: ConnectorContext,
+    ) -> io::Result<PreparedConnector> {
+        let ConnectorContext { io_threads, dispatcher, telemetry } = context;
+        let address = listener.address().clone();
+        let state = ConnectorState::new(address.socket_addr(), config, dispatcher, telemetry);
+        let acceptors = Some(Acceptors::spawn(listener, state.clone(), io_threads.clone())?);
+        Ok(PreparedConnector(Self { state, address, acceptors, _io_threads: io_threads }))
+    }
+
     /// Starts accepting on `listener`.
     pub fn start(
         listener: Listener,
-        rules: LoadedConfig,
-        services: ConnectorContext,
+        config: LoadedConfig,
+        context: ConnectorContext,
     ) -> io::Result<Self> {
-        let address = listener.address().clone();
-        let port = Arc::new(Port::new(address.socket_addr(), rules, services));
-        let acceptors = Some(Acceptors::start(listener, &port)?);
-        Ok(Self { port, address, acceptors })
+        Self::prepare(listener, config, context).map(PreparedConnector::commit)
     }
 
     /// The address as bound, with the port that the system chose for port 0.
@@ -69,33 +104,29 @@ impl Connector {
         self.acceptors.as_ref().map(Acceptors::listener)
     }
 
-    /// The rules in force.
     pub fn config(&self) -> Arc<LoadedConfig> {
-        self.port.config()
+        self.state.config()
     }
 
-    /// Applies new rules, to open connections too where that is possible.
-    pub fn set_config(&self, rules: LoadedConfig) {
-        self.port.set_config(rules);
+    /// Applies a new config, to open connections too where that is possible.
+    pub fn set_config(&self, config: LoadedConfig) {
+        self.state.set_config(config);
     }
 
     /// How many connections are open.
     pub fn connections(&self) -> usize {
-        self.port.open_connections()
+        self.state.connections()
     }
 
     /// Stops listening. Open connections finish their requests, and are cut at `deadline`.
     pub fn begin_drain(&mut self, deadline: Instant) {
-        self.port.begin_drain(deadline);
+        self.state.begin_drain(deadline);
         self.acceptors = None;
     }
 
     /// After [`begin_drain`](Self::begin_drain), waits until no connection is left.
     pub fn await_drained(&self, deadline: Instant) {
-        // Connections cut themselves at the deadline; only a blocked I/O thread overstays.
-        let limit = deadline + Duration::from_secs(1);
-        while self.connections() > 0 && Instant::now() < limit {
-            std::thread::sleep(Duration::from_millis(2));
-        }
+        // Connections cut themselves at the deadline; only a blocked I/O thread is later.
+        self.state.await_no_connections(deadline + Duration::from_secs(1));
     }
 }

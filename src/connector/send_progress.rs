@@ -1,7 +1,7 @@
-//! Follows reply data through HTTP/2's queue.
+//! Tracks response data through HTTP/2's send queue, for `write_timeout`.
 //!
-//! hyper is done with a body once it has queued the last piece, though a slow client may take
-//! minutes over what is queued. So each piece says when it moves, and when it has gone.
+//! hyper is done with a body once it has queued the last chunk, though a slow client may take
+//! minutes over what is queued. So each chunk records when any of it is sent.
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
@@ -9,46 +9,40 @@ use std::rc::{Rc, Weak};
 use bytes::{Buf, Bytes};
 use tokio::time::Instant;
 
-/// When one stream's data last moved. It lives for as long as any of that data is unsent.
-pub(super) type Flow = Cell<Instant>;
+/// When one stream last sent data. It lives for as long as any of that stream's data is queued.
+pub(super) type LastSent = Cell<Instant>;
 
-/// The streams of one connection that have data unsent.
+/// The streams of one connection that have data queued.
 #[derive(Default)]
-pub(super) struct Flows(RefCell<Vec<Weak<Flow>>>);
+pub(super) struct SendProgress(RefCell<Vec<Weak<LastSent>>>);
 
-impl Flows {
-    /// Follows `bytes`, as part of the stream whose earlier pieces `stream` refers to.
-    pub fn follow(&self, bytes: Bytes, stream: &mut Weak<Flow>) -> Piece {
-        let flow = stream.upgrade().unwrap_or_else(|| {
-            let flow = Rc::new(Cell::new(Instant::now()));
-            *stream = Rc::downgrade(&flow);
+impl SendProgress {
+    /// What a stream's next chunk is to hold. `stream` refers to what its earlier chunks hold.
+    pub fn track(&self, stream: &mut Weak<LastSent>) -> Rc<LastSent> {
+        stream.upgrade().unwrap_or_else(|| {
+            let last_sent = Rc::new(Cell::new(Instant::now()));
+            *stream = Rc::downgrade(&last_sent);
             self.0.borrow_mut().push(stream.clone());
-            flow
-        });
-        Piece { bytes, flow: Some(flow) }
+            last_sent
+        })
     }
 
-    /// When the stream that has been still the longest last moved.
-    pub fn stillest(&self) -> Option<Instant> {
-        let mut flows = self.0.borrow_mut();
-        flows.retain(|flow| flow.strong_count() > 0);
-        flows.iter().filter_map(Weak::upgrade).map(|flow| flow.get()).min()
-    }
-}
-
-/// A piece of a reply's body.
-pub(super) struct Piece {
-    bytes: Bytes,
-    flow: Option<Rc<Flow>>,
-}
-
-impl From<Bytes> for Piece {
-    fn from(bytes: Bytes) -> Self {
-        Self { bytes, flow: None }
+    /// When the stream that has been stalled the longest last sent data.
+    pub fn oldest(&self) -> Option<Instant> {
+        let mut streams = self.0.borrow_mut();
+        streams.retain(|stream| stream.strong_count() > 0);
+        streams.iter().filter_map(Weak::upgrade).map(|last_sent| last_sent.get()).min()
     }
 }
 
-impl Buf for Piece {
+/// A chunk of a response's body.
+pub(super) struct TrackedBytes {
+    pub bytes: Bytes,
+    /// `None` on HTTP/1, where the socket shows the progress.
+    pub last_sent: Option<Rc<LastSent>>,
+}
+
+impl Buf for TrackedBytes {
     fn remaining(&self) -> usize {
         self.bytes.len()
     }
@@ -59,8 +53,8 @@ impl Buf for Piece {
 
     fn advance(&mut self, amount: usize) {
         self.bytes.advance(amount);
-        if let Some(flow) = &self.flow {
-            flow.set(Instant::now());
+        if let Some(last_sent) = &self.last_sent {
+            last_sent.set(Instant::now());
         }
     }
 }

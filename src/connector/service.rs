@@ -1,235 +1,232 @@
-//! One request, from hyper to the dispatcher and back.
+//! One request, from hyper to the mapper and back.
+//!
+//! The container owns a response's framing: its length, whether it has a body, and the close.
 
 use std::convert::Infallible;
 use std::io;
-use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
-use http::header::ALLOW;
-use http::request::Parts;
-use http::{HeaderValue, Method, Request, StatusCode, Version};
+use http::header::{ALLOW, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderValue, Method, Request, StatusCode, Version, response};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::connection::Connection;
-use super::send_progress::{Flow, Piece};
-use super::{framing, validation};
-use crate::api::{Error, Peer, Result};
+use super::send_progress::{LastSent, TrackedBytes};
+use super::validation;
+use crate::api::{Error, Result};
+use crate::exchange::headers::{declared_length, has_token};
 use crate::exchange::{
     BodyProgress, Exchange, IncomingBody, Response, ResponseBody, error_response,
 };
 use crate::telemetry::RequestRecord;
 
-pub(super) struct Service(pub Rc<Connection>);
+pub(super) struct HyperService(pub Rc<Connection>);
 
-impl hyper::service::Service<Request<Incoming>> for Service {
-    type Response = http::Response<Outgoing>;
+impl hyper::service::Service<Request<Incoming>> for HyperService {
+    type Response = http::Response<OutgoingBody>;
     type Error = Infallible;
-    // Boxed, so that an idle connection does not carry the room for a request.
     type Future = LocalBoxFuture<'static, Result<Self::Response, Infallible>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (mut head, incoming) = request.into_parts();
-        let connection = &self.0;
-        let mut peer = connection.peer.borrow().clone();
-        let host = validation::settle_host(&mut head)
-            .and_then(|()| resolve(connection, &mut head, &mut peer));
-        let mut turn = Turn::begin(connection, &head, &peer);
-        let exchange = host.and_then(|()| admit(&mut turn, head, incoming, peer));
+        let (mut request, exchange) = ActiveRequest::begin(&self.0, request);
         Box::pin(async move {
-            let reply = match exchange {
-                Ok(Some(exchange)) => {
-                    let dispatcher = &turn.connection.port().services.dispatcher;
-                    dispatcher.dispatch(exchange, &mut turn.record).await
+            let response = match exchange {
+                Ok(exchange) => {
+                    request.connection.state().mapper.dispatch(exchange, &mut request.record).await
                 }
-                Ok(None) => server_options(),
-                Err(error) => turn.refuse(&error),
+                Err(response) => *response,
             };
-            Ok(turn.send(reply))
+            Ok(request.respond(response))
         })
     }
 }
 
-/// Lets a trusted proxy say who the client is and which host it asked for.
-fn resolve(connection: &Connection, head: &mut Parts, peer: &mut Peer) -> Result<()> {
-    if connection.rules.borrow().settings.proxied.resolve(head, peer) {
-        validation::check_host_header(&head.headers)?;
-    }
-    Ok(())
-}
-
-fn admit(
-    turn: &mut Turn,
-    mut head: Parts,
-    incoming: Incoming,
-    peer: Peer,
-) -> Result<Option<Box<Exchange>>> {
-    let settings = &turn.connection.rules.borrow().settings;
-    let awaits_continue = validation::awaits_continue(&head)?;
-    let upload = (!incoming.is_end_stream())
-        .then(|| Box::new(IncomingBody::new(incoming, awaits_continue, settings.body_timeout)));
-    turn.upload = upload.as_ref().map(|upload| upload.progress());
-    if head.version == Version::HTTP_2 {
-        validation::settle_http2_headers(
-            &mut head.headers,
-            settings.max_headers.map(NonZeroUsize::get),
-        )?;
-    } else if upload.is_some() {
-        validation::check_codings(&head.headers)?;
-    }
-    let path = validation::target(&head, settings.encoded_slash)?;
-    Ok(path.map(|path| {
-        Box::new(Exchange {
-            head,
-            path,
-            peer,
-            context_length: 0,
-            body: upload,
-            connection: turn.connection.clone(),
-            write_timeout: settings.write_timeout,
-            guards: None,
-        })
-    }))
-}
-
-fn server_options() -> Response {
-    let mut reply = Response::default();
-    let methods = HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS");
-    reply.headers_mut().insert(ALLOW, methods);
-    reply
-}
-
-/// One request's stay on its connection. Dropping it, at whatever point, logs and counts it.
-struct Turn {
+/// A request from its head to its response's last byte. Dropping it logs and counts it.
+struct ActiveRequest {
     connection: Rc<Connection>,
     record: RequestRecord,
     version: Version,
     is_head: bool,
-    upload: Option<BodyProgress>,
+    body: Option<BodyProgress>,
 }
 
-impl Turn {
-    fn begin(connection: &Rc<Connection>, head: &Parts, peer: &Peer) -> Self {
-        connection.begun.update(|begun| begun.saturating_add(1));
-        connection.active.update(|active| active + 1);
-        connection.is_pipelining.set(connection.is_http1() && connection.socket.is_holding());
-        Self {
-            record: connection.port().services.telemetry.begin(head, peer, &connection.facts),
+impl ActiveRequest {
+    /// Also gives the exchange for the mapper, or the response if the connector answers itself.
+    fn begin(
+        connection: &Rc<Connection>,
+        request: Request<Incoming>,
+    ) -> (Self, Result<Box<Exchange>, Box<Response>>) {
+        let (mut head, incoming) = request.into_parts();
+        let (settings, mut peer) = (connection.settings(), connection.peer.borrow().clone());
+        let host = validation::resolve_host(&mut head, &mut peer, &settings.real_ip);
+        connection.begin_request();
+        let mut request = Self {
+            record: connection.state().telemetry.begin(&head, &peer, &connection.info),
             connection: connection.clone(),
             version: head.version,
             is_head: head.method == Method::HEAD,
-            upload: None,
-        }
+            body: None,
+        };
+        let mut body = None;
+        let path = host.and_then(|()| {
+            let awaits_continue = validation::awaits_continue(&head)?;
+            if !incoming.is_end_stream() {
+                let incoming = IncomingBody::new(incoming, awaits_continue, settings.body_timeout);
+                request.body = Some(incoming.progress());
+                body = Some(Box::new(incoming));
+            }
+            validation::check_headers(&mut head, body.is_some(), &settings)?;
+            validation::path(&head, settings.encoded_slash)
+        });
+        let exchange = match path {
+            Ok(Some(path)) => Ok(Box::new(Exchange {
+                head,
+                path,
+                peer,
+                context_length: 0,
+                body,
+                connection: connection.clone(),
+                write_timeout: settings.write_timeout,
+                guards: None,
+            })),
+            Ok(None) => Err(Box::new(server_options())),
+            Err(error) => Err(Box::new(request.refuse(&error))),
+        };
+        (request, exchange)
     }
 
     /// A client that gets the protocol wrong is not trusted with the rest of the connection.
     fn refuse(&self, error: &Error) -> Response {
-        let mut reply = error_response(error);
+        let mut response = error_response(error);
         if self.connection.is_http1() {
-            framing::close_after(&mut reply, self.version);
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        reply
+        response
     }
 
-    fn send(mut self, mut reply: Response) -> http::Response<Outgoing> {
-        let connection = &self.connection;
+    fn respond(mut self, response: Response) -> http::Response<OutgoingBody> {
+        let (mut head, mut body) = response.into_parts();
+        let connection = &*self.connection;
         connection.is_pipelining.set(false);
-        let has_protocol = connection.is_http1() && connection.next_protocol.borrow().is_some();
-        if framing::is_interim(reply.status(), has_protocol) {
-            tracing::error!("a handler answered {}, which is not a final status", reply.status());
-            reply = error_response(&Error::from_status(StatusCode::INTERNAL_SERVER_ERROR));
+        let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS
+            && connection.is_http1()
+            && connection.next_protocol.borrow().is_some();
+        if head.status.is_informational() && !is_upgrade {
+            tracing::error!("a handler answered {}, which is not a final status", head.status);
+            (head, body) =
+                error_response(&Error::from_status(StatusCode::INTERNAL_SERVER_ERROR)).into_parts();
         }
-        framing::settle_length(&mut reply, self.is_head);
-        if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
+        // Most responses have none of these, and one pass costs less than three look-ups.
+        let has_framing = head
+            .headers
+            .keys()
+            .any(|name| matches!(*name, CONTENT_LENGTH | TRANSFER_ENCODING | CONNECTION));
+        if has_framing || self.is_head || has_no_body(head.status) {
+            set_length(&mut head, &mut body, self.is_head);
+        }
+        let unsent = body.size_hint().exact();
+        if !is_upgrade {
             connection.next_protocol.take();
-            if connection.is_http1() {
-                self.settle_keep_alive(&mut reply);
+        }
+        if connection.is_http1() && !is_upgrade {
+            let is_close_delimited = self.version == Version::HTTP_10 && unsent.is_none();
+            connection.is_close_delimited.set(is_close_delimited);
+            // The writer of a streamed response may yet read the rest of the request's body.
+            let is_body_abandoned = matches!(body, ResponseBody::Full(_))
+                && self.body.as_ref().is_some_and(|body| !body.leaves_connection_usable());
+            if is_body_abandoned
+                || is_close_delimited
+                || connection.should_close()
+                || (has_framing && has_token(&head.headers, CONNECTION, "close"))
+            {
+                // hyper adds `keep-alive` for an HTTP/1.0 client unless the response is 1.0 too.
+                head.version = self.version;
+                head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+                connection.needs_linger.set(true);
             }
         }
-        let (head, body) = reply.into_parts();
         self.record.set_response(&head);
         if body.is_end_stream() {
             self.record.set_complete();
         }
-        http::Response::from_parts(
-            head,
-            Outgoing { unsent: body.size_hint().exact(), body, turn: self, flow: Weak::new() },
-        )
-    }
-
-    fn settle_keep_alive(&self, reply: &mut Response) {
-        let connection = &self.connection;
-        let is_unread =
-            self.upload.as_ref().is_some_and(|upload| !upload.leaves_connection_usable());
-        let is_close_delimited =
-            self.version == Version::HTTP_10 && reply.body().size_hint().exact().is_none();
-        connection.is_close_delimited.set(is_close_delimited);
-        // A streamed reply may yet read the rest of the body.
-        let is_abandoned = is_unread && matches!(reply.body(), ResponseBody::Full(_));
-        if is_abandoned
-            || is_close_delimited
-            || connection.is_spent()
-            || framing::asks_to_close(reply)
-        {
-            framing::close_after(reply, self.version);
-            connection.needs_linger.set(true);
-        }
+        let body = OutgoingBody { body, unsent, request: self, last_sent: Weak::new() };
+        http::Response::from_parts(head, body)
     }
 }
 
-impl Drop for Turn {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        let connection = &self.connection;
-        connection.active.update(|active| active - 1);
-        connection.socket.forget_input();
-        if let Some(unread) = self.upload.take().filter(|upload| !upload.is_finished()) {
-            connection.needs_linger.set(true);
-            connection.discarding.replace(Some(unread));
-        }
+        self.connection.end_request(self.body.take());
     }
 }
 
-/// A reply's body, counted as hyper takes it.
-pub(super) struct Outgoing {
+/// The answer to `OPTIONS *`.
+fn server_options() -> Response {
+    let mut response = Response::default();
+    let methods = HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS");
+    response.headers_mut().insert(ALLOW, methods);
+    response
+}
+
+fn has_no_body(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 100..200 | 204 | 205 | 304)
+}
+
+/// Leaves hyper to frame the response by its body alone. HEAD gets the length that GET would have.
+fn set_length(head: &mut response::Parts, body: &mut ResponseBody, is_head: bool) {
+    let mut length = None;
+    if has_no_body(head.status) {
+        *body = ResponseBody::default();
+    } else if is_head {
+        length = match std::mem::take(body).size_hint().exact() {
+            // A handler may answer HEAD with just the length.
+            Some(0) => declared_length(&head.headers).or(Some(0)),
+            actual => actual,
+        };
+    }
+    head.headers.remove(TRANSFER_ENCODING);
+    head.headers.remove(CONTENT_LENGTH);
+    if let Some(length) = length {
+        head.headers.insert(CONTENT_LENGTH, length.into());
+    }
+}
+
+/// A response's body, counted as hyper takes it.
+pub(super) struct OutgoingBody {
     body: ResponseBody,
     /// hyper stops polling at a known length, so the end is found by counting.
     unsent: Option<u64>,
-    turn: Turn,
-    flow: Weak<Flow>,
+    request: ActiveRequest,
+    last_sent: Weak<LastSent>,
 }
 
-impl Body for Outgoing {
-    type Data = Piece;
+impl Body for OutgoingBody {
+    type Data = TrackedBytes;
     type Error = io::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Piece>>>> {
-        let Self { body, unsent, turn, flow } = self.get_mut();
-        let polled = Pin::new(&mut *body).poll_frame(cx);
-        match &polled {
-            Poll::Ready(Some(Ok(frame))) => {
-                let length = frame.data_ref().map_or(0, Bytes::len);
-                turn.record.add_bytes_sent(length);
-                *unsent = unsent.map(|unsent| unsent.saturating_sub(length as u64));
-                if *unsent == Some(0) || body.is_end_stream() || frame.is_trailers() {
-                    turn.record.set_complete();
-                }
-            }
-            Poll::Ready(None) => turn.record.set_complete(),
-            Poll::Ready(Some(Err(_))) | Poll::Pending => {}
-        }
-        let connection = &turn.connection;
-        let follow = |bytes: Bytes| match connection.is_http1() {
-            true => bytes.into(),
-            false => connection.flows.follow(bytes, flow),
+    ) -> Poll<Option<io::Result<Frame<TrackedBytes>>>> {
+        let Self { body, unsent, request, last_sent } = self.get_mut();
+        let ActiveRequest { connection, record, .. } = request;
+        let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)?) else {
+            record.set_complete();
+            return Poll::Ready(None);
         };
-        polled.map_ok(|frame| frame.map_data(follow))
+        let length = frame.data_ref().map_or(0, Bytes::len);
+        record.add_bytes_sent(length);
+        *unsent = unsent.map(|unsent| unsent.saturating_sub(length as u64));
+        if *unsent == Some(0) || body.is_end_stream() || frame.is_trailers() {
+            record.set_complete();
+        }
+        let last_sent = (!connection.is_http1()).then(|| connection.send_progress.track(last_sent));
+        Poll::Ready(Some(Ok(frame.map_data(|bytes| TrackedBytes { bytes, last_sent }))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,10 +1,10 @@
-//! A connection's socket, shared between the protocol that uses it and the watchdog.
+//! A connection's socket, shared between its protocol and its timeouts.
 //!
-//! Small writes are held, and a flush does nothing. The watchdog sends what is held once the
+//! Small writes are buffered, and a flush does nothing. `with_timeouts` sends the buffer once the
 //! protocol has nothing more to do, so a head and its body, or a run of pipelined replies, cost one
-//! system call. No more than [`HOLD_LIMIT`] is held, so back-pressure is kept.
+//! system call. The buffer has a limit, so back-pressure is kept.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -15,22 +15,22 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::stream::Stream;
 
-const HOLD_LIMIT: usize = 32 << 10;
+const MAX_BUFFERED: usize = 32 << 10;
 
 thread_local! {
-    /// The buffer goes from one connection to the next, so it stays warm and idle ones hold none.
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    /// The buffer goes from one connection to the next, so it stays in cache and idle ones have none.
+    static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// A handle to the socket.
 #[derive(Clone)]
-pub(super) struct Socket(Rc<Shared>);
+pub(super) struct Socket(Rc<SocketState>);
 
-struct Shared {
+struct SocketState {
     stream: RefCell<Stream>,
     /// Read ahead of the protocol that it belongs to.
     unread: RefCell<Bytes>,
-    held: RefCell<Vec<u8>>,
+    output: RefCell<Vec<u8>>,
     has_input: Cell<bool>,
     has_progressed: Cell<bool>,
     is_stalled: Cell<bool>,
@@ -39,19 +39,23 @@ struct Shared {
 impl Socket {
     /// `socket` is non-blocking.
     pub fn new(socket: socket2::Socket) -> Self {
-        Self(Rc::new(Shared {
+        Self(Rc::new(SocketState {
             stream: Stream::new(socket).into(),
             unread: RefCell::default(),
-            held: RefCell::default(),
+            output: RefCell::default(),
             has_input: false.into(),
             has_progressed: false.into(),
             is_stalled: false.into(),
         }))
     }
 
+    pub fn stream(&self) -> RefMut<'_, Stream> {
+        self.0.stream.borrow_mut()
+    }
+
     /// Makes `bytes` the next to be read.
-    pub fn unread(&self, bytes: Bytes) {
-        self.0.unread.replace_with(|later| [&bytes[..], later].concat().into());
+    pub fn unread(&self, bytes: &[u8]) {
+        self.0.unread.replace_with(|later| [bytes, later].concat().into());
     }
 
     /// Whether anything has been read since [`forget_input`](Self::forget_input).
@@ -73,40 +77,29 @@ impl Socket {
         self.0.is_stalled.get()
     }
 
-    pub fn is_holding(&self) -> bool {
-        !self.0.held.borrow().is_empty()
+    pub fn has_buffered(&self) -> bool {
+        !self.0.output.borrow().is_empty()
     }
 
-    /// Sends all that is held.
-    pub fn poll_release(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut held = self.0.held.borrow_mut();
-        while !held.is_empty() {
-            let sent = ready!(self.watch_write(cx, &[IoSlice::new(&held)]))?;
-            held.drain(..sent);
-            if held.is_empty() {
-                SPARE.set(std::mem::take(&mut held));
+    /// Sends all that is buffered.
+    pub fn poll_send_buffered(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut output = self.0.output.borrow_mut();
+        while !output.is_empty() {
+            let sent = ready!(self.poll_write_through(cx, &[IoSlice::new(&output)]))?;
+            output.drain(..sent);
+            if output.is_empty() {
+                SPARE_BUFFER.set(std::mem::take(&mut output));
             }
         }
         Poll::Ready(Ok(()))
     }
 
-    /// See [`Stream::poll_input_ended`].
-    pub fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.stream.borrow_mut().poll_input_ended(cx)
-    }
-
-    /// See [`Stream::retry_write`].
-    pub fn retry_write(&self) {
-        self.0.stream.borrow_mut().retry_write();
-    }
-
-    /// See [`Stream::reset_on_close`].
-    pub fn reset_on_close(&self) {
-        self.0.stream.borrow().reset_on_close();
-    }
-
-    fn watch_write(&self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let written = self.0.stream.borrow_mut().poll_write(cx, pieces);
+    fn poll_write_through(
+        &self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = self.stream().poll_write(cx, slices);
         let was_stalled = self.0.is_stalled.replace(written.is_pending());
         if written.is_ready() || !was_stalled {
             self.0.has_progressed.set(true);
@@ -123,7 +116,7 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let mut unread = self.0.unread.borrow_mut();
         if unread.is_empty() {
-            ready!(self.0.stream.borrow_mut().poll_read(cx, buffer))?;
+            ready!(self.stream().poll_read(cx, buffer))?;
         } else {
             let amount = unread.len().min(buffer.remaining());
             buffer.put_slice(&unread[..amount]);
@@ -146,20 +139,22 @@ impl AsyncWrite for Socket {
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
-        if self.0.held.borrow().len() + length > HOLD_LIMIT {
-            ready!(self.poll_release(cx))?;
+        let length: usize = slices.iter().map(|slice| slice.len()).sum();
+        if self.0.output.borrow().len() + length > MAX_BUFFERED {
+            ready!(self.poll_send_buffered(cx))?;
         }
-        if length > HOLD_LIMIT {
-            return self.watch_write(cx, pieces);
+        if length > MAX_BUFFERED {
+            return self.poll_write_through(cx, slices);
         }
-        let mut held = self.0.held.borrow_mut();
-        if held.capacity() == 0 {
-            *held = SPARE.take();
+        let mut output = self.0.output.borrow_mut();
+        if output.capacity() == 0 {
+            *output = SPARE_BUFFER.take();
         }
-        pieces.iter().for_each(|piece| held.extend_from_slice(piece));
+        for slice in slices {
+            output.extend_from_slice(slice);
+        }
         Poll::Ready(Ok(length))
     }
 
@@ -172,10 +167,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.is_holding() && !self.is_stalled() {
-            self.0.stream.borrow_mut().expect_shutdown();
+        if self.has_buffered() && !self.is_stalled() {
+            self.stream().expect_shutdown();
         }
-        ready!(self.poll_release(cx))?;
-        Poll::Ready(self.0.stream.borrow().shutdown())
+        ready!(self.poll_send_buffered(cx))?;
+        Poll::Ready(self.stream().shutdown())
     }
 }

@@ -1,4 +1,4 @@
-//! An accepted socket, which joins the runtime only once it may have to wait.
+//! An accepted socket, which is registered with the runtime only once it may have to wait.
 //!
 //! Its request has usually arrived by the time it is accepted, and the reply usually fits. So a
 //! connection that makes one request costs no registration and no trip through the poller.
@@ -16,22 +16,22 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 pub(super) struct Stream {
-    /// At most one of these two holds the socket, and neither if it failed to join.
-    fresh: Option<Socket>,
-    joined: Option<TcpStream>,
+    /// At most one of these two holds the socket, and neither if it failed to register.
+    unregistered: Option<Socket>,
+    registered: Option<TcpStream>,
     has_tried_reading: bool,
-    /// The flags of a write that is to be tried whether or not the socket is known to have room.
-    unbidden_write: Option<libc::c_int>,
+    /// Set if the next write is to be tried without waiting for readiness, with these flags.
+    direct_write: Option<libc::c_int>,
 }
 
 impl Stream {
     /// `socket` is non-blocking.
     pub fn new(socket: Socket) -> Self {
         Self {
-            fresh: Some(socket),
-            joined: None,
+            unregistered: Some(socket),
+            registered: None,
             has_tried_reading: false,
-            unbidden_write: Some(0),
+            direct_write: Some(0),
         }
     }
 
@@ -40,61 +40,62 @@ impl Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if let Some(socket) = &self.fresh
+        if let Some(socket) = &self.unregistered
             && !std::mem::replace(&mut self.has_tried_reading, true)
             && let Some(read) = unless_blocked(receive(socket, buffer))
         {
             return Poll::Ready(read);
         }
-        self.join()?.poll_read(cx, buffer)
+        self.register()?.poll_read(cx, buffer)
     }
 
     pub fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let Some(flags) = self.unbidden_write.take()
+        if let Some(flags) = self.direct_write.take()
             && let Some(written) = unless_blocked(
-                self.socket()?.send_vectored_with_flags(pieces, flags | libc::MSG_NOSIGNAL),
+                self.socket()?.send_vectored_with_flags(slices, flags | libc::MSG_NOSIGNAL),
             )
         {
-            let length: usize = pieces.iter().map(|piece| piece.len()).sum();
-            if self.joined.is_some() && written.as_ref().is_ok_and(|&written| written == length) {
+            let length: usize = slices.iter().map(|slice| slice.len()).sum();
+            if self.registered.is_some() && written.as_ref().is_ok_and(|&written| written == length)
+            {
                 self.retry_write();
             }
             return Poll::Ready(written);
         }
-        match pieces {
-            // The plain call spares the kernel its file layer.
-            [only] => self.join()?.poll_write(cx, only),
-            _ => self.join()?.poll_write_vectored(cx, pieces),
+        match slices {
+            // `send` costs the kernel less than `writev`.
+            [only] => self.register()?.poll_write(cx, only),
+            _ => self.register()?.poll_write_vectored(cx, slices),
         }
     }
 
     /// Has the next writes take whatever room there is. The kernel reports room only once it has
     /// plenty, which would hide a slow reader's progress.
     pub fn retry_write(&mut self) {
-        self.unbidden_write = Some(0);
+        self.direct_write = Some(0);
     }
 
     /// Lets the next write share its last packet with the [`shutdown`](Self::shutdown) that must
     /// follow it.
     pub fn expect_shutdown(&mut self) {
-        self.unbidden_write = Some(libc::MSG_MORE);
+        self.direct_write = Some(libc::MSG_MORE);
     }
 
     pub fn shutdown(&self) -> io::Result<()> {
         match self.socket()?.shutdown(Shutdown::Write) {
             // The client has reset the connection, so our side is ended already.
             Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(()),
-            outcome => outcome,
+            result => result,
         }
     }
 
     /// Ready once the client has closed its side. A close behind unread input may be missed.
     pub fn poll_input_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Ok(stream) = self.join() else { return Poll::Ready(()) };
+        let Ok(stream) = self.register() else { return Poll::Ready(()) };
         let is_ended = match ready!(stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
             Ok(0) | Err(_) => true,
             // This interest is the one that a close satisfies and ordinary input does not.
@@ -109,20 +110,22 @@ impl Stream {
     }
 
     fn socket(&self) -> io::Result<SockRef<'_>> {
-        let joined = self.joined.as_ref().map(SockRef::from);
-        Ok(joined.or(self.fresh.as_ref().map(SockRef::from)).ok_or(io::ErrorKind::NotConnected)?)
+        let registered = self.registered.as_ref().map(SockRef::from);
+        Ok(registered
+            .or(self.unregistered.as_ref().map(SockRef::from))
+            .ok_or(io::ErrorKind::NotConnected)?)
     }
 
-    fn join(&mut self) -> io::Result<Pin<&mut TcpStream>> {
-        if let Some(socket) = self.fresh.take() {
+    fn register(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if let Some(socket) = self.unregistered.take() {
             // Only reads and writes go through it, and those are the same on a Unix socket.
-            self.joined = Some(TcpStream::from_std(socket.into())?);
+            self.registered = Some(TcpStream::from_std(socket.into())?);
         }
-        Ok(self.joined.as_mut().map(Pin::new).ok_or(io::ErrorKind::NotConnected)?)
+        Ok(self.registered.as_mut().map(Pin::new).ok_or(io::ErrorKind::NotConnected)?)
     }
 }
 
-/// Goes by way of the stack. Zeroing `buffer` would make all of it resident in an idle connection.
+/// Reads through the stack. Zeroing `buffer` would make all of it resident in an idle connection.
 fn receive(socket: &Socket, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
     let mut room = [MaybeUninit::uninit(); 8 << 10];
     let wanted = room.len().min(buffer.remaining());
@@ -131,9 +134,9 @@ fn receive(socket: &Socket, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
     Ok(())
 }
 
-fn unless_blocked<T>(outcome: io::Result<T>) -> Option<io::Result<T>> {
-    let is_blocked = outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-    (!is_blocked).then_some(outcome)
+fn unless_blocked<T>(result: io::Result<T>) -> Option<io::Result<T>> {
+    let is_blocked = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+    (!is_blocked).then_some(result)
 }
 
 #[cfg(test)]
@@ -146,12 +149,12 @@ mod tests {
 
     use super::*;
 
-    const PIECE: [u8; 1000] = [0; 1000];
+    const BLOCK: [u8; 1000] = [0; 1000];
 
-    /// How many pieces it takes before it has to wait.
+    /// How many blocks it takes before it has to wait.
     fn fill(stream: &mut Stream) -> usize {
         let mut cx = Context::from_waker(Waker::noop());
-        (0..).take_while(|_| stream.poll_write(&mut cx, &[IoSlice::new(&PIECE)]).is_ready()).count()
+        (0..).take_while(|_| stream.poll_write(&mut cx, &[IoSlice::new(&BLOCK)]).is_ready()).count()
     }
 
     #[test]
@@ -165,7 +168,7 @@ mod tests {
         assert_eq!(fill(&mut stream), 1);
         stream.retry_write();
         assert!(fill(&mut stream) > 5);
-        theirs.read_exact(&mut [0; 5 * PIECE.len()]).unwrap();
+        theirs.read_exact(&mut [0; 5 * BLOCK.len()]).unwrap();
         assert_eq!(fill(&mut stream), 0);
         stream.retry_write();
         assert_eq!(fill(&mut stream), 5);

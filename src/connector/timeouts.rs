@@ -1,205 +1,161 @@
-//! Drives each stage of a connection: sends what the socket holds, and enforces every timeout.
-//!
-//! There is one timer. It is moved only when a deadline comes closer; one that recedes is found
-//! when the timer fires. So a busy connection reads the clock once a request and touches no timer.
+//! Drives each stage of a connection: sends what the socket has buffered, and enforces every
+//! timeout with one timer. A busy connection reads the clock once a request.
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::connection::{Connection, Stage};
+use super::timer::LazyTimer;
 
-/// How long finished replies wait for the next pipelined one.
-const PIPELINE_HOLD: Duration = Duration::from_millis(2);
-/// How often a write that waits for its client is tried again, unless the timeout is very short.
+/// How long finished replies wait in the buffer for the next pipelined one.
+const PIPELINE_DELAY: Duration = Duration::from_millis(2);
+/// How often a stalled write is tried again, unless `write_timeout` is very short.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// The idle time allowed while draining or crowded: enough for a request already on its way.
-const SHORT_IDLE: Duration = Duration::from_secs(1);
+/// The idle timeout while draining or saturated: enough for a request already on its way.
+const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The time allowed, while draining, for the rest of a head or for the answer to a GOAWAY.
-const GRACE: Duration = Duration::from_secs(2);
+const DRAIN_GRACE: Duration = Duration::from_secs(2);
 
 /// Why a stage was stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Expiry {
+pub(super) enum Timeout {
     Idle,
     /// A request's head took too long.
     Head,
     /// The client stopped reading, the socket failed, or the drain ran out of time.
-    Cut,
-}
-
-/// What the timer is set for.
-enum Alarm {
-    /// Held replies have waited long enough for the next.
-    Release,
-    /// A slow client may have made a little room.
-    Retry,
-    Expire(Expiry),
+    Abort,
 }
 
 /// Runs `stage` to its end, unless a timeout comes first.
-pub(super) async fn watch<T>(
+pub(super) async fn with_timeouts<T>(
     connection: &Connection,
     stage: impl Future<Output = T>,
-) -> Result<T, Expiry> {
+) -> Result<T, Timeout> {
+    let (state, now) = (connection.state(), Instant::now());
+    let mut timeouts = Timeouts {
+        connection,
+        timer: LazyTimer::default(),
+        last_write: now,
+        last_retry: now,
+        head_since: None,
+        delayed_since: None,
+    };
     let mut stage = pin!(stage);
-    watch_polling(connection, |cx| stage.as_mut().poll(cx)).await
-}
-
-/// As [`watch`], for a stage that is needed again afterwards.
-pub(super) async fn watch_polling<T>(
-    connection: &Connection,
-    mut poll_stage: impl FnMut(&mut Context<'_>) -> Poll<T>,
-) -> Result<T, Expiry> {
-    let port = connection.port();
-    let mut clocks = Clocks::new(connection);
-    let mut timer = pin!(sleep_until(clocks.last_progress));
-    let mut armed_for = None;
-    let mut change = pin!(port.changed());
+    let mut changed = pin!(state.changed.notified());
     let mut generation = None;
     poll_fn(|cx| {
-        if generation != Some(port.generation()) {
-            change.set(port.changed());
-            generation = Some(port.generation());
-            connection.rules.replace(port.config());
-            if change.as_mut().poll(cx).is_ready() {
+        if generation != Some(state.generation.load(SeqCst)) {
+            changed.set(state.changed.notified());
+            generation = Some(state.generation.load(SeqCst));
+            connection.config.replace(state.config());
+            if changed.as_mut().poll(cx).is_ready() {
                 generation = None;
                 cx.waker().wake_by_ref();
             }
         }
-        if let Poll::Ready(output) = poll_stage(cx) {
-            return Poll::Ready(Ok(output));
-        }
-        loop {
-            let holding_until = clocks.holding_until();
-            if holding_until.is_none()
-                && let Poll::Ready(Err(_)) = connection.socket.poll_release(cx)
-            {
-                return Poll::Ready(Err(Expiry::Cut));
-            }
-            let next = match holding_until {
-                Some(until) => Some((until, Alarm::Release)),
-                None => clocks.next_alarm(),
-            };
-            let Some((deadline, alarm)) = next else { return Poll::Pending };
-            if armed_for.is_some_and(|armed| armed <= deadline) && !timer.is_elapsed() {
-                return Poll::Pending;
-            }
-            armed_for = Some(deadline);
-            timer.as_mut().reset(deadline);
-            // Out of budget, a poll would not register our waker, and we do not poll again.
-            match (pin!(unconstrained(timer.as_mut())).poll(cx), alarm) {
-                (Poll::Pending, _) => return Poll::Pending,
-                (Poll::Ready(()), Alarm::Expire(expiry)) => return Poll::Ready(Err(expiry)),
-                (Poll::Ready(()), Alarm::Release) => connection.is_pipelining.set(false),
-                (Poll::Ready(()), Alarm::Retry) => {
-                    clocks.last_retry = Instant::now();
-                    connection.socket.retry_write();
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-            }
+        match stage.as_mut().poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => timeouts.poll(cx).map(Err),
         }
     })
     .await
 }
 
-/// When things last happened on a connection.
-struct Clocks<'a> {
+struct Timeouts<'a> {
     connection: &'a Connection,
-    last_progress: Instant,
+    timer: LazyTimer,
+    last_write: Instant,
     last_retry: Instant,
-    /// When the first byte of a request came, and how many had begun before it.
+    /// How many requests came before the one whose head is arriving, and when it began to.
     head_since: Option<(u32, Instant)>,
-    holding_since: Option<Instant>,
+    /// When buffered replies began to wait for a pipelined one.
+    delayed_since: Option<Instant>,
 }
 
-impl<'a> Clocks<'a> {
-    fn new(connection: &'a Connection) -> Self {
-        let now = Instant::now();
-        Self {
-            connection,
-            last_progress: now,
-            last_retry: now,
-            head_since: None,
-            holding_since: None,
-        }
-    }
-
-    fn holding_until(&mut self) -> Option<Instant> {
+impl Timeouts<'_> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Timeout> {
         let Connection { socket, is_pipelining, .. } = self.connection;
-        if is_pipelining.get() && socket.is_holding() && !socket.is_stalled() {
-            return Some(*self.holding_since.get_or_insert_with(Instant::now) + PIPELINE_HOLD);
+        if is_pipelining.get() && socket.has_buffered() && !socket.is_stalled() {
+            let since = *self.delayed_since.get_or_insert_with(Instant::now);
+            ready!(self.timer.poll_until(cx, since + PIPELINE_DELAY));
+            is_pipelining.set(false);
         }
-        self.holding_since = None;
-        None
-    }
-
-    fn next_alarm(&mut self) -> Option<(Instant, Alarm)> {
-        let (deadline, expiry) = self.deadline()?;
-        let retry = self.connection.socket.is_stalled().then(|| {
-            let patience = self.connection.rules.borrow().settings.write_timeout;
-            self.last_progress.max(self.last_retry) + RETRY_INTERVAL.min(patience / 4)
-        });
-        Some(match retry {
-            Some(retry) if retry < deadline => (retry, Alarm::Retry),
-            _ => (deadline, Alarm::Expire(expiry)),
-        })
-    }
-
-    fn deadline(&mut self) -> Option<(Instant, Expiry)> {
-        if self.connection.socket.take_progress() {
-            self.last_progress = Instant::now();
+        self.delayed_since = None;
+        if let Poll::Ready(Err(_)) = socket.poll_send_buffered(cx) {
+            return Poll::Ready(Timeout::Abort);
         }
-        let drain = self.connection.port().drain();
-        let cut = drain.map(|drain| (drain.deadline.into(), Expiry::Cut));
-        let own = self.stage_deadline(drain.map(|drain| drain.since.into()));
-        own.into_iter().chain(cut).min_by_key(|(deadline, _)| *deadline)
-    }
-
-    fn stage_deadline(&mut self, draining_since: Option<Instant>) -> Option<(Instant, Expiry)> {
-        let connection = self.connection;
-        let settings = &connection.rules.borrow().settings;
-        let (stage, active) = (connection.stage.get(), connection.active.get());
-        if connection.socket.is_stalled() {
-            return Some((self.last_progress + settings.write_timeout, Expiry::Cut));
+        if socket.take_progress() {
+            self.last_write = Instant::now();
         }
-        if matches!(stage, Stage::Http2 | Stage::GoingAway) {
-            // A stream can meet a shut window without waking us, so an open one is looked in on.
-            let still_since =
-                connection.flows.stillest().or_else(|| (active > 0).then(Instant::now));
-            if let Some(since) = still_since {
-                return Some((since + settings.write_timeout, Expiry::Cut));
+
+        let drain = self.connection.state().drain.get();
+        let mut next = self.stage_deadline(drain.map(|&(since, _)| since.into()));
+        if let Some(&(_, end)) = drain
+            && next.is_none_or(|(deadline, _)| deadline > end.into())
+        {
+            next = Some((end.into(), Timeout::Abort));
+        }
+        let Some((deadline, timeout)) = next else { return Poll::Pending };
+        if socket.is_stalled() {
+            // A slow client may have made a little room, which the kernel would not report.
+            let interval = RETRY_INTERVAL.min(self.connection.settings().write_timeout / 4);
+            let retry = self.last_write.max(self.last_retry) + interval;
+            if retry < deadline {
+                ready!(self.timer.poll_until(cx, retry));
+                self.last_retry = Instant::now();
+                socket.stream().retry_write();
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
             }
         }
-        if active > 0 || matches!(stage, Stage::Tunnel | Stage::Closing) {
+        self.timer.poll_until(cx, deadline).map(|()| timeout)
+    }
+
+    fn stage_deadline(&mut self, draining_since: Option<Instant>) -> Option<(Instant, Timeout)> {
+        let connection = self.connection;
+        let settings = connection.settings();
+        let (stage, is_active) = (connection.stage.get(), connection.active_requests.get() > 0);
+        if connection.socket.is_stalled() {
+            return Some((self.last_write + settings.write_timeout, Timeout::Abort));
+        }
+        // A stream can run out of window without waking this task, so the timer runs for any open one.
+        if matches!(stage, Stage::Http2 | Stage::GoingAway)
+            && let Some(since) =
+                connection.send_progress.oldest().or_else(|| is_active.then(Instant::now))
+        {
+            return Some((since + settings.write_timeout, Timeout::Abort));
+        }
+        if is_active || matches!(stage, Stage::Tunnel | Stage::Closing) {
             return None;
         }
         if stage == Stage::GoingAway {
-            return Some((self.last_progress + GRACE, Expiry::Idle));
+            return Some((self.last_write + DRAIN_GRACE, Timeout::Idle));
         }
         // What arrives while a body is being discarded is not the start of a head.
         let mut discarding = connection.discarding.borrow_mut();
         if discarding.is_some() {
             connection.socket.forget_input();
-            discarding.take_if(|upload| upload.is_finished());
+            discarding.take_if(|body| body.is_finished());
         }
-        let begun = connection.begun.get();
+        let count = connection.request_count.get();
         if stage != Stage::Http2 && connection.socket.has_input() {
-            let since = self.head_since.filter(|(before, _)| *before == begun);
-            let (_, since) = *self.head_since.insert(since.unwrap_or((begun, Instant::now())));
-            let usual = since + settings.head_timeout;
-            let hurried = draining_since.map(|draining| since.max(draining) + GRACE);
-            return Some((hurried.map_or(usual, |hurried| hurried.min(usual)), Expiry::Head));
+            self.head_since.take_if(|(before, _)| *before != count);
+            let (_, since) = *self.head_since.get_or_insert_with(|| (count, Instant::now()));
+            let mut deadline = since + settings.head_timeout;
+            if let Some(draining_since) = draining_since {
+                deadline = deadline.min(since.max(draining_since) + DRAIN_GRACE);
+            }
+            return Some((deadline, Timeout::Head));
         }
-        let mut idle = if begun == 0 { settings.head_timeout } else { settings.keep_alive_timeout };
-        if draining_since.is_some() || connection.port().is_crowded() {
-            idle = idle.min(SHORT_IDLE);
+        let mut idle = if count == 0 { settings.head_timeout } else { settings.keep_alive_timeout };
+        if draining_since.is_some() || connection.state().is_saturated() {
+            idle = idle.min(SHORT_IDLE_TIMEOUT);
         }
-        Some((self.last_progress + idle, Expiry::Idle))
+        Some((self.last_write + idle, Timeout::Idle))
     }
 }

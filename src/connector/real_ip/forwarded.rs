@@ -18,14 +18,14 @@ const UNKNOWN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0
 
 /// What the trusted proxies say of the request that the outermost of them received.
 #[derive(Default)]
-pub struct Report<'a> {
+pub struct OriginalRequest<'a> {
     pub client: Option<SocketAddr>,
     pub scheme: Option<&'a [u8]>,
     pub host: Option<&'a [u8]>,
 }
 
 /// Reads `X-Forwarded-For`, `-Proto` and `-Host`.
-pub fn x_forwarded(headers: &HeaderMap, trusted: impl Fn(IpAddr) -> bool) -> Report<'_> {
+pub fn x_forwarded(headers: &HeaderMap, trusted: impl Fn(IpAddr) -> bool) -> OriginalRequest<'_> {
     let (mut client, mut hops) = (None, 0);
     for node in elements(headers, X_FORWARDED_FOR) {
         let address = parse_node(node);
@@ -34,26 +34,30 @@ pub fn x_forwarded(headers: &HeaderMap, trusted: impl Fn(IpAddr) -> bool) -> Rep
             break;
         }
     }
-    // Proxies may append to these or replace them. Either way, this is the outermost one's word.
+    // Proxies may append to these or replace them. Either way, this picks the outermost proxy's value.
     let outermost = |name| elements(headers, name).take(hops.max(1)).last();
-    Report { client, scheme: outermost(X_FORWARDED_PROTO), host: outermost(X_FORWARDED_HOST) }
+    OriginalRequest {
+        client,
+        scheme: outermost(X_FORWARDED_PROTO),
+        host: outermost(X_FORWARDED_HOST),
+    }
 }
 
 /// Reads `Forwarded`.
-pub fn forwarded(headers: &HeaderMap, trusted: impl Fn(IpAddr) -> bool) -> Report<'_> {
-    let mut report = Report::default();
+pub fn forwarded(headers: &HeaderMap, trusted: impl Fn(IpAddr) -> bool) -> OriginalRequest<'_> {
+    let mut original = OriginalRequest::default();
     for element in elements(headers, http::header::FORWARDED) {
         let address = parameter(element, b"for").and_then(parse_node);
-        report = Report {
+        original = OriginalRequest {
             client: Some(address.unwrap_or(UNKNOWN)),
-            scheme: parameter(element, b"proto").or(report.scheme),
-            host: parameter(element, b"host").or(report.host),
+            scheme: parameter(element, b"proto").or(original.scheme),
+            host: parameter(element, b"host").or(original.host),
         };
         if !address.is_some_and(|address| trusted(address.ip())) {
             break;
         }
     }
-    report
+    original
 }
 
 /// The items of a list header, over all its lines, last first.
@@ -71,9 +75,9 @@ fn parameter<'a>(element: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     Some(value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value))
 }
 
-/// The trimmed, non-empty pieces between separators that are outside quotes, last first.
+/// The trimmed, non-empty parts between separators that are outside quotes, last first.
 fn rsplit_unquoted(mut text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
-    let pieces = std::iter::from_fn(move || {
+    let parts = std::iter::from_fn(move || {
         if text.is_empty() {
             return None;
         }
@@ -85,11 +89,11 @@ fn rsplit_unquoted(mut text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]
             }
             !quoted && text[at] == separator
         });
-        let (rest, piece) = cut.map_or((&[][..], text), |at| (&text[..at], &text[at + 1..]));
+        let (rest, part) = cut.map_or((&[][..], text), |at| (&text[..at], &text[at + 1..]));
         text = rest;
-        Some(piece.trim_ascii())
+        Some(part.trim_ascii())
     });
-    pieces.filter(|piece| !piece.is_empty())
+    parts.filter(|part| !part.is_empty())
 }
 
 /// An address, with or without brackets and a port. A port that is missing or hidden is 0.

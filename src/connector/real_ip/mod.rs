@@ -1,8 +1,202 @@
-//! What proxies in front say about the client, believed only from listed networks.
+//! Takes the client's address from what proxies in front say, if they are in `trusted_proxies`.
 
 mod forwarded;
 mod protocol;
-mod settings;
 
-pub use protocol::{LONGEST_PROXY_HEADER, ProxyHeader, parse_header};
-pub use settings::RealIpConfig;
+use std::net::IpAddr;
+
+use http::header::HOST;
+use http::request::Parts;
+use http::uri::Authority;
+use http::{HeaderValue, Uri};
+
+use crate::api::Peer;
+use crate::config::{Networks, Result, Table};
+pub use protocol::{LONGEST_PROXY_HEADER, parse_header};
+
+/// A connector's keys about proxies. By default none is trusted.
+#[derive(Clone)]
+pub struct RealIpConfig {
+    trusted: Networks,
+    family: HeaderFamily,
+    forwarded_host: bool,
+    /// Whether every connection must come from a trusted proxy and start with a PROXY header.
+    pub(super) proxy_protocol: bool,
+}
+
+/// The headers that are trusted. A proxy sets one family and passes the other through unchecked.
+#[derive(Clone, Copy, PartialEq)]
+enum HeaderFamily {
+    XForwarded,
+    Forwarded,
+    Neither,
+}
+
+impl RealIpConfig {
+    /// Reads its keys from the connector's own table.
+    pub fn read(table: &mut Table) -> Result<Self> {
+        let families = [
+            ("x-forwarded", HeaderFamily::XForwarded),
+            ("forwarded", HeaderFamily::Forwarded),
+            ("none", HeaderFamily::Neither),
+        ];
+        let proxy_protocol = table.get_or("proxy_protocol", false)?;
+        // A balancer that passes bytes through leaves the client's own headers in place.
+        let default = if proxy_protocol { HeaderFamily::Neither } else { HeaderFamily::XForwarded };
+        let config = Self {
+            trusted: Networks::read(table, "trusted_proxies")?,
+            family: table.choice("forwarded_headers", &families)?.unwrap_or(default),
+            forwarded_host: table.get_or("forwarded_host", false)?,
+            proxy_protocol,
+        };
+        let needs_trust = [
+            ("proxy_protocol", config.proxy_protocol),
+            ("forwarded_host", config.forwarded_host),
+            ("forwarded_headers", config.family == HeaderFamily::Forwarded),
+        ];
+        match needs_trust.iter().find(|(_, is_set)| *is_set && config.trusted.is_empty()) {
+            Some((key, _)) => {
+                let fix = r#"list the proxy's addresses, as in trusted_proxies = ["127.0.0.1"]"#;
+                Err(table.error(key, "needs `trusted_proxies`", fix))
+            }
+            None => Ok(config),
+        }
+    }
+
+    /// Whether this is a trusted proxy. `None` is the peer of a Unix socket.
+    pub fn trusts(&self, address: Option<IpAddr>) -> bool {
+        self.trusted.contains(address)
+    }
+
+    /// If `peer` is a trusted proxy, makes it the client that the headers name. The `Host` header
+    /// may then be replaced, and is to be checked if this gives true.
+    #[inline]
+    pub fn resolve(&self, head: &mut Parts, peer: &mut Peer) -> bool {
+        let is_proxy = self.trusts(peer.address.map(|address| address.ip()));
+        if is_proxy {
+            self.apply_headers(head, peer);
+        }
+        is_proxy
+    }
+
+    fn apply_headers(&self, head: &mut Parts, peer: &mut Peer) {
+        let trusted = |address| self.trusts(Some(address));
+        let original = match self.family {
+            HeaderFamily::XForwarded => forwarded::x_forwarded(&head.headers, trusted),
+            HeaderFamily::Forwarded => forwarded::forwarded(&head.headers, trusted),
+            HeaderFamily::Neither => return,
+        };
+        peer.address = original.client.or(peer.address);
+        if let Some(scheme) = original.scheme {
+            peer.secure =
+                [&b"https"[..], b"wss"].iter().any(|tls| scheme.eq_ignore_ascii_case(tls));
+        }
+        let host = original.host.filter(|_| self.forwarded_host);
+        if let Some(host) = host.and_then(|host| HeaderValue::from_bytes(host).ok()) {
+            if let Some(uri) = with_authority(&head.uri, &host) {
+                head.uri = uri;
+            }
+            head.headers.insert(HOST, host);
+        }
+    }
+}
+
+/// An absolute target, as HTTP/2 always has, moved to `host`.
+fn with_authority(uri: &Uri, host: &HeaderValue) -> Option<Uri> {
+    uri.authority()?;
+    let mut parts = uri.clone().into_parts();
+    parts.authority = Some(Authority::try_from(host.as_bytes()).ok()?);
+    Uri::from_parts(parts).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::config::Document;
+
+    const PROXY: &str = "10.0.0.1:4000";
+
+    fn config(more: &str) -> RealIpConfig {
+        let conf = format!("trusted_proxies = ['10.0.0.0/8', '::ffff:172.16.0.0/108']\n{more}");
+        Document::parse("conf", &conf, "/".into()).unwrap().read(RealIpConfig::read).unwrap()
+    }
+
+    /// The client and the URL's start, as they are believed to be.
+    fn resolved(config: &RealIpConfig, sender: &str, headers: &[(&str, &str)]) -> String {
+        let request = http::Request::builder().header("host", "inner");
+        let request = headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(*name, value.as_bytes()));
+        let (mut head, ()) = request.body(()).unwrap().into_parts();
+        let mut peer = Peer { address: sender.parse().ok(), ..Peer::default() };
+        config.resolve(&mut head, &mut peer);
+        let scheme = if peer.secure { "https" } else { "http" };
+        format!("{} {scheme}://{}", peer.address.unwrap(), head.headers["host"].to_str().unwrap())
+    }
+
+    #[test]
+    fn the_client_is_the_last_address_that_is_not_trusted() {
+        for (sender, list, client) in [
+            (PROXY, "203.0.113.7", "203.0.113.7:0"),
+            (PROXY, "192.0.2.1, 203.0.113.7,10.0.0.2 , 172.16.0.9", "203.0.113.7:0"),
+            (PROXY, "10.0.0.3, 10.0.0.2", "10.0.0.3:0"),
+            (PROXY, "203.0.113.7:51000", "203.0.113.7:51000"),
+            (PROXY, "2001:db8::1", "[2001:db8::1]:0"),
+            (PROXY, "[2001:db8::1]:443, ::ffff:10.0.0.2", "[2001:db8::1]:443"),
+            (PROXY, "10.0.0.9, unknown", "0.0.0.0:0"),
+            (PROXY, "", PROXY),
+            ("[::ffff:10.0.0.1]:1", "203.0.113.7", "203.0.113.7:0"),
+            ("198.51.100.9:1", "203.0.113.7", "198.51.100.9:1"),
+        ] {
+            let believed = resolved(&config(""), sender, &[("x-forwarded-for", list)]);
+            assert_eq!(believed, format!("{client} http://inner"), "{list}");
+        }
+    }
+
+    #[test]
+    fn only_the_chosen_headers_are_believed() {
+        let headers = [
+            ("x-forwarded-for", "192.0.2.1"),
+            ("x-forwarded-for", "10.0.0.2"),
+            ("x-forwarded-proto", "http, HTTPS, http"),
+            ("x-forwarded-host", "x.test"),
+            (
+                "forwarded",
+                r#"For="[2001:db8::1]:7";proto=https;host="f.test:8", for=10.0.0.2;proto=http"#,
+            ),
+        ];
+        for (conf, believed) in [
+            ("", "192.0.2.1:0 https://inner"),
+            ("forwarded_host = true", "192.0.2.1:0 https://x.test"),
+            ("forwarded_headers = 'forwarded'", "[2001:db8::1]:7 https://inner"),
+            (
+                "forwarded_headers = 'forwarded'\nforwarded_host = true",
+                "[2001:db8::1]:7 https://f.test:8",
+            ),
+            ("forwarded_headers = 'none'", "10.0.0.1:4000 http://inner"),
+        ] {
+            assert_eq!(resolved(&config(conf), PROXY, &headers), believed);
+        }
+    }
+
+    #[test]
+    fn nothing_that_a_client_writes_changes_what_the_proxy_says() {
+        let pieces = ["\"", "\\", ",", ";", " ", "=", "for=", "proto=https", "10.0.0.5", "[", "é"];
+        let (x_forwarded, forwarded) = (config(""), config("forwarded_headers = 'forwarded'"));
+        let mut rng = Rng::with_seed(1);
+        for _ in 0..5000 {
+            let junk: String = (0..rng.usize(..10)).map(|_| rng.choice(pieces).unwrap()).collect();
+            let quoted = junk.replace('\\', r"\\").replace('"', "\\\"");
+            for (config, name, value) in [
+                (&x_forwarded, "x-forwarded-for", format!("{junk}, 203.0.113.7")),
+                (&forwarded, "forwarded", format!("{junk}, for=203.0.113.7")),
+                (&forwarded, "forwarded", format!("{junk}, for=203.0.113.7;host=\"{quoted}\"")),
+            ] {
+                let believed = resolved(config, PROXY, &[(name, &value)]);
+                assert_eq!(believed, "203.0.113.7:0 http://inner", "{value}");
+            }
+        }
+    }
+}

@@ -3,18 +3,18 @@
 //! Each certificate is renewed on its own, so one bad file holds no other back. A renewal makes a
 //! new configuration with new ticket keys: no session outlives the authority that admitted it.
 
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 
-use super::config::{KeyPair, ServerName, TlsConfig};
+use super::config::{KeyPair, TlsConfig};
 use super::pem;
 use super::watched::Watched;
 use crate::config::{HostName, Result};
@@ -29,23 +29,23 @@ struct Sources {
     provider: Arc<CryptoProvider>,
     http2: bool,
     default: Watched<Arc<CertifiedKey>>,
-    sni: Vec<(Vec<ServerName>, Watched<Arc<CertifiedKey>>)>,
+    sni: Vec<(Vec<HostName>, Watched<Arc<CertifiedKey>>)>,
     client_verifier: Option<Watched<Arc<dyn ClientCertVerifier>>>,
 }
 
 impl Identity {
     /// Reads and checks every file. `http2` says whether ALPN offers `h2`.
-    pub fn load(settings: &TlsConfig, http2: bool) -> Result<Self> {
+    pub fn load(config: &TlsConfig, http2: bool) -> Result<Self> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let watch = |pair: &KeyPair| {
             let (pair, provider) = (pair.clone(), provider.clone());
             let paths = vec![pair.cert.path.clone(), pair.key.path.clone()];
             Watched::new(paths, move || pem::certified_key(&pair, &provider))
         };
-        let default = watch(&settings.default)?;
-        let sni = settings.sni.iter().map(|(hosts, pair)| Ok((hosts.clone(), watch(pair)?)));
+        let default = watch(&config.default)?;
+        let sni = config.sni.iter().map(|(hosts, pair)| Ok((hosts.clone(), watch(pair)?)));
         let sni = sni.collect::<Result<_>>()?;
-        let client_verifier = settings.client_auth.clone().map(|auth| {
+        let client_verifier = config.client_auth.clone().map(|auth| {
             let (paths, provider) = (vec![auth.authorities.path.clone()], provider.clone());
             Watched::new(paths, move || pem::client_verifier(&auth, &provider))
         });
@@ -59,7 +59,7 @@ impl Identity {
         self.config.load_full()
     }
 
-    /// Takes up files that have changed, at the second call that finds them so. It blocks.
+    /// Reloads files that have changed and then stayed the same since the last call. It blocks.
     pub fn refresh(&self) {
         let mut sources = self.sources.lock();
         let mut renewed = sources.default.poll();
@@ -75,16 +75,14 @@ impl Identity {
 
 impl Sources {
     fn config(&self) -> ServerConfig {
-        let mut certificates =
-            Certificates { default: self.default.value().clone(), by_name: HashMap::new() };
+        let mut by_name = HashMap::new();
         for (hosts, certificate) in &self.sni {
-            for ServerName(host) in hosts {
-                certificates
-                    .by_name
-                    .insert(HostName::key(host).into(), certificate.value().clone());
+            for HostName(host) in hosts {
+                by_name.insert(HostName::key(host).into(), certificate.value.clone());
             }
         }
-        let verifier = self.client_verifier.as_ref().map(|verifier| verifier.value().clone());
+        let certificates = Certificates { default: self.default.value.clone(), by_name };
+        let verifier = self.client_verifier.as_ref().map(|verifier| verifier.value.clone());
         let mut config = ServerConfig::builder_with_provider(self.provider.clone())
             .with_safe_default_protocol_versions()
             .expect("the default provider supports the default versions")
@@ -93,8 +91,10 @@ impl Sources {
             )
             .with_cert_resolver(Arc::new(certificates));
         // rustls refuses a client with which it shares no protocol, so HTTP/1.0 is listed too.
-        let protocols = self.http2.then_some("h2").into_iter().chain(["http/1.1", "http/1.0"]);
-        config.alpn_protocols = protocols.map(Vec::from).collect();
+        config.alpn_protocols = vec!["http/1.1".into(), "http/1.0".into()];
+        if self.http2 {
+            config.alpn_protocols.insert(0, "h2".into());
+        }
         config.ticketer = aws_lc_rs::Ticketer::new().expect("the system has randomness");
         config
     }

@@ -3,24 +3,15 @@
 //! Changed files are read only once two polls in a row have seen them alike, so a renewal that
 //! writes several files, or one file in pieces, is taken whole. A failure keeps the old value.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::config::Result;
+use crate::sys::FileStamp;
 
-/// What tells one state of a file from another, after following symlinks. The change time moves
-/// on every write, even one that restores the modification time.
-#[derive(Clone, PartialEq)]
-struct Stamp {
-    inode: (u64, u64),
-    length: u64,
-    changed: (i64, i64),
-}
-
-type Stamps = Vec<Option<Stamp>>;
+type Stamps = Vec<Option<FileStamp>>;
 
 pub struct Watched<T> {
-    value: T,
+    pub value: T,
     load: Box<dyn Fn() -> Result<T> + Send>,
     paths: Vec<PathBuf>,
     /// The files that `value` came from.
@@ -36,10 +27,6 @@ impl<T> Watched<T> {
         let loaded = stamps(&paths);
         let seen = loaded.clone();
         Ok(Self { value: load()?, load: Box::new(load), paths, loaded, seen, reported: false })
-    }
-
-    pub fn value(&self) -> &T {
-        &self.value
     }
 
     /// Looks at the files, and says whether the value was replaced.
@@ -59,9 +46,9 @@ impl<T> Watched<T> {
                 (self.value, self.loaded) = (value, now);
                 true
             }
-            Err(mistake) => {
+            Err(error) => {
                 if !std::mem::replace(&mut self.reported, true) {
-                    tracing::error!("keeping the old certificate: {mistake}");
+                    tracing::error!("keeping the old certificate: {error}");
                 }
                 false
             }
@@ -70,11 +57,5 @@ impl<T> Watched<T> {
 }
 
 fn stamps(paths: &[PathBuf]) -> Stamps {
-    paths.iter().map(|path| stamp(path)).collect()
-}
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    let file = path.metadata().ok()?;
-    let changed = (file.ctime(), file.ctime_nsec());
-    Some(Stamp { inode: (file.dev(), file.ino()), length: file.len(), changed })
+    paths.iter().map(|path| FileStamp::at(path)).collect()
 }

@@ -3,6 +3,7 @@
 use http::HeaderMap;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 
+use crate::config::{FromValue, ParseError};
 use crate::exchange::headers::items;
 
 /// A content encoding.
@@ -34,10 +35,17 @@ impl Encoding {
         HeaderValue::from_static(self.name())
     }
 
-    pub(super) fn from_name(name: &str) -> Option<Self> {
+    fn from_name(name: &str) -> Option<Self> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         let named = Self::ALL.into_iter().find(|encoding| is(encoding.name()));
         named.or_else(|| is("x-gzip").then_some(Self::Gzip))
+    }
+}
+
+impl FromValue for Encoding {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        let unknown = || ParseError::new("is not an encoding", r#"write "zstd", "br" or "gzip""#);
+        Self::from_name(text.trim()).ok_or_else(unknown)
     }
 }
 

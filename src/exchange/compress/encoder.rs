@@ -9,12 +9,15 @@ use flate2::write::GzEncoder;
 use libdeflater::{CompressionLvl, Compressor};
 
 use super::Encoding;
+use crate::api::{BodyWriter, Error};
 
 /// A 256 KiB window bounds the memory of each reply in progress, here and in the client.
 const WINDOW_BITS: u32 = 18;
 const BROTLI_BUFFER: usize = 8 * 1024;
+/// The most that is compressed before the output is passed on.
+const MAX_WRITE: usize = 64 * 1024;
 
-/// Compresses one body, piece by piece.
+/// Compresses one body, chunk by chunk.
 pub struct Encoder(Codec);
 
 enum Codec {
@@ -46,7 +49,7 @@ impl Encoder {
         }))
     }
 
-    /// Compresses a body that is all in hand.
+    /// Compresses a body that is all in memory.
     pub(super) fn whole(encoding: Encoding, level: u32, plain: &[u8]) -> io::Result<Vec<u8>> {
         if encoding == Encoding::Gzip {
             return gzip_whole(level, plain);
@@ -59,11 +62,6 @@ impl Encoder {
     /// Adds to the body.
     pub fn write(&mut self, plain: &[u8]) -> io::Result<()> {
         self.input().write_all(plain)
-    }
-
-    /// Makes everything written so far decodable from the output.
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.input().flush()
     }
 
     /// The output so far, for the caller to empty.
@@ -93,7 +91,7 @@ impl Encoder {
     }
 }
 
-/// libdeflate cannot stream, and is the faster for it.
+/// libdeflate cannot stream, but is faster than zlib.
 fn gzip_whole(level: u32, plain: &[u8]) -> io::Result<Vec<u8>> {
     let mut compressor = Compressor::new(CompressionLvl::new(level as i32).unwrap_or_default());
     let mut output = vec![0; compressor.gzip_compress_bound(plain.len())];
@@ -101,4 +99,58 @@ fn gzip_whole(level: u32, plain: &[u8]) -> io::Result<Vec<u8>> {
     output.truncate(length);
     output.shrink_to_fit();
     Ok(output)
+}
+
+/// Compresses what `write_body` writes. `declared` is the length that it promised.
+pub(super) fn compressing(
+    write_body: BodyWriter,
+    encoder: Encoder,
+    declared: Option<u64>,
+) -> BodyWriter {
+    Box::new(move |out| {
+        let mut writer = CompressingWriter { encoder, out, written: 0, flushed: 0 };
+        write_body(&mut writer)?;
+        let CompressingWriter { encoder, out, written, .. } = writer;
+        // The client no longer sees the declared length, so only this can tell a short body.
+        if let Some(declared) = declared.filter(|declared| *declared != written) {
+            let cause = format!("the reply declared {declared} bytes and wrote {written}");
+            return Err(Error::internal(cause));
+        }
+        Ok(out.write_all(&encoder.finish()?)?)
+    })
+}
+
+struct CompressingWriter<'a> {
+    encoder: Encoder,
+    out: &'a mut dyn Write,
+    written: u64,
+    flushed: u64,
+}
+
+impl CompressingWriter<'_> {
+    fn write_output(&mut self) -> io::Result<()> {
+        let output = self.encoder.output();
+        self.out.write_all(output)?;
+        output.clear();
+        Ok(())
+    }
+}
+
+impl Write for CompressingWriter<'_> {
+    fn write(&mut self, plain: &[u8]) -> io::Result<usize> {
+        let chunk = &plain[..plain.len().min(MAX_WRITE)];
+        self.encoder.write(chunk)?;
+        self.written += chunk.len() as u64;
+        self.write_output()?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.flushed < self.written {
+            self.flushed = self.written;
+            self.encoder.input().flush()?;
+            self.write_output()?;
+        }
+        self.out.flush()
+    }
 }

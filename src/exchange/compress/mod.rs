@@ -1,13 +1,256 @@
 //! Chooses a content encoding for a request, and compresses replies with it.
 //!
 //! Choosing reads only headers and may run on an I/O thread. Compressing takes time and never does.
+//!
+//! A compressed reply is another representation, so its entity tag gains a suffix: `"v1"` becomes
+//! `"v1~gzip"`. The suffix comes off the request's conditions before the app compares them, and goes
+//! back on its 304. `If-Range` keeps the suffix, as ranges are never of the compressed bytes.
 
 mod accept;
 mod encoder;
-mod response;
-mod settings;
 
+use std::io;
+
+use http::header::{
+    ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
+    ETAG, IF_MATCH, IF_NONE_MATCH, VARY,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use super::headers::{declared_length, edit_values, has_token, is_event_stream, media_type};
+use crate::api::{Body, Content, Response};
+use crate::config::{self, FromValue, ParseError, Table};
 pub use accept::{Accepted, Encoding};
 pub use encoder::Encoder;
-pub use response::{Negotiated, forbids_transform};
-pub use settings::CompressionConfig;
+use encoder::compressing;
+
+const DEFAULT_TYPES: [&str; 10] = [
+    "text/*",
+    "*+json",
+    "*+xml",
+    "application/json",
+    "application/x-ndjson",
+    "application/javascript",
+    "application/xml",
+    "application/wasm",
+    "font/ttf",
+    "font/otf",
+];
+
+/// What a request said about encodings, kept until its reply is ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Negotiated {
+    encoding: Option<Encoding>,
+    /// The client asks whether its copy in `encoding` is still good.
+    revalidates: bool,
+}
+
+/// The `[compression]` section of the conf file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CompressionConfig {
+    enabled: bool,
+    min_size: u64,
+    types: Vec<TypePattern>,
+    encodings: Vec<Encoding>,
+    levels: [u32; Encoding::ALL.len()],
+}
+
+impl Default for CompressionConfig {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            min_size: 1024,
+            types: DEFAULT_TYPES.map(|pattern| TypePattern(pattern.into())).into(),
+            encodings: Encoding::ALL.into(),
+            levels: [3; Encoding::ALL.len()],
+        }
+    }
+}
+
+impl CompressionConfig {
+    /// Reads the section.
+    pub fn read(table: &mut Table) -> config::Result<Self> {
+        let default = Self::default();
+        let (types, encodings) = (table.list("types")?, table.list("encodings")?);
+        Ok(Self {
+            enabled: table.get_or("enabled", default.enabled)?,
+            min_size: table.size("min_size", default.min_size)?,
+            types: if table.has("types") { types } else { default.types },
+            encodings: if table.has("encodings") { encodings } else { default.encodings },
+            levels: table.section("levels", |table| read_levels(table, default.levels))?,
+        })
+    }
+
+    /// Whether anything is compressed at all.
+    fn is_enabled(&self) -> bool {
+        self.enabled && !self.encodings.is_empty()
+    }
+
+    /// The encodings on offer, the preferred one first.
+    pub fn encodings(&self) -> &[Encoding] {
+        &self.encodings
+    }
+
+    /// Whether a body of this type, and of this length if that is known, is to be compressed.
+    pub fn covers(&self, content_type: &HeaderValue, length: Option<u64>) -> bool {
+        if !self.is_enabled() || length.is_some_and(|length| length < self.min_size.max(1)) {
+            return false;
+        }
+        let kind = media_type(content_type);
+        !is_event_stream(kind)
+            && self
+                .types
+                .iter()
+                .any(|it| config::matches_glob(&it.0, kind, <[u8]>::eq_ignore_ascii_case))
+    }
+
+    /// An encoder for a body of unknown length.
+    pub fn encoder(&self, encoding: Encoding) -> io::Result<Encoder> {
+        Encoder::new(encoding, self.levels[encoding as usize], None)
+    }
+
+    /// Compresses a whole body.
+    pub fn compress(&self, encoding: Encoding, plain: &[u8]) -> io::Result<Vec<u8>> {
+        Encoder::whole(encoding, self.levels[encoding as usize], plain)
+    }
+
+    /// Chooses the encoding, and turns the request's entity tags back into the app's own.
+    pub fn negotiate(&self, request_headers: &mut HeaderMap) -> Negotiated {
+        if !self.is_enabled() {
+            return Negotiated::default();
+        }
+        let encoding = Accepted::of(request_headers).best(self.encodings().iter().copied());
+        strip_etag_suffixes(request_headers, IF_MATCH, &Encoding::ALL);
+        let revalidates = strip_etag_suffixes(request_headers, IF_NONE_MATCH, encoding.as_slice());
+        Negotiated { encoding, revalidates }
+    }
+
+    /// Compresses a reply if it should be. Takes time, so call it on the executor.
+    pub fn apply(&self, negotiated: Negotiated, response: Response) -> Response {
+        if !self.is_enabled() {
+            return response;
+        }
+        let (mut head, body) = response.into_parts();
+        let content = match (head.status, negotiated) {
+            (
+                StatusCode::NOT_MODIFIED,
+                Negotiated { encoding: Some(cached), revalidates: true },
+            ) => {
+                add_vary(&mut head.headers);
+                add_etag_suffix(&mut head.headers, cached);
+                body.into_content()
+            }
+            (status, _) if !has_whole_body(status) => body.into_content(),
+            _ => self.encode(negotiated.encoding, &mut head.headers, body.into_content()),
+        };
+        Response::from_parts(head, Body::from_content(content))
+    }
+
+    fn encode(&self, wanted: Option<Encoding>, headers: &mut HeaderMap, plain: Content) -> Content {
+        let length = match &plain {
+            Content::Full(bytes) => Some(bytes.len() as u64),
+            Content::Stream(_) => declared_length(headers),
+            _ => return plain,
+        };
+        let covered = headers.get(CONTENT_TYPE).is_some_and(|kind| self.covers(kind, length));
+        if !covered || must_keep_bytes(headers) {
+            return plain;
+        }
+        add_vary(headers);
+        let Some(encoding) = wanted else { return plain };
+        let encoded = match plain {
+            Content::Full(bytes) => match self.compress(encoding, &bytes) {
+                Ok(encoded) if encoded.len() < bytes.len() => Content::Full(encoded.into()),
+                _ => return Content::Full(bytes),
+            },
+            Content::Stream(write_body) => match self.encoder(encoding) {
+                Ok(encoder) => Content::Stream(compressing(write_body, encoder, length)),
+                Err(_) => return Content::Stream(write_body),
+            },
+            other => return other,
+        };
+        headers.insert(CONTENT_ENCODING, encoding.header_value());
+        headers.remove(CONTENT_LENGTH);
+        headers.remove(ACCEPT_RANGES);
+        add_etag_suffix(headers, encoding);
+        encoded
+    }
+}
+
+/// Whether `Cache-Control` says `no-transform`.
+pub fn forbids_transform(headers: &HeaderMap) -> bool {
+    has_token(headers, CACHE_CONTROL, "no-transform")
+}
+
+fn has_whole_body(status: StatusCode) -> bool {
+    !matches!(status.as_u16(), ..200 | 204..=206 | 304)
+}
+
+/// Whether the headers describe these very bytes, which must then stay as they are.
+fn must_keep_bytes(headers: &HeaderMap) -> bool {
+    let pins_bytes = |name: &HeaderName| {
+        name == CONTENT_ENCODING || name == CONTENT_RANGE || name.as_str().ends_with("digest")
+    };
+    headers.keys().any(pins_bytes) || forbids_transform(headers)
+}
+
+fn add_vary(headers: &mut HeaderMap) {
+    if !has_token(headers, VARY, "accept-encoding") && !has_token(headers, VARY, "*") {
+        headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
+    }
+}
+
+fn add_etag_suffix(headers: &mut HeaderMap, encoding: Encoding) {
+    edit_values(headers, ETAG, |tag| {
+        // Apps also write tags without the quotes, and clients send those back as they came.
+        let (text, quote) = tag.split_at(tag.len() - usize::from(tag.ends_with(b"\"")));
+        Some([text, b"~", encoding.name().as_bytes(), quote].concat())
+    });
+}
+
+/// Takes the suffixes of `encodings` off the tags in a header, and says whether there were any.
+fn strip_etag_suffixes(headers: &mut HeaderMap, name: HeaderName, encodings: &[Encoding]) -> bool {
+    edit_values(headers, name, |line| {
+        let mut tags = str::from_utf8(line).ok()?.to_owned();
+        for encoding in encodings {
+            let suffix = format!("~{}", encoding.name());
+            tags =
+                tags.strip_suffix(&suffix).unwrap_or(&tags).replace(&format!("{suffix}\""), "\"");
+        }
+        Some(tags.into())
+    })
+}
+
+fn read_levels(table: &mut Table, mut levels: [u32; 3]) -> config::Result<[u32; 3]> {
+    for (encoding, level) in Encoding::ALL.into_iter().zip(&mut levels) {
+        let highest = match encoding {
+            Encoding::Zstd => 19,
+            Encoding::Brotli => 11,
+            Encoding::Gzip => 9,
+        };
+        *level = table.get_or(encoding.name(), *level)?;
+        if !(1..=highest).contains(level) {
+            let fix = format!("write a level from 1 (fastest) to {highest} (smallest)");
+            return Err(table.error(encoding.name(), "is out of range", fix));
+        }
+    }
+    Ok(levels)
+}
+
+/// A media type, in which one `*` stands for any text.
+#[derive(Clone, Debug, PartialEq)]
+struct TypePattern(String);
+
+impl FromValue for TypePattern {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        let text = text.trim().replace("*/*", "*");
+        if text.contains([',', ';', ' '])
+            || !text.contains(['/', '*'])
+            || text.matches('*').count() > 1
+        {
+            let fix = r#"write a list such as ["text/*", "application/json", "*+xml"]"#;
+            return Err(ParseError::new("is not a media type", fix));
+        }
+        Ok(Self(text))
+    }
+}
