@@ -44,7 +44,7 @@ use state::ConnectorState;
 #[derive(Clone)]
 pub struct ConnectorContext {
     pub io_threads: Arc<IoThreads>,
-    pub dispatcher: Arc<Mapper>,
+    pub mapper: Arc<Mapper>,
     pub telemetry: Arc<Telemetry>,
 }
 
@@ -78,9 +78,9 @@ impl Connector {
         config: LoadedConfig,
         context: ConnectorContext,
     ) -> io::Result<PreparedConnector> {
-        let ConnectorContext { io_threads, dispatcher, telemetry } = context;
+        let ConnectorContext { io_threads, mapper, telemetry } = context;
         let address = listener.address().clone();
-        let state = ConnectorState::new(address.socket_addr(), config, dispatcher, telemetry);
+        let state = ConnectorState::new(address.socket_addr(), config, mapper, telemetry);
         let acceptors = Some(Acceptors::spawn(listener, state.clone(), io_threads.clone())?);
         Ok(PreparedConnector(Self { state, address, acceptors, _io_threads: io_threads }))
     }

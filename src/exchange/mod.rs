@@ -2,22 +2,34 @@
 
 mod allowance;
 pub mod compress;
-mod connection;
 mod drain;
 mod gate;
 pub mod headers;
 mod incoming;
 mod request;
 mod response;
-mod service;
 
+use futures_util::future::LocalBoxFuture;
+
+use crate::api::Result;
 pub use allowance::{Allowance, most_of};
-pub use connection::{ConnectionHandle, Duplex, Protocol, Tunnel};
 pub use drain::{Drain, InFlight};
 pub use gate::{Gate, Pass, Tally};
 pub use incoming::{BodyProgress, IncomingBody};
-pub use request::{Exchange, Guards, host_name};
+pub use request::{ConnectionHandle, Duplex, Exchange, Guards, Protocol, Tunnel, host_name};
 pub use response::{
     PublicFile, Response, ResponseBody, add_slash, error_response, not_found, refuse,
 };
-pub use service::Service;
+
+/// What every kind of app is to the I/O threads.
+pub trait Service: Send + Sync {
+    /// Answers one request, on its I/O thread, so it must not block. The future is dropped if an
+    /// HTTP/2 client leaves. An error becomes the container's plain-text response.
+    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>>;
+
+    /// Whether a route or a filter of the app may want `path`, which is within the app. If not,
+    /// the path may be served from `public/` without a call. It must not block.
+    fn has_route(&self, _path: &str) -> bool {
+        true
+    }
+}

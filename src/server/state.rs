@@ -53,7 +53,7 @@ impl Current {
             shared: shared.clone(),
             route: Box::new(move |apps| {
                 let table = table::build(apps, &config, &shared, &filters, &context.telemetry);
-                context.dispatcher.publish(table);
+                context.mapper.publish(table);
             }),
         }
     }
@@ -97,7 +97,7 @@ impl ServerState {
         let sessions = Arc::new(Sessions::open(config.sessions.clone(), &config.work)?);
         let work = WorkFolder::new(config.work.clone());
         let io_threads = Arc::new(IoThreads::start("io", config.io_thread_count())?);
-        let context = ConnectorContext { io_threads, dispatcher: Arc::default(), telemetry };
+        let context = ConnectorContext { io_threads, mapper: Arc::default(), telemetry };
         let current = Current::new(config, executors, None);
         let deploy = DeployContext { sessions: sessions.clone(), work, embedded };
         let server = Arc::new(Self {

@@ -61,10 +61,10 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
     let app = WebApp::new(start, Some(code));
     let io_threads = Arc::new(IoThreads::start("admin-io", 1)?);
     let context =
-        ConnectorContext { io_threads, dispatcher: Arc::default(), telemetry: Arc::default() };
+        ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
     let mut table = RoutingTable::default();
     table.default_host.add(app.mount(&shared, &context.telemetry));
-    context.dispatcher.publish(table);
+    context.mapper.publish(table);
     Ok((context, app))
 }
 

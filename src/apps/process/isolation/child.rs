@@ -71,7 +71,7 @@ pub fn run(path: &Path) -> Result {
         trimmer.trim_if_quiet(|| child.context.telemetry.stats().total);
     }
     // The server kills a child that takes too long over this.
-    child.context.dispatcher.publish(RoutingTable::default());
+    child.context.mapper.publish(RoutingTable::default());
     child.app.begin_drain();
     runtime.block_on(child.app.drained());
     child.app.stop();
@@ -107,7 +107,7 @@ impl Child {
         let shared = configure(&setup, config, &Executors::new())?;
         let io_threads = Arc::new(IoThreads::start("io", config.io_threads)?);
         let context =
-            ConnectorContext { io_threads, dispatcher: Arc::default(), telemetry: Arc::default() };
+            ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
         let spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
         let files = Some(setup.files.read(FilesConfig::read)?);
         let start = StartContext::new(spec, files, Arc::new(sessions), &shared, None)?;
@@ -126,7 +126,7 @@ impl Child {
         mount.service = Box::new(FromServer { service: mount.service, context_length });
         let mut table = RoutingTable::default();
         table.default_host.add(mount);
-        self.context.dispatcher.publish(table);
+        self.context.mapper.publish(table);
     }
 
     /// Sends the executor's figures, and takes up any change of settings.
