@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use socket2::SockAddr;
+use socket2::{SockAddr, Socket};
 
 use crate::config::{FromValue, ParseError};
 
@@ -16,6 +16,15 @@ pub enum Address<T = SocketAddr> {
 }
 
 impl Address {
+    /// Where `socket` is bound.
+    pub fn of(socket: &Socket) -> io::Result<Self> {
+        let address = socket.local_addr()?;
+        Ok(match address.as_socket() {
+            Some(address) => Self::Tcp(address),
+            None => Self::Unix(address.as_pathname().map(PathBuf::from).unwrap_or_default()),
+        })
+    }
+
     /// The address, unless it is a Unix socket's.
     pub fn socket_addr(&self) -> Option<SocketAddr> {
         match self {

@@ -1,6 +1,7 @@
 //! The keys of a `[connector.NAME]` section.
 
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
@@ -23,16 +24,16 @@ pub struct LoadedConfig {
 }
 
 impl LoadedConfig {
-    pub fn load(settings: &ConnectorConfig) -> Result<Self> {
+    pub fn load(settings: &ConnectorConfig) -> Result<Arc<Self>> {
         let load = |tls| tls::Identity::load(tls, settings.http2);
         // A quarter of the descriptors is left for files, upstreams and the apps' own use.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let default_limit = (descriptors / 4 * 3).min(MAX_CONNECTIONS) as usize;
-        Ok(Self {
+        Ok(Arc::new(Self {
             settings: settings.clone(),
             identity: settings.tls.as_ref().map(load).transpose()?,
             max_connections: settings.max_connections.map_or(default_limit, NonZeroUsize::get),
-        })
+        }))
     }
 }
 

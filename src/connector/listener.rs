@@ -24,27 +24,19 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Takes the `inherited` socket that has this connector's address, or else binds a new one.
+    /// Copies the `inherited` socket that has this connector's address, or else binds a new one,
+    /// even on a port that the `leaving` listeners have on other interfaces.
     ///
     /// `[::]` also serves IPv4 unless `ipv6_only`, which leaves that to another connector.
     pub fn open(
         settings: &ConnectorConfig,
         ipv6_only: bool,
-        inherited: &mut Vec<Socket>,
-    ) -> config::Result<Self> {
-        Self::open_beside(settings, ipv6_only, inherited, &[])
-    }
-
-    /// As [`open`](Self::open), for a port that the `leaving` listeners have on other interfaces.
-    pub fn open_beside(
-        settings: &ConnectorConfig,
-        ipv6_only: bool,
-        inherited: &mut Vec<Socket>,
+        inherited: &[Socket],
         leaving: &[&Self],
     ) -> config::Result<Self> {
-        let wanted = |socket: &Socket| local_address(socket).is_ok_and(|at| at == settings.listen);
-        let listener = match inherited.iter().position(wanted) {
-            Some(index) => Self::adopt(inherited.swap_remove(index), false),
+        let wanted = |socket: &&Socket| Address::of(socket).is_ok_and(|at| at == settings.listen);
+        let listener = match inherited.iter().find(wanted) {
+            Some(socket) => socket.try_clone().and_then(|socket| Self::adopt(socket, false)),
             None => bind(settings, ipv6_only, leaving).and_then(|socket| Self::adopt(socket, true)),
         };
         listener.map_err(|error| {
@@ -62,7 +54,7 @@ impl Listener {
     }
 
     fn adopt(socket: Socket, is_ours: bool) -> io::Result<Self> {
-        let address = local_address(&socket)?;
+        let address = Address::of(&socket)?;
         socket.set_nonblocking(true)?;
         if let Address::Tcp(_) = address {
             sys::defer_accept(&socket)?;
@@ -92,14 +84,6 @@ impl Drop for Listener {
             let _ = fs::remove_file(path);
         }
     }
-}
-
-fn local_address(socket: &Socket) -> io::Result<Address> {
-    let address = socket.local_addr()?;
-    Ok(match address.as_socket() {
-        Some(address) => Address::Tcp(address),
-        None => Address::Unix(address.as_pathname().unwrap_or(Path::new("")).into()),
-    })
 }
 
 fn bind(settings: &ConnectorConfig, ipv6_only: bool, leaving: &[&Listener]) -> io::Result<Socket> {

@@ -48,19 +48,6 @@ pub struct ConnectorContext {
     pub telemetry: Arc<Telemetry>,
 }
 
-/// A connector whose threads exist but accept nothing yet. Dropping it closes its listener.
-pub struct PreparedConnector(Connector);
-
-impl PreparedConnector {
-    /// Starts accepting.
-    pub fn commit(self) -> Connector {
-        if let Some(acceptors) = &self.0.acceptors {
-            acceptors.start();
-        }
-        self.0
-    }
-}
-
 /// One listening address and its connections.
 pub struct Connector {
     state: Arc<ConnectorState>,
@@ -72,26 +59,29 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Does all of starting a connector that can fail.
-    pub fn prepare(
+    /// Spawns its threads, which accept nothing until [`start`](Self::start).
+    pub fn new(
         listener: Listener,
-        config: LoadedConfig,
+        config: Arc<LoadedConfig>,
         context: ConnectorContext,
-    ) -> io::Result<PreparedConnector> {
+    ) -> io::Result<Self> {
         let ConnectorContext { io_threads, mapper, telemetry } = context;
         let address = listener.address().clone();
         let state = ConnectorState::new(address.socket_addr(), config, mapper, telemetry);
-        let acceptors = Some(Acceptors::spawn(listener, state.clone(), io_threads.clone())?);
-        Ok(PreparedConnector(Self { state, address, acceptors, _io_threads: io_threads }))
+        let acceptors =
+            Acceptors::spawn(listener, state.clone(), io_threads.clone()).map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot start accepting on {address}: {error}"),
+                )
+            })?;
+        Ok(Self { state, address, acceptors: Some(acceptors), _io_threads: io_threads })
     }
 
-    /// Starts accepting on `listener`.
-    pub fn start(
-        listener: Listener,
-        config: LoadedConfig,
-        context: ConnectorContext,
-    ) -> io::Result<Self> {
-        Self::prepare(listener, config, context).map(PreparedConnector::commit)
+    pub fn start(&self) {
+        if let Some(acceptors) = &self.acceptors {
+            acceptors.start();
+        }
     }
 
     /// The address as bound, with the port that the system chose for port 0.
@@ -109,7 +99,7 @@ impl Connector {
     }
 
     /// Applies a new config, to open connections too where that is possible.
-    pub fn set_config(&self, config: LoadedConfig) {
+    pub fn set_config(&self, config: Arc<LoadedConfig>) {
         self.state.set_config(config);
     }
 

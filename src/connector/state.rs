@@ -34,7 +34,7 @@ pub(super) struct ConnectorState {
 impl ConnectorState {
     pub fn new(
         local: Option<SocketAddr>,
-        config: LoadedConfig,
+        config: Arc<LoadedConfig>,
         mapper: Arc<Mapper>,
         telemetry: Arc<Telemetry>,
     ) -> Arc<Self> {
@@ -44,7 +44,7 @@ impl ConnectorState {
             telemetry,
             connections: 0.into(),
             all_closed: Default::default(),
-            config: ArcSwap::from_pointee(config),
+            config: ArcSwap::new(config),
             is_saturated: false.into(),
             drain: OnceLock::new(),
             generation: 0.into(),
@@ -56,8 +56,8 @@ impl ConnectorState {
         self.config.load_full()
     }
 
-    pub fn set_config(&self, config: LoadedConfig) {
-        self.config.store(Arc::new(config));
+    pub fn set_config(&self, config: Arc<LoadedConfig>) {
+        self.config.store(config);
         self.notify();
     }
 

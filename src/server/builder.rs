@@ -110,7 +110,7 @@ impl ServerBuilder {
     /// Starts serving, and returns once every app has started or failed.
     pub fn start(self) -> Result<Server, ServerError> {
         let server = self.begin_start(Vec::new())?;
-        server.state.finish_start()?;
+        server.state.finish_start();
         Ok(server)
     }
 
@@ -125,7 +125,7 @@ impl ServerBuilder {
                 return Ok(None);
             }
         }
-        server.state.finish_start()?;
+        server.state.finish_start();
         Ok(Some(server))
     }
 

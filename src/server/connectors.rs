@@ -1,7 +1,11 @@
 //! The set of connectors, and changing it without closing a port that stays.
+//!
+//! A change has three steps: [`Connectors::bind`], [`Bound::spawn`] and [`Connectors::commit`].
+//! Only the first two can fail, and only the last changes anything.
 
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Instant;
 
 use socket2::Socket;
@@ -9,11 +13,13 @@ use socket2::Socket;
 use super::admin_config::ADMIN;
 use super::config::ServerConfig;
 use crate::config::Result;
-use crate::connector::{self, Address, Connector, ConnectorContext, Listener, LoadedConfig};
+use crate::connector::{
+    Address, Connector, ConnectorConfig, ConnectorContext, Listener, LoadedConfig,
+};
 
-/// Loads each connector's certificates, which is all of [`Connectors::prepare`] but the binding.
-pub(super) fn load_configs(settings: &ServerConfig) -> Result<Vec<LoadedConfig>> {
-    settings.listeners().map(LoadedConfig::load).collect()
+/// Loads each connector's certificates.
+pub(super) fn load_configs(config: &ServerConfig) -> Result<Vec<Arc<LoadedConfig>>> {
+    config.listeners().map(LoadedConfig::load).collect()
 }
 
 /// A connector, as it is shown.
@@ -34,21 +40,35 @@ pub(super) struct Connectors {
     inherited: Vec<Socket>,
 }
 
-/// Each connector's rules, with a listener if it is new. Dropping this changes nothing.
-pub(super) struct Prepared(Vec<(LoadedConfig, Option<Listener>)>);
+/// Each connector's config, with a listener if it is new.
+pub(super) struct Bound(Vec<(Arc<LoadedConfig>, Option<Listener>)>);
+
+impl Bound {
+    /// Spawns the new connectors' threads. `context` is given a connector's name.
+    pub fn spawn(self, context: impl Fn(&str) -> ConnectorContext) -> io::Result<Prepared> {
+        let mut prepared = Vec::new();
+        for (config, listener) in self.0 {
+            let context = context(&config.settings.name);
+            let connector = listener.map(|it| Connector::new(it, config.clone(), context));
+            prepared.push((config, connector.transpose()?));
+        }
+        Ok(Prepared(prepared))
+    }
+}
+
+/// Each connector's config, with the connector if it is new. None of them accepts yet.
+pub(super) struct Prepared(Vec<(Arc<LoadedConfig>, Option<Connector>)>);
 
 impl Prepared {
-    /// The admin port alone, to be committed first. The rest then find it open, and keep it.
-    pub fn take_admin(&mut self) -> Result<Self> {
-        let admin = self.0.iter_mut().filter(|(rules, _)| rules.settings.name == ADMIN);
-        let taken = admin
-            .map(|(rules, listener)| Ok((LoadedConfig::load(&rules.settings)?, listener.take())));
-        taken.collect::<Result<_>>().map(Self)
+    /// The admin port alone, to be committed first. The later commit finds it open, and keeps it.
+    pub fn take_admin(&mut self) -> Self {
+        let admin = self.0.iter_mut().filter(|(config, _)| config.settings.name == ADMIN);
+        Self(admin.map(|(config, connector)| (config.clone(), connector.take())).collect())
     }
 }
 
 /// Whether `connector` goes on listening for `wanted`, which a change of name need not prevent.
-fn continues(connector: &Connector, wanted: &connector::ConnectorConfig) -> bool {
+fn continues(connector: &Connector, wanted: &ConnectorConfig) -> bool {
     let present = &connector.config().settings;
     let is_any_port = wanted.listen.socket_addr().is_some_and(|address| address.port() == 0);
     let name_matters = is_any_port || present.name == ADMIN || wanted.name == ADMIN;
@@ -82,25 +102,22 @@ impl Connectors {
         endpoints.collect()
     }
 
-    /// Binds the addresses that are new.
-    pub fn prepare(&mut self, settings: &ServerConfig) -> Result<Prepared> {
-        let prepared = load_configs(settings)?.into_iter().map(|rules| {
-            let wanted = &rules.settings;
-            let is_new = !self.open.iter().any(|connector| continues(connector, wanted));
-            let listener = is_new.then(|| self.listen(wanted, settings));
-            Ok((rules, listener.transpose()?))
-        });
-        prepared.collect::<Result<_>>().map(Prepared)
+    /// Loads the certificates, and binds the addresses that are new.
+    pub fn bind(&self, config: &ServerConfig) -> Result<Bound> {
+        let mut bound = Vec::new();
+        for loaded in load_configs(config)? {
+            let is_open = self.open.iter().any(|old| continues(old, &loaded.settings));
+            let listener =
+                if is_open { None } else { Some(self.listen(&loaded.settings, config)?) };
+            bound.push((loaded, listener));
+        }
+        Ok(Bound(bound))
     }
 
     /// Binds `wanted`, even if a connector that is to go has its port on another interface.
-    fn listen(
-        &mut self,
-        wanted: &connector::ConnectorConfig,
-        settings: &ServerConfig,
-    ) -> Result<Listener> {
+    fn listen(&self, wanted: &ConnectorConfig, config: &ServerConfig) -> Result<Listener> {
         let port = wanted.listen.socket_addr().map(|address| address.port());
-        let mut others = settings.listeners().filter_map(|other| other.listen.socket_addr());
+        let mut others = config.listeners().filter_map(|other| other.listen.socket_addr());
         let has_ipv4_twin =
             others.any(|other| other.is_ipv4() && other.port() != 0 && Some(other.port()) == port);
         let in_the_way =
@@ -109,14 +126,14 @@ impl Connectors {
             // An inherited socket would go on listening in systemd, and take clients from the new one.
             old.listener().is_some_and(Listener::is_ours)
                 && *old.address() != wanted.listen
-                && !settings.listeners().any(|next| continues(old, next))
+                && !config.listeners().any(|next| continues(old, next))
         };
         let leaving: Vec<_> =
             in_the_way().filter(is_leaving).filter_map(Connector::listener).collect();
-        let opened = Listener::open_beside(wanted, has_ipv4_twin, &mut self.inherited, &leaving);
-        opened.map_err(|mistake| {
+        let opened = Listener::open(wanted, has_ipv4_twin, &self.inherited, &leaving);
+        opened.map_err(|error| {
             let staying = in_the_way().find(|old| !is_leaving(old));
-            let Some(held) = staying.map(Connector::address) else { return mistake };
+            let Some(held) = staying.map(Connector::address) else { return error };
             let problem =
                 format!("cannot listen on {} while this server listens on {held}", wanted.listen);
             wanted.listen_span.error(problem, "restart the server to make this change")
@@ -124,43 +141,38 @@ impl Connectors {
     }
 
     /// Starts the new connectors, and drains those that are no longer wanted.
-    pub fn commit(
-        &mut self,
-        prepared: Prepared,
-        services: impl Fn(&str) -> ConnectorContext,
-        deadline: Instant,
-    ) -> io::Result<()> {
+    pub fn commit(&mut self, prepared: Prepared, deadline: Instant) {
         let mut previous = std::mem::take(&mut self.open);
-        let mut outcome = Ok(());
-        for (rules, listener) in prepared.0 {
-            if let Some(listener) = listener {
-                let services = services(&rules.settings.name);
-                match Connector::start(listener, rules, services) {
-                    Ok(connector) => self.open.push(connector),
-                    Err(error) => outcome = Err(error),
-                }
+        for (config, connector) in prepared.0 {
+            if let Some(connector) = connector {
+                // A socket that is still held here would keep taking clients after a drain.
+                let address = connector.address();
+                self.inherited.retain(|socket| !Address::of(socket).is_ok_and(|at| at == *address));
+                connector.start();
+                self.open.push(connector);
             } else if let Some(index) =
-                previous.iter().position(|old| continues(old, &rules.settings))
+                previous.iter().position(|old| continues(old, &config.settings))
             {
-                previous[index].set_config(rules);
+                previous[index].set_config(config);
                 self.open.push(previous.remove(index));
             }
         }
-        previous.iter_mut().for_each(|connector| connector.begin_drain(deadline));
+        for connector in &mut previous {
+            connector.begin_drain(deadline);
+        }
         self.draining.retain(|connector| connector.connections() > 0);
         self.draining.append(&mut previous);
-        outcome
     }
 
-    /// Takes out the connectors for which `is_meant` holds, and stops them listening.
+    /// Takes out the connectors for which `is_chosen` holds, and stops them listening.
     pub fn begin_drain(
         &mut self,
-        is_meant: impl Fn(&str) -> bool,
+        is_chosen: impl Fn(&str) -> bool,
         deadline: Instant,
     ) -> Vec<Connector> {
-        let meant =
-            self.open.extract_if(.., |connector| is_meant(&connector.config().settings.name));
-        let mut draining: Vec<Connector> = meant.chain(self.draining.drain(..)).collect();
+        let chosen =
+            self.open.extract_if(.., |connector| is_chosen(&connector.config().settings.name));
+        let mut draining: Vec<Connector> = chosen.chain(self.draining.drain(..)).collect();
         draining.iter_mut().for_each(|connector| connector.begin_drain(deadline));
         draining
     }

@@ -33,7 +33,7 @@ pub(super) fn run<S: Send + 'static>(
             tokio::select! {
                 started = &mut start, if !is_up => {
                     telemetry::flush_log();
-                    started.map_err(std::io::Error::other)??;
+                    started.map_err(std::io::Error::other)?;
                     is_up = true;
                     // Nobody may be reading, and that is no reason to stop.
                     let _ = std::io::stdout().write_all(banner::render(&state).as_bytes());

@@ -87,9 +87,8 @@ impl ServerState {
     ) -> Result<Arc<Self>, ServerError> {
         let config = source.read(&embedded)?;
         let telemetry = Arc::new(Telemetry::default());
-        let mut connectors = Connectors::inheriting(inherited);
-        let mut listeners = connectors.prepare(&config)?;
-        let admin_listener = listeners.take_admin()?;
+        let connectors = Connectors::inheriting(inherited);
+        let bound = connectors.bind(&config)?;
         telemetry::install_log(&config.log)?;
         telemetry.install_access_log(telemetry.prepare_access_log(config.access_log.as_ref())?);
         let none = Executors::new();
@@ -112,29 +111,30 @@ impl ServerState {
             connectors: Mutex::new(connectors),
             is_stopping: AtomicBool::new(false),
             is_starting: AtomicBool::new(true),
-            changing: Mutex::new(Some(listeners)),
+            changing: Mutex::new(None),
         });
-        server.prepare_admin(&server.current.load().config)?;
-        server.open_connectors(admin_listener)?;
+        let mut prepared = server.prepare_connectors(&server.current.load().config, bound)?;
+        let admin = prepared.take_admin();
+        *server.changing.lock() = Some(prepared);
+        server.commit_connectors(admin);
         Ok(server)
     }
 
     /// Opens the public ports, once every app has started or failed. A shutdown cuts it short.
-    pub fn finish_start(&self) -> Result<(), ServerError> {
+    pub fn finish_start(&self) {
         if self.is_starting() {
             self.deployer.await_starts(None);
         }
         let mut changing = self.changing.lock();
-        if let Some(listeners) = changing.take() {
-            self.open_connectors(listeners)?;
+        if let Some(prepared) = changing.take() {
+            self.commit_connectors(prepared);
             self.is_starting.store(false, SeqCst);
             self.log_warnings();
         }
-        Ok(())
     }
 
     pub fn reload(self: &Arc<Self>) -> Result<(), ServerError> {
-        self.finish_start()?;
+        self.finish_start();
         let current = self.apply_conf()?;
         self.deployer.catch_up();
         for executor in &current.config.executors {
@@ -150,10 +150,10 @@ impl ServerState {
         }
         let (old, telemetry) = (self.current.load_full(), &self.context.telemetry);
         let config = self.source.read(&self.deployer.context().embedded)?;
-        let listeners = self.connectors.lock().prepare(&config)?;
-        self.prepare_admin(&config)?;
         let access_log = telemetry.prepare_access_log(config.access_log.as_ref())?;
         let executors = blocking::prepare_executors(&config.executors, &old.shared.executors)?;
+        let bound = self.connectors.lock().bind(&config)?;
+        let connectors = self.prepare_connectors(&config, bound)?;
         // This is the last step that can fail, and the first that changes anything.
         telemetry::install_log(&config.log)?;
 
@@ -163,7 +163,7 @@ impl ServerState {
         let current = Arc::new(Current::new(config, executors, Some(&old)));
         self.current.store(current.clone());
         self.deployer.reconfigure(current.for_deployer(&self.context));
-        self.open_connectors(listeners)?;
+        self.commit_connectors(connectors);
         self.log_warnings();
         Ok(current)
     }
@@ -238,22 +238,26 @@ impl ServerState {
         }
     }
 
-    /// Starts the admin app the first time that a conf wants it. Nothing reaches it yet.
-    fn prepare_admin(self: &Arc<Self>, config: &ServerConfig) -> io::Result<()> {
+    /// Spawns the new connectors' threads, and starts the admin app the first time that a conf
+    /// wants it. Nothing reaches either yet.
+    fn prepare_connectors(
+        self: &Arc<Self>,
+        config: &ServerConfig,
+        bound: connectors::Bound,
+    ) -> io::Result<connectors::Prepared> {
         if config.admin.is_some() && self.admin.get().is_none() {
             let admin = (self.start_admin)(self)?;
             self.admin.get_or_init(|| admin);
         }
-        Ok(())
-    }
-
-    fn open_connectors(&self, listeners: connectors::Prepared) -> io::Result<()> {
-        let context = |name: &str| match self.admin.get() {
+        bound.spawn(|name| match self.admin.get() {
             Some((admin, _)) if name == ADMIN => admin.clone(),
             _ => self.context.clone(),
-        };
+        })
+    }
+
+    fn commit_connectors(&self, prepared: connectors::Prepared) {
         let deadline = Instant::now() + self.current.load().config.shutdown_timeout;
-        self.connectors.lock().commit(listeners, context, deadline)
+        self.connectors.lock().commit(prepared, deadline);
     }
 
     fn log_warnings(&self) {

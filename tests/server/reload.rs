@@ -1,9 +1,13 @@
 //! SIGHUP.
 
 use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use crate::support::{Client, Gate, Server};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+
+use crate::support::{Client, Gate, Server, Site};
 
 #[test]
 fn swapping_the_kind_under_load_drops_nothing() {
@@ -68,6 +72,62 @@ fn a_bad_file_changes_nothing() {
         assert_eq!(server.status()["executors"]["default"]["kind"], "tomcat");
         assert_eq!(server.connect().post("/bench/echo", "hello").status, 200);
     }
+}
+
+/// Each step allows one more descriptor, so the reload fails at each place that needs one.
+#[test]
+fn a_reload_that_runs_out_of_descriptors_changes_all_or_nothing() {
+    let server = Site::new("").write("webapps/shop/public/index.html", "shop").start();
+    let conf = "executor.default.kind = 'jetty'
+                max_body_size = 1
+                access_log.file = 'access.log'
+                connector.second.listen = '127.0.0.1:0'
+                connector.third.listen = '127.0.0.1:0'
+                filter = [{ type = 'headers', set = { x-added = 'yes' } }]";
+    // These stay open, so that the server holds the same descriptors at each step.
+    let (mut client, mut admin) = (server.connect(), Client::connect(server.address("admin")));
+    let mut changes = || {
+        let status: serde_json::Value = serde_json::from_slice(&admin.get("/status").body).unwrap();
+        let page = client.get("/shop/");
+        assert_eq!(page.text(), "shop");
+        [
+            status["executors"]["default"]["kind"] == "jetty",
+            status["connectors"]["second"].is_object(),
+            status["connectors"]["third"].is_object(),
+            page.header("x-added").is_some(),
+            client.post("/bench/echo", "hello").status == 413,
+        ]
+    };
+    assert_eq!(changes(), [false; 5]);
+
+    let (pid, usual) = (Pid::from_raw(server.pid() as i32), getrlimit(Resource::Nofile));
+    let in_use = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count() as u64;
+    let steps_refused = (in_use - 2..in_use + 40).position(|limit| {
+        let lowered = Rlimit { current: Some(limit), ..usual };
+        let before = prlimit(pid, Resource::Nofile, lowered).unwrap();
+        let is_reloaded = server.reload(conf);
+        prlimit(pid, Resource::Nofile, before).unwrap();
+        assert_eq!(changes(), [is_reloaded; 5], "with a limit of {limit}");
+        is_reloaded
+    });
+    assert!(steps_refused.unwrap() > 0);
+    assert!(server.log().contains("cannot start accepting"));
+}
+
+#[test]
+fn a_reload_that_fails_keeps_an_inherited_socket_for_the_next() {
+    let (site, listener) = (Site::new(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    socket2::SockRef::from(&listener).set_cloexec(false).unwrap();
+    let script = format!(r#"LISTEN_FDS=1 LISTEN_PID=$$ exec "$@" 3<&{}"#, listener.as_raw_fd());
+    let mut shell = Command::new("bash");
+    shell.args(["-c", &script, "bash", env!("CARGO_BIN_EXE_quaycat")]).args(Site::arguments());
+    let server = site.start_command(shell.current_dir(site.path("")));
+    let address = listener.local_addr().unwrap();
+    let conf = format!("connector.more.listen = '{address}'");
+    assert!(!server.reload(&format!("{conf}\nlog.file = 'server.toml/log'")));
+    server.await_log("cannot open the log");
+    assert!(server.reload(&conf));
+    assert_eq!(Client::connect(address).get("/bench/hello").status, 200);
 }
 
 #[test]

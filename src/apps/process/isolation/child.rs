@@ -90,8 +90,10 @@ fn listen(folder: &Folder, context: ConnectorContext) -> Result<Connector> {
     let document = Document::parse("the private connector", CONNECTOR, PathBuf::new())?;
     let mut config = document.read(|table| connector::ConnectorConfig::read("child", table, 0))?;
     config.listen = connector::Address::Unix(folder.requests());
-    let listener = Listener::open(&config, false, &mut Vec::new())?;
-    Ok(Connector::start(listener, LoadedConfig::load(&config)?, context)?)
+    let listener = Listener::open(&config, false, &[], &[])?;
+    let connector = Connector::new(listener, LoadedConfig::load(&config)?, context)?;
+    connector.start();
+    Ok(connector)
 }
 
 /// The app, and what it runs on.
