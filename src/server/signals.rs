@@ -62,7 +62,7 @@ fn reload(server: &Arc<ServerState>) {
     }
     // First, so that log rotation works even while the conf has a mistake.
     telemetry::reopen_log();
-    server.context.telemetry.reopen();
+    server.context.telemetry.access_log.reopen();
     if let Err(error) = server.reload() {
         tracing::error!("not reloaded, and nothing has changed: {error}");
     }

@@ -90,7 +90,7 @@ impl ServerState {
         let connectors = Connectors::inheriting(inherited);
         let bound = connectors.bind(&config)?;
         telemetry::install_log(&config.log)?;
-        telemetry.install_access_log(telemetry.prepare_access_log(config.access_log.as_ref())?);
+        telemetry.access_log.install(telemetry.access_log.prepare(config.access_log.as_ref())?);
         let none = Executors::new();
         let executors = blocking::prepare_executors(&config.executors, &none)?.commit(&none);
         let sessions = Arc::new(Sessions::open(config.sessions.clone(), &config.work)?);
@@ -150,14 +150,14 @@ impl ServerState {
         }
         let (old, telemetry) = (self.current.load_full(), &self.context.telemetry);
         let config = self.source.read(&self.deployer.context().embedded)?;
-        let access_log = telemetry.prepare_access_log(config.access_log.as_ref())?;
+        let access_log = telemetry.access_log.prepare(config.access_log.as_ref())?;
         let executors = blocking::prepare_executors(&config.executors, &old.shared.executors)?;
         let bound = self.connectors.lock().bind(&config)?;
         let connectors = self.prepare_connectors(&config, bound)?;
         // This is the last step that can fail, and the first that changes anything.
         telemetry::install_log(&config.log)?;
 
-        telemetry.install_access_log(access_log);
+        telemetry.access_log.install(access_log);
         let executors = executors.commit(&old.shared.executors);
         config.warn_of_fixed_keys(&old.config);
         let current = Arc::new(Current::new(config, executors, Some(&old)));
@@ -195,7 +195,7 @@ impl ServerState {
         }
         // Whoever watches the admin port sees the drain to its end, and is then simply cut off.
         self.connectors.lock().begin_drain(|_| true, Instant::now());
-        self.context.telemetry.flush();
+        self.context.telemetry.access_log.flush();
         tracing::info!("stopped");
         telemetry::flush_log();
     }

@@ -51,8 +51,9 @@ struct Format {
     writer: Arc<LogWriter>,
 }
 
+/// One server's access log.
 #[derive(Default)]
-pub(super) struct AccessLog {
+pub struct AccessLog {
     /// Whether `format` is set, which is cheaper to ask here.
     is_on: AtomicBool,
     format: ArcSwapOption<Format>,
@@ -65,10 +66,8 @@ thread_local! {
 }
 
 impl AccessLog {
-    pub(super) fn prepare(
-        &self,
-        config: Option<&AccessLogConfig>,
-    ) -> config::Result<PreparedAccessLog> {
+    /// Opens the file, and changes nothing yet. `None` turns the log off.
+    pub fn prepare(&self, config: Option<&AccessLogConfig>) -> config::Result<PreparedAccessLog> {
         let Some(AccessLogConfig { destination, pattern }) = config else {
             return Ok(PreparedAccessLog(None));
         };
@@ -85,7 +84,8 @@ impl AccessLog {
         Ok(PreparedAccessLog(Some((format.into(), output))))
     }
 
-    pub(super) fn install(&self, prepared: PreparedAccessLog) {
+    /// Logs requests as prepared from now on.
+    pub fn install(&self, prepared: PreparedAccessLog) {
         let (format, output) = prepared.0.unzip();
         if let Some(writer) = &*self.writer.lock() {
             writer.redirect(output);
@@ -94,7 +94,22 @@ impl AccessLog {
         }
     }
 
-    pub(super) fn writer(&self) -> Option<Arc<LogWriter>> {
+    /// Sends later lines to whichever file now has the log's name.
+    pub fn reopen(&self) {
+        self.writer().inspect(|writer| writer.reopen());
+    }
+
+    /// Waits up to two seconds for the lines of finished requests to be written.
+    pub fn flush(&self) {
+        self.writer().inspect(|writer| writer.flush());
+    }
+
+    /// How many lines were lost to a full or slow disk.
+    pub fn lost_lines(&self) -> u64 {
+        self.writer().map_or(0, |writer| writer.lost_lines())
+    }
+
+    fn writer(&self) -> Option<Arc<LogWriter>> {
         self.writer.lock().clone()
     }
 

@@ -10,11 +10,10 @@ use std::time::Instant;
 
 use http::{StatusCode, request, response};
 
-use super::access_log::{AccessLog, AccessLogConfig, AccessLogEntry, PreparedAccessLog};
+use super::access_log::{AccessLog, AccessLogEntry};
 use super::counters::{AppCounters, LocalShard, RequestStats};
 use super::line::{Completion, ConnectionInfo};
 use crate::api::Peer;
-use crate::config;
 
 /// The label of requests that reached no app.
 pub const NO_APP: &str = "(none)";
@@ -24,38 +23,11 @@ pub const NO_APP: &str = "(none)";
 pub struct Telemetry {
     apps: Mutex<BTreeMap<String, Arc<AppCounters>>>,
     no_app: AppCounters,
-    access_log: AccessLog,
+    /// Off until a format is installed.
+    pub access_log: AccessLog,
 }
 
 impl Telemetry {
-    /// Opens the access log's file, and changes nothing yet. `None` turns the log off.
-    pub fn prepare_access_log<'a>(
-        &self,
-        config: impl Into<Option<&'a AccessLogConfig>>,
-    ) -> config::Result<PreparedAccessLog> {
-        self.access_log.prepare(config.into())
-    }
-
-    /// Logs requests as prepared from now on.
-    pub fn install_access_log(&self, prepared: PreparedAccessLog) {
-        self.access_log.install(prepared);
-    }
-
-    /// Sends later lines to whichever file now has the access log's name.
-    pub fn reopen(&self) {
-        self.access_log.writer().inspect(|writer| writer.reopen());
-    }
-
-    /// Waits up to two seconds for the lines of finished requests to be written.
-    pub fn flush(&self) {
-        self.access_log.writer().inspect(|writer| writer.flush());
-    }
-
-    /// How many lines of the access log were lost to a full or slow disk.
-    pub fn lost_lines(&self) -> u64 {
-        self.access_log.writer().map_or(0, |writer| writer.lost_lines())
-    }
-
     /// The counters of `app`, which are the same ones until it is removed.
     pub fn app_counters(&self, app: &str) -> Arc<AppCounters> {
         self.apps.lock().entry(app.into()).or_default().clone()

@@ -2,16 +2,18 @@
 
 use std::process::Command;
 
+use crate::fixtures::{command, with_user};
 use crate::support::{Gate, Site, run};
 
 #[test]
 fn the_page_draws_the_figures_and_shows_markup_as_text() {
-    let site = Site::new("");
+    let site = Site::new(&with_user(""));
     site.write("webapps/<img src=x>/app.toml", "'<marquee>' = 1").add_probe("probe");
     let server = site.start();
     let (gate, mut client) = (Gate::default(), server.connect());
     client.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
     let _held = gate.arrival();
+    assert!(command(&server, "stop?path=/probe").starts_with("OK - "));
 
     let mut chromium = Command::new("timeout");
     chromium.args(["120", "chromium", "--headless", "--disable-gpu", "--disable-quic"]);
@@ -26,6 +28,9 @@ fn the_page_draws_the_figures_and_shows_markup_as_text() {
     for shown in [">live<", "trace teal", &running, "/&lt;img src=x&gt;", "&lt;marquee&gt;"] {
         assert!(page.contains(shown), "no {shown} in {page}");
     }
+    assert!(page.contains(r#"id="draining-card" class="card">"#), "{page}");
+    let (_, draining) = page.split_once(r#"<table id="draining">"#).unwrap();
+    assert!(draining.split("</table>").next().unwrap().contains(">probe<"), "{draining}");
     for absent in ["<img src=\"x\"", "<marquee", "NaN", "undefined"] {
         assert!(!page.contains(absent), "{absent} in {page}");
     }

@@ -169,3 +169,23 @@ fn readiness_fails_for_a_named_app_that_is_down_and_once_stopping() {
     assert_eq!(server.get("/bench/hello").status, 200);
     assert_metrics(&server, &["quaycat_ready 0"]);
 }
+
+#[test]
+fn an_undeployed_version_is_shown_until_its_last_request_ends() {
+    let server = Server::with_probe(&with_user(""));
+    assert_metrics(&server, &[r#"quaycat_app_draining_versions{app="probe"} 0"#]);
+    let (gate, mut client) = (Gate::default(), server.connect());
+    client.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
+    let held = gate.arrival();
+    assert!(command(&server, "undeploy?path=/probe").starts_with("OK - "));
+
+    let status = server.status();
+    let [version] = &status["draining"].as_array().unwrap()[..] else { panic!("{status}") };
+    assert_eq!((&version["app"], &version["version"]), (&json!("probe"), &json!(1)));
+    assert_metrics(&server, &[r#"quaycat_app_draining_versions{app="probe"} 1"#]);
+
+    drop(held);
+    assert_eq!(client.reply().text(), "released");
+    eventually("it has stopped", || server.status()["draining"] == json!([]));
+    assert!(!server.admin("/metrics").text().contains("quaycat_app_draining_versions{"));
+}

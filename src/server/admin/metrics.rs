@@ -1,12 +1,12 @@
-//! The figures in Prometheus's text format.
+//! The status in Prometheus's text format.
 //!
 //! A label's value is a fixed word, or the name of an app, executor or connector. Nothing that a
 //! client sends becomes one, so the number of series is bounded by the conf.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use super::health::is_serving;
-use super::status::Status;
+use super::status::{Status, is_serving};
 use crate::apps::blocking::ExecutorFigures;
 use crate::executor::QueueWait;
 use crate::telemetry::RequestStats;
@@ -114,6 +114,13 @@ fn apps(page: &mut Page, status: &Status) {
         .each("app", apps().map(|(name, app)| (name, app.version)));
     page.family("quaycat_app_restarts_total", "Restarts of the app's own process.")
         .each("app", apps().filter_map(|(name, app)| Some((name, app.process()?.restarts))));
+    // An app that was undeployed may still be draining.
+    let mut draining: BTreeMap<_, u64> = apps().map(|(name, _)| (name.clone(), 0)).collect();
+    for version in &status.draining {
+        *draining.entry(version.name.to_string()).or_default() += 1;
+    }
+    page.family("quaycat_app_draining_versions", "Old versions that have not yet stopped.")
+        .each("app", draining.iter());
     page.family("quaycat_sessions", "Sessions. Absent while the store does not answer.")
         .each("app", status.apps.iter().filter_map(|(name, app)| Some((name, app.sessions?))));
 }
@@ -138,11 +145,13 @@ impl Page {
     }
 
     fn add(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        self.sample("", labels, value);
+        self.sample("", labels, &value);
     }
 
     fn each(&mut self, label: &str, values: impl Iterator<Item = (impl AsRef<str>, impl Display)>) {
-        values.for_each(|(name, value)| self.add(&[(label, name.as_ref())], value));
+        for (name, value) in values {
+            self.add(&[(label, name.as_ref())], value);
+        }
     }
 
     /// `counts` are not cumulative, and have one more bucket than `bounds`.
@@ -151,13 +160,13 @@ impl Page {
         let mut so_far = 0;
         for (bound, count) in bounds.chain(["+Inf".into()]).zip(counts) {
             so_far += count;
-            self.sample("_bucket", &[of, ("le", &bound)], so_far);
+            self.sample("_bucket", &[of, ("le", &bound)], &so_far);
         }
-        self.sample("_sum", &[of], sum);
-        self.sample("_count", &[of], so_far);
+        self.sample("_sum", &[of], &sum);
+        self.sample("_count", &[of], &so_far);
     }
 
-    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
+    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: &dyn Display) {
         let escape =
             |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         let pairs: Vec<String> =

@@ -1,28 +1,26 @@
 //! The admin port: an app with its own I/O thread and executor, so it answers when others are full.
 //!
-//! Whatever may be slow (a command, a password's hash) first takes one of a few [`Seats`]. There
-//! are fewer seats than threads, so figures and health always find a thread.
+//! Whatever may be slow (a command, a password's hash) first takes a permit. There are fewer
+//! permits than threads, so status and health requests always find a thread.
 
 mod access;
-mod census;
-mod dashboard;
-mod health;
 mod manager;
 mod metrics;
-mod provenance;
+mod session_counter;
 mod status;
 
 use std::io;
 use std::sync::{Arc, Weak};
 
 use http::StatusCode;
-use tokio::sync::Semaphore as Seats;
+use serde_json::json;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use self::access::{Doorman, Need};
-use self::census::Census;
+use self::access::{Access, AdminAuth};
 use self::manager::Manager;
-use self::status::Status;
-use super::admin_config::{ADMIN, AdminConfig};
+use self::session_counter::SessionCounter;
+use self::status::{Status, is_serving};
+use super::admin_config::ADMIN;
 use super::state::ServerState;
 use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};
 use crate::apps::blocking::{Dispatcher, NamedExecutor};
@@ -31,10 +29,24 @@ use crate::connector::{ConnectorContext, IoThreads};
 use crate::executor::{Executor, Kinds, Options};
 use crate::routing::RoutingTable;
 
-const COMMAND_SEATS: usize = 64;
-const PASSWORD_SEATS: usize = 32;
-const THREADS: usize = COMMAND_SEATS + PASSWORD_SEATS + 32;
-const LARGEST_UPLOAD: u64 = 1 << 30;
+const MAX_COMMANDS: usize = 64;
+const MAX_PASSWORD_CHECKS: usize = 32;
+const THREADS: usize = MAX_COMMANDS + MAX_PASSWORD_CHECKS + 32;
+const MAX_UPLOAD_BYTES: u64 = 1 << 30;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// Fixed text: all that the page shows comes from `/status`.
+const DASHBOARD_FILES: [(&str, &str, &str); 8] = [
+    ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
+    ("/dashboard/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
+    ("/dashboard/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
+    ("/dashboard/main.js", SCRIPT, include_str!("dashboard/main.js")),
+    ("/dashboard/figures.js", SCRIPT, include_str!("dashboard/figures.js")),
+    ("/dashboard/plot.js", SCRIPT, include_str!("dashboard/plot.js")),
+    ("/dashboard/tables.js", SCRIPT, include_str!("dashboard/tables.js")),
+    ("/dashboard/text.js", SCRIPT, include_str!("dashboard/text.js")),
+];
 
 /// Starts what the admin connector needs.
 pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, WebApp)> {
@@ -45,19 +57,19 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
     let executor = executor.map_err(io::Error::other)?;
     let admin = Arc::new(Admin {
         server: Arc::downgrade(server),
-        doorman: Doorman::new(Seats::new(PASSWORD_SEATS)),
-        commands: Seats::new(COMMAND_SEATS),
-        census: Arc::new(Census::new(executor.clone())),
+        auth: AdminAuth::new(MAX_PASSWORD_CHECKS),
+        commands: Semaphore::new(MAX_COMMANDS),
+        session_counter: Arc::new(SessionCounter::new(executor.clone())),
         manager: Manager::default(),
     });
     let executor = Arc::new(NamedExecutor::new(executor, Dispatcher::All));
     let executors = [(ADMIN.into(), executor)].into();
-    let shared = SharedConfig { executors, max_body_size: LARGEST_UPLOAD, ..Default::default() };
+    let shared = SharedConfig { executors, max_body_size: MAX_UPLOAD_BYTES, ..Default::default() };
     let spec = AppSpec { name: ADMIN.into(), executor: ADMIN.into(), ..AppSpec::default() };
     // It opens no session, and no app's name starts with a dot.
     let sessions = server.sessions.store(".admin", Default::default());
     let start = StartContext::new(spec, None, sessions, &shared, None)?;
-    let code = Handlers::Embedded(Arc::new(move || app(admin.clone()))).start(&start)?;
+    let code = Handlers::Embedded(Arc::new(move || admin.app())).start(&start)?;
     let app = WebApp::new(start, Some(code));
     let io_threads = Arc::new(IoThreads::start("admin-io", 1)?);
     let context =
@@ -68,82 +80,88 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
     Ok((context, app))
 }
 
-fn app(admin: Arc<Admin>) -> App {
-    dashboard::add_to(App::new())
-        .state(admin)
-        .filter("/*", |request, next| {
-            provenance::shield_reply(request);
-            let (admin, server) = Admin::of(request)?;
-            let need = need_of(request.path());
-            if let Some(need) = need {
-                let current = server.current.load_full();
-                let settings = current.config.admin.as_ref().ok_or_else(closed)?;
-                admin.doorman.admit(request, settings, need)?;
-            }
-            let is_command = need.is_some_and(|need| need >= Need::Inspect);
-            let seat = is_command.then(|| admin.commands.try_acquire()).transpose();
-            let _seat = seat.map_err(|_| unavailable("too many commands are under way"))?;
-            next.run(request)
-        })
-        .get("/health", health::ready)
-        .get("/health/live", health::live)
-        .get("/health/ready", health::ready)
-        .get("/status", |request| {
-            let json = serde_json::to_vec_pretty(&Admin::status(request)?)?;
-            reply::text(json).with_header("content-type", "application/json")
-        })
-        .get("/metrics", |request| {
-            let text = metrics::render(&Admin::status(request)?);
-            reply::text(text).with_header("content-type", metrics::CONTENT_TYPE)
-        })
-        .post("/reload", reload)
-        .servlet("/manager/text/*", |request| {
-            let (admin, server) = Admin::of(request)?;
-            admin.manager.answer(request, &server)
-        })
-}
-
-/// `None` for what anybody may ask.
-fn need_of(path: &str) -> Option<Need> {
-    match path.strip_prefix("/manager/text/") {
-        Some(command) if manager::only_reads(command) => Some(Need::Inspect),
-        _ if path.starts_with("/manager") || path == "/reload" => Some(Need::Change),
-        _ if matches!(path, "/health" | "/health/live" | "/health/ready") => None,
-        _ => Some(Need::Watch),
-    }
-}
-
-fn reload(request: &mut Request) -> Result<Response> {
-    let (_, server) = Admin::of(request)?;
-    tracing::info!("{} asked for a reload", access::user_name(request));
-    Ok(match server.reload() {
-        Ok(()) => reply::text("OK - Reloaded\n"),
-        Err(error) => {
-            tracing::error!("not reloaded: {error}");
-            reply::text(format!("FAIL - Not reloaded: {error}\n"))
-                .with_status(StatusCode::UNPROCESSABLE_ENTITY)
-        }
-    })
-}
-
 struct Admin {
     server: Weak<ServerState>,
-    doorman: Doorman,
-    commands: Seats,
-    census: Arc<Census>,
+    auth: AdminAuth,
+    commands: Semaphore,
+    session_counter: Arc<SessionCounter>,
     manager: Manager,
 }
 
 impl Admin {
-    fn of(request: &Request) -> Result<(Arc<Self>, Arc<ServerState>)> {
-        let admin = Arc::clone(&*request.state::<Arc<Self>>()?);
-        let server = admin.server.upgrade().ok_or_else(closed)?;
-        Ok((admin, server))
+    fn app(self: &Arc<Self>) -> App {
+        let bind = |handler: fn(&Self, &mut Request) -> Result<Response>| {
+            let admin = self.clone();
+            move |request: &mut Request| handler(&admin, request)
+        };
+        let (mut app, admin) = (App::new(), self.clone());
+        for (path, media_type, text) in DASHBOARD_FILES {
+            app = app.get(path, move |_| reply::text(text).with_header("content-type", media_type));
+        }
+        app.filter("/*", move |request, next| {
+            let _permit = admin.authorize(request)?;
+            next.run(request)
+        })
+        .get("/health", bind(Self::readiness))
+        .get("/health/ready", bind(Self::readiness))
+        .get("/health/live", |_| reply::json(&json!({ "status": "UP" })))
+        .get("/status", bind(Self::status))
+        .get("/metrics", bind(Self::metrics))
+        .post("/reload", bind(Self::reload))
+        .servlet("/manager/text/*", bind(|it, request| it.manager.answer(request, &*it.server()?)))
     }
 
-    fn status(request: &Request) -> Result<Status> {
-        let (admin, server) = Self::of(request)?;
-        Ok(Status::of(&server, &admin.census))
+    fn server(&self) -> Result<Arc<ServerState>> {
+        self.server.upgrade().ok_or_else(closed)
+    }
+
+    /// Checks the request's access. A command gets a permit, to hold while it runs.
+    fn authorize(&self, request: &mut Request) -> Result<Option<SemaphorePermit<'_>>> {
+        access::add_security_headers(request);
+        let current = self.server()?.current.load_full();
+        let Some(access) = Access::of(request.path()) else { return Ok(None) };
+        self.auth.authorize(request, current.config.admin.as_ref().ok_or_else(closed)?, access)?;
+        let permit = (access != Access::Monitor).then(|| self.commands.try_acquire());
+        permit.transpose().map_err(|_| unavailable("too many commands are under way"))
+    }
+
+    /// Up from the end of the server's start until it begins to stop, provided that every app named
+    /// by `?app=` is serving. Load does not count: a busy node is still worth sending requests to.
+    fn readiness(&self, request: &mut Request) -> Result<Response> {
+        let server = self.server()?;
+        let apps = &server.deployer.snapshot().apps;
+        let is_up =
+            |name: &str| apps.iter().any(|app| app.name.to_string() == name && is_serving(app));
+        let reason = if server.is_stopping() {
+            "the server is stopping".into()
+        } else if server.is_starting() {
+            "the apps are starting".into()
+        } else if let Some(name) = request.query().all("app").find(|name| !is_up(name)) {
+            format!("{name} is not serving")
+        } else {
+            return reply::json(&json!({ "status": "UP" }));
+        };
+        let response = reply::json(&json!({ "status": "DOWN", "reason": reason }))?;
+        Ok(response.with_status(StatusCode::SERVICE_UNAVAILABLE))
+    }
+
+    fn status(&self, _: &mut Request) -> Result<Response> {
+        let status = Status::of(&*self.server()?, &self.session_counter);
+        reply::text(serde_json::to_vec_pretty(&status)?)
+            .with_header("content-type", "application/json")
+    }
+
+    fn metrics(&self, _: &mut Request) -> Result<Response> {
+        let status = Status::of(&*self.server()?, &self.session_counter);
+        reply::text(metrics::render(&status)).with_header("content-type", metrics::CONTENT_TYPE)
+    }
+
+    fn reload(&self, request: &mut Request) -> Result<Response> {
+        tracing::info!("{} asked for a reload", access::user_name(request));
+        let Err(error) = self.server()?.reload() else { return Ok(reply::text("OK - Reloaded\n")) };
+        tracing::error!("not reloaded: {error}");
+        let response = reply::text(format!("FAIL - Not reloaded: {error}\n"));
+        Ok(response.with_status(StatusCode::UNPROCESSABLE_ENTITY))
     }
 }
 

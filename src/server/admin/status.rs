@@ -1,4 +1,4 @@
-//! The server's figures at one moment: `/status` as it is, and the source of `/metrics`.
+//! The server's state at one moment. `/status` is its JSON, and `/metrics` is made from it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,15 +6,16 @@ use std::sync::Arc;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
-use super::census::Census;
+use super::session_counter::SessionCounter;
+use crate::apps::ProcessState;
 use crate::apps::blocking::ExecutorFigures;
-use crate::deploy::{AppStatus, DrainingStatus};
+use crate::deploy::{AppState, AppStatus, DrainingStatus};
 use crate::server::state::ServerState;
 use crate::sys::ProcessUsage;
-use crate::telemetry::{self, RequestStats};
+use crate::telemetry::{RequestStats, lost_log_lines};
 
-const MOST_RUNNING: usize = 1000;
-const LONGEST_REQUEST: usize = 512;
+const MAX_RUNNING: usize = 1000;
+const MAX_REQUEST_CHARS: usize = 512;
 
 #[derive(Serialize)]
 pub(super) struct Status {
@@ -26,7 +27,7 @@ pub(super) struct Status {
     pub connectors: BTreeMap<String, ConnectorStatus>,
     /// How many connections each I/O thread has.
     io_threads: Vec<usize>,
-    pub apps: BTreeMap<String, AppFigures>,
+    pub apps: BTreeMap<String, AppStats>,
     pub draining: Vec<DrainingStatus>,
     /// Those of all present apps, and those that reached no app.
     requests: RequestStats,
@@ -47,7 +48,7 @@ pub(super) struct ConnectorStatus {
 }
 
 #[derive(Serialize)]
-pub(super) struct AppFigures {
+pub(super) struct AppStats {
     #[serde(flatten)]
     pub status: AppStatus,
     /// `None` while the store does not answer.
@@ -73,17 +74,17 @@ struct RunningRequest {
 }
 
 impl Status {
-    pub fn of(server: &ServerState, census: &Arc<Census>) -> Self {
+    pub fn of(server: &ServerState, counter: &Arc<SessionCounter>) -> Self {
         let snapshot = server.deployer.snapshot();
-        let apps = snapshot.apps.clone();
+        let (apps, telemetry) = (snapshot.apps.clone(), &server.context.telemetry);
         let names: Vec<String> = apps.iter().map(|app| app.name.to_string()).collect();
-        let sessions = census.counts(&server.sessions, names.clone());
+        let sessions = counter.counts(&server.sessions, names.clone());
         let executors = server.executors();
-        let requests_by_app = server.context.telemetry.stats_by_app();
+        let requests_by_app = telemetry.stats_by_app();
         let apps = names.into_iter().zip(apps).map(|(name, status)| {
             let requests = requests_by_app.get(&name).cloned().unwrap_or_default();
-            let figures = AppFigures { status, sessions: sessions.get(&name).copied(), requests };
-            (name, figures)
+            let app = AppStats { status, sessions: sessions.get(&name).copied(), requests };
+            (name, app)
         });
         let connectors = server.endpoints().into_iter().map(|endpoint| {
             let status = ConnectorStatus {
@@ -94,7 +95,7 @@ impl Status {
             };
             (endpoint.name, status)
         });
-        let lost_access_lines = server.context.telemetry.lost_lines();
+        let lost = [("access", telemetry.access_log.lost_lines()), ("server", lost_log_lines())];
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: server.started.elapsed().as_secs_f64(),
@@ -106,13 +107,9 @@ impl Status {
             io_threads: server.context.io_threads.connections(),
             apps: apps.collect(),
             draining: snapshot.draining.clone(),
-            requests: server.context.telemetry.stats(),
+            requests: telemetry.stats(),
             process: ProcessStatus::now(),
-            lost_log_lines: [
-                ("access", lost_access_lines),
-                ("server", telemetry::lost_log_lines()),
-            ]
-            .into(),
+            lost_log_lines: lost.into(),
             requests_by_app,
         }
     }
@@ -137,11 +134,16 @@ fn oldest_running(executors: &BTreeMap<String, ExecutorFigures>) -> Vec<RunningR
         .flat_map(|(name, executor)| executor.running.iter().map(move |running| (name, running)))
         .collect();
     all.sort_by_key(|(_, running)| std::cmp::Reverse(running.age));
-    let oldest = all.into_iter().take(MOST_RUNNING).map(|(executor, running)| RunningRequest {
+    let oldest = all.into_iter().take(MAX_RUNNING).map(|(executor, running)| RunningRequest {
         executor: executor.clone(),
         thread: running.thread.clone(),
-        request: running.task.chars().take(LONGEST_REQUEST).collect(),
+        request: running.task.chars().take(MAX_REQUEST_CHARS).collect(),
         age_seconds: running.age.as_secs_f64(),
     });
     oldest.collect()
+}
+
+pub(super) fn is_serving(app: &AppStatus) -> bool {
+    app.state == AppState::Running
+        && app.process().is_none_or(|process| process.state == ProcessState::Running)
 }

@@ -59,7 +59,7 @@ fn a_file_from_an_earlier_day_is_rotated_under_its_own_date() {
     ] {
         let fixture = Fixture::logging("%U", keys);
         fixture.serve(&get("/old"));
-        fixture.telemetry.flush();
+        fixture.telemetry.access_log.flush();
         File::open(fixture.path("access.log"))
             .unwrap()
             .set_modified(noon.try_into().unwrap())
@@ -84,9 +84,9 @@ fn a_link_is_never_renamed() {
 fn reopening_follows_logrotate() {
     let fixture = Fixture::logging("%U", "");
     fixture.serve(&get("/before"));
-    fixture.telemetry.flush();
+    fixture.telemetry.access_log.flush();
     fs::rename(fixture.path("access.log"), fixture.path("moved")).unwrap();
-    fixture.telemetry.reopen();
+    fixture.telemetry.access_log.reopen();
     fixture.serve(&get("/after"));
     assert_eq!([fixture.read("moved"), fixture.read("access.log")], ["/before\n", "/after\n"]);
 }
@@ -101,7 +101,7 @@ fn a_reload_switches_between_lines_and_a_bad_one_changes_nothing() {
     fixture.configure("file = 'new/folder.log'\nformat = '%m %U'").unwrap();
     fixture.serve(&get("/4"));
     finish(under_way, 200, 0);
-    fixture.telemetry.install_access_log(fixture.telemetry.prepare_access_log(None).unwrap());
+    fixture.telemetry.access_log.install(fixture.telemetry.access_log.prepare(None).unwrap());
     fixture.serve(&get("/5"));
     assert_eq!(
         [fixture.read("access.log"), fixture.read("new/folder.log")],
@@ -116,7 +116,7 @@ fn reloads_in_quick_succession_send_each_line_to_its_own_file() {
         fixture.configure(&format!("file = '{name}'\nformat = '%U'")).unwrap();
         fixture.serve(&get(&format!("/{name}")));
     }
-    fixture.telemetry.install_access_log(fixture.telemetry.prepare_access_log(None).unwrap());
+    fixture.telemetry.access_log.install(fixture.telemetry.access_log.prepare(None).unwrap());
     assert_eq!([fixture.read("a"), fixture.read("b")], ["/a\n".repeat(3), "/b\n".repeat(3)]);
 }
 
@@ -131,8 +131,8 @@ fn a_stuck_output_stalls_nothing_and_every_line_is_written_or_counted() {
     let target = format!("/{}", "a".repeat(50_000));
     let head = get(&target);
     (0..800).for_each(|_| fixture.serve(&head));
-    fixture.telemetry.flush();
-    let lost = fixture.telemetry.lost_lines();
+    fixture.telemetry.access_log.flush();
+    let lost = fixture.telemetry.access_log.lost_lines();
     assert!(lost > 0);
 
     drop(fixture);

@@ -39,7 +39,7 @@ impl Fixture {
 
     pub fn configure(&self, keys: &str) -> config::Result<()> {
         let settings = self.settings(keys, AccessLogConfig::read)?;
-        self.telemetry.install_access_log(self.telemetry.prepare_access_log(&settings)?);
+        self.telemetry.access_log.install(self.telemetry.access_log.prepare(Some(&settings))?);
         Ok(())
     }
 
@@ -57,13 +57,13 @@ impl Fixture {
 
     /// What a file holds after a flush.
     pub fn read(&self, name: &str) -> String {
-        self.telemetry.flush();
+        self.telemetry.access_log.flush();
         fs::read_to_string(self.path(name)).unwrap()
     }
 
     /// The names in the folder after a flush, sorted.
     pub fn files(&self) -> Vec<String> {
-        self.telemetry.flush();
+        self.telemetry.access_log.flush();
         let entries = fs::read_dir(&self.folder).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();

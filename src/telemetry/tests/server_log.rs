@@ -108,7 +108,7 @@ fn the_access_log_goes_to_standard_output_in_local_time() {
     let (out, _) = in_own_process(|fixture| {
         fixture.configure("").unwrap();
         fixture.serve(&get("/a"));
-        fixture.telemetry.flush();
+        fixture.telemetry.access_log.flush();
     });
     assert!(out.ends_with(" -0500] \"GET /a HTTP/1.1\" 200 13\n"), "{out}");
 }
@@ -125,8 +125,8 @@ fn a_full_disk_is_counted_and_reported() {
 
         fixture.configure("file = '/dev/full'").unwrap();
         (0..5).for_each(|_| fixture.serve(&get("/")));
-        fixture.telemetry.flush();
-        assert_eq!(fixture.telemetry.lost_lines(), 5);
+        fixture.telemetry.access_log.flush();
+        assert_eq!(fixture.telemetry.access_log.lost_lines(), 5);
     });
     let cause = "is losing lines: No space left on device (os error 28) lost=";
     assert!(error.contains(&format!("the access log {cause}5\n")), "{error}");

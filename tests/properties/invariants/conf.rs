@@ -58,7 +58,7 @@ pub fn log_pattern(input: &[u8]) -> bool {
     let conf = format!("file = 'log'\nformat = \"{quoted}\"");
     let document = Document::parse("server.toml", &conf, folder.path().into()).unwrap();
     let Ok(settings) = document.read(AccessLogConfig::read) else { return false };
-    telemetry.install_access_log(telemetry.prepare_access_log(&settings).unwrap());
+    telemetry.access_log.install(telemetry.access_log.prepare(Some(&settings)).unwrap());
 
     let marked = "id=\u{1f408}\t\"";
     let request = Request::get("/a?b").header("a", marked.as_bytes());
@@ -68,7 +68,7 @@ pub fn log_pattern(input: &[u8]) -> bool {
     record.set_response(&Response::new(()).into_parts().0);
     record.set_complete();
     drop(record);
-    telemetry.flush();
+    telemetry.access_log.flush();
     let log = fs::read_to_string(folder.path().join("log")).unwrap();
     assert_eq!(log.find(['\n', '\r']), Some(log.len() - 1));
     assert!(!log.contains('\u{1f408}') || pattern.contains('\u{1f408}'));

@@ -2,7 +2,7 @@
 
 import { ALL, measure } from "./figures.js";
 import { Plot } from "./plot.js";
-import { showApps, showExecutors, showRunning, showTiles } from "./tables.js";
+import { showApps, showDraining, showExecutors, showRunning, showTiles } from "./tables.js";
 import { byId, count, duration } from "./text.js";
 
 /**
@@ -89,6 +89,7 @@ function show() {
   showTiles(status, histories.get(executorChoice.value)?.at(-1)?.values ?? {});
   showExecutors(status);
   showApps(status);
+  showDraining(status);
   showRunning(status, executorChoice.value);
   drawPlots();
 }

@@ -116,6 +116,15 @@ export function showApps(status) {
   fill("apps", columns, rows, "No app is deployed.");
 }
 
+/** @param {Status} status */
+export function showDraining({ draining }) {
+  const rows = draining.map(({ app, kind, version, age_seconds: age }) => ({
+    cells: [element("b", "", app), kind, count(version), duration(age)],
+  }));
+  byId("draining-card").hidden = rows.length === 0;
+  fill("draining", { App: "", Kind: "", Version: "number", "Draining for": "number" }, rows, "");
+}
+
 /**
  * @param {Status} status
  * @param {string} scope

@@ -1,0 +1,259 @@
+//! Tomcat's manager text API.
+//!
+//! As in Tomcat, a command that fails is still a 200, and the first line starts with `OK - ` or
+//! `FAIL - `. Scripts read replies line by line, so no name or message may break a line.
+
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+use std::{fmt, io};
+
+use http::{Method, StatusCode};
+
+use super::access::{self, Access};
+use crate::api::fault::OneLine;
+use crate::api::{self, Error, Fields, Request, RequestBody, Response, reply};
+use crate::deploy::{AppName, AppState, AppStatus};
+use crate::server::state::ServerState;
+
+/// The lines of a reply, or why the command failed. Neither has its prefix yet.
+type CommandResult = Result<Vec<String>, String>;
+
+#[derive(Default)]
+pub(super) struct Manager {
+    /// The apps that a command is changing. Two at once could undo each other's files.
+    changing: Mutex<BTreeSet<AppName>>,
+}
+
+impl Manager {
+    pub fn answer(&self, request: &mut Request, server: &ServerState) -> api::Result<Response> {
+        let command = request.path_info().unwrap_or("/")[1..].to_owned();
+        let is_upload = request.method() == Method::PUT && command == "deploy";
+        // Not HEAD either, which link checkers take to be harmless.
+        if request.method() != Method::GET && !is_upload {
+            let allowed = if command == "deploy" { "GET, PUT" } else { "GET" };
+            request.add_reply_header(http::header::ALLOW, allowed.try_into()?);
+            return Err(Error::from_status(StatusCode::METHOD_NOT_ALLOWED));
+        }
+        let (prefix, lines) = match self.run(&command, request, server) {
+            Ok(lines) => ("OK", lines),
+            Err(reason) => ("FAIL", vec![reason]),
+        };
+        // A client that is still sending would see a broken pipe, and not the reason.
+        io::copy(request.body(), &mut io::sink())?;
+        let one_line = |line: &String| OneLine(line.replace('\n', " ")).to_string();
+        let lines: Vec<String> = lines.iter().map(one_line).collect();
+        if Access::of(request.path()) == Some(Access::Change) {
+            let user = access::user_name(request);
+            tracing::info!("{user} ran the manager's {command}: {prefix} - {}", lines[0]);
+        }
+        Ok(reply::text(format!("{prefix} - {}\n", lines.join("\n"))))
+    }
+
+    fn run(&self, command: &str, request: &mut Request, server: &ServerState) -> CommandResult {
+        let query = request.query().clone();
+        let change = match command {
+            "list" => return list(server, &query),
+            "serverinfo" => return Ok(server_info()),
+            "threaddump" => return Ok(thread_dump(server)),
+            "sessions" => return ManagedApp::of(server, &query)?.sessions(None),
+            "expire" => return ManagedApp::of(server, &query)?.sessions(query.get("idle")),
+            "deploy" => {
+                let app = ManagedApp::of(server, &query)?;
+                let upload = (request.method() == Method::PUT).then(|| request.body());
+                return self.exclusively(&app, || app.deploy(&query, upload));
+            }
+            "undeploy" => ManagedApp::undeploy,
+            "start" => ManagedApp::start,
+            "stop" => ManagedApp::stop,
+            "reload" => ManagedApp::reload,
+            _ => return Err(format!("Unknown command [/{command}]")),
+        };
+        let app = ManagedApp::of(server, &query)?;
+        self.exclusively(&app, || change(&app))
+    }
+
+    /// Runs `change`, unless another command is changing the same app.
+    fn exclusively(
+        &self,
+        app: &ManagedApp,
+        change: impl FnOnce() -> CommandResult,
+    ) -> CommandResult {
+        if !self.changing.lock().insert(app.name.clone()) {
+            return Err(format!("The application [{app}] is already being serviced"));
+        }
+        let result = change();
+        self.changing.lock().remove(&app.name);
+        result
+    }
+}
+
+fn list(server: &ServerState, query: &Fields) -> CommandResult {
+    let host = host_of(query);
+    let shown_host = host.as_deref().unwrap_or("localhost");
+    let mut lines = vec![format!("Listed applications for virtual host [{shown_host}]")];
+    // A colon would start another field.
+    let field = |text: &str| text.replace(':', "%3A");
+    for app in server.deployer.snapshot().apps.iter().filter(|app| app.host == host) {
+        let state = if app.state == AppState::Running { "running" } else { "stopped" };
+        // Deploy scripts start with `list`, and must work while the session store is down.
+        let sessions = server.sessions.count(&app.name.to_string()).unwrap_or(0);
+        lines.push(format!("{}:{state}:{sessions}:{}", field(&app.path), field(app.name.base())));
+    }
+    Ok(lines)
+}
+
+/// Clients require every one of these keys, and choose commands by the first version number.
+fn server_info() -> Vec<String> {
+    let system = rustix::system::uname();
+    let version = env!("CARGO_PKG_VERSION");
+    vec![
+        "Server info".into(),
+        format!("Tomcat Version: [Manager API 11.0.0 on Quaycat/{version}]"),
+        format!("OS Name: [{}]", system.sysname().to_string_lossy()),
+        format!("OS Version: [{}]", system.release().to_string_lossy()),
+        format!("OS Architecture: [{}]", system.machine().to_string_lossy()),
+        "JVM Version: [none]".into(),
+        "JVM Vendor: [none]".into(),
+    ]
+}
+
+fn thread_dump(server: &ServerState) -> Vec<String> {
+    let mut lines = vec!["Thread dump".into()];
+    for (name, executor) in server.executors() {
+        lines.push(format!("executor {name} ({}): {}", executor.stats.kind, executor.stats));
+        lines.extend(executor.running.iter().map(|running| format!("  {running}")));
+    }
+    lines
+}
+
+/// The app that a command names. It displays as its context path.
+struct ManagedApp<'a> {
+    server: &'a ServerState,
+    name: AppName,
+}
+
+/// The virtual host that a command names. `None` is the default one, which Tomcat calls localhost.
+fn host_of(query: &Fields) -> Option<String> {
+    let host = query.get("host")?.to_ascii_lowercase();
+    (!host.is_empty() && host != "localhost").then_some(host)
+}
+
+impl<'a> ManagedApp<'a> {
+    fn of(server: &'a ServerState, query: &Fields) -> Result<Self, String> {
+        if query.get("version").is_some_and(|version| !version.is_empty()) {
+            let fix = "leave out `version`, and deploy with update=true, which drops no request";
+            return Err(format!("Versions are not kept side by side: {fix}"));
+        }
+        let (host, path) = (host_of(query), query.get("path"));
+        let name = match path {
+            Some(path) => AppName::at_path(host.as_deref(), path),
+            None => archive_of(query)
+                .and_then(|zip| AppName::new(host.as_deref(), zip.file_stem()?.to_str()?)),
+        };
+        let invalid = || format!("Invalid context path [{}] was specified", path.unwrap_or("null"));
+        Ok(Self { server, name: name.ok_or_else(invalid)? })
+    }
+
+    /// Deploys `upload`, or else the file on this machine that `war` names.
+    fn deploy(&self, query: &Fields, upload: Option<&mut RequestBody>) -> CommandResult {
+        if query.get("config").is_some() {
+            return Err("Context files are not supported: put app.toml in the zip".into());
+        }
+        if let Ok(present) = self.app() {
+            if !query.get("update").is_some_and(|update| update.eq_ignore_ascii_case("true")) {
+                return Err(format!("Application already exists at path [{self}]"));
+            }
+            if present.source.is_none() {
+                return Err(format!("The application at [{self}] is set up in the conf file"));
+            }
+        }
+        let deployer = &self.server.deployer;
+        let installed = match (upload, archive_of(query)) {
+            (Some(upload), _) => deployer.install(&self.name, upload),
+            (None, Some(zip)) if zip.is_absolute() && zip.is_file() => File::open(zip)
+                .map_err(|error| format!("cannot read {}: {error}", zip.display()))
+                .and_then(|mut zip| deployer.install(&self.name, &mut zip)),
+            _ => Err("PUT a zip, or give the full path of one on the server as `war`".into()),
+        };
+        self.report(installed, "deploy", "Deployed")
+    }
+
+    fn undeploy(&self) -> CommandResult {
+        self.app()?;
+        self.report(self.server.deployer.remove(&self.name), "undeploy", "Undeployed")
+    }
+
+    fn start(&self) -> CommandResult {
+        let started = match self.app()?.state {
+            AppState::Running => Ok(()),
+            _ => self.server.deployer.restart(&self.name),
+        };
+        self.report(started, "start", "Started")
+    }
+
+    fn stop(&self) -> CommandResult {
+        self.app()?;
+        self.server.deployer.stop(&self.name);
+        self.report(Ok(()), "stop", "Stopped")
+    }
+
+    fn reload(&self) -> CommandResult {
+        let reloaded = match self.app()?.state {
+            AppState::Stopped => Err("it is stopped; use `start`".into()),
+            _ => self.server.deployer.restart(&self.name),
+        };
+        self.report(reloaded, "reload", "Reloaded")
+    }
+
+    /// Counts sessions by minutes unused, then ends those unused for at least `idle` minutes.
+    fn sessions(&self, idle: Option<&str>) -> CommandResult {
+        self.app()?;
+        let not_minutes = |_| "`idle` must be a whole number of minutes".to_owned();
+        let idle = idle.map(str::parse::<i32>).transpose().map_err(not_minutes)?;
+        let (sessions, app) = (&self.server.sessions, self.name.to_string());
+        let store_failed = |error| format!("The session store failed: {error}");
+        let mut by_minute = BTreeMap::<u64, usize>::new();
+        for unused in sessions.idle_times(&app).map_err(store_failed)? {
+            *by_minute.entry(unused.as_secs() / 60).or_default() += 1;
+        }
+        let mut lines =
+            vec![format!("Session information for application at context path [{self}]")];
+        lines.extend(by_minute.into_iter().map(|(minute, count)| {
+            let from = if minute == 0 { String::new() } else { format!("{minute} - ") };
+            format!("Inactive for [{from}<{}] minutes: [{count}] sessions", minute + 1)
+        }));
+        // To Tomcat, a negative number means that none is to be ended.
+        if let Some(minutes) = idle.and_then(|idle| u64::try_from(idle).ok()) {
+            let ended = sessions.expire_idle(&app, Duration::from_secs(minutes * 60));
+            let ended = ended.map_err(store_failed)?;
+            lines.push(format!(
+                "Inactive for [>{minutes}] minutes: [{ended}] sessions were expired"
+            ));
+        }
+        Ok(lines)
+    }
+
+    fn app(&self) -> Result<AppStatus, String> {
+        let app = self.server.deployer.app(&self.name);
+        app.ok_or_else(|| format!("No context exists named [{self}]"))
+    }
+
+    fn report(&self, result: Result<(), String>, verb: &str, done: &str) -> CommandResult {
+        let what = format!("application at context path [{self}]");
+        result.map_err(|reason| format!("Failed to {verb} {what}: {reason}"))?;
+        Ok(vec![format!("{done} {what}")])
+    }
+}
+
+impl fmt::Display for ManagedApp<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/{}", self.name.context_path().trim_start_matches('/'))
+    }
+}
+
+fn archive_of(query: &Fields) -> Option<&Path> {
+    query.get("war").map(|war| Path::new(war.strip_prefix("file:").unwrap_or(war)))
+}
