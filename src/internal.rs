@@ -4,7 +4,7 @@ pub use crate::apps::builtin::workload::app as workload;
 pub use crate::apps::files::range_spans;
 pub use crate::apps::native::check_elf;
 pub use crate::apps::native::{MAX_LIBRARIES, load as load_library};
-pub use crate::apps::proxy::{Framing, ReplyHead};
+pub use crate::apps::proxy::{Framing, ResponseHead};
 pub use crate::cli::loadtest;
 pub use crate::cli::main;
 pub use crate::config::{Document, Result as ConfigResult};

@@ -15,6 +15,7 @@ use super::SharedConfig;
 use super::blocking::ExecutorFigures;
 use super::files::{FileService, FilesConfig, PublicFolder};
 use crate::api::{Environment, PublicFiles, SessionStore};
+use crate::connector::Address;
 use crate::exchange::compress::CompressionConfig;
 use crate::exchange::{Drain, InFlight, Service};
 use crate::routing::{Mount, Unavailable};
@@ -69,6 +70,9 @@ pub struct ProcessStatus {
     pub restarts: u64,
     /// How it last ended, in words.
     pub last_exit: Option<String>,
+    /// Where it listens, while it is running.
+    #[serde(skip)]
+    pub address: Option<Address>,
 }
 
 /// What a version is told of itself. An isolated app's child gets the same.

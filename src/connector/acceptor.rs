@@ -5,16 +5,15 @@
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
 use super::handshake::Accepted;
 use super::state::{ConnectionPermit, ConnectorState};
 use super::{IoThreads, Listener};
-use crate::sys::pace;
+use crate::sys::{pace, readable};
 use crate::telemetry::Throttle;
 
 const REFUSE_AFTER: Duration = Duration::from_secs(2);
@@ -87,7 +86,10 @@ impl Acceptor {
         // When a run of clients that found no room began, and when the last did.
         let (mut full_since, mut last_full) = (None, None);
         loop {
-            let (has_client, is_stopped) = self.wait(last_full.is_some());
+            let sources = [self.listener.socket.as_fd(), self.stopped.as_fd()];
+            // While saturated it wakes without a client, to notice the end of that.
+            let [has_client, is_stopped] =
+                readable(sources, last_full.and(Some(SATURATION_TIMEOUT / 5)));
             if is_stopped {
                 return self.accept_backlog();
             }
@@ -102,17 +104,6 @@ impl Acceptor {
                 }
             }
         }
-    }
-
-    /// Waits for a client or the stop. While saturated it returns often, to notice the end of that.
-    fn wait(&self, is_saturated: bool) -> (bool, bool) {
-        let mut sources = [
-            PollFd::new(&self.listener.socket, PollFlags::IN),
-            PollFd::new(&self.stopped, PollFlags::IN),
-        ];
-        let timeout = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-        let _ = poll(&mut sources, is_saturated.then_some(&timeout));
-        (!sources[0].revents().is_empty(), !sources[1].revents().is_empty())
     }
 
     /// Accepts one client, or says that there was no room.

@@ -3,13 +3,15 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
+use tokio::time::Instant;
+
 use super::config::{ConnectorConfig, LoadedConfig};
-use super::send_progress::SendProgress;
-use super::socket::Socket;
+use super::socket::SharedSocket;
 use super::state::{ConnectionPermit, ConnectorState};
 use crate::api::Peer;
 use crate::exchange::{Allowance, BodyProgress, ConnectionHandle, Protocol};
@@ -31,7 +33,7 @@ pub(super) enum Stage {
 }
 
 pub(super) struct Connection {
-    pub socket: Socket,
+    pub socket: SharedSocket,
     pub info: ConnectionInfo,
     pub peer: RefCell<Peer>,
     pub config: RefCell<Arc<LoadedConfig>>,
@@ -56,7 +58,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: Socket, peer: Option<SocketAddr>, permit: ConnectionPermit) -> Self {
+    pub fn new(socket: SharedSocket, peer: Option<SocketAddr>, permit: ConnectionPermit) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Relaxed);
         Self {
@@ -135,5 +137,32 @@ impl ConnectionHandle for Connection {
 
     fn upgrade(&self, protocol: Protocol) {
         self.next_protocol.replace(Some(protocol));
+    }
+}
+
+/// When one stream last sent data. It lives for as long as any of that stream's data is queued.
+pub(super) type LastSent = Cell<Instant>;
+
+/// The HTTP/2 streams that have data queued, for `write_timeout`. hyper is done with a body once it
+/// has queued the last chunk, though a slow client may take minutes over what is queued.
+#[derive(Default)]
+pub(super) struct SendProgress(RefCell<Vec<Weak<LastSent>>>);
+
+impl SendProgress {
+    /// What a stream's next chunk is to hold. `stream` refers to what its earlier chunks hold.
+    pub fn track(&self, stream: &mut Weak<LastSent>) -> Rc<LastSent> {
+        stream.upgrade().unwrap_or_else(|| {
+            let last_sent = Rc::new(Cell::new(Instant::now()));
+            *stream = Rc::downgrade(&last_sent);
+            self.0.borrow_mut().push(stream.clone());
+            last_sent
+        })
+    }
+
+    /// When the stream that has been stalled the longest last sent data.
+    pub fn oldest(&self) -> Option<Instant> {
+        let mut streams = self.0.borrow_mut();
+        streams.retain(|stream| stream.strong_count() > 0);
+        streams.iter().filter_map(Weak::upgrade).map(|last_sent| last_sent.get()).min()
     }
 }

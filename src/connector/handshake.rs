@@ -10,11 +10,10 @@ use http::StatusCode;
 use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsAcceptor;
 
-use super::close::{close, refuse};
 use super::connection::Connection;
-use super::socket::Socket;
+use super::socket::SharedSocket;
 use super::state::ConnectionPermit;
-use super::timeouts::with_timeouts;
+use super::timeouts::{close, refuse, with_timeouts};
 use super::{http1, http2, real_ip};
 use crate::telemetry::Throttle;
 
@@ -29,7 +28,7 @@ pub(super) struct Accepted {
 
 /// Serves a connection to its end. Rarer paths are boxed to keep every connection's task small.
 pub(super) async fn serve(Accepted { socket, peer, permit, is_refused }: Accepted) {
-    let connection = &Rc::new(Connection::new(Socket::new(socket), peer, permit));
+    let connection = &Rc::new(Connection::new(SharedSocket::new(socket), peer, permit));
     let tls = connection.config.borrow().identity.as_ref().map(|identity| identity.config());
     if is_refused {
         // A TLS handshake costs too much to spend on a refusal.

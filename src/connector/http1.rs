@@ -9,12 +9,11 @@ use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 
-use super::close::{close, refuse};
 use super::config::READ_BUFFER;
 use super::connection::{Connection, Stage};
 use super::http2;
 use super::service::HyperService;
-use super::timeouts::{Timeout, with_timeouts};
+use super::timeouts::{Timeout, close, refuse, with_timeouts};
 use crate::exchange::{Duplex, Tunnel};
 
 pub(super) async fn serve<S: Duplex + 'static>(

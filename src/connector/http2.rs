@@ -7,10 +7,9 @@ use std::rc::Rc;
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::TokioIo;
 
-use super::close::close;
 use super::connection::{Connection, Stage};
 use super::service::HyperService;
-use super::timeouts::{Timeout, with_timeouts};
+use super::timeouts::{Timeout, close, with_timeouts};
 use crate::exchange::Duplex;
 
 /// How much of one request's body may arrive before anything reads it.

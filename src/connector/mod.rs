@@ -6,7 +6,6 @@
 
 mod acceptor;
 mod address;
-mod close;
 mod config;
 mod connection;
 mod handshake;
@@ -15,13 +14,10 @@ mod http2;
 mod io_threads;
 mod listener;
 pub mod real_ip;
-mod send_progress;
 mod service;
 mod socket;
 mod state;
-mod stream;
 mod timeouts;
-mod timer;
 mod tls;
 mod validation;
 
@@ -33,7 +29,7 @@ pub use address::Address;
 pub use config::{ConnectorConfig, LoadedConfig};
 pub use io_threads::IoThreads;
 pub use listener::Listener;
-pub use timer::LazyTimer;
+pub use timeouts::LazyTimer;
 
 use crate::routing::Mapper;
 use crate::telemetry::Telemetry;

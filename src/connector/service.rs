@@ -8,15 +8,15 @@ use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::future::LocalBoxFuture;
 use http::header::{ALLOW, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderValue, Method, Request, StatusCode, Version, response};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use tokio::time::Instant;
 
-use super::connection::Connection;
-use super::send_progress::{LastSent, TrackedBytes};
+use super::connection::{Connection, LastSent};
 use super::validation;
 use crate::api::{Error, Result};
 use crate::exchange::headers::{declared_length, has_token};
@@ -36,10 +36,11 @@ impl hyper::service::Service<Request<Incoming>> for HyperService {
         let (mut request, exchange) = ActiveRequest::begin(&self.0, request);
         Box::pin(async move {
             let response = match exchange {
-                Ok(exchange) => {
+                Ok(Some(exchange)) => {
                     request.connection.state().mapper.dispatch(exchange, &mut request.record).await
                 }
-                Err(response) => *response,
+                Ok(None) => server_options(),
+                Err(error) => request.refuse(&error),
             };
             Ok(request.respond(response))
         })
@@ -56,11 +57,11 @@ struct ActiveRequest {
 }
 
 impl ActiveRequest {
-    /// Also gives the exchange for the mapper, or the response if the connector answers itself.
+    /// Also gives the exchange for the mapper, or `None` for `OPTIONS *`.
     fn begin(
         connection: &Rc<Connection>,
         request: Request<Incoming>,
-    ) -> (Self, Result<Box<Exchange>, Box<Response>>) {
+    ) -> (Self, Result<Option<Box<Exchange>>>) {
         let (mut head, incoming) = request.into_parts();
         let (settings, mut peer) = (connection.settings(), connection.peer.borrow().clone());
         let host = validation::resolve_host(&mut head, &mut peer, &settings.real_ip);
@@ -84,18 +85,21 @@ impl ActiveRequest {
             validation::path(&head, settings.encoded_slash)
         });
         let exchange = match path {
-            Ok(Some(path)) => Ok(Box::new(Exchange {
-                head,
-                path,
-                peer,
-                context_length: 0,
-                body,
-                connection: connection.clone(),
-                write_timeout: settings.write_timeout,
-                guards: None,
-            })),
-            Ok(None) => Err(Box::new(server_options())),
-            Err(error) => Err(Box::new(request.refuse(&error))),
+            // Allocating first lets the compiler build it in place, and not copy it from the stack.
+            Ok(Some(path)) => Ok(Some(Box::write(
+                Box::new_uninit(),
+                Exchange {
+                    head,
+                    path,
+                    peer,
+                    context_length: 0,
+                    body,
+                    connection: connection.clone(),
+                    write_timeout: settings.write_timeout,
+                    guards: None,
+                },
+            ))),
+            other => other.map(|_| None),
         };
         (request, exchange)
     }
@@ -129,12 +133,12 @@ impl ActiveRequest {
         if has_framing || self.is_head || has_no_body(head.status) {
             set_length(&mut head, &mut body, self.is_head);
         }
-        let unsent = body.size_hint().exact();
         if !is_upgrade {
             connection.next_protocol.take();
         }
         if connection.is_http1() && !is_upgrade {
-            let is_close_delimited = self.version == Version::HTTP_10 && unsent.is_none();
+            let is_close_delimited =
+                self.version == Version::HTTP_10 && body.size_hint().exact().is_none();
             connection.is_close_delimited.set(is_close_delimited);
             // The writer of a streamed response may yet read the rest of the request's body.
             let is_body_abandoned = matches!(body, ResponseBody::Full(_))
@@ -154,7 +158,7 @@ impl ActiveRequest {
         if body.is_end_stream() {
             self.record.set_complete();
         }
-        let body = OutgoingBody { body, unsent, request: self, last_sent: Weak::new() };
+        let body = OutgoingBody { body, request: self, last_sent: Weak::new() };
         http::Response::from_parts(head, body)
     }
 }
@@ -199,8 +203,6 @@ fn set_length(head: &mut response::Parts, body: &mut ResponseBody, is_head: bool
 /// A response's body, counted as hyper takes it.
 pub(super) struct OutgoingBody {
     body: ResponseBody,
-    /// hyper stops polling at a known length, so the end is found by counting.
-    unsent: Option<u64>,
     request: ActiveRequest,
     last_sent: Weak<LastSent>,
 }
@@ -213,16 +215,15 @@ impl Body for OutgoingBody {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<TrackedBytes>>>> {
-        let Self { body, unsent, request, last_sent } = self.get_mut();
+        let Self { body, request, last_sent } = self.get_mut();
         let ActiveRequest { connection, record, .. } = request;
         let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)?) else {
             record.set_complete();
             return Poll::Ready(None);
         };
-        let length = frame.data_ref().map_or(0, Bytes::len);
-        record.add_bytes_sent(length);
-        *unsent = unsent.map(|unsent| unsent.saturating_sub(length as u64));
-        if *unsent == Some(0) || body.is_end_stream() || frame.is_trailers() {
+        record.add_bytes_sent(frame.data_ref().map_or(0, Bytes::len));
+        // hyper does not poll again after any of these.
+        if body.is_end_stream() || body.size_hint().exact() == Some(0) || frame.is_trailers() {
             record.set_complete();
         }
         let last_sent = (!connection.is_http1()).then(|| connection.send_progress.track(last_sent));
@@ -235,5 +236,29 @@ impl Body for OutgoingBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+/// A chunk of a response's body, which records when any of it is sent.
+pub(super) struct TrackedBytes {
+    pub bytes: Bytes,
+    /// `None` on HTTP/1, where the socket shows the progress.
+    pub last_sent: Option<Rc<LastSent>>,
+}
+
+impl Buf for TrackedBytes {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, amount: usize) {
+        self.bytes.advance(amount);
+        if let Some(last_sent) = &self.last_sent {
+            last_sent.set(Instant::now());
+        }
     }
 }

@@ -6,14 +6,18 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::stream::Stream;
+use rustix::net::{RecvFlags, recv};
+use socket2::{SockRef, Socket};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
 
 const MAX_BUFFERED: usize = 32 << 10;
 
@@ -24,7 +28,7 @@ thread_local! {
 
 /// A handle to the socket.
 #[derive(Clone)]
-pub(super) struct Socket(Rc<SocketState>);
+pub(super) struct SharedSocket(Rc<SocketState>);
 
 struct SocketState {
     stream: RefCell<Stream>,
@@ -36,9 +40,9 @@ struct SocketState {
     is_stalled: Cell<bool>,
 }
 
-impl Socket {
+impl SharedSocket {
     /// `socket` is non-blocking.
-    pub fn new(socket: socket2::Socket) -> Self {
+    pub fn new(socket: Socket) -> Self {
         Self(Rc::new(SocketState {
             stream: Stream::new(socket).into(),
             unread: RefCell::default(),
@@ -108,7 +112,7 @@ impl Socket {
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for SharedSocket {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -127,7 +131,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for SharedSocket {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -172,5 +176,190 @@ impl AsyncWrite for Socket {
         }
         ready!(self.poll_send_buffered(cx))?;
         Poll::Ready(self.stream().shutdown())
+    }
+}
+
+/// An accepted socket, which is registered with the runtime only once it may have to wait.
+///
+/// Its request has usually arrived by the time it is accepted, and the reply usually fits. So a
+/// connection that makes one request costs no registration and no trip through the poller.
+pub(super) struct Stream {
+    /// At most one of these two holds the socket, and neither if it failed to register.
+    unregistered: Option<Socket>,
+    registered: Option<TcpStream>,
+    has_tried_reading: bool,
+    /// Set if the next write is to be tried without waiting for readiness, with these flags.
+    direct_write: Option<libc::c_int>,
+}
+
+impl Stream {
+    /// `socket` is non-blocking.
+    pub fn new(socket: Socket) -> Self {
+        Self {
+            unregistered: Some(socket),
+            registered: None,
+            has_tried_reading: false,
+            direct_write: Some(0),
+        }
+    }
+
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if let Some(socket) = &self.unregistered
+            && !std::mem::replace(&mut self.has_tried_reading, true)
+            && let Some(read) = unless_blocked(receive(socket, buffer))
+        {
+            return Poll::Ready(read);
+        }
+        self.register()?.poll_read(cx, buffer)
+    }
+
+    pub fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let Some(flags) = self.direct_write.take()
+            && let Some(written) = unless_blocked(
+                self.socket()?.send_vectored_with_flags(slices, flags | libc::MSG_NOSIGNAL),
+            )
+        {
+            let length: usize = slices.iter().map(|slice| slice.len()).sum();
+            if self.registered.is_some() && written.as_ref().is_ok_and(|&written| written == length)
+            {
+                self.retry_write();
+            }
+            return Poll::Ready(written);
+        }
+        match slices {
+            // `send` costs the kernel less than `writev`.
+            [only] => self.register()?.poll_write(cx, only),
+            _ => self.register()?.poll_write_vectored(cx, slices),
+        }
+    }
+
+    /// Has the next writes take whatever room there is. The kernel reports room only once it has
+    /// plenty, which would hide a slow reader's progress.
+    pub fn retry_write(&mut self) {
+        self.direct_write = Some(0);
+    }
+
+    /// Lets the next write share its last packet with the [`shutdown`](Self::shutdown) that must
+    /// follow it.
+    pub fn expect_shutdown(&mut self) {
+        self.direct_write = Some(libc::MSG_MORE);
+    }
+
+    pub fn shutdown(&self) -> io::Result<()> {
+        match self.socket()?.shutdown(Shutdown::Write) {
+            // The client has reset the connection, so our side is ended already.
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Ready once the client has closed its side. A close behind unread input may be missed.
+    pub fn poll_input_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Ok(stream) = self.register() else { return Poll::Ready(()) };
+        let is_ended = match ready!(stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
+            Ok(0) | Err(_) => true,
+            // This interest is the one that a close satisfies and ordinary input does not.
+            Ok(_) => stream.try_io(Interest::PRIORITY, || Ok(())).is_ok(),
+        };
+        if is_ended { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Makes the close a reset: the client sees an error, and the kernel drops what is unsent.
+    pub fn reset_on_close(&self) {
+        let _ = self.socket().and_then(|socket| socket.set_linger(Some(Duration::ZERO)));
+    }
+
+    fn socket(&self) -> io::Result<SockRef<'_>> {
+        let registered = self.registered.as_ref().map(SockRef::from);
+        Ok(registered
+            .or(self.unregistered.as_ref().map(SockRef::from))
+            .ok_or(io::ErrorKind::NotConnected)?)
+    }
+
+    fn register(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if let Some(socket) = self.unregistered.take() {
+            // Only reads and writes go through it, and those are the same on a Unix socket.
+            self.registered = Some(TcpStream::from_std(socket.into())?);
+        }
+        Ok(self.registered.as_mut().map(Pin::new).ok_or(io::ErrorKind::NotConnected)?)
+    }
+}
+
+/// Reads through the stack. Zeroing `buffer` would make all of it resident in an idle connection.
+fn receive(socket: &Socket, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
+    let mut room = [MaybeUninit::uninit(); 8 << 10];
+    let wanted = room.len().min(buffer.remaining());
+    let ((received, _), _) = recv(socket, &mut room[..wanted], RecvFlags::empty())?;
+    buffer.put_slice(received);
+    Ok(())
+}
+
+fn unless_blocked<T>(result: io::Result<T>) -> Option<io::Result<T>> {
+    let is_blocked = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+    (!is_blocked).then_some(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::{Ipv4Addr, TcpListener};
+    use std::task::Waker;
+
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    const BLOCK: [u8; 1000] = [0; 1000];
+
+    /// How many blocks it takes before it has to wait.
+    fn fill(stream: &mut Stream) -> usize {
+        let mut cx = Context::from_waker(Waker::noop());
+        (0..).take_while(|_| stream.poll_write(&mut cx, &[IoSlice::new(&BLOCK)]).is_ready()).count()
+    }
+
+    #[test]
+    fn a_retry_takes_all_the_room_that_the_kernel_has_not_reported() {
+        // It never runs, so nothing is ever reported.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let _entered = runtime.enter();
+        let (ours, mut theirs) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        ours.set_nonblocking(true).unwrap();
+        let mut stream = Stream::new(ours);
+        assert_eq!(fill(&mut stream), 1);
+        stream.retry_write();
+        assert!(fill(&mut stream) > 5);
+        theirs.read_exact(&mut [0; 5 * BLOCK.len()]).unwrap();
+        assert_eq!(fill(&mut stream), 0);
+        stream.retry_write();
+        assert_eq!(fill(&mut stream), 5);
+    }
+
+    #[test]
+    fn the_first_read_touches_no_more_of_the_buffer_than_it_fills() {
+        let (ours, theirs) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        theirs.send(b"GET").unwrap();
+        let mut room = [MaybeUninit::uninit(); 8192];
+        let (mut buffer, mut cx) = (ReadBuf::uninit(&mut room), Context::from_waker(Waker::noop()));
+        assert!(matches!(Stream::new(ours).poll_read(&mut cx, &mut buffer), Poll::Ready(Ok(()))));
+        assert_eq!((buffer.filled(), buffer.initialized()), (&b"GET"[..], &b"GET"[..]));
+    }
+
+    #[test]
+    fn ending_our_side_of_a_reset_connection_succeeds() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (mut ours, _) = listener.accept().unwrap();
+        SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(client);
+        assert_eq!(ours.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        Stream::new(ours.into()).shutdown().unwrap();
     }
 }

@@ -1,16 +1,19 @@
-//! Drives each stage of a connection: sends what the socket has buffered, and enforces every
-//! timeout with one timer. A busy connection reads the clock once a request.
+//! Drives each stage of a connection, its close included: sends what the socket has buffered, and
+//! enforces every timeout with one timer. A busy connection reads the clock once a request.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, SystemTime};
 
-use tokio::time::Instant;
+use http::StatusCode;
+use tokio::io::{self, AsyncWriteExt};
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::connection::{Connection, Stage};
-use super::timer::LazyTimer;
+use crate::exchange::Duplex;
 
 /// How long finished replies wait in the buffer for the next pipelined one.
 const PIPELINE_DELAY: Duration = Duration::from_millis(2);
@@ -20,6 +23,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The time allowed, while draining, for the rest of a head or for the answer to a GOAWAY.
 const DRAIN_GRACE: Duration = Duration::from_secs(2);
+/// How long to go on reading after our close, so that the client can read the last reply.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why a stage was stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +69,48 @@ pub(super) async fn with_timeouts<T>(
         }
     })
     .await
+}
+
+/// Answers in HTTP/1 where there is no request for hyper to answer, and closes.
+pub(super) async fn refuse(
+    connection: &Connection,
+    mut stream: impl Duplex,
+    status: StatusCode,
+    text: &str,
+) {
+    connection.record_malformed(status);
+    connection.stage.set(Stage::Closing);
+    let (date, length) = (httpdate::fmt_http_date(SystemTime::now()), text.len());
+    let retry_after = if status.is_server_error() { "retry-after: 1\r\n" } else { "" };
+    let content_type = if text.is_empty() { "" } else { "content-type: text/plain\r\n" };
+    let reply = format!(
+        "HTTP/1.1 {status}\r\ndate: {date}\r\n{retry_after}{content_type}\
+         content-length: {length}\r\nconnection: close\r\n\r\n{text}"
+    );
+    let send = async {
+        stream.write_all(reply.as_bytes()).await?;
+        stream.shutdown().await
+    };
+    if let Ok(Ok(())) = with_timeouts(connection, send).await {
+        close(connection, true).await;
+    }
+}
+
+/// Sends what is buffered. With `linger`, also waits briefly for the client to close first: closing
+/// over unread input sends a reset, which can destroy a reply that the client has yet to read.
+pub(super) async fn close(connection: &Connection, linger: bool) {
+    connection.stage.set(Stage::Closing);
+    let mut socket = connection.socket.clone();
+    let closing = async {
+        if linger || socket.has_buffered() {
+            socket.shutdown().await?;
+        }
+        if linger {
+            tokio::time::timeout(LINGER_TIMEOUT, io::copy(&mut socket, &mut io::sink())).await??;
+        }
+        io::Result::Ok(())
+    };
+    let _ = with_timeouts(connection, closing).await;
 }
 
 struct Timeouts<'a> {
@@ -157,5 +204,32 @@ impl Timeouts<'_> {
             idle = idle.min(SHORT_IDLE_TIMEOUT);
         }
         Some((self.last_write + idle, Timeout::Idle))
+    }
+}
+
+/// A timer that is reset only when its deadline comes closer. A later deadline is picked up when
+/// it fires, so a busy connection resets it once per timeout and not once per request.
+#[derive(Default)]
+pub struct LazyTimer(Option<(Pin<Box<Sleep>>, Waker)>);
+
+impl LazyTimer {
+    /// Ready once `deadline` has passed.
+    pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
+        let new = || (Box::pin(sleep_until(deadline)), Waker::noop().clone());
+        let (sleep, waker) = self.0.get_or_insert_with(new);
+        if sleep.deadline() > deadline {
+            sleep.as_mut().reset(deadline);
+        } else if !sleep.is_elapsed() && waker.will_wake(cx.waker()) {
+            return Poll::Pending;
+        }
+        waker.clone_from(cx.waker());
+        loop {
+            // With the task's budget spent, a plain poll would not register the waker.
+            ready!(pin!(unconstrained(sleep.as_mut())).poll(cx));
+            if sleep.deadline() == deadline {
+                return Poll::Ready(());
+            }
+            sleep.as_mut().reset(deadline);
+        }
     }
 }

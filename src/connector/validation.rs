@@ -1,6 +1,6 @@
 //! The checks on a request's head that hyper leaves to us, the same for HTTP/1 and HTTP/2.
 
-use http::header::{COOKIE, EXPECT, HOST, TRANSFER_ENCODING};
+use http::header::{COOKIE, EXPECT, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 
@@ -105,14 +105,10 @@ pub(super) fn check_headers(
         if headers.len() > config.max_headers.unwrap_or(DEFAULT_MAX_HEADERS) {
             return Err(Error::from_status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE));
         }
-    } else if has_body {
+    } else if has_body && headers::has_other_coding(headers) {
         // hyper takes `gzip, chunked`, and would give the app a body that is still compressed.
-        let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
-        let is_chunked = |coding: &HeaderValue| coding.as_bytes().eq_ignore_ascii_case(b"chunked");
-        if !codings.next().is_none_or(is_chunked) || codings.next().is_some() {
-            let reason = "chunked is the only transfer coding served";
-            return Err(Error::new(StatusCode::NOT_IMPLEMENTED, reason));
-        }
+        let reason = "chunked is the only transfer coding served";
+        return Err(Error::new(StatusCode::NOT_IMPLEMENTED, reason));
     }
     Ok(())
 }

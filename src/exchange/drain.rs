@@ -55,16 +55,16 @@ impl InFlight {
     }
 
     /// Resolves once [`is_draining`](Self::is_draining).
-    pub async fn draining(&self) {
-        self.reached(Phase::Draining).await;
+    pub fn draining(&self) -> impl Future<Output = ()> + use<> {
+        self.clone().reached(Phase::Draining)
     }
 
     /// Resolves once [`is_expired`](Self::is_expired).
-    pub async fn expired(&self) {
-        self.reached(Phase::Expired).await;
+    pub fn expired(&self) -> impl Future<Output = ()> + use<> {
+        self.clone().reached(Phase::Expired)
     }
 
-    async fn reached(&self, phase: Phase) {
+    async fn reached(self, phase: Phase) {
         // An error means that the drain was dropped, which ends the version as well.
         let _ = (*self.0).clone().wait_for(|now| *now >= phase).await;
     }

@@ -2,7 +2,7 @@
 //!
 //! Values are read as bytes, so that one item in Latin-1 does not hide the others on its line.
 
-use http::header::{AsHeaderName, CONTENT_LENGTH, COOKIE, Entry};
+use http::header::{AsHeaderName, CONTENT_LENGTH, COOKIE, Entry, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The items of a comma-separated header, over all its lines.
@@ -21,9 +21,18 @@ pub(crate) fn cookies<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<I
     pairs.filter_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
-/// The length that a handler promised for a streamed body.
+/// The `Content-Length`, if it is one plain number, however often that is repeated.
 pub(crate) fn declared_length(headers: &HeaderMap) -> Option<u64> {
-    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    let mut lengths = items(headers, CONTENT_LENGTH);
+    let first = lengths.next()?;
+    let is_plain = first.iter().all(u8::is_ascii_digit) && lengths.all(|other| other == first);
+    str::from_utf8(first).ok()?.parse().ok().filter(|_| is_plain)
+}
+
+/// Whether `Transfer-Encoding` has anything but a single `chunked`.
+pub(crate) fn has_other_coding(headers: &HeaderMap) -> bool {
+    let mut codings = items(headers, TRANSFER_ENCODING).enumerate();
+    codings.any(|(index, coding)| index > 0 || !coding.eq_ignore_ascii_case(b"chunked"))
 }
 
 /// The name and the port of a `Host` value. The port is empty if there is none.

@@ -17,6 +17,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use crate::api::{Error, Result};
 
@@ -40,21 +41,19 @@ pub struct IncomingBody {
     io_thread: Handle,
 }
 
-/// Lets the connector see how much of an [`IncomingBody`] is left, wherever that has gone.
+/// How many bytes of an [`IncomingBody`] are left, which the connector reads while an app holds it.
 #[derive(Clone)]
-pub struct BodyProgress {
-    remaining: Arc<AtomicU64>,
-}
+pub struct BodyProgress(Arc<AtomicU64>);
 
 impl BodyProgress {
     /// Whether all of the body has been read or discarded.
     pub fn is_finished(&self) -> bool {
-        self.remaining.load(Relaxed) == 0
+        self.0.load(Relaxed) == 0
     }
 
     /// Whether what is left is known and small enough to discard.
     pub fn leaves_connection_usable(&self) -> bool {
-        self.remaining.load(Relaxed) <= DISCARD_BYTES
+        self.0.load(Relaxed) <= DISCARD_BYTES
     }
 }
 
@@ -69,7 +68,7 @@ impl IncomingBody {
             stall_timeout,
             awaits_continue,
             failure: None,
-            progress: BodyProgress { remaining: Arc::new(remaining.unwrap_or(UNKNOWN).into()) },
+            progress: BodyProgress(Arc::new(remaining.unwrap_or(UNKNOWN).into())),
             io_thread: Handle::current(),
         }
     }
@@ -103,7 +102,7 @@ impl IncomingBody {
         }
     }
 
-    /// Polls for the next piece. After an error, every later poll gives the same error.
+    /// Polls for the next chunk. After an error, every later poll gives the same error.
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         self.awaits_continue = false;
         loop {
@@ -111,33 +110,32 @@ impl IncomingBody {
                 return Poll::Ready(Err(Error::new(*status, reason)));
             }
             let Some(incoming) = &mut self.incoming else { return Poll::Ready(Ok(None)) };
-            let piece = match ready!(Pin::new(incoming).poll_frame(cx)) {
+            let chunk = match ready!(Pin::new(incoming).poll_frame(cx)) {
                 Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
                 Some(Err(_)) => {
                     let reason = "the request body is malformed or was cut short";
                     return Poll::Ready(Err(self.fail(StatusCode::BAD_REQUEST, reason.into())));
                 }
                 None => {
-                    self.progress.remaining.store(0, Relaxed);
+                    self.progress.0.store(0, Relaxed);
                     return Poll::Ready(Ok(None));
                 }
             };
-            self.progress.remaining.store(self.remaining().unwrap_or(UNKNOWN), Relaxed);
-            self.received += piece.len() as u64;
+            self.progress.0.store(self.remaining().unwrap_or(UNKNOWN), Relaxed);
+            self.received += chunk.len() as u64;
             if self.received > self.limit {
                 return Poll::Ready(Err(self.too_large()));
             }
-            if !piece.is_empty() {
-                return Poll::Ready(Ok(Some(piece)));
+            if !chunk.is_empty() {
+                return Poll::Ready(Ok(Some(chunk)));
             }
         }
     }
 
-    /// Waits for the next piece, on an I/O thread, for no longer than the stall timeout.
+    /// Waits for the next chunk, on an I/O thread, for no longer than the stall timeout.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
-        let patience = self.stall_timeout;
-        let piece = tokio::time::timeout(patience, poll_fn(|cx| self.poll_chunk(cx))).await;
-        piece.unwrap_or_else(|_| Err(self.stalled()))
+        let chunk = timeout(self.stall_timeout, poll_fn(|cx| self.poll_chunk(cx))).await;
+        chunk.unwrap_or_else(|_| Err(self.stalled()))
     }
 
     /// Gives up on a client that has stopped sending.
@@ -160,7 +158,7 @@ impl IncomingBody {
     }
 
     fn fail(&mut self, status: StatusCode, reason: String) -> Error {
-        self.progress.remaining.store(UNKNOWN, Relaxed);
+        self.progress.0.store(UNKNOWN, Relaxed);
         self.failure = Some((status, reason.clone()));
         Error::new(status, reason)
     }
@@ -168,7 +166,7 @@ impl IncomingBody {
 
 impl Drop for IncomingBody {
     fn drop(&mut self) {
-        let remaining = self.progress.remaining.load(Relaxed);
+        let remaining = self.progress.0.load(Relaxed);
         if (1..=DISCARD_BYTES).contains(&remaining)
             && let Some(mut incoming) = self.incoming.take()
         {
@@ -176,8 +174,8 @@ impl Drop for IncomingBody {
             self.io_thread.spawn(async move {
                 let discard = async { while let Some(Ok(_)) = incoming.frame().await {} };
                 // On a timeout the body is dropped, and hyper closes the connection.
-                let _ = tokio::time::timeout(DISCARD_TIME, discard).await;
-                progress.remaining.store(0, Relaxed);
+                let _ = timeout(DISCARD_TIME, discard).await;
+                progress.0.store(0, Relaxed);
             });
         }
     }

@@ -1,4 +1,4 @@
-//! A reply on its way to the connector.
+//! A response on its way to the connector.
 
 use std::io;
 use std::pin::Pin;
@@ -12,14 +12,15 @@ use http_body::{Body, Frame, SizeHint};
 
 use crate::api::{CleanPath, Content, Error};
 
-/// A reply. The connector sets its framing headers, and drops the body for HEAD, 204 and 304.
+/// A response. The connector sets its framing headers, and drops the body for HEAD, 204 and 304.
 pub type Response = http::Response<ResponseBody>;
 
 /// A body that an I/O thread can poll without blocking.
 pub enum ResponseBody {
     /// All of it.
     Full(Bytes),
-    /// Still being made. An exact size hint becomes the `Content-Length`; an error cuts the reply.
+    /// Still being made. An exact size hint becomes the `Content-Length`, and must count down as
+    /// chunks are taken. An error cuts the response short.
     Stream(Pin<Box<dyn Body<Data = Bytes, Error = io::Error> + Send>>),
 }
 
@@ -66,7 +67,7 @@ impl Body for ResponseBody {
     }
 }
 
-/// The container's own plain-text reply for an error.
+/// The container's own plain-text response for an error.
 pub fn error_response(error: &Error) -> Response {
     error.to_response().map(|body| match body.into_content() {
         Content::Full(text) => ResponseBody::Full(text),
@@ -85,14 +86,14 @@ pub fn add_slash(head: &Parts, path: &CleanPath) -> Response {
     let Ok(location) = HeaderValue::try_from(format!("{}/{query}", path.encoded())) else {
         return error_response(&Error::from_status(StatusCode::BAD_REQUEST));
     };
-    let mut reply = Response::default();
+    let mut response = Response::default();
     // Clients turn any other method into a GET when they follow a 301.
-    *reply.status_mut() = match head.method {
+    *response.status_mut() = match head.method {
         Method::GET | Method::HEAD => StatusCode::MOVED_PERMANENTLY,
         _ => StatusCode::PERMANENT_REDIRECT,
     };
-    reply.headers_mut().insert(LOCATION, location);
-    reply
+    response.headers_mut().insert(LOCATION, location);
+    response
 }
 
 /// The container's own 404.

@@ -16,5 +16,5 @@ pub(crate) use memory::MemoryTrimmer;
 pub(crate) use periodic::Periodic;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{ProcessUsage, announce_before_exec, end_with_parent, group_of};
-pub(crate) use socket::{defer_accept, inherited_sockets};
+pub(crate) use socket::{defer_accept, inherited_sockets, readable};
 pub(crate) use thread::{Gauge, Scheduling, schedule_this_thread};

@@ -1,9 +1,11 @@
 //! Listening sockets.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
 
 /// The listening sockets that systemd passed to this process. Only the first call gets them.
@@ -34,4 +36,16 @@ pub(crate) fn defer_accept(listener: &Socket) -> io::Result<()> {
         )
     };
     if failed == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Waits until any of `sources` can be read, or for `timeout`, and says which can.
+pub(crate) fn readable<const N: usize>(
+    sources: [BorrowedFd; N],
+    timeout: Option<Duration>,
+) -> [bool; N] {
+    let mut polled = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    // After a failure nothing is marked, which looks like a timeout.
+    let _ = rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()));
+    polled.map(|source| !source.revents().is_empty())
 }

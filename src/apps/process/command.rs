@@ -97,7 +97,7 @@ impl CommandApp {
         let copy = config.clone();
         let supervisor = Supervisor::start(app, config.supervisor, move || copy.process_spec())?;
         let prefix = config.prefix.clone();
-        let proxy = Proxy::to_program(app, supervisor.endpoint(), prefix, &config.proxy);
+        let proxy = Proxy::to_program(app, supervisor.subscribe(), prefix, &config.proxy);
         Ok(Self { proxy, supervisor })
     }
 }
@@ -145,11 +145,11 @@ mod tests {
         let script = "trap '' TERM; /usr/bin/python3 -m http.server -b 127.0.0.1 {port}; true";
         let keys = format!("command = ['sh', '-c', {script:?}]\nstop_timeout = '1h'");
         let app = CommandApp::start("shop", &read(&keys).unwrap().unwrap()).unwrap();
-        let (pid, mut endpoint) = (app.supervisor.status().pid.unwrap(), app.supervisor.endpoint());
+        let (pid, mut status) = (app.supervisor.status().pid.unwrap(), app.supervisor.subscribe());
         app.abort();
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         // The channel closes when the supervisor's thread ends.
-        assert!(runtime.block_on(endpoint.wait_for(|_| false)).is_err());
+        assert!(runtime.block_on(status.wait_for(|_| false)).is_err());
         assert!(!std::fs::exists(format!("/proc/{pid}")).unwrap());
         assert_eq!((app.supervisor.status().pid, app.supervisor.status().restarts), (None, 0));
     }

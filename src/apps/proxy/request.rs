@@ -1,24 +1,29 @@
-//! One request on one upstream connection.
+//! One request and its response on one upstream connection.
 //!
-//! The request is sent while the reply is waited for, so an upstream may answer before it has read
+//! The request is sent while the response is waited for, so an upstream may answer before it has read
 //! the body, or as it reads. One chunk of the body is buffered at a time, and a body that fails is
 //! never ended as though it were whole.
 
 use std::future::poll_fn;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, FutureExt};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, Method};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::StreamBody;
 use tokio::time::Instant;
 
-use super::connection::Connection;
-use super::error::UpstreamError;
+use super::connection::{Connection, UpstreamError};
 use super::pool;
-use super::reply_head::ReplyHead;
+use super::response::{Framing, ResponseHead};
 use super::upstream::Permit;
-use crate::exchange::IncomingBody;
+use crate::exchange::headers::{is_event_stream, media_type};
+use crate::exchange::{IncomingBody, ResponseBody};
 
 /// Waiting on the drain signal takes a lock, so only a request that lasts this long does it.
 const WATCH_DRAIN_AFTER: Duration = Duration::from_secs(1);
@@ -26,7 +31,7 @@ const WATCH_DRAIN_AFTER: Duration = Duration::from_secs(1);
 pub(super) struct UpstreamRequest {
     pub connection: Box<Connection>,
     /// How long the upstream may be silent.
-    pub timeout: Duration,
+    timeout: Duration,
     /// The part of the body that has not been read from the client.
     body: Option<Box<IncomingBody>>,
     is_chunked: bool,
@@ -34,8 +39,10 @@ pub(super) struct UpstreamRequest {
     is_first_write: bool,
     has_write_failed: bool,
     is_reset: bool,
-    has_received: bool,
+    /// Whether the upstream has sent anything.
+    pub has_received: bool,
     first_wait: Option<Instant>,
+    /// When the timeout began to run. Any progress clears it.
     waiting_since: Option<Instant>,
     drain_expired: Option<BoxFuture<'static, ()>>,
     pub permit: Permit,
@@ -64,27 +71,55 @@ impl UpstreamRequest {
         }
     }
 
-    /// Waits for the final reply. Its end-to-end headers replace `headers`, whose memory they
+    /// Waits for the final response. Its end-to-end headers replace `headers`, whose memory they
     /// reuse. Until the upstream has sent something, `headers` is left alone.
-    pub async fn reply_head(
+    pub async fn response_head(
         &mut self,
         method: &Method,
         headers: &mut HeaderMap,
         may_upgrade: bool,
-    ) -> Result<ReplyHead, UpstreamError> {
+    ) -> Result<ResponseHead, UpstreamError> {
         while poll_fn(|cx| self.poll_receive(cx)).await? {
             let input = &mut self.connection.input;
-            if let Some(head) = ReplyHead::take(input, method, headers, may_upgrade)? {
-                self.reset_timeout();
+            if let Some(head) = ResponseHead::take(input, method, headers, may_upgrade)? {
+                self.waiting_since = None;
                 return Ok(head);
             }
         }
         Err(UpstreamError::Closed)
     }
 
-    /// Whether the upstream has sent anything.
-    pub fn has_received(&self) -> bool {
-        self.has_received
+    /// The body that follows `head`.
+    pub fn into_body(mut self, head: &ResponseHead, headers: &HeaderMap) -> ResponseBody {
+        let input = &mut self.connection.input;
+        let body = match head.framing {
+            None if headers.contains_key(CONTENT_LENGTH) => ResponseBody::default(),
+            // An empty body of known size would be described as having a length of 0.
+            None => ResponseBody::stream(StreamBody::new(futures_util::stream::empty())),
+            Some(Framing::Length(length)) if length <= input.len() as u64 => {
+                ResponseBody::Full(input.split_to(length as usize))
+            }
+            Some(framing) => {
+                let mut draining: Option<BoxFuture<()>> = None;
+                if !matches!(framing, Framing::Length(_))
+                    && headers.get(CONTENT_TYPE).map(media_type).is_some_and(is_event_stream)
+                {
+                    self.timeout = self.permit.group.limits.stream_timeout;
+                    draining = Some(Box::pin(self.permit.in_flight.draining()));
+                }
+                let (request, keeps_alive) = (Some(self), head.keeps_alive);
+                return ResponseBody::stream(UpstreamBody {
+                    request,
+                    framing,
+                    keeps_alive,
+                    draining,
+                });
+            }
+        };
+        if head.keeps_alive {
+            self.release();
+        }
+        body
     }
 
     /// On a Unix socket, whether the upstream closed without answering or reading the whole
@@ -93,13 +128,8 @@ impl UpstreamRequest {
         !self.has_received && (self.has_write_failed || self.is_reset)
     }
 
-    /// Starts the timeout afresh at the next wait.
-    pub fn reset_timeout(&mut self) {
-        self.waiting_since = None;
-    }
-
     /// Waits for more input. Gives false when the upstream has closed in an orderly way.
-    pub fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, UpstreamError>> {
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, UpstreamError>> {
         let _ = self.poll_send(cx)?;
         let Poll::Ready(received) = self.connection.poll_receive(cx) else {
             return self.poll_timeouts(cx).map(Err);
@@ -111,8 +141,8 @@ impl UpstreamRequest {
         Poll::Ready(Ok(is_open))
     }
 
-    /// Pools the connection, if all of the request was sent and nothing has come beyond the reply.
-    pub fn release(self) {
+    /// Pools the connection, if all of the request was sent and nothing has come beyond the response.
+    fn release(self) {
         let Connection { input, output, .. } = &*self.connection;
         if self.body.is_none() && output.is_empty() && input.is_empty() && !self.has_write_failed {
             pool::put(&self.permit.upstream().pool_key, self.connection);
@@ -129,10 +159,8 @@ impl UpstreamRequest {
             let watch_from = *self.first_wait.get_or_insert(since) + WATCH_DRAIN_AFTER;
             ready!(timer.poll_until(cx, watch_from.min(since + timeout)));
         }
-        let drain_expired = self.drain_expired.get_or_insert_with(|| {
-            let in_flight = self.permit.in_flight.clone();
-            Box::pin(async move { in_flight.expired().await })
-        });
+        let expired = || self.permit.in_flight.expired().boxed();
+        let drain_expired = self.drain_expired.get_or_insert_with(expired);
         if drain_expired.as_mut().poll(cx).is_ready() {
             return Poll::Ready(UpstreamError::DrainTimeout);
         }
@@ -156,7 +184,7 @@ impl UpstreamRequest {
             } else {
                 return Poll::Ready(Ok(()));
             }
-            self.reset_timeout();
+            self.waiting_since = None;
         }
         self.body = None;
         Poll::Ready(Ok(()))
@@ -179,5 +207,87 @@ impl UpstreamRequest {
             output.extend_from_slice(&chunk);
         }
         Poll::Ready(Ok(()))
+    }
+}
+
+/// The body of a response, read only as fast as the client takes it. One that breaks off is an
+/// error, so the client never takes it for a whole one.
+struct UpstreamBody {
+    /// `None` once the body has ended.
+    request: Option<UpstreamRequest>,
+    framing: Framing,
+    keeps_alive: bool,
+    /// Ends an event stream. Its client drops any half-sent event, and reconnects.
+    draining: Option<BoxFuture<'static, ()>>,
+}
+
+impl UpstreamBody {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, UpstreamError>> {
+        while let Some(request) = &mut self.request {
+            if self.draining.as_mut().is_some_and(|draining| draining.as_mut().poll(cx).is_ready())
+            {
+                break;
+            }
+            let chunk = self.framing.next_chunk(&mut request.connection.input)?;
+            if self.framing.is_finished() {
+                // Released now, because a body of known length is not polled after its last byte.
+                if let Some(request) = self.request.take()
+                    && self.keeps_alive
+                {
+                    request.release();
+                }
+                return Poll::Ready(Ok(chunk));
+            }
+            if chunk.is_some() {
+                request.waiting_since = None;
+                return Poll::Ready(Ok(chunk));
+            }
+            // An upstream that is faster than the client is never waited for, and so never times out.
+            if request.permit.in_flight.is_expired() {
+                return Poll::Ready(Err(UpstreamError::DrainTimeout));
+            }
+            if !ready!(request.poll_receive(cx))? {
+                if self.framing != Framing::UntilClose {
+                    return Poll::Ready(Err(UpstreamError::Closed));
+                }
+                break;
+            }
+        }
+        self.request = None;
+        Poll::Ready(Ok(None))
+    }
+
+    fn log(&self, error: UpstreamError) -> io::Error {
+        if let Some(UpstreamRequest { permit, .. }) = &self.request
+            && !matches!(error, UpstreamError::Client(_))
+        {
+            let upstream = permit.upstream();
+            tracing::warn!(app = permit.group.app, "a reply was cut short: {upstream} {error}");
+        }
+        error.into_error().into_io(ErrorKind::Other)
+    }
+}
+
+impl Body for UpstreamBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let chunk = ready!(self.poll_chunk(cx)).map_err(|error| self.log(error))?;
+        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.request.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.framing {
+            Framing::Length(left) => SizeHint::with_exact(left),
+            _ => SizeHint::new(),
+        }
     }
 }

@@ -13,10 +13,10 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::config::{Prefix, ProxyLimits};
-use super::connection::Connection;
-use super::error::UpstreamError;
+use super::connection::{Connection, UpstreamError};
 use super::pool::PoolKey;
 use crate::api::{Error, Result};
+use crate::apps::{ProcessState, ProcessStatus};
 use crate::connector::Address;
 use crate::exchange::InFlight;
 
@@ -29,19 +29,10 @@ const RECONNECT_DELAY: Duration = Duration::from_millis(20);
 /// The `failed_until` of an upstream that has not failed.
 const HEALTHY: u64 = 0;
 
-/// Where a supervised program can be reached, as its supervisor publishes it.
-#[derive(Clone, PartialEq)]
-pub enum Endpoint {
-    /// Requests wait, for up to `connect_timeout`.
-    Starting,
-    Listening(Address),
-    /// Requests get a 503.
-    Down,
-}
-
 pub(super) enum Location {
     Fixed(Address<String>),
-    Supervised(watch::Receiver<Endpoint>),
+    /// Requests wait while it starts, for up to `connect_timeout`, and get a 503 while it backs off.
+    Supervised(watch::Receiver<ProcessStatus>),
 }
 
 pub(super) struct UpstreamGroup {
@@ -200,7 +191,7 @@ impl Upstream {
                 .await
                 .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
                 .map_err(UpstreamError::Connect),
-            Location::Supervised(endpoint) => timeout(limit, connect_when_up(endpoint.clone()))
+            Location::Supervised(status) => timeout(limit, connect_when_up(status.clone()))
                 .await
                 .unwrap_or(Err(UpstreamError::Restarting)),
         }
@@ -217,14 +208,13 @@ impl fmt::Display for Upstream {
 }
 
 async fn connect_when_up(
-    mut endpoint: watch::Receiver<Endpoint>,
+    mut status: watch::Receiver<ProcessStatus>,
 ) -> Result<Box<Connection>, UpstreamError> {
     use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound};
     loop {
-        let address = match endpoint.wait_for(|now| *now != Endpoint::Starting).await.as_deref() {
-            Ok(Endpoint::Listening(address)) => address.clone(),
-            _ => return Err(UpstreamError::Restarting),
-        };
+        let started = status.wait_for(|now| now.state != ProcessState::Starting).await;
+        let address = started.ok().and_then(|now| now.address.clone());
+        let address = address.ok_or(UpstreamError::Restarting)?;
         match Connection::open(&address).await {
             Err(error)
                 if matches!(error.kind(), ConnectionRefused | ConnectionReset | NotFound) =>

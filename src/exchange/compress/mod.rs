@@ -72,18 +72,14 @@ impl CompressionConfig {
     pub fn read(table: &mut Table) -> config::Result<Self> {
         let default = Self::default();
         let (types, encodings) = (table.list("types")?, table.list("encodings")?);
+        let encodings = if table.has("encodings") { encodings } else { default.encodings };
         Ok(Self {
-            enabled: table.get_or("enabled", default.enabled)?,
+            enabled: table.get_or("enabled", default.enabled)? && !encodings.is_empty(),
             min_size: table.size("min_size", default.min_size)?,
             types: if table.has("types") { types } else { default.types },
-            encodings: if table.has("encodings") { encodings } else { default.encodings },
+            encodings,
             levels: table.section("levels", |table| read_levels(table, default.levels))?,
         })
-    }
-
-    /// Whether anything is compressed at all.
-    fn is_enabled(&self) -> bool {
-        self.enabled && !self.encodings.is_empty()
     }
 
     /// The encodings on offer, the preferred one first.
@@ -93,7 +89,7 @@ impl CompressionConfig {
 
     /// Whether a body of this type, and of this length if that is known, is to be compressed.
     pub fn covers(&self, content_type: &HeaderValue, length: Option<u64>) -> bool {
-        if !self.is_enabled() || length.is_some_and(|length| length < self.min_size.max(1)) {
+        if !self.enabled || length.is_some_and(|length| length < self.min_size.max(1)) {
             return false;
         }
         let kind = media_type(content_type);
@@ -116,7 +112,7 @@ impl CompressionConfig {
 
     /// Chooses the encoding, and turns the request's entity tags back into the app's own.
     pub fn negotiate(&self, request_headers: &mut HeaderMap) -> Negotiated {
-        if !self.is_enabled() {
+        if !self.enabled {
             return Negotiated::default();
         }
         let encoding = Accepted::of(request_headers).best(self.encodings().iter().copied());
@@ -125,24 +121,21 @@ impl CompressionConfig {
         Negotiated { encoding, revalidates }
     }
 
-    /// Compresses a reply if it should be. Takes time, so call it on the executor.
+    /// Compresses a response that has a whole body, if it should be. Takes time, so call it on the executor.
     pub fn apply(&self, negotiated: Negotiated, response: Response) -> Response {
-        if !self.is_enabled() {
+        if !self.enabled {
             return response;
         }
         let (mut head, body) = response.into_parts();
-        let content = match (head.status, negotiated) {
-            (
-                StatusCode::NOT_MODIFIED,
-                Negotiated { encoding: Some(cached), revalidates: true },
-            ) => {
-                add_vary(&mut head.headers);
-                add_etag_suffix(&mut head.headers, cached);
-                body.into_content()
-            }
-            (status, _) if !has_whole_body(status) => body.into_content(),
-            _ => self.encode(negotiated.encoding, &mut head.headers, body.into_content()),
-        };
+        let mut content = body.into_content();
+        if !matches!(head.status.as_u16(), ..200 | 204..=206 | 304) {
+            content = self.encode(negotiated.encoding, &mut head.headers, content);
+        } else if head.status == StatusCode::NOT_MODIFIED
+            && let Negotiated { encoding: Some(cached), revalidates: true } = negotiated
+        {
+            add_vary(&mut head.headers);
+            add_etag_suffix(&mut head.headers, cached);
+        }
         Response::from_parts(head, Body::from_content(content))
     }
 
@@ -180,10 +173,6 @@ impl CompressionConfig {
 /// Whether `Cache-Control` says `no-transform`.
 pub fn forbids_transform(headers: &HeaderMap) -> bool {
     has_token(headers, CACHE_CONTROL, "no-transform")
-}
-
-fn has_whole_body(status: StatusCode) -> bool {
-    !matches!(status.as_u16(), ..200 | 204..=206 | 304)
 }
 
 /// Whether the headers describe these very bytes, which must then stay as they are.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
-use quaycat::internal::{Framing, ReplyHead};
+use quaycat::internal::{Framing, ResponseHead};
 
 enum Outcome<T> {
     /// With the number of bytes that were left over.
@@ -42,7 +42,8 @@ pub fn reply_head(input: &[u8]) -> bool {
     let parser = || {
         |input: &mut Bytes| {
             let mut headers = HeaderMap::new();
-            let head = ReplyHead::take(input, &Method::GET, &mut headers, false).map_err(drop)?;
+            let head =
+                ResponseHead::take(input, &Method::GET, &mut headers, false).map_err(drop)?;
             Ok(head.map(|head| (head.status, head.framing, head.keeps_alive, headers)))
         }
     };

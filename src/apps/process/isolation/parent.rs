@@ -81,7 +81,7 @@ impl IsolatedApp {
             Ok(ProcessSpec { command, address: address.clone() })
         })?;
         let proxy =
-            Proxy::to_child(app, supervisor.endpoint(), config.limits.clone(), envelope::seal);
+            Proxy::to_child(app, supervisor.subscribe(), config.limits.clone(), envelope::seal);
         Ok(Box::new(Self { supervisor, proxy, state, _ipc: ipc, _folder: folder }))
     }
 }

@@ -42,12 +42,12 @@ struct Guard {
 
 impl ProcessGroup {
     /// Starts `command` as the leader of a new group, with all its output going to `output`.
-    pub fn spawn(mut command: Command, output: PipeWriter) -> io::Result<Self> {
+    pub fn spawn(mut command: Command, output: &PipeWriter) -> io::Result<Self> {
         let guard = Guard::spawn()?;
         for name in SERVICE_VARIABLES {
             command.env_remove(name);
         }
-        command.stdout(output.try_clone()?).stderr(output).process_group(0);
+        command.stdout(output.try_clone()?).stderr(output.try_clone()?).process_group(0);
         sys::announce_before_exec(&mut command, guard.pipe.try_clone()?);
         let leader = command.spawn().map_err(|error| spawn_error(&command, &error))?;
         Ok(Self { leader, guard: Some(guard) })

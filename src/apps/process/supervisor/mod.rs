@@ -7,23 +7,21 @@ mod group;
 mod output;
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::process::Command;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, Signal, pidfd_open};
 use socket2::{Socket, Type};
 use tokio::sync::watch;
 
-use crate::apps::proxy::Endpoint;
 use crate::apps::{ProcessState, ProcessStatus};
 use crate::config::{self, Table};
 use crate::connector::Address;
+use crate::sys::readable;
 use group::ProcessGroup;
 pub use group::SERVICE_VARIABLES;
 use output::Output;
@@ -81,8 +79,7 @@ impl SupervisorConfig {
 
 /// A program that is kept running. Dropping this stops it, and blocks until it is gone.
 pub struct Supervisor {
-    status: Arc<Mutex<ProcessStatus>>,
-    endpoint: watch::Receiver<Endpoint>,
+    status: watch::Receiver<ProcessStatus>,
     control: PipeWriter,
     /// Taken only on drop.
     thread: Option<JoinHandle<()>>,
@@ -97,32 +94,30 @@ impl Supervisor {
         spec: impl FnMut() -> io::Result<ProcessSpec> + Send + 'static,
     ) -> io::Result<Self> {
         let (control_reader, control) = io::pipe()?;
-        let (endpoint_sender, endpoint) = watch::channel(Endpoint::Starting);
+        let (status_sender, status) = watch::channel(ProcessStatus::default());
         let (first_start, started) = mpsc::channel();
-        let status = Arc::<Mutex<_>>::default();
         let monitor = Monitor {
             app: app.into(),
             config,
             control: control_reader,
-            status: status.clone(),
-            endpoint: endpoint_sender,
+            status: status_sender,
             first_start: Some(first_start),
             running_since: None,
         };
         let thread =
             thread::Builder::new().name("supervisor".into()).spawn(|| monitor.run(spec))?;
-        let supervisor = Self { status, endpoint, control, thread: Some(thread) };
+        let supervisor = Self { status, control, thread: Some(thread) };
         started.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
         Ok(supervisor)
     }
 
     pub fn status(&self) -> ProcessStatus {
-        self.status.lock().clone()
+        self.status.borrow().clone()
     }
 
     /// Tells a proxy where the program listens, through every restart.
-    pub fn endpoint(&self) -> watch::Receiver<Endpoint> {
-        self.endpoint.clone()
+    pub fn subscribe(&self) -> watch::Receiver<ProcessStatus> {
+        self.status.clone()
     }
 
     /// Has the process group sent SIGKILL at once, and not restarted. It does not wait.
@@ -146,8 +141,7 @@ struct Monitor {
     app: String,
     config: SupervisorConfig,
     control: PipeReader,
-    status: Arc<Mutex<ProcessStatus>>,
-    endpoint: watch::Sender<Endpoint>,
+    status: watch::Sender<ProcessStatus>,
     /// Taken once the first start has succeeded or failed.
     first_start: Option<mpsc::Sender<Result<(), String>>>,
     /// When the current process began to accept connections.
@@ -172,15 +166,15 @@ impl Monitor {
                 delay = MIN_RESTART_DELAY;
             }
             tracing::error!(app = self.app, "its program ended: {exit}; restarting in {delay:?}");
-            self.status.lock().last_exit = Some(exit);
+            self.status.send_modify(|status| status.last_exit = Some(exit));
             if delay >= BACK_OFF_DELAY {
-                self.publish(Endpoint::Down);
+                self.publish(ProcessState::BackingOff, None);
             }
-            if let [true] = readable([Some(self.control.as_fd())], Some(delay)) {
+            if let [true] = readable([self.control.as_fd()], Some(delay)) {
                 return;
             }
-            self.publish(Endpoint::Starting);
-            self.status.lock().restarts += 1;
+            self.publish(ProcessState::Starting, None);
+            self.status.send_modify(|status| status.restarts += 1);
             delay = (delay * 2).min(MAX_RESTART_DELAY);
         }
     }
@@ -189,10 +183,11 @@ impl Monitor {
     /// `None` if it was told to stop.
     fn run_once(&mut self, spec: ProcessSpec) -> io::Result<Option<(String, String)>> {
         let ProcessSpec { command, address } = spec;
-        let (mut output, writer) = Output::open(&self.app)?;
-        let mut group = ProcessGroup::spawn(command, writer)?;
+        let mut output = Output::open(&self.app)?;
+        let mut group = ProcessGroup::spawn(command, &output.writer)?;
         let pidfd = pidfd_open(group.id(), PidfdFlags::empty())?;
-        self.status.lock().pid = Some(group.id().as_raw_pid().unsigned_abs());
+        let pid = group.id().as_raw_pid().unsigned_abs();
+        self.status.send_modify(|status| status.pid = Some(pid));
 
         let started = Instant::now();
         let mut memory_checked = started;
@@ -201,7 +196,7 @@ impl Monitor {
                 None => Some(POLL_INTERVAL),
                 Some(_) => self.config.memory_limit.and(Some(MEMORY_CHECK_INTERVAL)),
             };
-            let sources = [Some(self.control.as_fd()), Some(pidfd.as_fd()), output.pipe()];
+            let sources = [self.control.as_fd(), pidfd.as_fd(), output.reader.as_fd()];
             let [is_stopped, has_exited, has_output] = readable(sources, timeout);
             if has_output {
                 output.log_lines();
@@ -224,7 +219,7 @@ impl Monitor {
             let limit = self.config.start_timeout;
             if probe(&address).is_ok() {
                 self.running_since = Some(Instant::now());
-                self.publish(Endpoint::Listening(address.clone()));
+                self.publish(ProcessState::Running, Some(address.clone()));
                 if let Some(started) = self.first_start.take() {
                     let _ = started.send(Ok(()));
                 }
@@ -232,14 +227,14 @@ impl Monitor {
                 break (false, Some(format!("not listening on {address} within {limit:?}")));
             }
         };
-        self.publish(Endpoint::Starting);
+        self.publish(ProcessState::Starting, None);
 
-        let mut order = KILL;
-        if is_stopped && self.control.read_exact(&mut order).is_ok() && order == STOP {
+        let mut command = KILL;
+        if is_stopped && self.control.read_exact(&mut command).is_ok() && command == STOP {
             self.terminate(&group, &mut output);
         }
         let exit = group.kill();
-        self.status.lock().pid = None;
+        self.status.send_modify(|status| status.pid = None);
         let (exit, last_lines) = (exit?.to_string(), output.finish());
         if is_stopped {
             return Ok(None);
@@ -256,19 +251,14 @@ impl Monitor {
                 tracing::warn!(app = self.app, "its program did not stop within {limit:?}");
                 return;
             }
-            if let [true] = readable([output.pipe()], Some(POLL_INTERVAL)) {
+            if let [true] = readable([output.reader.as_fd()], Some(POLL_INTERVAL)) {
                 output.log_lines();
             }
         }
     }
 
-    fn publish(&self, endpoint: Endpoint) {
-        self.status.lock().state = match endpoint {
-            Endpoint::Starting => ProcessState::Starting,
-            Endpoint::Listening(_) => ProcessState::Running,
-            Endpoint::Down => ProcessState::BackingOff,
-        };
-        self.endpoint.send_replace(endpoint);
+    fn publish(&self, state: ProcessState, address: Option<Address>) {
+        self.status.send_modify(|status| (status.state, status.address) = (state, address));
     }
 }
 
@@ -276,18 +266,4 @@ impl Monitor {
 fn probe(address: &Address) -> io::Result<()> {
     let address = address.to_sock_addr()?;
     Socket::new(address.domain(), Type::STREAM, None)?.connect_timeout(&address, PROBE_TIMEOUT)
-}
-
-/// Waits until any of `sources` can be read, or for `timeout`, and says which can.
-fn readable<const N: usize>(
-    sources: [Option<BorrowedFd>; N],
-    timeout: Option<Duration>,
-) -> [bool; N] {
-    let mut polled: Vec<_> =
-        sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    // After a failure nothing is marked, which every caller takes as a timeout.
-    let _ = rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()));
-    let mut results = polled.iter().map(|source| !source.revents().is_empty());
-    sources.map(|source| source.is_some() && results.next() == Some(true))
 }

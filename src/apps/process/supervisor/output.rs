@@ -4,46 +4,42 @@
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
-use std::os::fd::{AsFd, BorrowedFd};
 
 use crate::api::fault::OneLine;
 
 /// A longer line is logged in pieces.
-const LONGEST_LINE: usize = 8 << 10;
+const MAX_LINE_LENGTH: usize = 8 << 10;
 /// How many lines are kept to explain a failed start.
 const KEPT_LINES: usize = 10;
-/// What a pipe holds.
-const BLOCK: usize = 64 << 10;
+const PIPE_CAPACITY: usize = 64 << 10;
 
 pub(super) struct Output<'a> {
     app: &'a str,
-    /// `None` once every writer has closed it.
-    pipe: Option<PipeReader>,
+    pub reader: PipeReader,
+    /// Kept open, so that `reader` is readable only when there is output, and never at an end.
+    pub writer: PipeWriter,
     unfinished: Vec<u8>,
     last_lines: VecDeque<String>,
 }
 
 impl<'a> Output<'a> {
-    /// Also gives the end that the program writes to.
-    pub fn open(app: &'a str) -> io::Result<(Self, PipeWriter)> {
-        let (pipe, writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&pipe, true)?;
-        let (unfinished, last_lines) = Default::default();
-        Ok((Self { app, pipe: Some(pipe), unfinished, last_lines }, writer))
-    }
-
-    pub fn pipe(&self) -> Option<BorrowedFd<'_>> {
-        self.pipe.as_ref().map(AsFd::as_fd)
+    pub fn open(app: &'a str) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        Ok(Self { app, reader, writer, unfinished: Vec::new(), last_lines: VecDeque::new() })
     }
 
     /// Logs the whole lines that are in the pipe now.
     pub fn log_lines(&mut self) {
-        let Some(pipe) = &mut self.pipe else { return };
-        let mut block = [0; BLOCK];
-        match pipe.read(&mut block) {
-            Ok(0) => self.pipe = None,
-            Ok(length) => block[..length].iter().for_each(|&byte| self.push(byte)),
-            Err(_) => {}
+        let mut block = [0; PIPE_CAPACITY];
+        let length = self.reader.read(&mut block).unwrap_or(0);
+        for &byte in &block[..length] {
+            if byte == b'\n' || self.unfinished.len() == MAX_LINE_LENGTH {
+                self.end_line();
+            }
+            if byte != b'\n' {
+                self.unfinished.push(byte);
+            }
         }
     }
 
@@ -52,15 +48,6 @@ impl<'a> Output<'a> {
         self.log_lines();
         self.end_line();
         self.last_lines.iter().flat_map(|line| ["\n  ", line]).collect()
-    }
-
-    fn push(&mut self, byte: u8) {
-        if byte == b'\n' || self.unfinished.len() == LONGEST_LINE {
-            self.end_line();
-        }
-        if byte != b'\n' {
-            self.unfinished.push(byte);
-        }
     }
 
     fn end_line(&mut self) {

@@ -1,33 +1,28 @@
-//! Writes the head of the request that an upstream gets.
+//! The headers that a proxy removes and adds, and the head of the request that an upstream gets.
 //!
 //! Everything written comes from a type that cannot hold a line break, and the framing is our own.
 
 use std::io::Write;
 use std::sync::Arc;
 
-use http::header::{CONTENT_LENGTH, HOST};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, UPGRADE};
 use http::request::Parts;
-use http::{HeaderValue, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 
 use super::config::ProxyConfig;
 use super::connection::Connection;
 use super::paths::Paths;
 use crate::api::Peer;
+use crate::exchange::headers::{has_token, items};
 use crate::exchange::{Exchange, IncomingBody};
 
 /// How a request is presented to the upstream.
 #[derive(Clone)]
 pub(super) enum ProxyMode {
     /// With a normalised path and forwarding headers.
-    Reverse { preserve_host: bool, rewrite_replies: bool },
+    Reverse(ProxyConfig),
     /// As it came, but for what this function adds.
     Transparent(Arc<dyn Fn(&mut Exchange) + Send + Sync>),
-}
-
-impl ProxyMode {
-    pub fn reverse(&ProxyConfig { preserve_host, rewrite_replies, .. }: &ProxyConfig) -> Self {
-        Self::Reverse { preserve_host, rewrite_replies }
-    }
 }
 
 /// What is the same about a request whichever upstream gets it.
@@ -56,9 +51,10 @@ impl RequestHead<'_> {
         put(output, [" HTTP/1.1\r\n"]);
 
         let host = head.headers.get(HOST).map(HeaderValue::as_bytes);
-        let keeps_host = !matches!(self.mode, ProxyMode::Reverse { preserve_host: false, .. });
+        let keeps_host =
+            !matches!(self.mode, ProxyMode::Reverse(ProxyConfig { preserve_host: false, .. }));
         put_header(output, "host", host.filter(|_| keeps_host).unwrap_or(authority.as_bytes()));
-        let is_reverse = matches!(self.mode, ProxyMode::Reverse { .. });
+        let is_reverse = matches!(self.mode, ProxyMode::Reverse(_));
         for (name, value) in &head.headers {
             let name = name.as_str();
             let is_ours = matches!(name, "host" | "content-length" | "expect");
@@ -136,4 +132,70 @@ fn put<T: AsRef<[u8]>>(output: &mut Vec<u8>, parts: impl IntoIterator<Item = T>)
 
 fn put_header(output: &mut Vec<u8>, name: &str, value: &[u8]) {
     put(output, [name.as_bytes(), b": ", value, b"\r\n"]);
+}
+
+/// The headers that belong to one connection, and so stop at a proxy (RFC 9110, 7.6.1).
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+/// The headers that a proxy to a child took from a request. It leaves them in the extensions.
+#[derive(Clone, Default)]
+pub struct HopHeaders(pub Vec<(HeaderName, HeaderValue)>);
+
+/// Removes the hop-by-hop headers, and those that `Connection` names.
+pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    remove_each(headers, |headers, name| {
+        headers.remove(name);
+    });
+}
+
+/// As [`strip_hop_by_hop`], but keeps them as [`HopHeaders`].
+pub(super) fn move_hop_by_hop(head: &mut Parts) {
+    remove_each(&mut head.headers, |headers, name| {
+        let HopHeaders(kept) = head.extensions.get_or_insert_default();
+        kept.extend(headers.get_all(&name).iter().map(|value| (name.clone(), value.clone())));
+        headers.remove(name);
+    });
+}
+
+fn remove_each(headers: &mut HeaderMap, mut remove: impl FnMut(&mut HeaderMap, HeaderName)) {
+    let named: Vec<HeaderName> = items(headers, CONNECTION)
+        .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|item| HeaderName::from_bytes(item).ok())
+        .filter(|name| name != HOST)
+        .collect();
+    for name in named {
+        remove(headers, name);
+    }
+    while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
+        remove(headers, name);
+    }
+}
+
+/// The protocols that the client asks for, if an upgrade is allowed. One to another version of HTTP
+/// is not: later requests in that tunnel would reach the upstream without passing the filters.
+pub(super) fn requested_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
+    let headers = &exchange.head.headers;
+    let protocols = headers.get(UPGRADE)?;
+    let is_http = |protocol: &[u8]| {
+        let name = protocol.to_ascii_lowercase();
+        ["h2", "http/", "tls/"].iter().any(|start| name.starts_with(start.as_bytes()))
+    };
+    let is_allowed = exchange.head.version == Version::HTTP_11
+        && exchange.body.is_none()
+        && has_token(headers, CONNECTION, "upgrade")
+        && !items(headers, UPGRADE).any(is_http);
+    is_allowed.then(|| protocols.clone())
 }

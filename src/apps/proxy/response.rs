@@ -1,0 +1,228 @@
+//! Parses an upstream's response: its head, and the framing of its body (RFC 9112, 6.3).
+
+use std::mem::MaybeUninit;
+
+use bytes::{Buf, Bytes};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+
+use super::connection::UpstreamError::{self, Malformed};
+use super::headers::strip_hop_by_hop;
+use crate::exchange::headers::{declared_length, has_other_coding, has_token};
+
+const MAX_HEAD_SIZE: usize = 64 << 10;
+const MAX_HEADERS: usize = 256;
+/// The limit on a chunk's size line, and on one trailer.
+const MAX_LINE_LENGTH: usize = 16 << 10;
+
+/// What the head of an upstream's final response says, besides its headers.
+pub struct ResponseHead {
+    /// Never an interim one.
+    pub status: StatusCode,
+    /// `None` for a response that only describes its body, as one to HEAD does.
+    pub framing: Option<Framing>,
+    /// Whether the upstream will take another request after this one.
+    pub keeps_alive: bool,
+}
+
+impl ResponseHead {
+    /// Takes interim heads and the final one from `input`. `None` if more is needed.
+    pub fn take(
+        input: &mut Bytes,
+        method: &Method,
+        headers: &mut HeaderMap,
+        may_upgrade: bool,
+    ) -> Result<Option<Self>, UpstreamError> {
+        while let Some((status, is_http11)) = parse(input, headers)? {
+            if status == StatusCode::SWITCHING_PROTOCOLS && !may_upgrade {
+                return Err(Malformed("a 101 that was not asked for"));
+            }
+            if !matches!(status.as_u16(), 100 | 102..200) {
+                return Self::from_final(status, is_http11, method, headers).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn from_final(
+        status: StatusCode,
+        is_http11: bool,
+        method: &Method,
+        headers: &mut HeaderMap,
+    ) -> Result<Self, UpstreamError> {
+        let mut keeps_alive = is_http11 && !has_token(headers, CONNECTION, "close");
+        let framing = if matches!(status.as_u16(), 101 | 204 | 304) {
+            Framing::Length(0)
+        } else if headers.contains_key(TRANSFER_ENCODING) {
+            if has_other_coding(headers) {
+                return Err(Malformed("a transfer coding other than chunked"));
+            }
+            // With both framings, what follows on the connection cannot be trusted.
+            keeps_alive &= headers.remove(CONTENT_LENGTH).is_none();
+            Framing::ChunkSize
+        } else if headers.contains_key(CONTENT_LENGTH) {
+            Framing::Length(declared_length(headers).ok_or(Malformed("a bad Content-Length"))?)
+        } else {
+            Framing::UntilClose
+        };
+        let protocol = headers.remove(UPGRADE);
+        strip_hop_by_hop(headers);
+        if status == StatusCode::SWITCHING_PROTOCOLS {
+            headers.insert(UPGRADE, protocol.ok_or(Malformed("a 101 with no protocol"))?);
+            headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        }
+        let framing = (method != Method::HEAD).then_some(framing);
+        keeps_alive &= framing != Some(Framing::UntilClose);
+        Ok(Self { status, framing, keeps_alive })
+    }
+}
+
+/// Takes one head from `input`, if it is all there. Gives its status and whether it is HTTP/1.1.
+fn parse(
+    input: &mut Bytes,
+    headers: &mut HeaderMap,
+) -> Result<Option<(StatusCode, bool)>, UpstreamError> {
+    if input.is_empty() {
+        return Ok(None);
+    }
+    let mut fields = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+    let mut head = httparse::Response::new(&mut []);
+    let allowed = &input[..input.len().min(MAX_HEAD_SIZE)];
+    let parser = httparse::ParserConfig::default();
+    let length = match parser.parse_response_with_uninit_headers(&mut head, allowed, &mut fields) {
+        Ok(httparse::Status::Complete(length)) => length,
+        Ok(httparse::Status::Partial) if allowed.len() < MAX_HEAD_SIZE => return Ok(None),
+        Ok(httparse::Status::Partial) => return Err(Malformed("a head of over 64 KiB")),
+        Err(httparse::Error::TooManyHeaders) => return Err(Malformed("over 256 headers")),
+        Err(_) => return Err(Malformed("something that is not an HTTP/1 reply")),
+    };
+    let status = head.code.and_then(|code| StatusCode::from_u16(code).ok());
+    let summary = (status.ok_or(Malformed("a bad status"))?, head.version == Some(1));
+    headers.clear();
+    for field in head.headers {
+        let name = HeaderName::from_bytes(field.name.as_bytes()).ok();
+        let value = HeaderValue::from_maybe_shared(input.slice_ref(field.value)).ok();
+        let (name, value) = name.zip(value).ok_or(Malformed("a bad header"))?;
+        headers.append(name, value);
+    }
+    input.advance(length);
+    Ok(Some(summary))
+}
+
+/// What comes next in a body. Trailers are read and dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// This many bytes, and then the end. Every whole body finishes as `Length(0)`.
+    Length(u64),
+    /// All that comes until the connection closes.
+    UntilClose,
+    /// The line that starts a chunk.
+    ChunkSize,
+    /// This many bytes of a chunk.
+    Chunk(u64),
+    /// The line break after a chunk.
+    ChunkEnd,
+    /// The lines after the last chunk.
+    Trailers,
+}
+
+impl Framing {
+    /// Whether the whole body has been taken.
+    pub fn is_finished(self) -> bool {
+        self == Self::Length(0)
+    }
+
+    /// Takes the next part of the body from `input`. `None` at the end, or if more is needed.
+    pub fn next_chunk(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, UpstreamError> {
+        self.skip_framing(input)?;
+        let data = match self {
+            Self::Length(left) | Self::Chunk(left) => {
+                let length = (*left).min(input.len() as u64);
+                *left -= length;
+                input.split_to(length as usize)
+            }
+            Self::UntilClose => std::mem::take(input),
+            _ => return Ok(None),
+        };
+        // Finds the end with the last data, if it is there, and not a poll later.
+        self.skip_framing(input)?;
+        Ok((!data.is_empty()).then_some(data))
+    }
+
+    fn skip_framing(&mut self, input: &mut Bytes) -> Result<(), UpstreamError> {
+        if *self == Self::Chunk(0) {
+            *self = Self::ChunkEnd;
+        }
+        while matches!(self, Self::ChunkSize | Self::ChunkEnd | Self::Trailers) {
+            let bad = Malformed("a badly chunked body");
+            let Some(end) = input.iter().take(MAX_LINE_LENGTH).position(|&byte| byte == b'\n')
+            else {
+                return if input.len() < MAX_LINE_LENGTH { Ok(()) } else { Err(bad) };
+            };
+            *self = match (*self, &input[..=end]) {
+                (Self::ChunkEnd, b"\r\n") => Self::ChunkSize,
+                (Self::Trailers, b"\r\n") => Self::Length(0),
+                (Self::Trailers, [.., b'\r', b'\n']) => Self::Trailers,
+                (Self::ChunkSize, line) if line[0].is_ascii_hexdigit() => {
+                    match httparse::parse_chunk_size(line) {
+                        Ok(httparse::Status::Complete((_, 0))) => Self::Trailers,
+                        Ok(httparse::Status::Complete((_, size))) => Self::Chunk(size),
+                        _ => return Err(bad),
+                    }
+                }
+                _ => return Err(bad),
+            };
+            input.advance(end + 1);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The body and what is left over, when `wire` arrives in reads of random sizes.
+    fn decode(mut wire: &[u8], random: &mut fastrand::Rng) -> Option<(Vec<u8>, Vec<u8>)> {
+        let (mut framing, mut input, mut body) = (Framing::ChunkSize, Bytes::new(), Vec::new());
+        while !framing.is_finished() {
+            let arrived = wire.split_off(..random.usize(1..40).min(wire.len()))?;
+            input = [&input[..], arrived].concat().into();
+            while let Some(data) = framing.next_chunk(&mut input).ok()? {
+                body.extend(data);
+            }
+            if arrived.is_empty() {
+                return None;
+            }
+        }
+        Some((body, [&input[..], wire].concat()))
+    }
+
+    #[test]
+    fn chunks_decode_however_they_are_split() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..500 {
+            let (mut wire, mut body) = (Vec::new(), Vec::new());
+            for _ in 0..random.usize(..5) {
+                let chunk: Vec<u8> = (0..random.usize(1..60)).map(|_| random.u8(..16)).collect();
+                let extension = ["", ";name=value"][random.usize(..2)];
+                wire.extend(format!("{:X}{extension}\r\n", chunk.len()).bytes());
+                wire.extend(chunk.iter().chain(b"\r\n"));
+                body.extend(chunk);
+            }
+            wire.extend(["0\r\n\r\nnext", "0\r\nsum: 1\r\n\r\nnext"][random.usize(..2)].bytes());
+            assert_eq!(decode(&wire, &mut random), Some((body, b"next".into())));
+        }
+    }
+
+    #[test]
+    fn bad_chunks_are_refused() {
+        let too_long = format!("1;{}", "x".repeat(MAX_LINE_LENGTH));
+        for wire in
+            ["\r\n\r\n", "x\r\n", "1\nA\r\n", "1\r\nAB\r\n", "fffffffffffffffff\r\n", &too_long]
+        {
+            let result = Framing::ChunkSize.next_chunk(&mut Bytes::from(wire.to_owned()));
+            assert!(result.is_err(), "{wire:?}");
+        }
+    }
+}
