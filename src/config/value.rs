@@ -75,6 +75,13 @@ impl FromValue for String {
     }
 }
 
+impl FromValue for http::HeaderValue {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        let unfit = |_| ParseError::new("is not a header's value", "write it on one line");
+        Self::from_bytes(text.trim().as_bytes()).map_err(unfit)
+    }
+}
+
 impl FromValue for bool {
     fn from_text(text: &str) -> Result<Self, ParseError> {
         let flag = text.trim().to_lowercase().parse();

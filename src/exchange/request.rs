@@ -41,7 +41,7 @@ pub trait Guards {
     fn check<'a>(
         &'a self,
         exchange: &'a mut Exchange,
-        paths: &'a [&'a str],
+        paths: &'a [String],
     ) -> LocalBoxFuture<'a, Option<Response>>;
 }
 
@@ -49,6 +49,23 @@ impl Exchange {
     /// The path below the app's context path.
     pub fn path_in_app(&self) -> &str {
         &self.path.as_str()[self.context_length..]
+    }
+
+    /// Keeps all but the head and the body, to make a request for `path` once it is given a head.
+    pub fn rebuilder(&self, path: CleanPath) -> impl FnOnce(Parts) -> Self + use<> {
+        let Self { context_length, write_timeout, .. } = *self;
+        let (peer, connection) = (self.peer.clone(), self.connection.clone());
+        let (guards, body) = (self.guards.clone(), None);
+        move |head| Self {
+            head,
+            path,
+            context_length,
+            peer,
+            body,
+            connection,
+            write_timeout,
+            guards,
+        }
     }
 }
 

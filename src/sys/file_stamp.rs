@@ -13,7 +13,7 @@ pub struct FileStamp {
     /// Since 1970.
     pub modified: Duration,
     /// Unlike `modified`, no tool can set this back.
-    changed: (i64, i64),
+    pub changed: Duration,
     inode: (u64, u64),
     /// A folder that is removed and made again often gets the same inode.
     created: Option<SystemTime>,
@@ -28,7 +28,7 @@ impl FileStamp {
         Self {
             length: file.len(),
             modified: Duration::new(file.mtime().max(0) as u64, file.mtime_nsec() as u32),
-            changed: (file.ctime(), file.ctime_nsec()),
+            changed: Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32),
             inode,
             created: None,
         }

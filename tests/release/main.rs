@@ -12,6 +12,7 @@
 
 mod app;
 mod conf;
+mod links;
 mod rig;
 mod sessions;
 #[path = "../support/mod.rs"]

@@ -5,6 +5,7 @@
 mod apps;
 mod client;
 mod gate;
+pub mod links;
 mod programs;
 mod server;
 

@@ -6,27 +6,27 @@
 //! visit. Readers share their shard's lock, and nothing is freed while a lock is held.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 
 use bytes::Bytes;
+use parking_lot::RwLock;
 
 const SHARDS: usize = 64;
 
-type Slots<T> = HashMap<u64, Slot<T>, BuildHasherDefault<AlreadyHashed>>;
-
 /// Keys are hashes, which the caller makes unpredictable.
-pub(super) struct Cache<T> {
+pub struct Cache<T> {
     shards: [Shard<T>; SHARDS],
     hand: AtomicUsize,
     limit: AtomicUsize,
-    used: AtomicUsize,
+    /// The sum of the charges.
+    pub used: AtomicUsize,
 }
 
 #[repr(align(64))]
-struct Shard<T>(RwLock<Slots<T>>);
+struct Shard<T>(RwLock<HashMap<u64, Slot<T>, BuildHasherDefault<DefaultHasher>>>);
 
 struct Slot<T> {
     value: Arc<T>,
@@ -34,29 +34,28 @@ struct Slot<T> {
 }
 
 impl<T> Shard<T> {
-    fn write(&self) -> RwLockWriteGuard<'_, Slots<T>> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    const fn new() -> Self {
+        Self(RwLock::new(HashMap::with_hasher(BuildHasherDefault::new())))
     }
 
-    fn evict(&self, mut goes: impl FnMut(&mut Slot<T>) -> bool) {
-        let evicted: Vec<_> = self.write().extract_if(|_, slot| goes(slot)).collect();
-        drop(evicted);
+    /// The caller frees what was evicted, after the lock is released.
+    fn evict(&self, mut is_evicted: impl FnMut(&mut Slot<T>) -> bool) -> Vec<(u64, Slot<T>)> {
+        self.0.write().extract_if(|_, slot| is_evicted(slot)).collect()
     }
 }
 
 impl<T> Cache<T> {
-    pub(super) const fn new(limit: usize) -> Self {
+    pub const fn new(limit: usize) -> Self {
         Self {
-            shards: [const { Shard(RwLock::new(HashMap::with_hasher(BuildHasherDefault::new()))) };
-                SHARDS],
+            shards: [const { Shard::new() }; SHARDS],
             hand: AtomicUsize::new(0),
             limit: AtomicUsize::new(limit),
             used: AtomicUsize::new(0),
         }
     }
 
-    pub(super) fn get(&self, key: u64) -> Option<Arc<T>> {
-        let slots = self.shard(key).0.read().unwrap_or_else(PoisonError::into_inner);
+    pub fn get(&self, key: u64) -> Option<Arc<T>> {
+        let slots = self.shards[key as usize % SHARDS].0.read();
         let slot = slots.get(&key)?;
         if !slot.was_read.load(Relaxed) {
             slot.was_read.store(true, Relaxed);
@@ -64,23 +63,24 @@ impl<T> Cache<T> {
         Some(slot.value.clone())
     }
 
-    pub(super) fn insert(&self, key: u64, value: Arc<T>) {
-        let slot = Slot { value, was_read: AtomicBool::new(false) };
-        let replaced = self.shard(key).write().insert(key, slot);
-        drop(replaced);
+    /// Stores a value or removes it, and gives the old one.
+    pub fn set(&self, key: u64, value: Option<Arc<T>>) -> Option<Arc<T>> {
+        let mut slots = self.shards[key as usize % SHARDS].0.write();
+        let old = match value {
+            Some(value) => slots.insert(key, Slot { value, was_read: false.into() }),
+            None => slots.remove(&key),
+        };
+        old.map(|slot| slot.value)
     }
 
-    pub(super) fn remove(&self, key: u64) {
-        let removed = self.shard(key).write().remove(&key);
-        drop(removed);
-    }
-
-    pub(super) fn remove_all(&self, goes: impl Fn(&T) -> bool) {
-        self.shards.iter().for_each(|shard| shard.evict(|slot| goes(&slot.value)));
+    pub fn remove_all(&self, is_removed: impl Fn(&T) -> bool) {
+        for shard in &self.shards {
+            shard.evict(|slot| is_removed(&slot.value));
+        }
     }
 
     /// Pays for `bytes`, evicting as needed. `None` if replies in progress leave no room.
-    pub(super) fn charge(&'static self, bytes: usize) -> Option<Charge> {
+    pub fn charge(&'static self, bytes: usize) -> Option<Charge> {
         let most_before = self.limit.load(Relaxed).checked_sub(bytes)?;
         let add = |used| (used <= most_before).then(|| used + bytes);
         for _ in 0..=2 * SHARDS {
@@ -93,31 +93,21 @@ impl<T> Cache<T> {
         None
     }
 
-    pub(super) fn set_limit(&'static self, bytes: usize) {
+    pub fn set_limit(&'static self, bytes: usize) {
         self.limit.store(bytes, Relaxed);
         self.charge(0);
-    }
-
-    #[cfg(test)]
-    pub(super) fn used(&self) -> usize {
-        self.used.load(Relaxed)
-    }
-
-    fn shard(&self, key: u64) -> &Shard<T> {
-        // The map itself uses the lowest and the highest bits.
-        &self.shards[(key >> 32) as usize % SHARDS]
     }
 }
 
 /// Bytes that count against a cache until this is dropped.
-pub(super) struct Charge {
+pub struct Charge {
     bytes: usize,
     account: &'static AtomicUsize,
 }
 
 impl Charge {
     /// Makes the charge last as long as any clone or slice of `content`.
-    pub(super) fn attach(self, content: Vec<u8>) -> Bytes {
+    pub fn attach(self, content: Vec<u8>) -> Bytes {
         struct Charged {
             content: Box<[u8]>,
             _charge: Charge,
@@ -137,29 +127,12 @@ impl Drop for Charge {
     }
 }
 
-#[derive(Default)]
-struct AlreadyHashed(u64);
-
-impl Hasher for AlreadyHashed {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
-    }
-
-    fn write_u64(&mut self, hash: u64) {
-        self.0 = hash;
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn put(cache: &'static Cache<Bytes>, key: u64, bytes: usize) {
-        cache.insert(key, Arc::new(cache.charge(bytes).unwrap().attach(vec![0; bytes])));
+        cache.set(key, Some(Arc::new(cache.charge(bytes).unwrap().attach(vec![0; bytes]))));
     }
 
     #[test]
@@ -170,11 +143,11 @@ mod tests {
         for _ in 0..20_000 {
             assert!(CACHE.get(7).is_some());
             put(&CACHE, random.u64(..), random.usize(1..200));
-            assert!(CACHE.used() <= 100_000);
+            assert!(CACHE.used.load(Relaxed) <= 100_000);
         }
-        assert!(CACHE.used() > 80_000);
+        assert!(CACHE.used.load(Relaxed) > 80_000);
         CACHE.set_limit(0);
-        assert_eq!(CACHE.used(), 0);
+        assert_eq!(CACHE.used.load(Relaxed), 0);
     }
 
     #[test]

@@ -1,41 +1,23 @@
-//! The headers of one form of a file, and the reply that a request gets from it.
+//! The headers of a file in one encoding, and the response that a request gets from it.
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::header::{
-    ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_MATCH,
-    IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, LAST_MODIFIED, RANGE, VARY,
-};
+use http::header::{ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE};
+use http::header::{ETAG, LAST_MODIFIED, VARY};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::body::{Part, Source};
-use super::conditions::Validators;
-use super::range::{self, Wanted};
-use super::root::Stamp;
+use super::conditions::Conditions;
+use crate::api::Error;
 use crate::exchange::compress::Encoding;
-use crate::exchange::{Response, ResponseBody};
-
-/// Why a file is being sent.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    Get,
-    /// As `Get`, but ranges are not defined for it.
-    Head,
-    /// As the body of a reply that is not about the file.
-    Page(StatusCode),
-}
-
-impl Purpose {
-    pub(super) fn of(head: &Parts) -> Self {
-        if head.method == Method::HEAD { Self::Head } else { Self::Get }
-    }
-}
+use crate::exchange::{Response, ResponseBody, error_response};
+use crate::sys::FileStamp;
 
 #[derive(Clone)]
-pub(super) struct Representation {
+pub struct Representation {
     /// Those of a 200, ready to be cloned.
     headers: HeaderMap,
     modified: SystemTime,
@@ -45,13 +27,16 @@ pub(super) struct Representation {
 
 impl Representation {
     /// `version` tells this content from any other of the same length.
-    pub(super) fn new(
+    pub fn new(
         mut headers: HeaderMap,
         encoding: Option<Encoding>,
-        stamp: &Stamp,
+        stamp: &FileStamp,
         version: u128,
     ) -> Self {
-        let (length, modified) = (stamp.length, stamp.last_modified());
+        // `Last-Modified` is in whole seconds, and never in the future.
+        let modified = stamp.modified.min(UNIX_EPOCH.elapsed().unwrap_or_default());
+        let (length, modified) =
+            (stamp.length, UNIX_EPOCH + Duration::from_secs(modified.as_secs()));
         let tag = match encoding {
             Some(encoding) => {
                 headers.insert(CONTENT_ENCODING, encoding.header_value());
@@ -67,44 +52,48 @@ impl Representation {
         Self { headers, modified, length }
     }
 
-    pub(super) fn reply(&self, asked: &HeaderMap, purpose: Purpose, source: Source) -> Response {
-        if let Purpose::Page(status) = purpose {
-            let headers = self.only([CONTENT_TYPE, CONTENT_ENCODING, VARY]);
-            return reply(status, headers, source.whole());
+    /// With a `status`, the file is only the body of a response that is not about it.
+    pub fn respond(&self, head: &Parts, status: Option<StatusCode>, source: Source) -> Response {
+        if let Some(status) = status {
+            return reply(
+                status,
+                self.only([CONTENT_TYPE, CONTENT_ENCODING, VARY]),
+                source.whole(),
+            );
         }
-        if asked.keys().any(narrows_the_reply) {
-            let validators = Validators { tag: &self.headers[ETAG], modified: self.modified };
-            match validators.evaluate(asked) {
+        if Conditions::any(&head.headers) {
+            let (request, tag) = (&head.headers, &self.headers[ETAG]);
+            let conditions = Conditions { request, tag, modified: self.modified };
+            match conditions.evaluate() {
                 Some(status @ StatusCode::NOT_MODIFIED) => {
                     let headers = self.only([ETAG, CACHE_CONTROL, VARY]);
                     return reply(status, headers, ResponseBody::default());
                 }
-                Some(status) => return super::plain(status),
-                None if purpose == Purpose::Get && validators.allow_range(asked) => {
-                    return self.ranged(range::wanted(asked, self.length), source);
-                }
+                Some(status) => return error_response(&Error::from_status(status)),
                 None => {}
+            }
+            if head.method == Method::GET
+                && let Some(spans) = conditions.spans(self.length)
+            {
+                return self.partial(spans, source);
             }
         }
         reply(StatusCode::OK, self.headers.clone(), source.whole())
     }
 
-    fn ranged(&self, wanted: Wanted, source: Source) -> Response {
+    fn partial(&self, spans: Vec<Range<u64>>, source: Source) -> Response {
         let mut headers = self.headers.clone();
-        let spans = match wanted {
-            Wanted::Whole => return reply(StatusCode::OK, headers, source.whole()),
-            Wanted::Spans(spans) => spans,
-        };
         let body = match &spans[..] {
             [] => {
-                let mut refusal = super::plain(StatusCode::RANGE_NOT_SATISFIABLE);
+                let mut refusal =
+                    error_response(&Error::from_status(StatusCode::RANGE_NOT_SATISFIABLE));
                 let extent = ascii(format!("bytes */{}", self.length));
                 refusal.headers_mut().insert(CONTENT_RANGE, extent);
                 return refusal;
             }
             [span] => {
                 headers.insert(CONTENT_RANGE, ascii(self.content_range(span)));
-                source.span(span.clone())
+                source.parts(vec![Part::Span(span.clone())])
             }
             _ => {
                 // Unpredictable, so that no file holds it.
@@ -137,12 +126,6 @@ impl Representation {
         let copy = |name| self.headers.get(&name).map(|value| (name, value.clone()));
         names.into_iter().filter_map(copy).collect()
     }
-}
-
-fn narrows_the_reply(name: &HeaderName) -> bool {
-    static NAMES: [HeaderName; 5] =
-        [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_MATCH, IF_UNMODIFIED_SINCE];
-    NAMES.contains(name)
 }
 
 fn reply(status: StatusCode, headers: HeaderMap, body: ResponseBody) -> Response {

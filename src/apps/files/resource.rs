@@ -1,246 +1,216 @@
-//! One version of a file, with the forms that it can be sent in.
+//! One version of a file, in each encoding that it can be sent in.
 //!
-//! The forms are the file itself, the precompressed files beside it, and what the server
-//! compresses on first demand. Each is held in memory if it is small and the cache has room.
+//! Those are the file itself, the precompressed files beside it, and what the server compresses on
+//! first demand. Each is kept in memory if it is small and the cache has room.
 
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, VARY};
+use http::header::{CONTENT_TYPE, VARY};
 use http::{HeaderMap, HeaderValue};
 
 use super::FilesConfig;
-use super::body::{self, Source};
-use super::catalog::FILES;
+use super::body::{FileReader, Source, read_span};
+use super::cache::Charge;
 use super::representation::Representation;
-use super::root::{Folder, Opened, Root, Stamp};
-use crate::exchange::compress::{self, Accepted, Encoding};
+use super::root::{Directory, Node, Opened, Root};
+use crate::exchange::compress::{self, Accepted, CompressionConfig, Encoding};
+use crate::sys::FileStamp;
 
 /// Larger files are streamed from the disk.
-const LARGEST_HELD: u64 = 4 << 20;
+const MAX_IN_MEMORY: u64 = 4 << 20;
+/// File times are coarse, so a write this soon after another may leave the stamp as it was.
+const STAMP_PRECISION: Duration = Duration::from_secs(2);
 /// The smallest first: the work is already done.
 const PRECOMPRESSED: [(Encoding, &str); 3] =
     [(Encoding::Brotli, ".br"), (Encoding::Zstd, ".zst"), (Encoding::Gzip, ".gz")];
 
-pub(super) struct Resource {
-    plain: Stored,
-    precompressed: Vec<Stored>,
-    /// By encoding, if the server may compress this file. `None` inside means it was no smaller.
-    compressed: Option<Box<[OnceLock<Option<Held>>; Encoding::ALL.len()]>>,
+type InMemory = (Representation, Bytes);
+
+pub struct Resource {
+    /// The file itself, and then its precompressed copies.
+    files: Vec<(DiskFile, Option<InMemory>)>,
+    /// By encoding, if the server may compress this file.
+    compressed: Option<Box<[OnceLock<InMemory>; Encoding::ALL.len()]>>,
+    /// Those that all encodings share.
+    headers: HeaderMap,
     /// Whether equal stamps prove that loading again would give the same.
     is_final: bool,
 }
 
-/// A file on the disk.
-struct Stored {
+#[derive(PartialEq)]
+struct DiskFile {
     name: String,
+    links: Vec<String>,
     encoding: Option<Encoding>,
-    stamp: Stamp,
-    held: Option<Held>,
+    stamp: FileStamp,
 }
 
-struct Held {
-    representation: Representation,
-    content: Bytes,
-}
-
-/// The form that a request gets.
-#[derive(Clone, Copy)]
-pub(super) enum Choice {
-    Plain,
-    Precompressed(usize),
-    Compressed(Encoding),
+/// [`Loader::load`] gives the same one again for a file that has not changed.
+impl PartialEq for Resource {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
 }
 
 impl Resource {
-    /// Reads an opened file and those beside it, unless they are still as `known`. Blocks.
-    pub(super) fn load(
-        folder: &Folder,
-        name: String,
-        (file, stamp): (File, Stamp),
-        known: Option<&Arc<Self>>,
-        (settings, compression): (&FilesConfig, &compress::CompressionConfig),
-    ) -> io::Result<Arc<Self>> {
-        let mut plain = Stored { name, encoding: None, stamp, held: None };
-        let mut beside = match settings.precompressed {
-            true => plain.open_precompressed(folder)?,
-            false => Vec::new(),
-        };
-        let versions = || std::iter::once(&plain).chain(beside.iter().map(|(stored, _)| stored));
-        if let Some(known) = known
-            && known.is_final
-            && known.files().map(Stored::version).eq(versions().map(Stored::version))
-        {
-            return Ok(known.clone());
-        }
-        let settled = versions().all(|stored| stored.stamp.is_settled());
-
-        let mut headers = headers(settings, &plain.name, !beside.is_empty());
-        let compressible = compression.covers(&headers[CONTENT_TYPE], Some(stamp.length))
-            && !compress::forbids_transform(&headers);
-        if compressible {
-            add_vary(&mut headers);
-        }
-        plain.hold(&file, &headers)?;
-        beside.iter_mut().try_for_each(|(stored, file)| stored.hold(file, &headers))?;
-        let mut resource = Self {
-            plain,
-            precompressed: beside.into_iter().map(|(stored, _)| stored).collect(),
-            compressed: compressible.then(Box::default),
-            is_final: false,
-        };
-        let complete =
-            |stored: &Stored| stored.held.is_some() || stored.stamp.length > LARGEST_HELD;
-        resource.is_final = settled && resource.files().all(complete);
-        Ok(Arc::new(resource))
+    pub fn name(&self) -> &str {
+        &self.files[0].0.name
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.plain.name
-    }
-
-    /// Whether there is more than one form.
-    pub(super) fn varies(&self) -> bool {
-        self.compressed.is_some() || !self.precompressed.is_empty()
-    }
-
-    pub(super) fn choose(
-        &self,
-        asked: &HeaderMap,
-        compression: &compress::CompressionConfig,
-    ) -> Choice {
-        let accepted = Accepted::of(asked);
-        let mut on_disk = self.precompressed.iter().filter_map(|stored| stored.encoding);
-        let best = accepted.best(on_disk.clone());
-        if let Some(index) = on_disk.position(|encoding| Some(encoding) == best) {
-            return Choice::Precompressed(index);
+    /// The encoding that a request gets.
+    pub fn choose(&self, request: &HeaderMap, compression: &CompressionConfig) -> Option<Encoding> {
+        if self.compressed.is_none() && self.files.len() == 1 {
+            return None;
         }
+        let accepted = Accepted::of(request);
         let offered = if self.compressed.is_some() { compression.encodings() } else { &[] };
-        accepted.best(offered.iter().copied()).map_or(Choice::Plain, Choice::Compressed)
+        let on_disk = accepted.best(self.files.iter().filter_map(|(file, _)| file.encoding));
+        on_disk.or_else(|| accepted.best(offered.iter().copied()))
     }
 
-    pub(super) fn in_memory(&self, choice: Choice) -> Option<(&Representation, &Bytes)> {
-        let held = match choice {
-            Choice::Compressed(encoding) => {
-                let made = self.compressed.as_ref()?[encoding as usize].get()?;
-                made.as_ref().or(self.plain.held.as_ref())
-            }
-            _ => self.stored(choice).held.as_ref(),
-        };
-        held.map(|held| (&held.representation, &held.content))
+    pub fn in_memory(&self, encoding: Option<Encoding>) -> Option<&InMemory> {
+        match self.files.iter().find(|(file, _)| file.encoding == encoding) {
+            Some((_, in_memory)) => in_memory.as_ref(),
+            None => self.compressed.as_ref()?[encoding? as usize].get(),
+        }
     }
+}
 
-    /// Gets a form ready that is not in memory. Blocks.
-    pub(super) fn prepare(
+/// Reads one folder's files. Everything here blocks.
+pub struct Loader {
+    pub root: Root,
+    pub config: FilesConfig,
+    pub compression: CompressionConfig,
+    /// Takes room in the cache for this many bytes.
+    pub charge: fn(usize) -> Option<Charge>,
+}
+
+impl Loader {
+    /// Reads an opened file and its precompressed copies, unless they are still as `known`.
+    pub fn load(
         &self,
-        choice: Choice,
-        root: &Root,
-        settings: &FilesConfig,
-        compression: &compress::CompressionConfig,
-    ) -> io::Result<(Representation, Source)> {
-        let headers = headers(settings, self.name(), self.varies());
-        if let Choice::Compressed(encoding) = choice
-            && let (Some(plain), Some(forms)) = (&self.plain.held, &self.compressed)
+        directory: &Directory,
+        Opened { name, links, node }: Opened,
+        known: Option<&Node<Arc<Resource>>>,
+    ) -> io::Result<Node<Arc<Resource>>> {
+        let (file, stamp) = match node {
+            Node::File(file) => file,
+            Node::Folder => return Ok(Node::Folder),
+            Node::Unreadable => return Ok(Node::Unreadable),
+            Node::Missing => return Ok(Node::Missing),
+        };
+        let mut headers = self.config.headers(&name);
+        let mut opened = vec![(DiskFile { name, links, encoding: None, stamp }, file)];
+        for copy in PRECOMPRESSED.into_iter().filter(|_| self.config.precompressed) {
+            opened.extend(open_copy(directory, &opened[0].0, copy)?);
+        }
+        if let Some(Node::File(known)) = known
+            && known.is_final
+            && known.files.iter().map(|(file, _)| file).eq(opened.iter().map(|(file, _)| file))
         {
-            let form = &forms[encoding as usize];
-            if form.get().is_none() {
-                let encoded = compression.compress(encoding, &plain.content)?;
-                if encoded.len() >= plain.content.len() {
-                    form.get_or_init(|| None);
-                } else if let Some(charge) = FILES.charge(encoded.len()) {
-                    let content = charge.attach(encoded);
-                    form.get_or_init(|| {
-                        Some(Held::new(content, Some(encoding), &self.plain.stamp, headers))
+            return Ok(Node::File(known.clone()));
+        }
+
+        let is_compressible = self.compression.covers(&headers[CONTENT_TYPE], Some(stamp.length))
+            && !compress::forbids_transform(&headers);
+        if is_compressible || opened.len() > 1 {
+            headers.insert(VARY, HeaderValue::from_static("Accept-Encoding"));
+        }
+        let (mut files, mut is_final) = (Vec::new(), true);
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        for (disk_file, file) in opened {
+            let (DiskFile { encoding, stamp, .. }, mut content) = (&disk_file, None);
+            if stamp.length <= MAX_IN_MEMORY {
+                if let Some(charge) = (self.charge)(stamp.length as usize) {
+                    content = read_span(&file, stamp, 0..stamp.length)?.map(|it| charge.attach(it));
+                }
+                is_final &= content.is_some();
+            }
+            is_final &= now.abs_diff(stamp.changed) > STAMP_PRECISION;
+            let content = content.map(|content| in_memory(content, &headers, *encoding, stamp));
+            files.push((disk_file, content));
+        }
+        let compressed = is_compressible.then(Box::default);
+        Ok(Node::File(Arc::new(Resource { files, compressed, headers, is_final })))
+    }
+
+    /// Compresses or opens a file that is not in memory in this encoding. `None` if it is gone.
+    pub fn prepare(
+        &self,
+        resource: &Resource,
+        encoding: Option<Encoding>,
+    ) -> io::Result<Option<(Representation, Source)>> {
+        let Resource { files, compressed, headers, .. } = resource;
+        let stored = files.iter().find(|(file, _)| file.encoding == encoding);
+        let (disk_file, content) = stored.unwrap_or(&files[0]);
+        let to_encode = encoding.filter(|_| stored.is_none());
+        if let (Some(encoding), Some(plain @ (_, content)), Some(compressed)) =
+            (to_encode, content, compressed)
+        {
+            let slot = &compressed[encoding as usize];
+            if slot.get().is_none() {
+                let encoded = self.compression.compress(encoding, content)?;
+                if encoded.len() >= content.len() {
+                    slot.get_or_init(|| plain.clone());
+                } else if let Some(charge) = (self.charge)(encoded.len()) {
+                    let encoded = charge.attach(encoded);
+                    slot.get_or_init(|| {
+                        in_memory(encoded, headers, Some(encoding), &disk_file.stamp)
                     });
                 }
             }
-            let held = form.get().and_then(Option::as_ref).unwrap_or(plain);
-            return Ok((held.representation.clone(), held.content.clone().into()));
+            let (representation, content) = slot.get().unwrap_or(plain).clone();
+            return Ok(Some((representation, Source::Memory(content))));
         }
 
+        // The guards have seen only the links that the file was loaded through.
+        let (file, stamp) = match self.root.directory().open(&disk_file.name)? {
+            Opened { node: Node::File(file), links, .. } if links == disk_file.links => file,
+            _ => return Ok(None),
+        };
         // The headers come from the file as it is opened now, so they always fit the body.
-        let stored = self.stored(choice);
-        let Opened::File(file, stamp) = root.folder().open(&stored.name)? else {
-            return Err(io::ErrorKind::NotFound.into());
-        };
-        let (encoding, source) = match choice {
-            Choice::Compressed(encoding) => {
-                (Some(encoding), Source::disk(file, stamp, Some(compression.encoder(encoding)?)))
-            }
-            _ => (stored.encoding, Source::disk(file, stamp, None)),
-        };
         let version = stamp.modified.as_nanos();
-        Ok((Representation::new(headers, encoding, &stamp, version), source))
-    }
-
-    fn stored(&self, choice: Choice) -> &Stored {
-        match choice {
-            Choice::Precompressed(index) => &self.precompressed[index],
-            Choice::Plain | Choice::Compressed(_) => &self.plain,
-        }
-    }
-
-    fn files(&self) -> impl Iterator<Item = &Stored> {
-        std::iter::once(&self.plain).chain(&self.precompressed)
+        let representation = Representation::new(headers.clone(), encoding, &stamp, version);
+        let encoder = to_encode.map(|encoding| self.compression.encoder(encoding)).transpose()?;
+        Ok(Some((representation, Source::Disk(FileReader::new(file, stamp, encoder)))))
     }
 }
 
-impl Stored {
-    fn version(&self) -> (&str, Stamp) {
-        (&self.name, self.stamp)
+/// Opens a precompressed copy of `source`, if there is one that may be sent in its place.
+fn open_copy(
+    directory: &Directory,
+    source: &DiskFile,
+    (encoding, suffix): (Encoding, &str),
+) -> io::Result<Option<(DiskFile, File)>> {
+    let Opened { name, links, node } = directory.open(&[&source.name, suffix].concat())?;
+    let Node::File((file, stamp)) = node else { return Ok(None) };
+    // The guards see the paths of the source, so a link may lead only to a copy of one of those.
+    let is_copy =
+        |link: &String| source.links.iter().any(|it| link.strip_suffix(suffix) == Some(it));
+    // Some compressors copy their source's time without its fraction of a second.
+    let is_stale = match stamp.modified.subsec_nanos() {
+        0 => stamp.modified.as_secs() < source.stamp.modified.as_secs(),
+        _ => stamp.modified < source.stamp.modified,
+    };
+    if stamp.length == 0 || is_stale || !links.iter().all(is_copy) {
+        return Ok(None);
     }
-
-    fn open_precompressed(&self, folder: &Folder) -> io::Result<Vec<(Self, File)>> {
-        let mut found = Vec::new();
-        for (encoding, suffix) in PRECOMPRESSED {
-            let name = [&self.name, suffix].concat();
-            if let Opened::File(file, stamp) = folder.open(&name)?
-                && stamp.length > 0
-                && !stamp.is_older_than(&self.stamp)
-            {
-                found.push((Self { name, encoding: Some(encoding), stamp, held: None }, file));
-            }
-        }
-        Ok(found)
-    }
-
-    /// Reads the file into memory, if it is small, there is room, and it is not being written.
-    fn hold(&mut self, file: &File, headers: &HeaderMap) -> io::Result<()> {
-        if self.stamp.length <= LARGEST_HELD
-            && let Some(charge) = FILES.charge(self.stamp.length as usize)
-            && let Some(content) = body::read_span(file, &self.stamp, 0..self.stamp.length)?
-        {
-            let content = charge.attach(content);
-            self.held = Some(Held::new(content, self.encoding, &self.stamp, headers.clone()));
-        }
-        Ok(())
-    }
+    Ok(Some((DiskFile { name, links, encoding: Some(encoding), stamp }, file)))
 }
 
-impl Held {
-    /// The tag comes from the content: it is the same on every server and after a redeploy, and it
-    /// changes even when a build tool gives every file the same time.
-    fn new(content: Bytes, encoding: Option<Encoding>, stamp: &Stamp, headers: HeaderMap) -> Self {
-        let mut checksum = flate2::Crc::new();
-        checksum.update(&content);
-        let representation = Representation::new(headers, encoding, stamp, checksum.sum().into());
-        Self { representation, content }
-    }
-}
-
-/// The headers that all forms of the file called `name` share.
-fn headers(settings: &FilesConfig, name: &str, varies: bool) -> HeaderMap {
-    let mut headers = HeaderMap::new();
-    headers.insert(CONTENT_TYPE, settings.content_type(name));
-    headers.extend(settings.cache_control(name).map(|value| (CACHE_CONTROL, value)));
-    if varies {
-        add_vary(&mut headers);
-    }
-    headers
-}
-
-fn add_vary(headers: &mut HeaderMap) {
-    headers.insert(VARY, HeaderValue::from_static("Accept-Encoding"));
+/// The tag comes from the content: it is the same on every server and after a redeploy, and it
+/// changes even when a build tool gives every file the same time.
+fn in_memory(
+    content: Bytes,
+    headers: &HeaderMap,
+    encoding: Option<Encoding>,
+    stamp: &FileStamp,
+) -> InMemory {
+    let mut checksum = flate2::Crc::new();
+    checksum.update(&content);
+    (Representation::new(headers.clone(), encoding, stamp, checksum.sum().into()), content)
 }

@@ -1,22 +1,29 @@
 //! Opens files below one folder, and nothing else. Everything here blocks.
 //!
-//! The kernel confines each lookup (`RESOLVE_BENEATH`), so no symlink and no race with a rename
-//! leads outside.
+//! The kernel confines each lookup (`RESOLVE_BENEATH`), so no race with a rename leads outside. It
+//! follows no symbolic link: that is done here, so that the guards can be told where one leads.
 
-use std::fs::{File, Metadata};
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arc_swap::ArcSwap;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::api::IndexFiles;
+use crate::api::aliases::candidates;
+use crate::sys::FileStamp;
+
+/// As many as Linux follows for one path.
+const MAX_LINKS: usize = 40;
+
 /// Whether a path is kept from clients, whatever is on the disk.
-pub(super) fn is_hidden(path: &str) -> bool {
+pub fn is_hidden(path: &str) -> bool {
     path.split('/').any(|name| {
         (name.starts_with('.') && name != ".well-known")
             || name.eq_ignore_ascii_case("WEB-INF")
@@ -24,145 +31,124 @@ pub(super) fn is_hidden(path: &str) -> bool {
     })
 }
 
-/// The path of a served folder, and the folder that was last found there.
-pub(super) struct Root {
-    path: PathBuf,
-    latest: ArcSwap<Folder>,
+/// The path of a served folder, and the directory that was last found there.
+pub struct Root {
+    pub path: PathBuf,
+    latest: ArcSwap<Directory>,
 }
 
 impl Root {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let folder = Folder::at(path)?;
-        folder.open_beneath(".").map_err(|errno| match errno {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let directory = Directory::at(path)?;
+        directory.open_beneath(".".as_ref()).map_err(|errno| match errno {
             Errno::NOSYS | Errno::PERM => io::Error::other(format!(
                 "static files need the openat2 system call of Linux 5.6 or later: {errno}"
             )),
             _ => errno.into(),
         })?;
-        Ok(Self { path: std::path::absolute(path)?, latest: ArcSwap::from_pointee(folder) })
+        Ok(Self { path: std::path::absolute(path)?, latest: ArcSwap::from_pointee(directory) })
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The folder now at the path. Between the two renames of a swap, it is still the old one.
-    pub(super) fn folder(&self) -> Arc<Folder> {
-        if let Ok(folder) = Folder::at(&self.path) {
-            self.latest.store(Arc::new(folder));
+    /// The directory now at the path. Between the two renames of a swap, it is still the old one.
+    pub fn directory(&self) -> Arc<Directory> {
+        if let Ok(directory) = Directory::at(&self.path) {
+            self.latest.store(Arc::new(directory));
         }
         self.latest.load_full()
     }
 }
 
-pub(super) struct Folder(OwnedFd);
+pub struct Directory(OwnedFd);
 
-/// What a name leads to. Devices, pipes, sockets and anything hidden or outside are `Nothing`.
-pub(super) enum Opened {
-    File(File, Stamp),
+/// What a name leads to. Devices, pipes, sockets and anything hidden or outside are `Missing`.
+#[derive(PartialEq)]
+pub enum Node<F> {
+    File(F),
     Folder,
     Unreadable,
-    Nothing,
+    Missing,
 }
 
-impl Folder {
+pub struct Opened {
+    pub name: String,
+    /// What `name` became after each symbolic link. The last is its real path.
+    pub links: Vec<String>,
+    pub node: Node<(File, FileStamp)>,
+}
+
+impl Directory {
     fn at(path: &Path) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Ok(Self(rustix::fs::open(path, flags, Mode::empty())?))
     }
 
-    pub(super) fn open(&self, name: &str) -> io::Result<Opened> {
-        let name = name.trim_start_matches('/');
-        if name.is_empty() {
-            return Ok(Opened::Folder);
+    /// Opens `path`, or its welcome file if it ends in a slash.
+    pub fn open_index(&self, path: &str, index_files: &IndexFiles) -> io::Result<Opened> {
+        for name in candidates(path, index_files.welcome()) {
+            let opened = self.open(&name)?;
+            if name == path || matches!(opened.node, Node::File(_) | Node::Unreadable) {
+                return Ok(opened);
+            }
         }
-        if is_hidden(name) {
-            return Ok(Opened::Nothing);
+        Ok(Opened { name: path.into(), links: Vec::new(), node: Node::Missing })
+    }
+
+    pub fn open(&self, name: &str) -> io::Result<Opened> {
+        let (path, mut links) = (Path::new(name.trim_start_matches('/')), Vec::new());
+        let mut file = if is_hidden(name) { Err(Errno::NOENT) } else { self.open_beneath(path) };
+        if matches!(file, Err(Errno::LOOP)) {
+            file = self.follow_links(path, &mut links).and_then(|real| self.open_beneath(&real));
+            links.retain(|link| link != name);
         }
-        let file = match self.open_beneath(name) {
-            Ok(descriptor) => File::from(descriptor),
-            Err(Errno::ACCESS | Errno::PERM) => return Ok(Opened::Unreadable),
-            Err(
-                Errno::NOENT
-                | Errno::NOTDIR
-                | Errno::XDEV
-                | Errno::LOOP
-                | Errno::NAMETOOLONG
-                | Errno::NXIO
-                | Errno::NODEV
-                | Errno::INVAL,
-            ) => return Ok(Opened::Nothing),
+        let node = match file.map(File::from) {
+            Ok(file) => match file.metadata()? {
+                metadata if metadata.is_file() => Node::File((file, FileStamp::of(&metadata))),
+                metadata if metadata.is_dir() => Node::Folder,
+                _ => Node::Missing,
+            },
+            Err(Errno::ACCESS | Errno::PERM) => Node::Unreadable,
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::INVAL) => Node::Missing,
+            // A link that leads outside or in a circle, a socket, or a device.
+            Err(Errno::XDEV | Errno::LOOP | Errno::NXIO | Errno::NODEV) => Node::Missing,
             Err(errno) => return Err(errno.into()),
         };
-        Ok(match file.metadata()? {
-            metadata if metadata.is_file() => Opened::File(file, Stamp::of(&metadata)),
-            metadata if metadata.is_dir() => Opened::Folder,
-            _ => Opened::Nothing,
-        })
+        Ok(Opened { name: name.into(), links, node })
     }
 
-    fn open_beneath(&self, name: &str) -> Result<OwnedFd, Errno> {
-        /// The kernel asks for another try when any rename races with a `..` in a symlink.
-        const TRIES: usize = 16;
+    /// Gives the path with no link in it, and adds to `passed` each path on the way there.
+    fn follow_links(&self, path: &Path, passed: &mut Vec<String>) -> Result<PathBuf, Errno> {
+        let (mut real, mut rest) = (PathBuf::new(), path.to_owned());
+        while passed.len() <= MAX_LINKS {
+            let mut components = rest.components();
+            let (next, mut after) = (components.next(), components.as_path().to_owned());
+            match next {
+                None => {
+                    passed.push(format!("/{}", real.display()));
+                    return Ok(real);
+                }
+                Some(Component::Normal(name)) => real.push(name),
+                Some(Component::CurDir) => {}
+                Some(Component::ParentDir) if real.pop() => {}
+                Some(_) => return Err(Errno::XDEV),
+            }
+            if let Ok(target) = rustix::fs::readlinkat(&self.0, &real, Vec::new()) {
+                let whole: PathBuf = real.components().chain(after.components()).collect();
+                passed.push(format!("/{}", whole.display()));
+                real.pop();
+                after = Path::new(OsStr::from_bytes(target.as_bytes())).join(after);
+            }
+            rest = after;
+        }
+        Err(Errno::LOOP)
+    }
+
+    fn open_beneath(&self, path: &Path) -> Result<OwnedFd, Errno> {
         // Without NONBLOCK, opening a pipe would wait for a writer.
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let confined = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
-        (0..TRIES)
-            .map(|_| rustix::fs::openat2(&self.0, name, flags, Mode::empty(), confined))
-            .find(|outcome| !matches!(outcome, Err(Errno::AGAIN | Errno::INTR)))
-            .unwrap_or(Err(Errno::AGAIN))
+        let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        let path = Path::new(".").join(path);
+        rustix::io::retry_on_intr(|| {
+            rustix::fs::openat2(&self.0, &path, flags, Mode::empty(), confined)
+        })
     }
-}
-
-/// What tells one version of a file from another without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
-    pub(super) length: u64,
-    /// Since 1970.
-    pub(super) modified: Duration,
-    /// Unlike `modified`, no tool can set this back.
-    changed: Duration,
-    identity: (u64, u64),
-}
-
-impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
-        let time = |seconds: i64, nanos: i64| Duration::new(seconds.max(0) as u64, nanos as u32);
-        Self {
-            length: metadata.len(),
-            modified: time(metadata.mtime(), metadata.mtime_nsec()),
-            changed: time(metadata.ctime(), metadata.ctime_nsec()),
-            identity: (metadata.dev(), metadata.ino()),
-        }
-    }
-
-    /// Whether the open `file` still has the content that was stamped, even if it was renamed.
-    pub(super) fn still_describes(&self, file: &File) -> io::Result<bool> {
-        let now = Self::of(&file.metadata()?);
-        Ok((now.length, now.modified) == (self.length, self.modified))
-    }
-
-    /// Whether any further write must change the stamp. File times are coarse, so a write just
-    /// after another may not.
-    pub(super) fn is_settled(&self) -> bool {
-        since_1970().abs_diff(self.changed) > Duration::from_secs(2)
-    }
-
-    /// Whether this file was made before `source` last changed.
-    pub(super) fn is_older_than(&self, source: &Self) -> bool {
-        // Some compressors copy their source's time without its fraction of a second.
-        match self.modified.subsec_nanos() {
-            0 => self.modified.as_secs() < source.modified.as_secs(),
-            _ => self.modified < source.modified,
-        }
-    }
-
-    /// The time for `Last-Modified`: in whole seconds, and never in the future.
-    pub(super) fn last_modified(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_secs(self.modified.min(since_1970()).as_secs())
-    }
-}
-
-fn since_1970() -> Duration {
-    UNIX_EPOCH.elapsed().unwrap_or_default()
 }

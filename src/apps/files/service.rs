@@ -1,12 +1,17 @@
 //! An app's `public/` folder, in front of its code if it has any.
+//!
+//! The filters have seen a request's own path. If the disk leads it to other paths, through a
+//! symbolic link or to the fallback, it passes the filters of those too before a file is sent.
 
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use http::StatusCode;
-use http::header::{CONTENT_TYPE, SET_COOKIE, VARY};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE, TRANSFER_ENCODING, VARY};
+use http::response::Parts;
+use http::{Method, StatusCode};
 
-use super::PublicFolder;
+use super::folder::{Lookup, PublicFolder};
+use super::root::is_hidden;
 use crate::api::{CleanPath, Result};
 use crate::exchange::{Exchange, PublicFile, Response, Service, add_slash, not_found};
 
@@ -17,53 +22,133 @@ pub struct FileService {
 }
 
 impl Service for FileService {
-    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+    fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
         Box::pin(async move {
-            let (head, path, within) = (&exchange.head, &exchange.path, exchange.path_in_app());
-            if within.is_empty() {
-                return Ok(add_slash(head, path));
+            let path = exchange.path_in_app();
+            if path.is_empty() {
+                return Ok(add_slash(&exchange.head, &exchange.path));
             }
-            if self.code.as_ref().is_none_or(|code| !code.has_route(within))
-                && let Some(response) = self.files.serve(head, path, within).await
-            {
-                return Ok(response);
+            if self.code.as_ref().is_none_or(|code| !code.has_route(path)) {
+                let lookup = self.files.look_up(path, &exchange.head, None).await?;
+                let mut overlays = Vec::new();
+                if lookup.fallback.is_some() || !lookup.entry.links.is_empty() {
+                    // Boxed, to keep the future small on the usual path.
+                    let check = Box::pin(self.check(&mut exchange, &lookup, true, &mut overlays));
+                    if let Some(refusal) = check.await? {
+                        return Ok(refusal);
+                    }
+                }
+                if let Some(response) =
+                    self.files.respond(&lookup, &exchange.head, &exchange.path).await?
+                {
+                    return Ok(overlays.iter().fold(response, with_overlay));
+                }
             }
             let Some(code) = &self.code else { return Ok(not_found()) };
-            let context_path = path.as_str()[..exchange.context_length].to_owned();
+            let with_head = exchange.rebuilder(exchange.path.clone());
             let mut response = code.call(exchange).await?;
-            match response.extensions_mut().remove::<PublicFile>() {
-                Some(file) => Box::pin(serve_for_handler(&self.files, &context_path, file)).await,
-                None => Ok(response),
-            }
+            let Some(file) = response.extensions_mut().remove::<PublicFile>() else {
+                return Ok(response);
+            };
+            let mut exchange = with_head(file.request);
+            let is_requested = file.path == exchange.path_in_app();
+            Box::pin(self.send_for_app(&mut exchange, &file.path, file.overlay, is_requested)).await
         })
     }
 }
 
-/// Serves the file that a handler named, with the headers that it and its filters set.
-async fn serve_for_handler(
-    files: &PublicFolder,
-    context_path: &str,
-    file: PublicFile,
-) -> Result<Response> {
-    let PublicFile { path: within, request, overlay } = &file;
-    // After a forward this is not the request's path. It is decoded, so it must not be again.
-    let path = format!("{context_path}{within}").replace('%', "%25").replace(';', "%3B");
-    let path = CleanPath::parse(&path)?;
-    let is_read = matches!(request.method, http::Method::GET | http::Method::HEAD);
-    let reply = match overlay.status {
-        StatusCode::OK if is_read => files.serve(request, &path, within).await,
-        status => files.serve_as(status, request, within).await,
-    };
-    let mut reply = reply.unwrap_or_else(not_found);
+impl FileService {
+    /// Sends the file that the app named, with the status and headers that it set. `is_requested`
+    /// is false for a forward, which no filter sees.
+    async fn send_for_app(
+        &self,
+        exchange: &mut Exchange,
+        path: &str,
+        overlay: Parts,
+        is_requested: bool,
+    ) -> Result<Response> {
+        let is_read = matches!(exchange.head.method, Method::GET | Method::HEAD);
+        let status = Some(overlay.status).filter(|&it| it != StatusCode::OK || !is_read);
+        let lookup = self.files.look_up(path, &exchange.head, status).await?;
+        let mut overlays = vec![overlay];
+        if let Some(refusal) = self.check(exchange, &lookup, is_requested, &mut overlays).await? {
+            return Ok(refusal);
+        }
+        let response =
+            self.files.respond(&lookup, &exchange.head, &full_path(exchange, path)?).await?;
+        Ok(overlays.iter().fold(response.unwrap_or_else(not_found), with_overlay))
+    }
+
+    /// Runs the filters of the other paths that `lookup` passed, and gives their refusal. The
+    /// headers that the app's filters set go into `overlays`.
+    async fn check(
+        &self,
+        exchange: &mut Exchange,
+        lookup: &Lookup,
+        is_requested: bool,
+        overlays: &mut Vec<Parts>,
+    ) -> Result<Option<Response>> {
+        if let Some(guards) = exchange.guards.clone() {
+            if is_requested && let Some(refusal) = guards.check(exchange, &lookup.entry.links).await
+            {
+                return Ok(Some(refusal));
+            }
+            if let Some(page) = &lookup.fallback {
+                let paths = [std::slice::from_ref(&page.path), &page.links].concat();
+                if let Some(refusal) = guards.check(exchange, &paths).await {
+                    // A missing path must not ask for a login.
+                    let is_busy = matches!(refusal.status().as_u16(), 429 | 503);
+                    return Ok(Some(if is_busy { refusal } else { not_found() }));
+                }
+            }
+        }
+        let Some(code) = self.code.as_ref().filter(|_| is_requested) else { return Ok(None) };
+        // An app refuses all that is in a hidden folder, whatever its filters say.
+        let is_visible = |path: &str| !is_hidden(path.split('/').nth(1).unwrap_or_default());
+        for path in lookup.file_links().iter().filter(|it| is_visible(it) && code.has_route(it)) {
+            let mut response = code.call(subrequest(exchange, path)?).await?;
+            let Some(file) = response.extensions_mut().remove::<PublicFile>() else {
+                return Ok(Some(response));
+            };
+            if file.path != *path {
+                let forward = self.send_for_app(exchange, &file.path, file.overlay, false);
+                return Box::pin(forward).await.map(Some);
+            }
+            overlays.push(file.overlay);
+        }
+        Ok(None)
+    }
+}
+
+/// The same client's GET of another path of the app. This is how any version of the ABI can be
+/// asked what its filters make of that path.
+fn subrequest(exchange: &Exchange, path: &str) -> Result<Box<Exchange>> {
+    let (mut head, path) = (exchange.head.clone(), full_path(exchange, path)?);
+    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    head.uri = format!("{}{query}", path.encoded()).try_into()?;
+    head.method = Method::GET;
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.remove(TRANSFER_ENCODING);
+    Ok(Box::new(exchange.rebuilder(path)(head)))
+}
+
+/// `path` is within the app. It is decoded already, and must not be decoded again.
+fn full_path(exchange: &Exchange, path: &str) -> Result<CleanPath> {
+    let path = [&exchange.path.as_str()[..exchange.context_length], path].concat();
+    Ok(CleanPath::parse(&path.replace('%', "%25").replace(';', "%3B"))?)
+}
+
+/// Puts the headers that a handler and its filters set in place of the file's own.
+fn with_overlay(mut response: Response, overlay: &Parts) -> Response {
     for name in overlay.headers.keys() {
         if ![VARY, SET_COOKIE].contains(name)
-            && (name != CONTENT_TYPE || reply.status() == overlay.status)
+            && (name != CONTENT_TYPE || response.status() == overlay.status)
         {
-            reply.headers_mut().remove(name);
+            response.headers_mut().remove(name);
         }
         for value in overlay.headers.get_all(name) {
-            reply.headers_mut().append(name, value.clone());
+            response.headers_mut().append(name, value.clone());
         }
     }
-    Ok(reply)
+    response
 }

@@ -2,13 +2,13 @@
 //!
 //! Counts are kept for a name and a client together, so a stranger cannot lock a user out. A
 //! password counts from the moment it arrives, not from when it has been hashed: guesses sent side
-//! by side, or while the hashers are busy, get no more tries than guesses sent in turn.
+//! by side, or while other passwords are being hashed, get no more tries than guesses sent in turn.
 //! A second, larger count for each client bounds one that tries many names. It spares the names
 //! that have logged in from that client, so a guesser cannot lock out those who share its address.
 
 use std::time::{Duration, Instant};
 
-use super::{Client, Recent};
+use crate::routing::clients::{ClientKey, LruMap};
 
 const TRIES: usize = 5;
 /// For all names together, in one `LOCK_OUT`. Many people may share an address.
@@ -22,29 +22,29 @@ pub type Digest = [u8; 32];
 
 /// Who is trying.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Claimant {
+pub struct LoginKey {
     pub name: Digest,
     pub name_exists: bool,
-    pub client: Client,
+    pub client: ClientKey,
 }
 
 pub struct Attempts {
-    existing: Recent<Claimant, Tries>,
+    existing: LruMap<LoginKey, NameTries>,
     /// Kept apart, so that a flood of invented names cannot push out a real lock-out.
-    invented: Recent<Claimant, Tries>,
-    clients: Recent<Client, Spent>,
-    has_logged_in: Recent<Claimant, bool>,
+    invented: LruMap<LoginKey, NameTries>,
+    clients: LruMap<ClientKey, ClientTries>,
+    has_logged_in: LruMap<LoginKey, bool>,
 }
 
 /// A client's tries that have not proved right.
-struct Spent {
+struct ClientTries {
     count: usize,
     since: Instant,
 }
 
-struct Tries {
+struct NameTries {
     wrong: usize,
-    /// The different passwords that have no verdict yet.
+    /// The different passwords that have no result yet.
     open: Vec<Digest>,
     last: Instant,
 }
@@ -52,16 +52,16 @@ struct Tries {
 impl Attempts {
     pub fn new() -> Self {
         Self {
-            existing: Recent::new(TRACKED),
-            invented: Recent::new(TRACKED),
-            clients: Recent::new(TRACKED),
-            has_logged_in: Recent::new(TRACKED),
+            existing: LruMap::new(TRACKED),
+            invented: LruMap::new(TRACKED),
+            clients: LruMap::new(TRACKED),
+            has_logged_in: LruMap::new(TRACKED),
         }
     }
 
     /// Counts a try, or says how long the lock-out has left.
-    pub fn begin(&mut self, who: Claimant, password: Digest, now: Instant) -> Result<(), Duration> {
-        let Spent { count, since } = *self.spent(who.client, now);
+    pub fn begin(&mut self, who: LoginKey, password: Digest, now: Instant) -> Result<(), Duration> {
+        let ClientTries { count, since } = *self.spent(who.client, now);
         let is_spared = who.name_exists && *self.has_logged_in.entry(who, || false);
         let tries = self.tries(who, now);
         if !tries.open.contains(&password) {
@@ -79,7 +79,7 @@ impl Attempts {
     }
 
     /// Records a wrong password, and says whether it was the last one allowed.
-    pub fn fail(&mut self, who: Claimant, password: Digest, now: Instant) -> bool {
+    pub fn fail(&mut self, who: LoginKey, password: Digest, now: Instant) -> bool {
         let tries = self.tries(who, now);
         let Some(index) = tries.open.iter().position(|open| *open == password) else {
             return false;
@@ -91,7 +91,7 @@ impl Attempts {
 
     /// Clears the name's count. The client gets back only this one try, or a user could go on
     /// guessing at other names by logging in between guesses.
-    pub fn succeed(&mut self, who: Claimant, password: Digest, now: Instant) {
+    pub fn succeed(&mut self, who: LoginKey, password: Digest, now: Instant) {
         if self.tries(who, now).open.contains(&password) {
             let spent = self.spent(who.client, now);
             spent.count = spent.count.saturating_sub(1);
@@ -100,8 +100,8 @@ impl Attempts {
         *self.has_logged_in.entry(who, || true) = true;
     }
 
-    fn spent(&mut self, client: Client, now: Instant) -> &mut Spent {
-        let fresh = || Spent { count: 0, since: now };
+    fn spent(&mut self, client: ClientKey, now: Instant) -> &mut ClientTries {
+        let fresh = || ClientTries { count: 0, since: now };
         let spent = self.clients.entry(client, fresh);
         if spent.count == 0 || now >= spent.since + LOCK_OUT {
             *spent = fresh();
@@ -109,9 +109,9 @@ impl Attempts {
         spent
     }
 
-    fn tries(&mut self, who: Claimant, now: Instant) -> &mut Tries {
+    fn tries(&mut self, who: LoginKey, now: Instant) -> &mut NameTries {
         let table = if who.name_exists { &mut self.existing } else { &mut self.invented };
-        let fresh = || Tries { wrong: 0, open: Vec::new(), last: now };
+        let fresh = || NameTries { wrong: 0, open: Vec::new(), last: now };
         let tries = table.entry(who, fresh);
         if now >= tries.last + LOCK_OUT {
             *tries = fresh();
@@ -124,8 +124,8 @@ impl Attempts {
 mod tests {
     use super::*;
 
-    fn ann() -> Claimant {
-        Claimant { name: [0; 32], name_exists: true, client: Client::new(None) }
+    fn ann() -> LoginKey {
+        LoginKey { name: [0; 32], name_exists: true, client: ClientKey::new(None) }
     }
 
     #[test]
@@ -136,8 +136,8 @@ mod tests {
             assert_eq!(attempts.fail(ann(), [1; 32], start), round == TRIES);
         }
         for number in 0..3 * TRACKED as u32 {
-            let client = Client::new(Some(number.to_be_bytes().into()));
-            let invented = Claimant { name_exists: false, client, ..ann() };
+            let client = ClientKey::new(Some(number.to_be_bytes().into()));
+            let invented = LoginKey { name_exists: false, client, ..ann() };
             assert_eq!(attempts.begin(invented, [1; 32], start), Ok(()));
         }
         let second = Duration::from_secs(1);

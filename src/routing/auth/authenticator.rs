@@ -3,7 +3,6 @@
 //! A right password is hashed once and then known by its digest. A wrong one always costs a hash,
 //! whether or not the name exists, so the time taken does not tell which names do.
 
-use parking_lot::{Mutex, MutexGuard};
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,15 +10,18 @@ use std::time::{Duration, Instant};
 
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
+use parking_lot::Mutex;
 use sha2::{Digest as _, Sha256};
 use tokio::sync::oneshot;
 
-use super::attempts::{Attempts, Claimant, Digest};
-use super::hashers::Hashers;
-use super::{Client, Credentials, Users, secret};
-use crate::api::{Error, User};
+use super::attempts::{Attempts, Digest, LoginKey};
+use super::sessions::{LoginSessions, secret};
+use super::{Credentials, Users};
+use crate::api::{Error, Peer, User};
+use crate::executor::{Executor, Kinds, Options, Queue, SettingsError};
+use crate::routing::clients::ClientKey;
 
-type Verdict = Result<Arc<User>, Denial>;
+type LoginResult = Result<Arc<User>, Denial>;
 
 /// Why credentials were not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,30 @@ impl Denial {
     }
 }
 
+/// The check of one password.
+pub enum PasswordCheck {
+    Done(LoginResult),
+    /// It goes on even if this is dropped, so a right password is known when it is tried again.
+    Hashing(oneshot::Receiver<LoginResult>),
+}
+
+impl PasswordCheck {
+    pub async fn wait(self) -> LoginResult {
+        match self {
+            Self::Done(result) => result,
+            Self::Hashing(result) => result.await.unwrap_or(Err(Denial::Busy)),
+        }
+    }
+
+    /// As [`wait`](Self::wait), for a thread that may block.
+    pub fn wait_blocking(self) -> LoginResult {
+        match self {
+            Self::Done(result) => result,
+            Self::Hashing(result) => result.blocking_recv().unwrap_or(Err(Denial::Busy)),
+        }
+    }
+}
+
 /// Checks credentials against a table of users. Clones share their state.
 #[derive(Clone)]
 pub struct Authenticator {
@@ -67,11 +93,14 @@ pub struct Authenticator {
 /// What outlives a reload.
 struct Shared {
     key: [u8; 32],
-    hashers: Hashers,
-    memory: Mutex<Memory>,
+    /// A hash takes 19 MiB and a core, so it runs on neither an I/O thread nor an app's executor.
+    /// This one starts with the first login.
+    executor: Mutex<Option<Executor>>,
+    history: Mutex<History>,
+    sessions: LoginSessions,
 }
 
-struct Memory {
+struct History {
     attempts: Attempts,
     /// For each name, the digest of its right password. Only a user of the conf file gets an entry.
     verified: HashMap<Digest, Digest>,
@@ -81,17 +110,18 @@ struct Memory {
 struct Attempt {
     credentials: Credentials,
     address: Option<IpAddr>,
-    who: Claimant,
+    who: LoginKey,
     /// Covers the stored hash too, so that a changed password is not remembered as right.
     password: Digest,
 }
 
 impl Authenticator {
-    /// Checks against `users`. Lock-outs and verified passwords carry over from `previous`.
+    /// Checks against `users`. Sessions, lock-outs and verified passwords carry over from `previous`.
     pub fn new(users: &Users, previous: Option<&Self>) -> Self {
         let fresh = || {
-            let memory = Mutex::new(Memory { attempts: Attempts::new(), verified: HashMap::new() });
-            Arc::new(Shared { key: secret(), hashers: Hashers::default(), memory })
+            let history = History { attempts: Attempts::new(), verified: HashMap::new() };
+            let (executor, sessions) = Default::default();
+            Arc::new(Shared { key: secret(), executor, history: history.into(), sessions })
         };
         let shared = previous.map_or_else(fresh, |previous| previous.shared.clone());
         Self { users: users.clone(), shared }
@@ -102,15 +132,45 @@ impl Authenticator {
         &self.users
     }
 
-    /// Checks the credentials of the client at `address`, without blocking.
-    pub async fn check(&self, credentials: Credentials, address: Option<IpAddr>) -> Verdict {
-        let attempt = self.attempt(credentials, address);
-        if let Some(verdict) = self.recall(&attempt) {
-            return verdict;
+    /// Who has logged in through a form.
+    pub fn sessions(&self) -> &LoginSessions {
+        &self.shared.sessions
+    }
+
+    /// Starts to check the credentials that `peer` sent. It does not block.
+    pub fn check(&self, credentials: Credentials, peer: &Peer) -> PasswordCheck {
+        let attempt = self.attempt(credentials, peer.address.map(|address| address.ip()));
+        if let Some(result) = self.recall(&attempt) {
+            return PasswordCheck::Done(result);
         }
-        let (sender, verdict) = oneshot::channel();
-        self.submit(attempt, move |verdict| drop(sender.send(verdict)));
-        verdict.await.unwrap_or(Err(Denial::Busy))
+        let (this, (sender, receiver)) = (self.clone(), oneshot::channel());
+        // An attempt that was ahead in the queue may have decided this one.
+        let task = move || {
+            let _ = sender.send(this.recall(&attempt).unwrap_or_else(|| this.hash(&attempt)));
+        };
+        // A task that is refused, now or after its wait, is dropped, which closes the channel.
+        match self.executor() {
+            Ok(executor) => _ = executor.execute(task),
+            Err(error) => tracing::error!("cannot check passwords: {error}"),
+        }
+        PasswordCheck::Hashing(receiver)
+    }
+
+    fn executor(&self) -> Result<Executor, SettingsError> {
+        let mut executor = self.shared.executor.lock();
+        if let Some(executor) = &*executor {
+            return Ok(executor.clone());
+        }
+        let options = Options {
+            max_threads: Some(2),
+            queue: Some(Queue::Bounded(1024)),
+            queue_timeout: Some(Duration::from_secs(10)),
+            ..Options::default()
+        };
+        let settings = Kinds::default().get("fixed").expect("it is built in").settings(&options)?;
+        // Its reports would tell the operator to change settings that the conf does not have.
+        let started = Executor::builder("password", settings).report_sink(|_| {}).start()?;
+        Ok(executor.insert(started).clone())
     }
 
     fn attempt(&self, credentials: Credentials, address: Option<IpAddr>) -> Attempt {
@@ -120,43 +180,39 @@ impl Authenticator {
         let stored = account.map_or("", |account| account.password.as_str());
         let password = keyed().chain_update(stored).chain_update([0]);
         let password = password.chain_update(&credentials.password).finalize().into();
-        let who = Claimant { name, name_exists: account.is_some(), client: Client::new(address) };
+        let who =
+            LoginKey { name, name_exists: account.is_some(), client: ClientKey::new(address) };
         Attempt { credentials, address, who, password }
     }
 
-    /// Counts the attempt, and gives the verdict if it takes no hash.
-    fn recall(&self, attempt: &Attempt) -> Option<Verdict> {
-        let mut memory = self.memory();
-        if let Err(left) = memory.attempts.begin(attempt.who, attempt.password, Instant::now()) {
+    /// Counts the attempt, and gives the result if it takes no hash.
+    fn recall(&self, attempt: &Attempt) -> Option<LoginResult> {
+        let mut history = self.shared.history.lock();
+        if let Err(left) = history.attempts.begin(attempt.who, attempt.password, Instant::now()) {
             return Some(Err(Denial::LockedOut(left)));
         }
         let account = self.users.get(&attempt.credentials.name)?;
         // The digests are keyed, so the time that comparing them takes gives nothing away.
-        (memory.verified.get(&attempt.who.name) == Some(&attempt.password)).then(|| {
-            memory.attempts.succeed(attempt.who, attempt.password, Instant::now());
-            Ok(account.user.clone())
-        })
+        if history.verified.get(&attempt.who.name) != Some(&attempt.password) {
+            return None;
+        }
+        history.attempts.succeed(attempt.who, attempt.password, Instant::now());
+        Some(Ok(account.user.clone()))
     }
 
-    fn submit(&self, attempt: Attempt, answer: impl FnOnce(Verdict) + Send + 'static) {
-        let this = self.clone();
-        // An attempt that was ahead in the line may have settled this one.
-        let settle = move || answer(this.recall(&attempt).unwrap_or_else(|| this.hash(&attempt)));
-        self.shared.hashers.submit(settle);
-    }
-
-    fn hash(&self, attempt: &Attempt) -> Verdict {
+    fn hash(&self, attempt: &Attempt) -> LoginResult {
         let Credentials { name, password } = &attempt.credentials;
         let account = self.users.get(name);
         let hashed = account.or_else(|| self.users.accounts().next());
         let matches = hashed.is_some_and(|hashed| hashed.password.verify(password));
         if let Some(account) = account.filter(|_| matches) {
-            let mut memory = self.memory();
-            memory.verified.insert(attempt.who.name, attempt.password);
-            memory.attempts.succeed(attempt.who, attempt.password, Instant::now());
+            let mut history = self.shared.history.lock();
+            history.verified.insert(attempt.who.name, attempt.password);
+            history.attempts.succeed(attempt.who, attempt.password, Instant::now());
             return Ok(account.user.clone());
         }
-        let locked = self.memory().attempts.fail(attempt.who, attempt.password, Instant::now());
+        let locked =
+            self.shared.history.lock().attempts.fail(attempt.who, attempt.password, Instant::now());
         if locked {
             // A name that does not exist may be a password typed in the wrong box.
             let name = account.map_or("an unknown user", |account| &account.user.name);
@@ -164,9 +220,5 @@ impl Authenticator {
             tracing::warn!("locked out {name} from {client} after too many wrong passwords");
         }
         Err(Denial::Wrong)
-    }
-
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.shared.memory.lock()
     }
 }

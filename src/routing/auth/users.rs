@@ -1,11 +1,16 @@
-//! A table of users, as the conf file gives it.
+//! A table of users as the conf file gives it, with Argon2 password hashes in the PHC format.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
-use super::PasswordHash;
+use argon2::{Algorithm, Argon2, Params, PasswordHasher, PasswordVerifier};
+
 use crate::api::User;
-use crate::config::{Result, Table};
+use crate::config::{self, FromValue, ParseError, Table};
+
+/// The most memory that a hash in the conf file may ask for, in KiB.
+const MAX_MEMORY: u32 = 256 * 1024;
 
 /// Who may log in. Names are case-sensitive.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +27,7 @@ pub struct Account {
 
 impl Users {
     /// Reads a table of `name = "hash"` or `name = { password = "hash", roles = [...] }`.
-    pub fn read(table: &mut Table) -> Result<Self> {
+    pub fn read(table: &mut Table) -> config::Result<Self> {
         const EXAMPLE: &str = r#""<output of quaycat passwd>""#;
         let accounts = table.each(|table, name| {
             if name.is_empty() || name.contains(|c: char| c == ':' || c.is_control()) {
@@ -55,5 +60,54 @@ impl Users {
     /// Every account, by name.
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
         self.0.values()
+    }
+}
+
+/// Hashes a password with Argon2id and a fresh salt, for the conf file.
+pub fn hash_password(password: &str) -> String {
+    let hash = Argon2::default().hash_password(password.as_bytes());
+    hash.expect("the system has randomness, and the default costs are valid").to_string()
+}
+
+/// A well-formed Argon2 hash.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PasswordHash(Arc<str>);
+
+impl PasswordHash {
+    /// Whether this is the hash of `password`. It takes tens of milliseconds.
+    pub(super) fn verify(&self, password: &str) -> bool {
+        Argon2::default().verify_password(password.as_bytes(), &*self.0).is_ok()
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for PasswordHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PasswordHash(..)")
+    }
+}
+
+impl FromValue for PasswordHash {
+    const IS_SECRET: bool = true;
+
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        let text = text.trim();
+        let fix = "run `quaycat passwd` and paste the whole line that it prints (in a shell, \
+                   inside single quotes)";
+        let costs = argon2::PasswordHash::new(text)
+            .ok()
+            .filter(|hash| Algorithm::try_from(hash.algorithm.as_str()).is_ok())
+            .filter(|hash| hash.salt.is_some() && hash.hash.is_some())
+            .and_then(|hash| Params::try_from(&hash).ok());
+        let problem = match costs {
+            Some(costs) if costs.m_cost() <= MAX_MEMORY => return Ok(Self(text.into())),
+            Some(_) => "needs more than 256 MiB for each check",
+            None if text.starts_with("$argon2") => "is a damaged password hash",
+            None => "is not an Argon2 password hash, and clear text is not accepted",
+        };
+        Err(ParseError::new(problem, fix))
     }
 }

@@ -10,15 +10,17 @@ use http::header::{
     ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
+use http::{HeaderName, HeaderValue, Method, StatusCode, Uri};
 
-use super::target::empty_reply;
-use crate::config::{FromValue, ParseError, Result, Table};
+use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
+use crate::config::{FromValue, ParseError, Result, Table, matches_glob};
 use crate::exchange::{Response, refuse};
 
 #[derive(Debug)]
-pub struct Cors {
-    origins: Vec<Site>,
+struct Cors {
+    origins: Vec<OriginPattern>,
+    /// Whether one of them is `*`.
+    is_open: bool,
     methods: Tokens,
     headers: Tokens,
     expose: Option<HeaderValue>,
@@ -26,84 +28,91 @@ pub struct Cors {
     max_age: Duration,
 }
 
-#[derive(Debug, PartialEq)]
-enum Site {
-    Any,
-    Exact(String),
-    /// `https://*.example.com`, as what comes before and after the star.
-    Below(String, String),
-}
+/// Such as `https://example.com`, `https://*.example.com` or `*`.
+#[derive(Debug)]
+struct OriginPattern(String);
 
 /// Methods or header names. `*` stands for all.
 #[derive(Debug)]
 struct Tokens(Vec<String>);
 
-impl Cors {
-    pub fn read(table: &mut Table) -> Result<Self> {
-        let cors = Self {
-            origins: table.list("origins")?,
-            methods: Tokens::read(table, "methods", &["GET", "HEAD", "POST"])?,
-            headers: Tokens::read(table, "headers", &["Content-Type", "Authorization"])?,
-            expose: Tokens::read(table, "expose", &[])?.joined(),
-            credentials: table.get_or("credentials", false)?,
-            max_age: table.get_or("max_age", Duration::from_secs(1800))?,
-        };
-        if cors.origins.is_empty() {
-            let fix = r#"add origins = ["https://example.com"], or ["*"] for every site"#;
-            return Err(table.error("origins", "is missing", fix));
-        }
-        if cors.credentials && cors.origins.contains(&Site::Any) {
-            let problem = r#"with origins = ["*"] would let every site act as your users"#;
-            return Err(table.error("credentials", problem, "list the origins"));
-        }
-        Ok(cors)
+pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
+    let origins: Vec<OriginPattern> = table.list("origins")?;
+    let cors = Cors {
+        is_open: origins.iter().any(|OriginPattern(origin)| origin == "*"),
+        origins,
+        methods: Tokens::read(table, "methods", &["GET", "HEAD", "POST"])?,
+        headers: Tokens::read(table, "headers", &["Content-Type", "Authorization"])?,
+        expose: Tokens::read(table, "expose", &[])?.joined(),
+        credentials: table.get_or("credentials", false)?,
+        max_age: table.get_or("max_age", Duration::from_secs(1800))?,
+    };
+    if cors.origins.is_empty() {
+        let fix = r#"add origins = ["https://example.com"], or ["*"] for every site"#;
+        return Err(table.error("origins", "is missing", fix));
     }
+    if cors.credentials && cors.is_open {
+        let problem = r#"with origins = ["*"] would let every site act as your users"#;
+        return Err(table.error("credentials", problem, "list the origins"));
+    }
+    builder.add(Phase::Cors, cors);
+    Ok(())
+}
 
-    /// The `Access-Control-Allow-Origin` that this request has earned.
-    pub fn grant(&self, request: &Parts) -> Option<HeaderValue> {
-        if self.origins.contains(&Site::Any) {
+impl Cors {
+    /// The `Access-Control-Allow-Origin` for a request from `origin`.
+    fn grant(&self, origin: Option<&HeaderValue>) -> Option<HeaderValue> {
+        if self.is_open {
             return Some(HeaderValue::from_static("*"));
         }
-        let origin = request.headers.get(ORIGIN)?;
-        let text = origin.to_str().ok()?;
-        self.origins.iter().any(|site| site.matches(text)).then(|| origin.clone())
+        let text = origin?.to_str().ok()?.as_bytes();
+        let is_listed = self.origins.iter().any(|it| matches_glob(&it.0, text, <[u8]>::eq));
+        origin.filter(|_| is_listed).cloned()
     }
 
     /// Answers the request if it is a preflight.
-    pub fn preflight(&self, request: &Parts) -> Option<Response> {
+    fn preflight(&self, request: &Parts) -> Option<Response> {
         if request.method != Method::OPTIONS || !request.headers.contains_key(ORIGIN) {
             return None;
         }
         let method = request.headers.get(ACCESS_CONTROL_REQUEST_METHOD)?;
         let names = request.headers.get_all(ACCESS_CONTROL_REQUEST_HEADERS);
-        let refusal = if self.grant(request).is_none() {
+        let refusal = if self.grant(request.headers.get(ORIGIN)).is_none() {
             "this origin is not allowed"
         } else if !self.methods.allows(method) {
             "this method is not allowed from other origins"
         } else if !names.iter().all(|names| self.headers.allows(names)) {
             "one of these headers is not allowed from other origins"
         } else {
-            let mut reply = empty_reply(StatusCode::NO_CONTENT);
-            let headers = reply.headers_mut();
+            let mut response = Response::default();
+            *response.status_mut() = StatusCode::NO_CONTENT;
+            let headers = response.headers_mut();
             headers.insert(ACCESS_CONTROL_ALLOW_METHODS, method.clone());
             headers.extend(names.iter().map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names.clone())));
             headers.insert(ACCESS_CONTROL_MAX_AGE, self.max_age.as_secs().into());
             let asked = "Access-Control-Request-Method, Access-Control-Request-Headers";
             headers.insert(VARY, HeaderValue::from_static(asked));
-            return Some(reply);
+            return Some(response);
         };
         Some(refuse(StatusCode::FORBIDDEN, refusal))
     }
+}
 
-    /// Puts the grant on a reply, in place of any that the app made.
-    pub fn decorate(&self, grant: Option<HeaderValue>, headers: &mut HeaderMap) {
+impl Filter for Cors {
+    fn on_request(&self, request: FilterRequest) -> Flow<'_> {
+        self.preflight(&request.exchange.head).into()
+    }
+
+    /// Puts the grant on a response, in place of any that the app made.
+    fn on_response(&self, response: &mut Response, origin: Option<&HeaderValue>) {
+        let headers = response.headers_mut();
         headers.remove(ACCESS_CONTROL_ALLOW_ORIGIN);
         headers.remove(ACCESS_CONTROL_ALLOW_CREDENTIALS);
-        if !self.origins.contains(&Site::Any) {
+        if !self.is_open {
             // Also without a grant, or a cache would give that reply to an allowed origin.
             headers.append(VARY, HeaderValue::from_static("Origin"));
         }
-        let Some(grant) = grant else { return };
+        let Some(grant) = self.grant(origin) else { return };
         headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, grant);
         if self.credentials {
             headers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
@@ -114,22 +123,12 @@ impl Cors {
     }
 }
 
-impl Site {
-    fn matches(&self, origin: &str) -> bool {
-        match self {
-            Self::Any => true,
-            Self::Exact(exact) => origin == exact,
-            Self::Below(scheme, parent) => origin.starts_with(scheme) && origin.ends_with(parent),
-        }
-    }
-}
-
-impl FromValue for Site {
+impl FromValue for OriginPattern {
     /// Brings an origin to the form in which browsers send it.
     fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
         let text = text.trim().trim_end_matches('/').to_ascii_lowercase();
         if text == "*" {
-            return Ok(Self::Any);
+            return Ok(Self(text));
         }
         let default_port = if text.starts_with("https:") { ":443" } else { ":80" };
         let text = text.strip_suffix(default_port).unwrap_or(&text);
@@ -140,10 +139,7 @@ impl FromValue for Site {
                 r#"write "https://example.com", "https://*.example.com" or "*", with no path"#;
             return Err(ParseError::new("is not an origin", fix));
         }
-        Ok(match text.split_once('*') {
-            Some((scheme, parent)) => Self::Below(scheme.into(), parent.into()),
-            None => Self::Exact(text.into()),
-        })
+        Ok(Self(text.into()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::filter::{Filter, FilterBuilder, Phase};
 use crate::config::{FromValue, ParseError, Result, Table};
 use crate::exchange::Response;
 
@@ -17,34 +18,34 @@ const FRAMING: [&str; 7] = [
 ];
 
 #[derive(Debug)]
-pub struct HeaderEdits {
-    remove: Vec<Name>,
+struct HeaderEdits {
+    remove: Vec<EditableName>,
     set: HeaderMap,
     add: HeaderMap,
     on_errors: bool,
 }
 
 #[derive(Debug)]
-struct Name(HeaderName);
+struct EditableName(HeaderName);
 
-struct Text(HeaderValue);
+pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
+    let edits = HeaderEdits {
+        remove: table.list("remove")?,
+        set: table.section("set", read_headers)?,
+        add: table.section("add", read_headers)?,
+        on_errors: table.get_or("on_errors", true)?,
+    };
+    builder.add(Phase::Headers, edits);
+    Ok(())
+}
 
-impl HeaderEdits {
-    pub fn read(table: &mut Table) -> Result<Self> {
-        Ok(Self {
-            remove: table.list("remove")?,
-            set: table.section("set", read_headers)?,
-            add: table.section("add", read_headers)?,
-            on_errors: table.get_or("on_errors", true)?,
-        })
-    }
-
-    pub fn apply(&self, reply: &mut Response) {
-        if !self.on_errors && reply.status().as_u16() >= 400 {
+impl Filter for HeaderEdits {
+    fn on_response(&self, response: &mut Response, _: Option<&HeaderValue>) {
+        if !self.on_errors && response.status().as_u16() >= 400 {
             return;
         }
-        let headers = reply.headers_mut();
-        for name in self.remove.iter().map(|Name(name)| name).chain(self.set.keys()) {
+        let headers = response.headers_mut();
+        for name in self.remove.iter().map(|EditableName(name)| name).chain(self.set.keys()) {
             headers.remove(name);
         }
         for (name, value) in self.set.iter().chain(&self.add) {
@@ -57,7 +58,7 @@ fn read_headers(table: &mut Table) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     table.each(|table, key| {
         let name = editable(key).map_err(|(problem, fix)| table.error(key, problem, fix))?;
-        for Text(value) in table.list(key)? {
+        for value in table.list::<HeaderValue>(key)? {
             headers.append(&name, value);
         }
         Ok(())
@@ -76,15 +77,8 @@ fn editable(name: &str) -> std::result::Result<HeaderName, (&'static str, &'stat
     }
 }
 
-impl FromValue for Name {
+impl FromValue for EditableName {
     fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
         editable(text).map(Self).map_err(|(problem, fix)| ParseError::new(problem, fix))
-    }
-}
-
-impl FromValue for Text {
-    fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
-        let complaint = |_| ParseError::new("is not a header's value", "write it on one line");
-        text.trim().as_bytes().try_into().map(Self).map_err(complaint)
     }
 }

@@ -2,37 +2,39 @@
 
 use http::StatusCode;
 
-use super::rule::requested_target;
-use super::scope::Place;
-use super::target::{read_status, redirect};
+use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
+use super::location::{read_status, redirect, requested_target};
 use crate::config::{Result, Table};
-use crate::exchange::{Response, refuse};
+use crate::exchange::{host_name, refuse};
 
 /// A certificate authority fetches this over plain HTTP, perhaps before there is a certificate.
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 
-#[derive(Clone, Debug)]
-pub struct Https {
+#[derive(Debug)]
+struct Https {
     /// With its colon, and empty for 443.
     port: String,
     status: StatusCode,
 }
 
-impl Https {
-    pub fn read(table: &mut Table) -> Result<Self> {
-        let port = table.get::<u16>("port")?.filter(|&port| port != 443);
-        Ok(Self {
-            port: port.map(|port| format!(":{port}")).unwrap_or_default(),
-            status: read_status(table, StatusCode::PERMANENT_REDIRECT)?,
-        })
-    }
+pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
+    let port = table.get::<u16>("port")?.filter(|&port| port != 443);
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    let status = read_status(table, StatusCode::PERMANENT_REDIRECT)?;
+    builder.add(Phase::Https, Https { port, status });
+    Ok(())
+}
 
-    pub fn redirect(&self, place: &Place) -> Option<Response> {
-        if place.exchange.peer.secure {
-            return None;
+impl Filter for Https {
+    fn on_request(&self, FilterRequest { exchange, .. }: FilterRequest) -> Flow<'_> {
+        if exchange.peer.secure {
+            return Flow::Continue;
         }
-        let target = requested_target(place.exchange);
-        (!target.starts_with(ACME_CHALLENGES)).then(|| match &place.host {
+        let target = requested_target(exchange);
+        if target.starts_with(ACME_CHALLENGES) {
+            return Flow::Continue;
+        }
+        Flow::Respond(match host_name(&exchange.head).filter(|host| !host.is_empty()) {
             Some(host) => redirect(self.status, format!("https://{host}{}{target}", self.port)),
             None => refuse(StatusCode::FORBIDDEN, "this is served only over HTTPS"),
         })

@@ -1,123 +1,91 @@
-//! Lets only users with the right roles past.
+//! What all logins share, and the Basic login.
 //!
-//! Every login filter that guards a request must be satisfied, each by any one of its roles. The
-//! first of them decides how the user is asked.
+//! Every login that guards a request must be satisfied, each by any one of its roles. The first
+//! asks who the user is, and the others find the answer in the request's peer.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
 
 use http::{HeaderValue, StatusCode};
 
-use super::form::Form;
-use super::scope::{Place, Scoped};
-use super::tickets::Tickets;
+use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
 use crate::api::User;
-use crate::config::{self, Table, did_you_mean};
-use crate::exchange::{Response, error_response, refuse};
-use crate::routing::auth::{Authenticator, Credentials, Denial, Users, basic_challenge};
+use crate::config::{Result, Table, did_you_mean};
+use crate::exchange::{Exchange, Response, error_response, refuse};
+use crate::routing::auth::{Credentials, Denial, PasswordCheck, basic_challenge};
 
-#[derive(Clone, Debug)]
-pub struct Login {
-    /// Empty for every user.
-    roles: Vec<String>,
-    pub prompt: Prompt,
-}
+/// The roles that a login admits. Empty for every user.
+#[derive(Debug)]
+pub struct Roles(Vec<String>);
 
-#[derive(Clone, Debug)]
-pub enum Prompt {
-    /// With its challenge.
-    Basic(HeaderValue),
-    Form(Form),
-}
-
-/// What all login filters share: a user who has logged in to one is known to the others.
-pub struct Logins {
-    pub authenticator: Authenticator,
-    pub tickets: Arc<Tickets>,
-}
-
-impl Login {
-    pub fn read_basic(table: &mut Table, users: &Users) -> config::Result<Self> {
-        let challenge = basic_challenge(&table.get_or("realm", String::from("Restricted"))?);
-        Ok(Self { roles: read_roles(table, users)?, prompt: Prompt::Basic(challenge) })
-    }
-
-    pub fn read_form(table: &mut Table, users: &Users) -> config::Result<Self> {
-        Ok(Self { roles: read_roles(table, users)?, prompt: Prompt::Form(Form::read(table)?) })
-    }
-
-    /// Only warnings: taking away the last holder of a role must not make a reload fail.
-    pub fn unheld_roles(&self, table: &Table, users: &Users) -> Vec<String> {
-        let mut held: Vec<&String> = users.accounts().flat_map(|it| &it.user.roles).collect();
-        held.sort();
-        held.dedup();
-        let warning = |role: &String| {
-            let problem = format!("names `{role}`, which no user has");
-            table.error("roles", problem, did_you_mean(role, &held)).to_string()
-        };
-        self.roles.iter().filter(|role| !held.contains(role)).map(warning).collect()
-    }
-
-    pub fn admits(&self, user: &User) -> bool {
-        self.roles.is_empty() || self.roles.iter().any(|role| user.roles.contains(role))
-    }
-}
-
-fn read_roles(table: &mut Table, users: &Users) -> config::Result<Vec<String>> {
-    if users.is_empty() {
-        let fix = r#"add [users], with a line such as ann = "<output of quaycat passwd>""#;
-        return Err(table.error("type", "is a login, but there are no users", fix));
-    }
-    let roles: Vec<String> = table.list("roles")?;
-    if roles.is_empty() && table.has("roles") {
-        return Err(table.error("roles", "is empty", "remove it to admit every user"));
-    }
-    Ok(roles)
-}
-
-impl Logins {
-    pub fn new(users: &Users, previous: Option<&Self>) -> Self {
-        let authenticator = Authenticator::new(users, previous.map(|it| &it.authenticator));
-        let tickets = previous.map(|previous| previous.tickets.clone()).unwrap_or_default();
-        Self { authenticator, tickets }
-    }
-
-    /// The user, if a login guards this place, or the reply for someone who may not enter.
-    pub async fn identify(
-        &self,
-        logins: &[Scoped<Login>],
-        place: &Place<'_>,
-    ) -> Result<Option<Arc<User>>, Box<Response>> {
-        let mut guards = logins.iter().filter(|(scope, _)| scope.guards(place));
-        let Some((scope, first)) = guards.next() else { return Ok(None) };
-        let user = match &first.prompt {
-            // Boxed to keep the future of a request with no login small.
-            Prompt::Basic(challenge) => Box::pin(self.basic(place, challenge)).await?,
-            Prompt::Form(form) => {
-                let (headers, users) = (&place.exchange.head.headers, self.authenticator.users());
-                let user = self.tickets.holder(headers, users, Instant::now());
-                user.ok_or_else(|| form.ask(scope.base(place).unwrap_or_default(), place.exchange))?
-            }
-        };
-        if first.admits(&user) && guards.all(|(_, login)| login.admits(&user)) {
-            return Ok(Some(user));
+impl Roles {
+    pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<Self> {
+        if builder.users.is_empty() {
+            let fix = r#"add [users], with a line such as ann = "<output of quaycat passwd>""#;
+            return Err(table.error("type", "is a login, but there are no users", fix));
         }
-        Err(refuse(StatusCode::FORBIDDEN, "your account lacks the role that this needs").into())
+        let roles: Vec<String> = table.list("roles")?;
+        if roles.is_empty() && table.has("roles") {
+            return Err(table.error("roles", "is empty", "remove it to admit every user"));
+        }
+        let held: BTreeSet<_> = builder.users.accounts().flat_map(|it| &it.user.roles).collect();
+        let held = Vec::from_iter(held);
+        // Only a warning: taking away the last holder of a role must not make a reload fail.
+        for role in roles.iter().filter(|role| !held.contains(role)) {
+            let problem = format!("names `{role}`, which no user has");
+            let warning = table.error("roles", problem, did_you_mean(role, &held));
+            builder.warnings.push(warning.to_string());
+        }
+        Ok(Self(roles))
     }
 
-    async fn basic(
-        &self,
-        place: &Place<'_>,
-        challenge: &HeaderValue,
-    ) -> Result<Arc<User>, Box<Response>> {
-        let verdict = match Credentials::from_basic(&place.exchange.head.headers) {
-            Some(credentials) => self.authenticator.check(credentials, place.address()).await,
-            None => Err(Denial::Wrong),
+    /// Makes `user` the request's, or gives the refusal.
+    pub fn admit(&self, user: Arc<User>, exchange: &mut Exchange) -> Option<Response> {
+        if !self.0.is_empty() && !self.0.iter().any(|role| user.roles.contains(role)) {
+            let reason = "your account lacks the role that this needs";
+            return Some(refuse(StatusCode::FORBIDDEN, reason));
+        }
+        exchange.peer.user = Some(user);
+        None
+    }
+}
+
+#[derive(Debug)]
+struct BasicLogin {
+    roles: Roles,
+    challenge: HeaderValue,
+}
+
+pub fn read_basic(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
+    let challenge = basic_challenge(&table.get_or("realm", String::from("Restricted"))?);
+    let roles = Roles::read(table, builder)?;
+    builder.add(Phase::Login, BasicLogin { roles, challenge });
+    Ok(())
+}
+
+impl Filter for BasicLogin {
+    fn on_request<'a>(&'a self, request: FilterRequest<'a>) -> Flow<'a> {
+        let FilterRequest { exchange, authenticator, .. } = request;
+        let check = match (&exchange.peer.user, Credentials::from_basic(&exchange.head.headers)) {
+            (Some(user), _) => PasswordCheck::Done(Ok(user.clone())),
+            (None, Some(credentials)) => authenticator.check(credentials, &exchange.peer),
+            (None, None) => PasswordCheck::Done(Err(Denial::Wrong)),
         };
-        verdict.map_err(|denial| {
-            let mut reply = error_response(&denial.error());
-            denial.add_headers(reply.headers_mut(), Some(challenge));
-            reply.into()
-        })
+        let mut finish = move |result| match result {
+            Ok(user) => self.roles.admit(user, exchange),
+            Err(denial) => Some(self.refusal(denial)),
+        };
+        match check {
+            PasswordCheck::Done(result) => finish(result).into(),
+            hashing => Flow::Wait(Box::pin(async move { finish(hashing.wait().await) })),
+        }
+    }
+}
+
+impl BasicLogin {
+    fn refusal(&self, denial: Denial) -> Response {
+        let mut response = error_response(&denial.error());
+        denial.add_headers(response.headers_mut(), Some(&self.challenge));
+        response
     }
 }

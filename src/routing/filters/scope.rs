@@ -1,56 +1,24 @@
 //! Which requests a filter is for.
 
-use std::borrow::Cow;
-use std::net::IpAddr;
-
-use super::pattern::Pattern;
-use super::rule::Original;
 use crate::api::CleanPath;
-use crate::config::{HostName, Result, Span, Table, did_you_mean};
-use crate::exchange::{Exchange, host_name};
+use crate::api::aliases::any_alias;
+use crate::api::pattern::{MatchMode, UrlPattern};
+use crate::config::{FromValue, HostName, ParseError, Result, Span, Table, did_you_mean};
+use crate::routing::Mount;
 
-/// A filter and the requests that it is for.
-pub type Scoped<T> = (Scope, T);
+/// The welcome files that every guard allows for, since an upstream app does not say what its are.
+const WELCOME: [&str; 2] = ["index.html", "index.htm"];
 
 /// The keys that every filter has.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Scope {
     pub app: Option<String>,
     hosts: Vec<HostName>,
     /// Empty for every path.
-    paths: Vec<Pattern>,
-    except: Vec<Pattern>,
-}
-
-/// Where a request is going.
-pub struct Place<'a> {
-    pub exchange: &'a Exchange,
-    /// The app's name and context path.
-    app: Option<(&'a str, &'a str)>,
-    /// In lowercase, and without its port.
-    pub host: Option<Cow<'a, str>>,
-    /// The paths that it had before rewrites.
-    earlier: &'a [CleanPath],
-    welcome: &'a [String],
-}
-
-/// The filters for exactly this place.
-pub fn covering<'a, T>(filters: &'a [Scoped<T>], place: &Place) -> impl Iterator<Item = &'a T> {
-    filters.iter().filter(|(scope, _)| scope.covers(place)).map(|(_, filter)| filter)
-}
-
-/// The filters for any place that this one may stand for.
-pub fn guarding<'a, T>(filters: &'a [Scoped<T>], place: &Place) -> impl Iterator<Item = &'a T> {
-    filters.iter().filter(|(scope, _)| scope.guards(place)).map(|(_, filter)| filter)
-}
-
-/// The filters that would guard `page`, a path within this place's app.
-pub fn guarding_page<'a, T>(
-    filters: &'a [Scoped<T>],
-    place: &Place,
-    page: &str,
-) -> impl Iterator<Item = &'a T> {
-    filters.iter().filter(|(scope, _)| scope.guards_page(place, page)).map(|(_, filter)| filter)
+    paths: Vec<UrlPattern>,
+    except: Vec<UrlPattern>,
+    app_span: Span,
+    host_span: Span,
 }
 
 impl Scope {
@@ -60,6 +28,8 @@ impl Scope {
             hosts: table.list("host")?,
             paths: table.list("paths")?,
             except: table.list("except")?,
+            app_span: table.span("app"),
+            host_span: table.span("host"),
         };
         if scope.app.as_ref().is_some_and(|app| app.is_empty() || app.starts_with('/')) {
             let fix = r#"write the name, as in "shop" for /shop or "ROOT" for /"#;
@@ -68,12 +38,27 @@ impl Scope {
         Ok(scope)
     }
 
+    /// The same app and hosts, whatever the path.
+    pub fn with_every_path(&self) -> Self {
+        Self { paths: Vec::new(), except: Vec::new(), ..self.clone() }
+    }
+
+    /// Whether both are for the same requests, wherever they are written.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.app, &self.hosts, &self.paths, &self.except)
+            == (&other.app, &other.hosts, &other.paths, &other.except)
+    }
+
     /// Refuses a guard whose `paths` repeat its app's own path, and so would miss what was meant.
     pub fn check_paths(&self, table: &Table) -> Result<()> {
         let Some(app) = &self.app else { return Ok(()) };
         let base = app.rsplit_once('@').map_or(&**app, |(base, _)| base);
         let context = format!("/{}", base.replace('#', "/"));
-        if base == "ROOT" || !self.paths.iter().any(|pattern| pattern.starts_with(&context)) {
+        let repeats_context = |pattern: &UrlPattern| {
+            matches!(pattern, UrlPattern::Exact(path) | UrlPattern::Prefix(path)
+                if MatchMode::Guard.is_within(path, &context))
+        };
+        if base == "ROOT" || !self.paths.iter().any(repeats_context) {
             return Ok(());
         }
         let problem = format!("start from the app's path, so this guards {context}{context}");
@@ -83,7 +68,7 @@ impl Scope {
     }
 
     /// Refuses an `app` that is none of `apps`.
-    pub fn check_app(&self, apps: &[String], origin: &Span) -> Result<()> {
+    pub fn check_app(&self, apps: &[String]) -> Result<()> {
         let is_absent = |wanted: &&String| !apps.iter().any(|name| is_named(name, wanted));
         let Some(app) = self.app.as_ref().filter(is_absent) else { return Ok(()) };
         let section = match app.rsplit_once('@') {
@@ -92,11 +77,13 @@ impl Scope {
         };
         let problem = format!("a filter is set for the app `{app}`, but there is no such app");
         let guess = if apps.is_empty() { "deploy it".into() } else { did_you_mean(app, apps) };
-        Err(origin.error(problem, format!("{guess}. If it comes later, add an empty {section}")))
+        Err(self
+            .app_span
+            .error(problem, format!("{guess}. If it comes later, add an empty {section}")))
     }
 
     /// Refuses a guard's `host` that is none of `hosts`: a client could send another name.
-    pub fn check_hosts(&self, hosts: &[&str], origin: &Span) -> Result<()> {
+    pub fn check_hosts(&self, hosts: &[&str]) -> Result<()> {
         let is_absent = |name: &&HostName| !hosts.iter().any(|host| name.matches(host));
         let Some(HostName(name)) = self.hosts.iter().find(is_absent) else { return Ok(()) };
         let problem = format!(
@@ -106,61 +93,41 @@ impl Scope {
         if !hosts.is_empty() {
             fix = format!("{fix}; or {}", did_you_mean(name, hosts));
         }
-        Err(origin.error(problem, fix))
+        Err(self.host_span.error(problem, fix))
     }
 
-    /// Whether the request's path, before or after a rewrite, is one of this scope's.
-    pub fn covers(&self, place: &Place) -> bool {
-        self.has_host(place.host.as_deref()) && self.has_path(place, Pattern::matches)
+    /// A guard also holds for a request that names no host, and for an alias of a virtual host.
+    pub fn has_host(&self, host: Option<&str>, mount: Option<&Mount>, mode: MatchMode) -> bool {
+        let is_listed = |host| self.hosts.iter().any(|name| name.matches(host));
+        if self.hosts.is_empty() || host.is_some_and(is_listed) {
+            return true;
+        }
+        let virtual_host = mount.and_then(|mount| Some(mount.name.rsplit_once('@')?.1));
+        mode == MatchMode::Guard && (host.is_none() || virtual_host.is_some_and(is_listed))
     }
 
-    /// As [`covers`](Self::covers), but true in every doubtful case.
-    pub fn guards(&self, place: &Place) -> bool {
-        let matches =
-            |pattern: &Pattern, path: &str| pattern.matches_any_spelling(path, place.welcome);
-        self.guards_host(place) && self.has_path(place, matches)
-    }
-
-    fn guards_page(&self, place: &Place, page: &str) -> bool {
-        let (Some(base), Some((_, context))) = (self.base(place), place.app) else { return false };
-        let path = format!("{}{page}", &context[base.len()..]);
-        let matches =
-            |pattern: &Pattern, path: &str| pattern.matches_any_spelling(path, place.welcome);
-        self.guards_host(place) && self.lists(&path, matches)
-    }
-
-    /// What this scope's paths start from: its app's context path, or nothing. `None` if the
-    /// request is for another app.
-    pub fn base<'a>(&self, place: &Place<'a>) -> Option<&'a str> {
-        match (&self.app, place.app) {
-            (None, _) => Some(""),
-            (Some(wanted), Some((name, context))) if is_named(name, wanted) => Some(context),
-            _ => None,
+    /// `path` starts from the server's root. A guard also holds for its aliases, but in `except` a
+    /// path stands for itself alone.
+    pub fn has_path(&self, path: &str, mount: Option<&Mount>, mode: MatchMode) -> bool {
+        let Some(path) = self.base(mount).and_then(|base| below(path, base)) else { return false };
+        if self.except.iter().any(|pattern| pattern.matches(path, MatchMode::Strict)) {
+            return false;
+        }
+        let is_listed = |path: &str| self.paths.iter().any(|pattern| pattern.matches(path, mode));
+        let own_welcome = mount.into_iter().flat_map(|mount| mount.index_files.welcome());
+        let welcome = WELCOME.into_iter().chain(own_welcome.filter(|it| !WELCOME.contains(it)));
+        match mode {
+            _ if self.paths.is_empty() => true,
+            MatchMode::Strict => is_listed(path),
+            MatchMode::Guard => any_alias(path, welcome, mode, is_listed),
         }
     }
 
-    /// Also true for a request that names no host, and for an alias of a listed virtual host.
-    pub fn guards_host(&self, place: &Place) -> bool {
-        let virtual_host = || place.app?.0.rsplit_once('@').map(|(_, host)| host);
-        place.host.is_none()
-            || self.has_host(place.host.as_deref())
-            || self.has_host(virtual_host())
-    }
-
-    fn has_host(&self, host: Option<&str>) -> bool {
-        let is_listed = |host| self.hosts.iter().any(|name| name.matches(host));
-        self.hosts.is_empty() || host.is_some_and(is_listed)
-    }
-
-    fn has_path(&self, place: &Place, matches: impl Fn(&Pattern, &str) -> bool) -> bool {
-        let Some(base) = self.base(place) else { return false };
-        let paths = place.earlier.iter().chain([&place.exchange.path]);
-        paths.filter_map(|path| below(path, base)).any(|path| self.lists(path, &matches))
-    }
-
-    fn lists(&self, path: &str, matches: impl Fn(&Pattern, &str) -> bool) -> bool {
-        (self.paths.is_empty() || self.paths.iter().any(|pattern| matches(pattern, path)))
-            && !self.except.iter().any(|pattern| pattern.matches(path))
+    /// What this scope's paths start from: its app's context path, or nothing. `None` if `mount`
+    /// is not its app.
+    pub fn base<'a>(&self, mount: Option<&'a Mount>) -> Option<&'a str> {
+        let Some(wanted) = &self.app else { return Some("") };
+        mount.filter(|mount| is_named(&mount.name, wanted)).map(|mount| &*mount.context_path)
     }
 }
 
@@ -171,29 +138,38 @@ fn is_named(name: &str, wanted: &str) -> bool {
 }
 
 /// The part of `path` below `base`. The base itself is `/`.
-pub fn below<'a>(path: &'a CleanPath, base: &str) -> Option<&'a str> {
-    match path.as_str().strip_prefix(base)? {
+pub fn below<'a>(path: &'a str, base: &str) -> Option<&'a str> {
+    match path.strip_prefix(base)? {
         "" => Some("/"),
         rest => rest.starts_with('/').then_some(rest),
     }
 }
 
-impl<'a> Place<'a> {
-    pub fn new(
-        exchange: &'a Exchange,
-        app: Option<(&'a str, usize)>,
-        welcome: &'a [String],
-    ) -> Self {
-        Self {
-            exchange,
-            app: app.map(|(name, length)| (name, &exchange.path.as_str()[..length])),
-            host: host_name(&exchange.head).filter(|host| !host.is_empty()),
-            earlier: exchange.head.extensions.get().map_or(&[], |Original { paths, .. }| paths),
-            welcome,
+/// Unlike an app's pattern, the conf's is written as in a URL, and its extension may have dots.
+impl FromValue for UrlPattern {
+    fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
+        match text {
+            "" => return Ok(Self::Exact("/".into())),
+            "/" => {
+                let fix = r#"write "/*" for every path, or "" for the root alone"#;
+                return Err(ParseError::new("could mean two things", fix));
+            }
+            _ => {}
         }
+        let pattern = if let Some(end) = text.strip_prefix("*.") {
+            let is_name = !end.is_empty() && !end.contains(['/', '*']);
+            is_name.then(|| Self::Extension(end.into()))
+        } else if let Some(directory) = text.strip_suffix('*').filter(|rest| rest.ends_with('/')) {
+            literal(directory).map(|path| Self::Prefix(path.as_str().trim_end_matches('/').into()))
+        } else {
+            literal(text).map(|path| Self::Exact(path.as_str().into()))
+        };
+        let fix = r#"write "/exact/path", "/directory/*" or "*.extension""#;
+        pattern.ok_or_else(|| ParseError::new("is not a path pattern", fix))
     }
+}
 
-    pub fn address(&self) -> Option<IpAddr> {
-        self.exchange.peer.address.map(|address| address.ip())
-    }
+/// A path from the conf file, made canonical just as a request's is.
+pub fn literal(text: &str) -> Option<CleanPath> {
+    CleanPath::parse(text).ok().filter(|_| !text.contains(['*', '?', '#', ';']))
 }

@@ -5,16 +5,16 @@
 //! it, so a valid login does not show who is asking. Only headers that a page cannot forge do.
 
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version};
 use tokio::sync::Semaphore;
 
 use crate::api::{Error, Request, Result, User};
-use crate::routing::auth::{Authenticator, Credentials, Denial, Users, basic_challenge};
+use crate::routing::auth::{
+    Authenticator, Credentials, Denial, PasswordCheck, Users, basic_challenge,
+};
 use crate::server::admin_config::AdminConfig;
 
 /// Tomcat's role for the text API. A user who has roles needs it for any change.
@@ -117,16 +117,12 @@ impl AdminAuth {
             return Err(deny(request, Denial::Wrong));
         };
         let authenticator = Authenticator::new(users, Some(&self.cache));
-        let address = request.peer().address.map(|address| address.ip());
-        let mut check = pin!(authenticator.check(credentials, address));
         // A password that is already known needs no permit. One that finds no permit is still hashed,
         // so a right one is known by the time it is tried again.
-        let result = match check.as_mut().now_or_never() {
-            Some(result) => result,
-            None => match self.permits.try_acquire() {
-                Ok(_permit) => {
-                    tokio::runtime::Builder::new_current_thread().build()?.block_on(check)
-                }
+        let result = match authenticator.check(credentials, request.peer()) {
+            PasswordCheck::Done(result) => result,
+            hashing => match self.permits.try_acquire() {
+                Ok(_permit) => hashing.wait_blocking(),
                 Err(_) => Err(Denial::Busy),
             },
         };

@@ -1,9 +1,10 @@
 //! The cache answers at once, notices changes and stays bounded.
 
 use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::apps::files::catalog::{DEFAULT_CACHE_SIZE, cache_usage};
+use crate::apps::files::folder::{DEFAULT_CACHE_SIZE, FILES, MISSES};
 use crate::exchange::ResponseBody;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -69,7 +70,7 @@ async fn made_up_paths_take_bounded_memory() {
     for number in 0..1000 {
         assert!(site.reply("GET", &format!("/{number}/{long}"), &[]).await.is_none());
     }
-    let usage = cache_usage();
-    assert!((1 << 20..=2 << 20).contains(&usage.misses), "{usage:?}");
-    assert!(usage.files <= DEFAULT_CACHE_SIZE);
+    let misses = MISSES.used.load(Relaxed);
+    assert!((1 << 20..=2 << 20).contains(&misses), "{misses}");
+    assert!(FILES.used.load(Relaxed) <= DEFAULT_CACHE_SIZE);
 }

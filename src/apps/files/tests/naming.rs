@@ -6,7 +6,7 @@ use crate::PublicFiles;
 use crate::apps::files::FilesConfig;
 use http::StatusCode;
 
-use super::site::{Answer, Site, head, read};
+use super::site::{Answer, Site, read};
 
 #[tokio::test]
 async fn types_follow_the_extension() {
@@ -98,11 +98,11 @@ async fn the_fallback_stands_in_for_pages_and_not_for_assets() {
 async fn an_error_page_ignores_the_method_conditions_and_ranges() {
     let site = Site::new();
     site.write("404.html", "not here");
-    let head = head("POST", "/x", &[("range", "bytes=0-1"), ("if-none-match", "*")]);
-    let page = site.folder.serve_as(StatusCode::GONE, &head, "/404.html").await;
+    let headers = [("range", "bytes=0-1"), ("if-none-match", "*")];
+    let page = site.reply_as(Some(StatusCode::GONE), "POST", "/404.html", &headers).await;
     let page = Answer::of(page).await;
     assert_eq!((page.status, page.text(), page.header("etag")), (410, "not here", ""));
-    assert!(site.folder.serve_as(StatusCode::GONE, &head, "/none.html").await.is_none());
+    assert!(site.reply_as(Some(StatusCode::GONE), "POST", "/none.html", &headers).await.is_none());
     assert_eq!(read_to_string(site.folder.open("/404.html").unwrap()).unwrap(), "not here");
 }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::CleanPath;
@@ -11,7 +12,7 @@ use crate::config::{self, Document, Table};
 use crate::exchange::Response;
 use crate::exchange::compress;
 use http::request::Parts;
-use http::{HeaderMap, Request};
+use http::{HeaderMap, Request, StatusCode};
 use http_body::Body;
 use http_body_util::BodyExt;
 use tempfile::TempDir;
@@ -23,7 +24,7 @@ pub type Headers<'a> = &'a [(&'a str, &'a str)];
 
 /// An app at `/shop`.
 pub struct Site {
-    pub folder: PublicFolder,
+    pub folder: Arc<PublicFolder>,
     pub home: TempDir,
 }
 
@@ -44,7 +45,7 @@ impl Site {
         fs::create_dir(&public).unwrap();
         let files = read(files, files::FilesConfig::read).unwrap();
         let compression = read(compression, compress::CompressionConfig::read).unwrap();
-        Self { folder: PublicFolder::open(&public, files, compression).unwrap(), home }
+        Self { folder: PublicFolder::open(&public, files, compression).unwrap().into(), home }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -68,9 +69,20 @@ impl Site {
         target: &str,
         headers: Headers<'_>,
     ) -> Option<Response> {
+        self.reply_as(None, method, target, headers).await
+    }
+
+    pub async fn reply_as(
+        &self,
+        status: Option<StatusCode>,
+        method: &str,
+        target: &str,
+        headers: Headers<'_>,
+    ) -> Option<Response> {
         let head = head(method, &format!("/shop{target}"), headers);
         let path = CleanPath::parse(head.uri.path()).unwrap();
-        self.folder.serve(&head, &path, &path.as_str()["/shop".len()..]).await
+        let lookup = self.folder.look_up(&path.as_str()["/shop".len()..], &head, status).await;
+        self.folder.respond(&lookup.unwrap(), &head, &path).await.unwrap()
     }
 
     pub async fn ask(&self, method: &str, target: &str, headers: Headers<'_>) -> Answer {

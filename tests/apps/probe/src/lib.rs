@@ -10,6 +10,11 @@ quaycat::export_app!(app);
 
 fn app() -> App {
     App::new()
+        .filter("/private/*", |request, next| match request.header("x-key") {
+            Some(_) => next.run(request)?.with_header("x-filtered", "yes"),
+            None => Err(Error::from_status(StatusCode::FORBIDDEN)),
+        })
+        .filter("/chain/*", |request, next| next.run(request))
         .servlet("/hello", |_| Ok(reply::text("hello")))
         .servlet("/thread", |_| Ok(reply::text(thread_name())))
         .servlet("/hold", hold)

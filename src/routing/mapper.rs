@@ -1,15 +1,48 @@
-//! Hosts and their apps.
+//! Finds the host and the app for a request.
 //!
 //! The host is the one with that exact name, else the longest matching wildcard, else the default.
-//! The app is the one whose context path matches the most whole segments.
+//! The app is the one whose context path matches the most whole segments. The table is immutable: a
+//! deploy or reload builds a new one and swaps it in, and a request keeps only its own app.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+
 use super::Mount;
+use super::filters::Filters;
 use crate::config::HostName;
-use crate::exchange::{Exchange, host_name};
-use crate::routing::filters::Filters;
+use crate::exchange::{Exchange, Response, host_name, not_found};
+use crate::telemetry::RequestRecord;
+
+/// Routes requests by the current table.
+#[derive(Default)]
+pub struct Mapper {
+    table: ArcSwap<RoutingTable>,
+}
+
+impl Mapper {
+    /// Routes new requests by `table`.
+    pub fn publish(&self, table: RoutingTable) {
+        self.table.store(Arc::new(table));
+    }
+
+    /// Answers a request, on its I/O thread.
+    pub async fn dispatch(&self, exchange: Box<Exchange>, record: &mut RequestRecord) -> Response {
+        // The table holds every app, so it is let go before any wait.
+        let table = self.table.load();
+        if let Some(filters) = table.filters.clone() {
+            drop(table);
+            let find_app = |exchange: &Exchange| self.table.load().find(exchange);
+            // Boxed, to keep the future small when there are no filters.
+            return Box::pin(filters.serve(exchange, find_app, record)).await;
+        }
+        let Some(mount) = table.find(&exchange) else { return not_found() };
+        drop(table);
+        record.set_app(&mount.counters);
+        mount.serve(exchange).await
+    }
+}
 
 /// Everything that routing needs.
 #[derive(Default)]
@@ -27,7 +60,7 @@ impl RoutingTable {
         self.hosts.extend(names.iter().map(|name| (HostName::key(name).into(), host.clone())));
     }
 
-    pub(super) fn find(&self, exchange: &Exchange) -> Option<Arc<Mount>> {
+    fn find(&self, exchange: &Exchange) -> Option<Arc<Mount>> {
         let named = if self.hosts.is_empty() { None } else { self.named_host(exchange) };
         named.unwrap_or(&self.default_host).find(exchange.path.as_str()).cloned()
     }

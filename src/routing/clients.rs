@@ -6,10 +6,10 @@ use std::net::{IpAddr, Ipv6Addr};
 
 /// Whom a count is kept for: an IPv4 address, or an IPv6 /64, since one subscriber has all of it.
 /// The peers of a Unix socket are one client.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Client(Option<IpAddr>);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClientKey(Option<IpAddr>);
 
-impl Client {
+impl ClientKey {
     pub fn new(address: Option<IpAddr>) -> Self {
         Self(address.map(|address| match address.to_canonical() {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -19,13 +19,14 @@ impl Client {
 }
 
 /// A map that holds the `keep` keys last used, and never more than twice as many.
-pub struct Recent<K, V> {
+#[derive(Debug)]
+pub struct LruMap<K, V> {
     newer: HashMap<K, V>,
     older: HashMap<K, V>,
     keep: usize,
 }
 
-impl<K: Hash + Eq, V> Recent<K, V> {
+impl<K: Hash + Eq, V> LruMap<K, V> {
     pub fn new(keep: usize) -> Self {
         Self { newer: HashMap::new(), older: HashMap::new(), keep }
     }
@@ -51,7 +52,7 @@ mod tests {
 
     #[test]
     fn a_key_in_use_outlives_a_flood_of_others() {
-        let mut counts = Recent::new(10);
+        let mut counts = LruMap::new(10);
         for other in 1..=1000 {
             *counts.entry(0, || 0) += 1;
             counts.entry(other, || 0);

@@ -1,0 +1,128 @@
+//! The `[files]` section of an app's `app.toml`.
+
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue};
+
+use super::root::is_hidden;
+use crate::api::IndexFiles;
+use crate::api::pattern::extension;
+use crate::config::{self, FromValue, ParseError, Table};
+
+/// Where `mime_guess` has no type, or not the registered one.
+const CORRECTIONS: [(&str, &str); 10] = [
+    ("cjs", "text/javascript"),
+    ("m3u8", "application/vnd.apple.mpegurl"),
+    ("m4a", "audio/mp4"),
+    ("map", "application/json"),
+    ("mjs", "text/javascript"),
+    ("otf", "font/otf"),
+    ("ts", "video/mp2t"),
+    ("woff", "font/woff"),
+    ("xml", "application/xml"),
+    ("zst", "application/zstd"),
+];
+
+/// How an app's static files are served.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FilesConfig {
+    pub(super) index_files: IndexFiles,
+    pub(super) precompressed: bool,
+    charset: HeaderValue,
+    /// By extension, which has no dot.
+    types: Vec<(String, HeaderValue)>,
+    cache_control: HeaderValue,
+    /// By pattern, in the order written.
+    cache_control_for: Vec<(String, HeaderValue)>,
+}
+
+impl Default for FilesConfig {
+    fn default() -> Self {
+        let welcome = vec!["index.html".into(), "index.htm".into()];
+        Self {
+            index_files: IndexFiles { welcome, fallback: None },
+            precompressed: true,
+            charset: HeaderValue::from_static("utf-8"),
+            types: Vec::new(),
+            // Left to guess, browsers keep old scripts for days after a redeploy.
+            cache_control: HeaderValue::from_static("no-cache"),
+            cache_control_for: Vec::new(),
+        }
+    }
+}
+
+impl FilesConfig {
+    /// Reads the section.
+    pub fn read(table: &mut Table) -> config::Result<Self> {
+        let default = Self::default();
+        let welcome = table.list("welcome")?.into_iter().map(|FileName(name)| name).collect();
+        let welcome = if table.has("welcome") { welcome } else { default.index_files.welcome };
+        let fallback = table.get("fallback")?.map(|FileName(name)| format!("/{name}"));
+        Ok(Self {
+            index_files: IndexFiles { welcome, fallback },
+            precompressed: table.get_or("precompressed", default.precompressed)?,
+            charset: table.get_or("charset", default.charset)?,
+            types: table.section("types", |table| table.each(read_type))?,
+            cache_control: table.get_or("cache_control", default.cache_control)?,
+            cache_control_for: table.section("cache_control_for", |table| table.each(read_rule))?,
+        })
+    }
+
+    /// The `Content-Type` and `Cache-Control` of the file called `name`.
+    pub(super) fn headers(&self, name: &str) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, self.content_type(extension(name).unwrap_or_default()));
+        let fits = |pattern| config::matches_glob(pattern, name.as_bytes(), <[u8]>::eq);
+        let rule = self.cache_control_for.iter().find(|(pattern, _)| fits(pattern));
+        let value = rule.map_or(&self.cache_control, |(_, value)| value);
+        if !value.is_empty() {
+            headers.insert(CACHE_CONTROL, value.clone());
+        }
+        headers
+    }
+
+    fn content_type(&self, extension: &str) -> HeaderValue {
+        let own = self.types.iter().map(|(known, kind)| (known.as_str(), kind.as_bytes()));
+        let mut types = own.chain(CORRECTIONS.map(|(known, kind)| (known, kind.as_bytes())));
+        let listed = types.find(|(known, _)| known.eq_ignore_ascii_case(extension));
+        let guess =
+            || mime_guess::from_ext(extension).first_raw().unwrap_or("application/octet-stream");
+        let mut kind = listed.map_or_else(|| guess().as_bytes(), |(_, kind)| kind).to_vec();
+        if !self.charset.is_empty() && kind.starts_with(b"text/") && !kind.contains(&b';') {
+            kind.extend(b"; charset=".iter().chain(self.charset.as_bytes()));
+        }
+        kind.try_into().expect("it is made of header values")
+    }
+}
+
+fn read_type(table: &mut Table, extension: &str) -> config::Result<(String, HeaderValue)> {
+    let kind: HeaderValue = table.require(extension, "")?;
+    let bare = extension.trim_start_matches(['*', '.']);
+    if bare.contains(['.', '/']) || !kind.as_bytes().contains(&b'/') {
+        let fix =
+            r#"write the text after the last dot and a type, as in gpx = "application/gpx+xml""#;
+        return Err(table.error(extension, "is not an extension and its media type", fix));
+    }
+    Ok((bare.into(), kind))
+}
+
+fn read_rule(table: &mut Table, pattern: &str) -> config::Result<(String, HeaderValue)> {
+    if !pattern.starts_with(['/', '*']) {
+        let fix = r#"start it with / or *, in quotes, as in "/assets/*" or "*.html""#;
+        return Err(table.error(pattern, "can match no file", fix));
+    }
+    Ok((pattern.into(), table.require(pattern, "")?))
+}
+
+/// A file's name, without a leading slash.
+struct FileName(String);
+
+impl FromValue for FileName {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        let name = text.trim().trim_start_matches("./").trim_start_matches('/');
+        if name.is_empty() || name.contains('\\') || is_hidden(name) {
+            let fix = r#"name a file inside public/ that is not hidden, such as "index.html""#;
+            return Err(ParseError::new("cannot be served", fix));
+        }
+        Ok(Self(name.into()))
+    }
+}

@@ -1,0 +1,359 @@
+//! What each path of a `public/` folder leads to, cached for up to a second.
+//!
+//! An entry is never used more than [`MAX_AGE`] after the disk was read. One that is used after
+//! [`REFRESH_AGE`] joins a batch that is refreshed in the background, so a busy file keeps no
+//! request waiting, and thousands of them cost few thread switches.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+use http::header::{ACCEPT, ALLOW, RANGE, VARY};
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+use super::FilesConfig;
+use super::body::Source;
+use super::cache::{Cache, Charge};
+use super::resource::{Loader, Resource};
+use super::root::{Directory, Node, Root, is_hidden};
+use crate::api::pattern::extension;
+use crate::api::{CleanPath, Error, IndexFiles, PublicFiles, Result};
+use crate::exchange::compress::CompressionConfig;
+use crate::exchange::{Response, add_slash, error_response};
+
+/// In milliseconds, as are an entry's times.
+const MAX_AGE: u64 = 950;
+const REFRESH_AGE: u64 = 600;
+const BATCH_DELAY: Duration = Duration::from_millis(20);
+/// How many different paths of one folder can be loading at once.
+const LOAD_LOCKS: usize = 64;
+/// About what an entry takes besides its paths, and what a file's headers add to that.
+const ENTRY_BYTES: usize = 192;
+const FILE_BYTES: usize = 2048;
+
+/// The memory that the files of all apps may take, unless [`set_cache_size`] says otherwise.
+pub const DEFAULT_CACHE_SIZE: usize = 256 << 20;
+
+pub(super) static FILES: Cache<Entry> = Cache::new(DEFAULT_CACHE_SIZE);
+/// Kept apart, so that a flood of made-up paths evicts no file.
+pub(super) static MISSES: Cache<Entry> = Cache::new(2 << 20);
+
+/// Sets the memory that the files of all apps may take. With 0, every request reads the disk.
+pub fn set_cache_size(bytes: usize) {
+    FILES.set_limit(bytes);
+}
+
+/// One app's static files. Nothing outside the folder can be reached through it.
+pub struct PublicFolder {
+    loader: Loader,
+    /// Tells this folder's entries from the others' in the caches.
+    id: u64,
+    hasher: RandomState,
+    opened: Instant,
+    /// Requests for one path wait for a single load.
+    load_locks: [Arc<tokio::sync::Mutex<()>>; LOAD_LOCKS],
+    /// The next batch to refresh. Each entry is here at most once.
+    batch: Mutex<Vec<Arc<Entry>>>,
+}
+
+pub struct Entry {
+    pub path: String,
+    /// The other paths that symbolic links led `path` through.
+    pub links: Vec<String>,
+    node: Node<Arc<Resource>>,
+    folder_id: u64,
+    /// From `PublicFolder::opened` to just before the disk was last read.
+    checked: AtomicU64,
+    is_in_batch: AtomicBool,
+    charge: Option<Charge>,
+}
+
+/// What a request leads to.
+pub struct Lookup {
+    pub entry: Arc<Entry>,
+    /// The single-page app's page, if it answers in place of a missing `entry`.
+    pub fallback: Option<Arc<Entry>>,
+    /// Set if the file is only the body of a response with this status, as for an error page. The
+    /// request's method, conditions and ranges then play no part.
+    status: Option<StatusCode>,
+}
+
+impl Lookup {
+    /// The paths that links led through to the file that answers, if one does.
+    pub fn file_links(&self) -> &[String] {
+        let Entry { node, links, .. } = &**self.fallback.as_ref().unwrap_or(&self.entry);
+        if matches!(node, Node::File(_)) { links } else { &[] }
+    }
+}
+
+impl PublicFolder {
+    /// Checks that `root` is a folder that can be served. Blocks.
+    pub fn open(
+        root: &Path,
+        config: FilesConfig,
+        compression: CompressionConfig,
+    ) -> io::Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let charge = |bytes| FILES.charge(bytes);
+        Ok(Self {
+            loader: Loader { root: Root::open(root)?, config, compression, charge },
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            hasher: RandomState::new(),
+            opened: Instant::now(),
+            load_locks: std::array::from_fn(|_| Arc::default()),
+            batch: Mutex::default(),
+        })
+    }
+
+    /// Finds what answers a request for `path`, which is within the app.
+    pub async fn look_up(
+        self: &Arc<Self>,
+        path: &str,
+        head: &Parts,
+        status: Option<StatusCode>,
+    ) -> Result<Lookup> {
+        let mut lookup = Lookup { entry: self.entry(path).await?, fallback: None, status };
+        if matches!(lookup.entry.node, Node::Missing) && status.is_none() && is_read(head) {
+            let accept = head.headers.get(ACCEPT).and_then(|accept| accept.to_str().ok());
+            if let Some(page) =
+                self.fallback_for(path, accept.is_some_and(|it| it.contains("text/html")))
+            {
+                lookup.fallback = Some(self.entry(page).await?);
+            }
+        }
+        Ok(lookup)
+    }
+
+    /// `None` if there is no file. `path` is the request's, from the server's root.
+    pub async fn respond(
+        self: &Arc<Self>,
+        lookup: &Lookup,
+        head: &Parts,
+        path: &CleanPath,
+    ) -> Result<Option<Response>> {
+        let Lookup { entry, fallback, status } = lookup;
+        let resource = match &fallback.as_ref().unwrap_or(entry).node {
+            Node::File(resource) if status.is_some() || is_read(head) => resource,
+            Node::File(_) => {
+                let mut response =
+                    error_response(&Error::from_status(StatusCode::METHOD_NOT_ALLOWED));
+                response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+                return Ok(Some(response));
+            }
+            Node::Unreadable => return Err(Error::from_status(StatusCode::FORBIDDEN)),
+            Node::Folder if fallback.is_none() && status.is_none() && is_read(head) => {
+                return Ok(Some(add_slash(head, path)));
+            }
+            Node::Folder | Node::Missing => return Ok(None),
+        };
+        // A range is always of the file itself, whose bytes are the same on every server.
+        let is_range =
+            || status.is_none() && head.method == Method::GET && head.headers.contains_key(RANGE);
+        let encoding =
+            resource.choose(&head.headers, &self.loader.compression).filter(|_| !is_range());
+        let mut response = if let Some((representation, content)) = resource.in_memory(encoding) {
+            representation.respond(head, *status, Source::Memory(content.clone()))
+        } else {
+            let (name, resource) = (resource.name(), resource.clone());
+            let prepare = move |folder: &Arc<Self>| folder.loader.prepare(&resource, encoding);
+            let prepared = Box::pin(self.on_disk(name, |_| None, prepare)).await?;
+            let Some((representation, source)) = prepared else { return Ok(None) };
+            representation.respond(head, *status, source)
+        };
+        if fallback.is_some() && extension(&entry.path).is_some() {
+            response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
+        }
+        Ok(Some(response))
+    }
+
+    /// The fallback, if it answers for `missing`. A missing script or image stays a 404.
+    fn fallback_for(&self, missing: &str, wants_html: bool) -> Option<&str> {
+        let page = self.loader.config.index_files.fallback.as_deref()?;
+        ((wants_html || extension(missing).is_none()) && !is_hidden(missing)).then_some(page)
+    }
+
+    async fn entry(self: &Arc<Self>, path: &str) -> Result<Arc<Entry>> {
+        if let Some(entry) = self.fresh(path) {
+            return Ok(entry);
+        }
+        let owned = path.to_owned();
+        let load = move |folder: &Arc<Self>| {
+            folder.refresh(folder.now(), &folder.loader.root.directory(), &owned)
+        };
+        // Boxed, to keep the future small on the usual path.
+        Box::pin(self.on_disk(path, |folder| folder.fresh(path), load)).await
+    }
+
+    /// Waits for other work on `path`, and then runs `work` on a blocking thread, unless that other
+    /// work has left a `cached` result.
+    async fn on_disk<T: Send + 'static>(
+        self: &Arc<Self>,
+        path: &str,
+        cached: impl FnOnce(&Arc<Self>) -> Option<T>,
+        work: impl FnOnce(&Arc<Self>) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let lock = self.load_locks[self.hasher.hash_one(path) as usize % LOAD_LOCKS].clone();
+        let (guard, folder) = (lock.lock_owned().await, self.clone());
+        if let Some(value) = cached(self) {
+            return Ok(value);
+        }
+        let result = spawn_blocking(move || {
+            let _guard = guard;
+            work(&folder)
+        });
+        // The disk failed, or descriptors ran out. Caches would keep a 404.
+        result.await?.map_err(|error| {
+            tracing::error!("cannot read the static file {path:?}: {error}");
+            Error::from_status(StatusCode::SERVICE_UNAVAILABLE)
+        })
+    }
+
+    /// The cached entry, if it may be used without reading the disk.
+    fn fresh(self: &Arc<Self>, path: &str) -> Option<Arc<Entry>> {
+        let (entry, age) = self.cached(path)?;
+        if (REFRESH_AGE..MAX_AGE).contains(&age) && !entry.is_in_batch.swap(true, Relaxed) {
+            self.refresh_soon(entry.clone());
+        }
+        // A file that is not in memory is opened again, which fails if its links have changed.
+        let reopens = || matches!(&entry.node, Node::File(it) if it.in_memory(None).is_none());
+        (age < MAX_AGE && (entry.links.is_empty() || !reopens())).then_some(entry)
+    }
+
+    /// With its age.
+    fn cached(&self, path: &str) -> Option<(Arc<Entry>, u64)> {
+        let key = self.hasher.hash_one(path);
+        let entry = FILES.get(key).or_else(|| MISSES.get(key))?;
+        let age = self.now().saturating_sub(entry.checked.load(Relaxed));
+        (entry.folder_id == self.id && entry.path == path).then_some((entry, age))
+    }
+
+    #[cold]
+    fn refresh_soon(self: &Arc<Self>, entry: Arc<Entry>) {
+        let mut batch = self.batch.lock();
+        batch.push(entry);
+        if batch.len() > 1 {
+            return;
+        }
+        let folder = self.clone();
+        let refresh_batch = move || {
+            let batch = std::mem::take(&mut *folder.batch.lock());
+            let (now, directory) = (folder.now(), folder.loader.root.directory());
+            for entry in batch {
+                // After a failure the entry expires, and the next request reports it.
+                let _ = folder.refresh(now, &directory, &entry.path);
+            }
+        };
+        tokio::spawn(async move {
+            tokio::time::sleep(BATCH_DELAY).await;
+            spawn_blocking(refresh_batch);
+        });
+    }
+
+    /// Reads the disk, and keeps the cached entry if nothing has changed. Blocks.
+    fn refresh(&self, now: u64, directory: &Directory, path: &str) -> io::Result<Arc<Entry>> {
+        let known = self.cached(path).map(|(entry, _)| entry);
+        let opened = directory.open_index(path, &self.loader.config.index_files)?;
+        let links = opened.links.clone();
+        let node = match (
+            self.loader.load(directory, opened, known.as_ref().map(|it| &it.node))?,
+            known,
+        ) {
+            (node, Some(entry)) if node == entry.node && links == entry.links => {
+                entry.checked.fetch_max(now, Relaxed);
+                entry.is_in_batch.store(false, Relaxed);
+                return Ok(entry);
+            }
+            (node, _) => node,
+        };
+        if node == Node::Unreadable {
+            let root = self.loader.root.path.display();
+            tracing::warn!("the server's user may not read {path:?} in {root}");
+        }
+        Ok(self.insert(now, path, links, node))
+    }
+
+    fn insert(
+        &self,
+        now: u64,
+        path: &str,
+        links: Vec<String>,
+        node: Node<Arc<Resource>>,
+    ) -> Arc<Entry> {
+        let paths = path.len() + links.iter().map(String::len).sum::<usize>();
+        let (cache, other, bytes) = match node {
+            Node::File(_) => (&FILES, &MISSES, ENTRY_BYTES + FILE_BYTES + 2 * paths),
+            _ => (&MISSES, &FILES, ENTRY_BYTES + paths),
+        };
+        let entry = Arc::new(Entry {
+            path: path.into(),
+            links,
+            node,
+            folder_id: self.id,
+            checked: now.into(),
+            is_in_batch: false.into(),
+            charge: cache.charge(bytes),
+        });
+        let key = self.hasher.hash_one(path);
+        cache.set(key, entry.charge.is_some().then(|| entry.clone()));
+        other.set(key, None);
+        entry
+    }
+
+    /// Whether `path` leads to anything. Reads no content. Blocks.
+    fn exists(&self, path: &str) -> bool {
+        if let Some((entry, ..MAX_AGE)) = self.cached(path) {
+            return entry.node != Node::Missing;
+        }
+        let now = self.now();
+        match self.loader.root.directory().open_index(path, &self.loader.config.index_files) {
+            Ok(opened) if matches!(opened.node, Node::Missing) => {
+                self.insert(now, path, opened.links, Node::Missing);
+                false
+            }
+            // A failure counts as something, so that serving it reports the failure.
+            _ => true,
+        }
+    }
+
+    fn now(&self) -> u64 {
+        self.opened.elapsed().as_millis() as u64
+    }
+}
+
+impl PublicFiles for PublicFolder {
+    fn contains(&self, path: &str) -> bool {
+        self.exists(path) || self.fallback_for(path, false).is_some_and(|page| self.exists(page))
+    }
+
+    fn open(&self, path: &str) -> io::Result<File> {
+        match self.loader.root.directory().open_index(path, &self.loader.config.index_files)?.node {
+            Node::File((file, _)) => Ok(file),
+            Node::Unreadable => Err(io::ErrorKind::PermissionDenied.into()),
+            Node::Folder | Node::Missing => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
+    fn index_files(&self) -> IndexFiles {
+        self.loader.config.index_files.clone()
+    }
+}
+
+impl Drop for PublicFolder {
+    fn drop(&mut self) {
+        for cache in [&FILES, &MISSES] {
+            cache.remove_all(|entry| entry.folder_id == self.id);
+        }
+    }
+}
+
+fn is_read(head: &Parts) -> bool {
+    matches!(head.method, Method::GET | Method::HEAD)
+}

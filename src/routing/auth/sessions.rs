@@ -1,0 +1,170 @@
+//! Remembers who has logged in through a form, by a random token in a cookie.
+//!
+//! Only a right password makes a session, and each user has a bounded number, so nobody can push out
+//! another's. A session holds no roles: the user is looked up on every request, and a reload that
+//! removes the user or changes the password ends it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
+
+use super::users::{Account, PasswordHash, Users};
+use crate::api::User;
+use crate::config::{Result, Table};
+use crate::exchange::headers::cookies;
+
+const COOKIE_NAME: &str = "quaycat_login";
+const MAX_PER_USER: usize = 1000;
+
+type Token = [u8; 32];
+
+/// Sessions by user name and token. The cookie holds both.
+#[derive(Default)]
+pub struct LoginSessions(Mutex<HashMap<String, HashMap<Token, LoginSession>>>);
+
+/// How long a session lasts.
+#[derive(Clone, Copy, Debug)]
+pub struct LoginTimeouts {
+    idle_timeout: Duration,
+    lifetime: Duration,
+}
+
+struct LoginSession {
+    password: PasswordHash,
+    timeouts: LoginTimeouts,
+    started: Instant,
+    used: Instant,
+}
+
+impl LoginTimeouts {
+    pub fn read(table: &mut Table) -> Result<Self> {
+        Ok(Self {
+            idle_timeout: table.timeout("idle_timeout", Duration::from_mins(30))?,
+            lifetime: table.timeout("lifetime", Duration::from_hours(12))?,
+        })
+    }
+}
+
+impl LoginSession {
+    fn is_live(&self, now: Instant) -> bool {
+        now < self.used + self.timeouts.idle_timeout && now < self.started + self.timeouts.lifetime
+    }
+}
+
+impl LoginSessions {
+    /// Makes a session, and gives the cookie's value.
+    pub fn start(&self, account: &Account, timeouts: LoginTimeouts, now: Instant) -> String {
+        let (name, token) = (&account.user.name, secret());
+        let mut all = self.0.lock();
+        let own = all.entry(name.clone()).or_default();
+        own.retain(|_, session| session.is_live(now));
+        if own.len() >= MAX_PER_USER
+            && let Some((&stalest, _)) = own.iter().min_by_key(|(_, session)| session.used)
+        {
+            own.remove(&stalest);
+        }
+        let password = account.password.clone();
+        own.insert(token, LoginSession { password, timeouts, started: now, used: now });
+        URL_SAFE_NO_PAD.encode([&token, name.as_bytes()].concat())
+    }
+
+    /// The user whose live session the request carries.
+    pub fn user(&self, request: &HeaderMap, users: &Users, now: Instant) -> Option<Arc<User>> {
+        presented(request).find_map(|(name, token)| {
+            let account = users.get(&name)?;
+            let mut all = self.0.lock();
+            let session = all.get_mut(&name)?.get_mut(&token)?;
+            (session.is_live(now) && session.password == account.password).then(|| {
+                session.used = now;
+                account.user.clone()
+            })
+        })
+    }
+
+    /// Ends the sessions that the request carries.
+    pub fn end(&self, request: &HeaderMap) {
+        for (name, token) in presented(request) {
+            if let Some(own) = self.0.lock().get_mut(&name) {
+                own.remove(&token);
+            }
+        }
+    }
+}
+
+/// The `Set-Cookie` that stores a value from [`LoginSessions::start`], or clears it.
+pub fn login_cookie(value: Option<&str>, secure: bool) -> HeaderValue {
+    let cookie = format!(
+        "{COOKIE_NAME}={}; Path=/; HttpOnly; SameSite=Lax{}{}",
+        value.unwrap_or_default(),
+        if secure { "; Secure" } else { "" },
+        if value.is_none() { "; Max-Age=0" } else { "" },
+    );
+    cookie.try_into().expect("base64 is valid in a header")
+}
+
+/// Bytes that nobody can guess.
+pub(super) fn secret() -> [u8; 32] {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).expect("the system has randomness");
+    bytes
+}
+
+fn presented(request: &HeaderMap) -> impl Iterator<Item = (String, Token)> {
+    cookies(request, COOKIE_NAME).filter_map(|value| {
+        let bytes = URL_SAFE_NO_PAD.decode(value).ok()?;
+        let (token, name) = bytes.split_first_chunk()?;
+        Some((str::from_utf8(name).ok()?.to_owned(), *token))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use http::header::COOKIE;
+
+    use super::*;
+    use crate::config::Document;
+    use crate::routing::auth::hash_password;
+
+    const MINUTE: Duration = Duration::from_mins(1);
+    const TIMEOUTS: LoginTimeouts =
+        LoginTimeouts { idle_timeout: Duration::from_mins(2), lifetime: Duration::from_mins(5) };
+
+    fn users() -> Users {
+        let conf = format!("ann = '{0}'\nbob = '{0}'", hash_password("x"));
+        Document::parse("users", &conf, "/".into()).unwrap().read(Users::read).unwrap()
+    }
+
+    fn log_in(sessions: &LoginSessions, account: Option<&Account>, now: Instant) -> HeaderMap {
+        let cookie =
+            format!("a=é; {COOKIE_NAME}={}", sessions.start(account.unwrap(), TIMEOUTS, now));
+        HeaderMap::from_iter([(COOKIE, cookie.as_bytes().try_into().unwrap())])
+    }
+
+    #[test]
+    fn a_session_ends_when_idle_and_at_its_lifetime() {
+        let (sessions, users, start) = (LoginSessions::default(), users(), Instant::now());
+        let [idle, busy] = [(); 2].map(|()| log_in(&sessions, users.get("ann"), start));
+        let live = |request, minutes: u32| {
+            sessions.user(request, &users, start + minutes * MINUTE).is_some()
+        };
+        assert!(!live(&idle, 2));
+        assert_eq!([1, 2, 3, 4, 5].map(|at| live(&busy, at)), [true, true, true, true, false]);
+    }
+
+    #[test]
+    fn many_logins_push_out_only_that_users_stalest() {
+        let (sessions, users, start) = (LoginSessions::default(), users(), Instant::now());
+        let [ann, bob] = ["ann", "bob"].map(|name| log_in(&sessions, users.get(name), start));
+        for _ in 0..MAX_PER_USER {
+            log_in(&sessions, users.get("ann"), start + MINUTE);
+        }
+        assert_eq!(sessions.0.lock()["ann"].len(), MAX_PER_USER);
+        assert!(sessions.user(&ann, &users, start + MINUTE).is_none());
+        assert!(sessions.user(&bob, &users, start + MINUTE).is_some());
+    }
+}

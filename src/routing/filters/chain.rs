@@ -1,0 +1,188 @@
+//! Takes a request through the filters to its app, and the response back through them.
+
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use http::header::{CACHE_CONTROL, ORIGIN};
+use http::{HeaderMap, HeaderValue};
+
+use super::FiltersConfig;
+use super::filter::{FilterRequest, Flow, Phase, ScopedFilter};
+use super::location::request_paths;
+use crate::api::Peer;
+use crate::api::pattern::MatchMode;
+use crate::exchange::{Exchange, Guards, Response, headers, host_name, not_found};
+use crate::routing::Mount;
+use crate::routing::auth::Authenticator;
+use crate::telemetry::RequestRecord;
+
+/// The filters of one version of the conf file, with what they remember.
+pub struct Filters {
+    list: Vec<ScopedFilter>,
+    authenticator: Authenticator,
+}
+
+impl Filters {
+    /// Logins, lock-outs and the counts of unchanged rate limits carry over from `previous`.
+    pub fn new(config: &FiltersConfig, previous: Option<&Self>) -> Self {
+        let mut old_list = previous.map_or(Vec::new(), |previous| previous.list.clone());
+        let mut list = config.filters.clone();
+        for ScopedFilter { scope, filter, .. } in &mut list {
+            let is_same =
+                |old: &ScopedFilter| old.scope.is_same(scope) && filter.is_unchanged(&*old.filter);
+            if let Some(index) = old_list.iter().position(is_same) {
+                *filter = old_list.remove(index).filter;
+            }
+        }
+        let previous = previous.map(|previous| &previous.authenticator);
+        Self { list, authenticator: Authenticator::new(&config.users, previous) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// Answers a request. `find_app` is called once the rewrites that name no app are done.
+    pub async fn serve(
+        self: Arc<Self>,
+        mut exchange: Box<Exchange>,
+        find_app: impl FnOnce(&Exchange) -> Option<Arc<Mount>>,
+        record: &mut RequestRecord,
+    ) -> Response {
+        let (matched, logged_in) = Default::default();
+        let mut chain = FilterChain { filters: self, mount: None, matched, logged_in };
+        let mut response = chain.rewrite(&mut exchange).await;
+        if response.is_none()
+            && let Some(mount) = find_app(&exchange)
+        {
+            record.set_app(&mount.counters);
+            chain.mount = Some(mount);
+            response = chain.rewrite(&mut exchange).await;
+        }
+        let matched =
+            chain.select(&exchange, request_paths(&exchange), |_, it| it.phase > Phase::Rewrite);
+        if response.is_none() {
+            response = chain.run(&matched, &mut exchange).await;
+        }
+        chain.matched.replace(matched);
+        record.set_peer(&exchange.peer);
+
+        let origin = exchange.head.headers.get(ORIGIN).cloned();
+        let chain = Rc::new(chain);
+        let mut response = match (response, &chain.mount) {
+            (Some(response), _) => response,
+            (None, Some(mount)) => {
+                exchange.guards = Some(chain.clone());
+                mount.serve(exchange).await
+            }
+            (None, None) => not_found(),
+        };
+        let (list, mut matched) = (&chain.filters.list, chain.matched.take());
+        matched.sort_by_key(|&index| Reverse(list[index].phase));
+        for index in matched {
+            list[index].filter.on_response(&mut response, origin.as_ref());
+        }
+        if let Some(peer) = chain.logged_in.take() {
+            record.set_peer(&peer);
+            keep_from_shared_caches(response.headers_mut());
+        }
+        response
+    }
+}
+
+/// One request's way through the filters, which it names by their places in the list.
+struct FilterChain {
+    filters: Arc<Filters>,
+    mount: Option<Arc<Mount>>,
+    matched: RefCell<Vec<usize>>,
+    /// The client, once a login has admitted it.
+    logged_in: RefCell<Option<Peer>>,
+}
+
+impl FilterChain {
+    /// Applies the first redirect or rewrite that fits: before the app is chosen, of those that
+    /// name none, and afterwards of the others.
+    async fn rewrite(&self, exchange: &mut Exchange) -> Option<Response> {
+        let rules = self.select(exchange, request_paths(exchange), |_, it| {
+            it.phase == Phase::Rewrite && it.scope.app.is_some() == self.mount.is_some()
+        });
+        self.run(&rules, exchange).await
+    }
+
+    /// The `wanted` filters whose scope has any of `paths`, which start from the server's root.
+    fn select<'a>(
+        &self,
+        exchange: &Exchange,
+        paths: impl Iterator<Item = &'a str> + Clone,
+        wanted: impl Fn(usize, &ScopedFilter) -> bool,
+    ) -> Vec<usize> {
+        let (list, mount) = (&self.filters.list, self.mount.as_deref());
+        let host = host_name(&exchange.head).filter(|host| !host.is_empty());
+        let mut selected = Vec::new();
+        for (index, filter) in list.iter().enumerate() {
+            let mode = filter.phase.match_mode();
+            if wanted(index, filter)
+                && filter.scope.has_host(host.as_deref(), mount, mode)
+                && paths.clone().any(|path| filter.scope.has_path(path, mount, mode))
+            {
+                selected.push(index);
+            }
+        }
+        selected.dedup_by(|a, b| list[*a].phase == Phase::Cors && list[*b].phase == Phase::Cors);
+        selected
+    }
+
+    async fn run(&self, selected: &[usize], exchange: &mut Exchange) -> Option<Response> {
+        let Filters { list, authenticator } = &*self.filters;
+        for &index in selected {
+            let ScopedFilter { scope, filter, .. } = &list[index];
+            let base = scope.base(self.mount.as_deref()).unwrap_or_default();
+            let wait = match filter.on_request(FilterRequest { exchange, base, authenticator }) {
+                Flow::Continue => continue,
+                Flow::Rewritten => break,
+                Flow::Respond(response) => return Some(response),
+                Flow::Wait(wait) => wait,
+            };
+            if let Some(response) = wait.await {
+                return Some(response);
+            }
+        }
+        if exchange.peer.user.is_some() {
+            self.logged_in.replace(Some(exchange.peer.clone()));
+        }
+        None
+    }
+}
+
+impl Guards for FilterChain {
+    fn check<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        paths: &'a [String],
+    ) -> LocalBoxFuture<'a, Option<Response>> {
+        let context = &exchange.path.as_str()[..exchange.context_length];
+        let paths: Vec<_> = paths.iter().map(|path| [context, path].concat()).collect();
+        let guards = self.select(exchange, paths.iter().map(String::as_str), |index, it| {
+            it.phase.match_mode() == MatchMode::Guard && !self.matched.borrow().contains(&index)
+        });
+        self.matched.borrow_mut().extend(&guards);
+        Box::pin(async move { self.run(&guards, exchange).await })
+    }
+}
+
+/// Makes `Cache-Control` private, and keeps what it says to the user's own browser.
+fn keep_from_shared_caches(response: &mut HeaderMap) {
+    let mut value = b"private".to_vec();
+    for directive in headers::items(response, CACHE_CONTROL) {
+        let name = directive.split(|&byte| byte == b'=').next().unwrap_or_default();
+        let is_named = |it: &str| name.eq_ignore_ascii_case(it.as_bytes());
+        if !["public", "private", "s-maxage"].into_iter().any(is_named) {
+            value.extend(b", ".iter().chain(directive));
+        }
+    }
+    let value = HeaderValue::try_from(value).expect("it is made of pieces of header values");
+    response.insert(CACHE_CONTROL, value);
+}

@@ -1,0 +1,102 @@
+//! What a conf filter is: a [`Filter`], the [`Phase`] that it runs in, and its [`Scope`].
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use http::HeaderValue;
+
+use super::scope::Scope;
+use crate::api::pattern::MatchMode;
+use crate::exchange::{Exchange, Response};
+use crate::routing::auth::{Authenticator, Users};
+
+/// One `[[filter]]`. It is called only for requests in its scope, on their I/O thread, and must
+/// not block.
+pub trait Filter: Any + Debug + Send + Sync {
+    /// Called at most once for a request.
+    fn on_request<'a>(&'a self, _request: FilterRequest<'a>) -> Flow<'a> {
+        Flow::Continue
+    }
+
+    /// Called for the response, even one that an earlier filter gave. `origin` is the request's
+    /// `Origin` header.
+    fn on_response(&self, _response: &mut Response, _origin: Option<&HeaderValue>) {}
+
+    /// Whether `previous`, which had the same scope before a reload, is to stay in place of this
+    /// one, with what it remembers.
+    fn is_unchanged(&self, _previous: &dyn Any) -> bool {
+        false
+    }
+}
+
+/// When a filter runs. The order is fixed, so that no conf file can put a filter where it would
+/// let a request round a guard. Filters of one phase run in the file's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Rewrite,
+    Https,
+    Address,
+    RateLimit,
+    /// Only the first that matches runs.
+    Cors,
+    /// The addresses that a login answers itself, which no login may guard.
+    LoginPage,
+    Login,
+    Headers,
+}
+
+impl Phase {
+    pub fn match_mode(self) -> MatchMode {
+        match self {
+            Self::Rewrite | Self::Cors | Self::Headers => MatchMode::Strict,
+            _ => MatchMode::Guard,
+        }
+    }
+}
+
+pub struct FilterRequest<'a> {
+    pub exchange: &'a mut Exchange,
+    /// What the filter's paths start from: the context path if it names an app, or else nothing.
+    pub base: &'a str,
+    pub authenticator: &'a Authenticator,
+}
+
+/// What a filter makes of a request.
+pub enum Flow<'a> {
+    Continue,
+    /// Its path has changed, and the filters of the later phases are chosen by the new one too.
+    Rewritten,
+    Respond(Response),
+    /// The filter must wait, and then responds, or gives `None` to continue.
+    Wait(LocalBoxFuture<'a, Option<Response>>),
+}
+
+impl From<Option<Response>> for Flow<'_> {
+    fn from(response: Option<Response>) -> Self {
+        response.map_or(Self::Continue, Self::Respond)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ScopedFilter {
+    pub phase: Phase,
+    pub scope: Scope,
+    pub filter: Arc<dyn Filter>,
+}
+
+/// What a type's `read` is given, and adds its filter to.
+pub struct FilterBuilder<'a> {
+    pub scope: Scope,
+    pub users: &'a Users,
+    pub warnings: &'a mut Vec<String>,
+    pub filters: &'a mut Vec<ScopedFilter>,
+}
+
+impl FilterBuilder<'_> {
+    pub fn add(&mut self, phase: Phase, filter: impl Filter) {
+        let (scope, filter) = (self.scope.clone(), Arc::new(filter));
+        self.filters.push(ScopedFilter { phase, scope, filter });
+    }
+}

@@ -1,0 +1,232 @@
+//! The form login, and its login and logout pages.
+//!
+//! Nothing is stored for a visitor until the password is right: the address to return to travels in
+//! the form, and is followed only if it is on this host.
+
+use std::time::{Duration, Instant};
+
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, ORIGIN, SET_COOKIE, X_FRAME_OPTIONS};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+
+use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
+use super::location::{encode_data, encode_url, redirect, requested_target};
+use super::login::Roles;
+use super::scope::{below, literal};
+use crate::api::{CleanPath, Error, Result, escape_html};
+use crate::config::{self, Table};
+use crate::exchange::{Exchange, Response, ResponseBody, error_response, refuse};
+use crate::routing::auth::{Credentials, Denial, LoginTimeouts, login_cookie};
+
+const LOGIN_PAGE: &str = concat!(include_str!("page/head.html"), include_str!("page/login.html"));
+const LOGOUT_PAGE: &str = concat!(include_str!("page/head.html"), include_str!("page/logout.html"));
+/// Room for a return address as long as a request's head allows, encoded once more.
+const LARGEST_FORM: u64 = 128 << 10;
+const FORM_TIME: Duration = Duration::from_secs(30);
+
+/// Admits users who have logged in, and sends the others to the login page.
+#[derive(Debug)]
+struct FormLogin {
+    roles: Roles,
+    login_path: CleanPath,
+}
+
+/// Answers at the login and logout paths.
+#[derive(Debug)]
+struct LoginPages {
+    login_path: CleanPath,
+    logout_path: CleanPath,
+    template: String,
+    timeouts: LoginTimeouts,
+}
+
+pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> config::Result<()> {
+    let roles = Roles::read(table, builder)?;
+    let mut path = |key, default: &str| {
+        literal(&table.get_or(key, default.to_owned())?).ok_or_else(|| {
+            table.error(key, "is not a path", format!(r#"write one such as "{default}""#))
+        })
+    };
+    let (login_path, logout_path) =
+        (path("login_path", "/login")?, path("logout_path", "/logout")?);
+    if login_path == logout_path {
+        return Err(table.error("logout_path", "is also `login_path`", "change one of them"));
+    }
+    let template = match table.path("page")? {
+        Some(path) => std::fs::read_to_string(&path).map_err(|error| {
+            let fix = "name an HTML file saved as UTF-8, starting from the conf file's folder";
+            table.error("page", format!("cannot be read from {}: {error}", path.display()), fix)
+        })?,
+        None => LOGIN_PAGE.into(),
+    };
+    let template = template.trim_start_matches('\u{feff}').into();
+    let timeouts = LoginTimeouts::read(table)?;
+    builder.add(Phase::Login, FormLogin { roles, login_path: login_path.clone() });
+    builder.scope = builder.scope.with_every_path();
+    builder.add(Phase::LoginPage, LoginPages { login_path, logout_path, template, timeouts });
+    Ok(())
+}
+
+impl Filter for FormLogin {
+    fn on_request(&self, request: FilterRequest) -> Flow<'_> {
+        let FilterRequest { exchange, base, authenticator } = request;
+        let (sessions, users) = (authenticator.sessions(), authenticator.users());
+        let from_cookie = || sessions.user(&exchange.head.headers, users, Instant::now());
+        if let Some(user) = exchange.peer.user.clone().or_else(from_cookie) {
+            return self.roles.admit(user, exchange).into();
+        }
+        let login = address(base, &self.login_path);
+        Flow::Respond(uncached(if matches!(exchange.head.method, Method::GET | Method::HEAD) {
+            let next = requested_target(exchange);
+            redirect(StatusCode::SEE_OTHER, format!("{login}?next={}", encode_data(&next)))
+        } else {
+            // A redirect would lose the body, and look like success to a script.
+            refuse(StatusCode::FORBIDDEN, format!("log in at {login} first"))
+        }))
+    }
+}
+
+impl Filter for LoginPages {
+    fn on_request<'a>(&'a self, request: FilterRequest<'a>) -> Flow<'a> {
+        let path = below(request.exchange.path.as_str(), request.base);
+        let is_logout = path == Some(self.logout_path.as_str());
+        if !is_logout && path != Some(self.login_path.as_str()) {
+            return Flow::Continue;
+        }
+        Flow::Wait(Box::pin(async move { Some(uncached(self.serve(request, is_logout).await)) }))
+    }
+}
+
+impl LoginPages {
+    async fn serve(&self, request: FilterRequest<'_>, is_logout: bool) -> Response {
+        let (head, base) = (&request.exchange.head, request.base);
+        let login = address(base, &self.login_path);
+        match head.method {
+            Method::GET | Method::HEAD if is_logout => {
+                page(LOGOUT_PAGE, &address(base, &self.logout_path), "", "", "")
+            }
+            Method::GET | Method::HEAD => {
+                page(&self.template, &login, &next(request.exchange, &[], base), "", "")
+            }
+            Method::POST if !is_same_origin(&head.headers) => {
+                refuse(StatusCode::FORBIDDEN, "the form was sent from another site")
+            }
+            Method::POST if is_logout => replace_session(&request, None, login),
+            Method::POST => match read_form(request.exchange).await {
+                Ok(form) => self.log_in(&request, &form, &login).await,
+                Err(error) => error_response(&error),
+            },
+            _ => {
+                let mut response = refuse(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST");
+                response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST"));
+                response
+            }
+        }
+    }
+
+    async fn log_in(&self, request: &FilterRequest<'_>, form: &[u8], action: &str) -> Response {
+        let FilterRequest { exchange, base, authenticator } = request;
+        let Some((name, password)) = field(form, "username").zip(field(form, "password")) else {
+            let reason = "send `username` and `password` as application/x-www-form-urlencoded";
+            return refuse(StatusCode::BAD_REQUEST, reason);
+        };
+        let (credentials, next) =
+            (Credentials { name: name.clone(), password }, next(exchange, form, base));
+        let user = authenticator.check(credentials, &exchange.peer).wait().await;
+        let denial = match user
+            .and_then(|user| authenticator.users().get(&user.name).ok_or(Denial::Wrong))
+        {
+            Ok(account) => {
+                let token = authenticator.sessions().start(account, self.timeouts, Instant::now());
+                return replace_session(request, Some(&token), next);
+            }
+            Err(denial) => denial,
+        };
+        let (status, message) = match denial {
+            // A 401 would need a challenge, and the browser would then show its own box.
+            Denial::Wrong => (StatusCode::FORBIDDEN, "The name or password is wrong."),
+            Denial::LockedOut(_) => {
+                (denial.error().status(), "Too many wrong passwords. Try again later.")
+            }
+            Denial::Busy => (denial.error().status(), "The server is busy. Try again."),
+        };
+        let mut response = page(&self.template, action, &next, message, &name);
+        *response.status_mut() = status;
+        denial.add_headers(response.headers_mut(), None);
+        response
+    }
+}
+
+/// Ends the request's login session, gives the browser a new one or none, and sends it on.
+fn replace_session(request: &FilterRequest, token: Option<&str>, to: String) -> Response {
+    request.authenticator.sessions().end(&request.exchange.head.headers);
+    let mut response = redirect(StatusCode::SEE_OTHER, to);
+    response.headers_mut().insert(SET_COOKIE, login_cookie(token, request.exchange.peer.secure));
+    response
+}
+
+/// Fills in `{{action}}`, `{{next}}`, `{{message}}` and `{{username}}`, escaped.
+fn page(template: &str, action: &str, next: &str, message: &str, username: &str) -> Response {
+    let values =
+        [("action}}", action), ("next}}", next), ("message}}", message), ("username}}", username)];
+    let mut pieces = template.split("{{");
+    let mut html = String::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        match values.iter().find_map(|(name, value)| Some((value, piece.strip_prefix(name)?))) {
+            Some((value, rest)) => html.extend([&escape_html(value), rest]),
+            None => html.extend(["{{", piece]),
+        }
+    }
+    let mut response = Response::new(ResponseBody::Full(html.into()));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
+    headers.insert(X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
+    response
+}
+
+fn address(base: &str, path: &CleanPath) -> String {
+    format!("{}{}", encode_data(base), path.encoded())
+}
+
+/// Where to go after logging in: what the form or the query asks for, if that is on this host.
+fn next(exchange: &Exchange, form: &[u8], base: &str) -> String {
+    let query = exchange.head.uri.query().unwrap_or_default().as_bytes();
+    // Encoding disarms the backslashes and tabs that browsers would read as a second slash.
+    let asked = field(form, "next").or_else(|| field(query, "next")).map(|next| encode_url(&next));
+    let local = asked.filter(|next| next.starts_with('/') && !next.starts_with("//"));
+    local.unwrap_or_else(|| format!("{}/", encode_data(base)))
+}
+
+fn field(form: &[u8], name: &str) -> Option<String> {
+    form_urlencoded::parse(form).find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+/// Browsers say where a POST comes from. A client that says nothing is no browser, and so cannot
+/// have been tricked by a page.
+fn is_same_origin(headers: &HeaderMap) -> bool {
+    if let Some(site) = headers.get("sec-fetch-site") {
+        return site == "same-origin" || site == "none";
+    }
+    let Some(origin) = headers.get(ORIGIN) else { return true };
+    let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+    authority.zip(headers.get(HOST)).is_some_and(|((_, authority), host)| {
+        authority.as_bytes().eq_ignore_ascii_case(host.as_bytes())
+    })
+}
+
+async fn read_form(exchange: &mut Exchange) -> Result<Vec<u8>> {
+    let mut form = Vec::new();
+    let Some(mut body) = exchange.body.take() else { return Ok(form) };
+    body.limit_to(LARGEST_FORM)?;
+    let read = async {
+        while let Some(chunk) = body.next_chunk().await? {
+            form.extend_from_slice(&chunk);
+        }
+        Ok::<_, Error>(form)
+    };
+    tokio::time::timeout(FORM_TIME, read).await.unwrap_or_else(|_| Err(body.stalled()))
+}
+
+fn uncached(mut response: Response) -> Response {
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}

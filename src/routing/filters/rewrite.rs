@@ -1,0 +1,203 @@
+//! Redirects and rewrites. The first rule that matches is applied, once, so rewrites cannot loop.
+//!
+//! What a rule captures from the request is data: it is percent-encoded, and cannot add a query,
+//! climb a directory or change the host.
+
+use http::{StatusCode, Uri};
+use regex::{Captures, Regex};
+
+use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
+use super::location::{encode_data, encode_url, read_status, redirect, rewrite};
+use super::scope::below;
+use crate::api::CleanPath;
+use crate::config::{self, FromValue, ParseError, Table};
+use crate::exchange::{Exchange, refuse};
+
+#[derive(Debug)]
+struct Rule {
+    /// Matches a whole decoded path.
+    from: Regex,
+    to: RuleTarget,
+    /// `None` for a rewrite.
+    status: Option<StatusCode>,
+}
+
+pub fn read_redirect(table: &mut Table, builder: &mut FilterBuilder) -> config::Result<()> {
+    let status = Some(read_status(table, StatusCode::FOUND)?);
+    builder.add(Phase::Rewrite, Rule { status, ..Rule::read(table)? });
+    Ok(())
+}
+
+pub fn read_rewrite(table: &mut Table, builder: &mut FilterBuilder) -> config::Result<()> {
+    let rule = Rule::read(table)?;
+    if !rule.to.origin.is_empty() || !rule.to.fragment.is_empty() {
+        let fix = r#"write a path and perhaps a query, or use type = "redirect""#;
+        return Err(table.error("to", "of a rewrite cannot have a host or a fragment", fix));
+    }
+    builder.add(Phase::Rewrite, rule);
+    Ok(())
+}
+
+impl Filter for Rule {
+    fn on_request(&self, FilterRequest { exchange, base, .. }: FilterRequest) -> Flow<'_> {
+        let path = below(exchange.path.as_str(), base);
+        let Some(captures) = path.and_then(|path| self.from.captures(path)) else {
+            return Flow::Continue;
+        };
+        let query = self.to.query(&captures, exchange.head.uri.query());
+        let path = self.to.path(base, &captures);
+        path.and_then(|path| self.apply(exchange, base, &path, &query)).unwrap_or_else(|| {
+            let reason = "the path is not valid once it is rewritten";
+            Flow::Respond(refuse(StatusCode::BAD_REQUEST, reason))
+        })
+    }
+}
+
+impl Rule {
+    fn read(table: &mut Table) -> config::Result<Self> {
+        let from: String = table.get_or("from", ".*".into())?;
+        // Compiled alone first, so that an error shows the text as it was written.
+        let from = Regex::new(&from).and_then(|_| Regex::new(&format!("^(?:{from})$")));
+        let from = from.map_err(|error| {
+            let fix = "write it in single quotes, as in '/old/(.*)', and with no look-around";
+            table.error("from", format!("is not a regular expression: {error}"), fix)
+        })?;
+        let to: RuleTarget = table.require("to", r#""/new/$1""#)?;
+        if to.last_capture() >= from.captures_len() {
+            let problem = format!("uses ${}, which `from` does not capture", to.last_capture());
+            return Err(table.error("to", problem, "put that part of `from` in parentheses"));
+        }
+        Ok(Self { from, to, status: None })
+    }
+
+    /// `None` if the new path is not valid.
+    fn apply(
+        &self,
+        exchange: &mut Exchange,
+        base: &str,
+        path: &str,
+        query: &str,
+    ) -> Option<Flow<'_>> {
+        let (clean, RuleTarget { origin, fragment, .. }) = (CleanPath::parse(path).ok(), &self.to);
+        if let Some(status) = self.status {
+            // A redirect to the request's own path would only come to this rule again.
+            if origin.is_empty() && clean.as_ref() == Some(&exchange.path) {
+                return Some(Flow::Continue);
+            }
+            let location = format!("{origin}{path}{query}{fragment}");
+            return Some(Flow::Respond(redirect(status, location)));
+        }
+        let path = clean.filter(|path| below(path.as_str(), base).is_some())?;
+        let mut uri = exchange.head.uri.clone().into_parts();
+        uri.path_and_query = Some(format!("{}{query}", path.encoded()).try_into().ok()?);
+        rewrite(exchange, path, Uri::from_parts(uri).ok()?);
+        Some(Flow::Rewritten)
+    }
+}
+
+/// A rule's `to`, in the parts of a URL.
+#[derive(Debug)]
+struct RuleTarget {
+    /// The scheme and authority, or nothing.
+    origin: String,
+    path: Template,
+    query: Template,
+    /// With its `#`, or nothing.
+    fragment: String,
+}
+
+#[derive(Debug)]
+struct Template(Vec<Token>);
+
+#[derive(Debug)]
+enum Token {
+    Text(char),
+    Capture(usize),
+}
+
+impl RuleTarget {
+    /// The highest `$N` that it uses.
+    fn last_capture(&self) -> usize {
+        let numbers = self.path.0.iter().chain(&self.query.0).map(|token| match token {
+            Token::Capture(number) => *number,
+            Token::Text(_) => 0,
+        });
+        numbers.max().unwrap_or(0)
+    }
+
+    /// The encoded path below `base`. `None` if the captures have made a dot segment.
+    fn path(&self, base: &str, captures: &Captures) -> Option<String> {
+        let base = if self.origin.is_empty() { base } else { "" };
+        let rest = self.path.expand(captures);
+        // Two slashes at the start of a `Location` would name another host.
+        let path = format!("{}/{}", encode_data(base), rest.trim_start_matches('/'));
+        (!path.split('/').any(|segment| matches!(segment, "." | ".."))).then_some(path)
+    }
+
+    /// The rule's query and then the request's, with the `?`, or nothing.
+    fn query(&self, captures: &Captures, requested: Option<&str>) -> String {
+        match (&*self.query.expand(captures), &*encode_url(requested.unwrap_or_default())) {
+            ("", "") => String::new(),
+            (only, "") | ("", only) => format!("?{only}"),
+            (own, requested) => format!("?{own}&{requested}"),
+        }
+    }
+}
+
+impl FromValue for RuleTarget {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        let text = encode_url(text.trim());
+        let (text, fragment) = text.split_at(text.find('#').unwrap_or(text.len()));
+        let (text, query) = text.split_once('?').unwrap_or((text, ""));
+        let after_scheme = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
+        let path =
+            after_scheme.map_or(text, |rest| &rest[rest.find(['/', '$']).unwrap_or(rest.len())..]);
+        let origin = &text[..text.len() - path.len()];
+        let is_valid = match origin {
+            "" => path.starts_with(['/', '$']) && !path.starts_with("//"),
+            origin => origin.parse::<Uri>().is_ok(),
+        };
+        if !is_valid {
+            let fix = r#"write "/new/$1" or, for a redirect, "https://example.com/$1""#;
+            return Err(ParseError::new("is not a path or a URL", fix));
+        }
+        Ok(Self {
+            origin: origin.into(),
+            path: Template::parse(path)?,
+            query: Template::parse(query)?,
+            fragment: fragment.into(),
+        })
+    }
+}
+
+impl Template {
+    fn parse(text: &str) -> Result<Self, ParseError> {
+        let fix = "write $0 to $9 for a capture, and $$ for a dollar sign";
+        let mut letters = text.chars();
+        let tokens = std::iter::from_fn(|| {
+            Some(match letters.next()? {
+                '$' => match letters.next() {
+                    Some('$') => Ok(Token::Text('$')),
+                    Some(digit @ '0'..='9') => Ok(Token::Capture(digit as usize - '0' as usize)),
+                    _ => Err(ParseError::new("has a `$` that is not a capture", fix)),
+                },
+                letter => Ok(Token::Text(letter)),
+            })
+        });
+        tokens.collect::<Result<_, _>>().map(Self)
+    }
+
+    fn expand(&self, captures: &Captures) -> String {
+        let mut text = String::new();
+        for token in &self.0 {
+            match token {
+                Token::Text(letter) => text.push(*letter),
+                Token::Capture(number) => {
+                    let capture = captures.get(*number).map_or("", |capture| capture.as_str());
+                    text.push_str(&encode_data(capture));
+                }
+            }
+        }
+        text
+    }
+}
