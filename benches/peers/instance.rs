@@ -52,7 +52,7 @@ struct Site {
 impl Instance {
     pub fn start(workspace: &Workspace, entry: &Entry, setup: Setup) -> Result<Self> {
         let site = Site::new(workspace, setup)?;
-        let command = match entry.server {
+        let mut command = match entry.server {
             Server::Quaycat | Server::QuaycatNative | Server::QuaycatIsolated => {
                 site.quaycat(workspace, entry)?
             }
@@ -67,10 +67,10 @@ impl Instance {
             }
             Server::Floor => this_binary("floor", site.port)?,
         };
-        let upstream = || Process::start(&this_binary("floor", site.upstream_port)?);
+        let upstream = || Process::start(&mut this_binary("floor", site.upstream_port)?);
         let _upstream = (setup == Setup::Proxy).then(upstream).transpose()?;
         let started = Instant::now();
-        let mut process = Process::start(&command)?;
+        let mut process = Process::start(&mut command)?;
         loop {
             check_interrupt()?;
             process.check_alive()?;

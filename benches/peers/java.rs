@@ -8,7 +8,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::loadtest::find_program;
 use crate::{Result, tools};
 
 const JARS: &str = "/usr/share/java";
@@ -65,9 +64,8 @@ impl Jdk {
             Some(home) => Some(Path::new(home).join("bin").join(program))
                 .filter(|path| path.is_file())
                 .ok_or_else(|| format!("JAVA_HOME has no bin/{program}; {advice}")),
-            None => {
-                find_program(program).ok_or_else(|| format!("{program} is not on PATH; {advice}"))
-            }
+            None => tools::find_program(program)
+                .ok_or_else(|| format!("{program} is not on PATH; {advice}")),
         };
         let (java, javac) = (locate("java")?, locate("javac")?);
         let banner = tools::run(Command::new(&java).arg("-version"))?;
@@ -107,7 +105,7 @@ impl Jdk {
             fs::write(&path, source)?;
             javac.arg(path);
         }
-        tools::run(&javac)?;
+        tools::run(&mut javac)?;
         Ok(Launcher { java: self.java.clone(), class_path, main_class })
     }
 }

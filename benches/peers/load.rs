@@ -21,7 +21,10 @@ const SESSIONS: u32 = 1024;
 
 /// A running client.
 pub enum Client {
-    Wrk(Wrk),
+    Wrk {
+        wrk: Wrk,
+        is_pipelined: bool,
+    },
     H2load {
         process: Process,
         seconds: u32,
@@ -96,23 +99,31 @@ impl Client {
                 command.arg("--data").arg(body.path());
             }
             return Ok(Self::H2load {
-                process: Process::start(&command)?,
+                process: Process::start(&mut command)?,
                 seconds,
                 log,
                 _body: body,
             });
         }
         let headers: Vec<String> = load.headers.iter().map(|&header| header.into()).collect();
-        let (body, variants) = (load.route.request_body(), &variants(instance, load.route)?);
+        let variants = variants(instance, load.route)?.join("\n");
+        let script = &format!(
+            "DEPTH = {depth}\nVARIANTS = [[{variants}]]\n{}",
+            include_str!("requests.lua")
+        );
+        let body = load.route.request_body();
         let (headers, body) = (&headers, body.as_deref());
-        let job =
-            WrkOptions { url, headers, body, variants, connections, depth, threads: 1, seconds };
-        Wrk::start(&job, &workspace.path("")).map(Self::Wrk)
+        let options = WrkOptions { url, headers, body, script, connections, threads: 1, seconds };
+        Ok(Self::Wrk { wrk: Wrk::start(&options, &workspace.path(""))?, is_pipelined: depth > 1 })
     }
 
     pub fn finish(self) -> Result<Totals> {
         match self {
-            Self::Wrk(wrk) => wrk.finish(),
+            Self::Wrk { wrk, is_pipelined: false } => wrk.finish(),
+            // wrk corrects its latencies as if each were of one request, which spoils a pipeline's.
+            Self::Wrk { wrk, is_pipelined: true } => {
+                Ok(Totals { p50_ms: None, p99_ms: None, ..wrk.finish()? })
+            }
             Self::H2load { process, seconds, log, _body } => {
                 let output = process.finish(Duration::from_secs(seconds.into()) + OVERRUN_LIMIT)?;
                 let totals = h2load_totals(&output, &fs::read_to_string(log)?, seconds);

@@ -1,10 +1,12 @@
 //! The programs that the benchmark needs besides wrk.
 
+use std::env;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use crate::Result;
-use crate::loadtest::{Process, Tool};
+use crate::loadtest::{Process, program_version};
 
 pub const H2LOAD: Tool =
     Tool { program: "h2load", package: "nghttp2-client", version_flag: "--version" };
@@ -12,7 +14,40 @@ pub const CURL: Tool = Tool { program: "curl", package: "curl", version_flag: "-
 pub const OPENSSL: Tool = Tool { program: "openssl", package: "openssl", version_flag: "version" };
 pub const NGINX: Tool = Tool { program: "nginx", package: "nginx-light", version_flag: "-v" };
 
+/// A program from the system.
+pub struct Tool {
+    program: &'static str,
+    /// The Debian package that has it.
+    package: &'static str,
+    version_flag: &'static str,
+}
+
+impl Tool {
+    /// Fails, with advice, if it is not installed.
+    pub fn command(&self) -> Result<Command> {
+        let Self { program, package, .. } = self;
+        let path = find_program(program).ok_or_else(|| {
+            format!("{program} is not on PATH; on Debian or Ubuntu: apt install {package}")
+        })?;
+        Ok(Command::new(path))
+    }
+
+    /// Such as `nginx 1.22.1`.
+    pub fn version(&self) -> Result<String> {
+        let number = program_version(self.command()?.arg(self.version_flag))?;
+        Ok(format!("{} {number}", self.program))
+    }
+}
+
+/// Looks on PATH, then in /usr/sbin: nginx is there, and an ordinary user's PATH leaves it out.
+pub fn find_program(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain([PathBuf::from("/usr/sbin")])
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
 /// Runs a tool that must succeed, and returns what it printed.
-pub fn run(command: &Command) -> Result<String> {
+pub fn run(command: &mut Command) -> Result<String> {
     Process::start(command)?.finish(Duration::from_secs(120))
 }

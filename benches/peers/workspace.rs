@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::entries::{RowPlan, Server};
 use crate::java::{Container, JETTY, Jdk, Launcher, TOMCAT};
-use crate::loadtest::{Process, WRK};
+use crate::loadtest::{Process, Wrk};
 use crate::options::Options;
 use crate::rows::Setup;
 use crate::tools::{self, CURL, H2LOAD, NGINX, OPENSSL};
@@ -55,10 +55,12 @@ impl<'a> Workspace<'a> {
         };
         CURL.command()?;
         workspace.write_files(plan)?;
-        for (tool, http2) in [(WRK, false), (H2LOAD, true)] {
-            if plan.iter().flat_map(|planned| planned.row.loads()).any(|load| load.http2 == http2) {
-                workspace.versions.push(tool.version()?);
-            }
+        let loads = || plan.iter().flat_map(|planned| planned.row.loads());
+        if loads().any(|load| !load.http2) {
+            workspace.versions.push(Wrk::version()?);
+        }
+        if loads().any(|load| load.http2) {
+            workspace.versions.push(H2LOAD.version()?);
         }
         if uses(&Server::is_quaycat) {
             let version = tools::run(Command::new(&options.quaycat).arg("--version"))
@@ -131,7 +133,7 @@ impl<'a> Workspace<'a> {
         let zip = self.path("bench.zip");
         let mut pack = Command::new(&self.options.quaycat);
         pack.args(["pack", NATIVE_SOURCE, "--output"]).arg(&zip);
-        Process::start(&pack)?.finish(PACK_TIMEOUT)?;
+        Process::start(&mut pack)?.finish(PACK_TIMEOUT)?;
         Ok(zip)
     }
 }

@@ -3,7 +3,6 @@
 mod compare;
 mod conf;
 mod error;
-mod interrupt;
 pub mod loadtest;
 mod tools;
 

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::value::{Node, Value, expand};
 use super::{Result, Span, Table, parser};
 
@@ -102,6 +104,31 @@ impl Document {
     /// Reads the top level with `read`, then reports any key that it did not ask for.
     pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
         Table::read_node(&self.root, String::new(), read)
+    }
+}
+
+/// A copy of a section for a child process, which reads it with the code that read it here.
+///
+/// Its `${NAME}` references stay as written, since the child has the server's environment.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Section(Vec<(String, Node)>);
+
+impl Section {
+    /// Copies `table`, without counting any of its keys as known.
+    pub fn of(table: &Table) -> Result<Self> {
+        Ok(Self(table.node.entries().into()))
+    }
+
+    /// Copies a table whose keys something else checks.
+    pub fn copy(table: &mut Table) -> Result<Self> {
+        table.each(|table, key| Ok(table.lookup(key)))?;
+        Self::of(table)
+    }
+
+    /// Reads it, as [`Document::read`] does.
+    pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
+        let root = Node { span: Span::default(), value: Value::Table(self.0.clone()) };
+        Table::read_node(&root, String::new(), read)
     }
 }
 

@@ -21,6 +21,13 @@ impl PartialEq for Span {
     }
 }
 
+impl Default for Span {
+    /// That of a setting which came from the server's process.
+    fn default() -> Self {
+        Self::new("the server's settings")
+    }
+}
+
 impl Span {
     /// A whole file or option.
     pub fn new(source: impl Into<Arc<str>>) -> Self {
@@ -101,10 +108,7 @@ impl std::error::Error for ConfigError {}
 
 /// The fix for a word that is none of `known`: the closest one, if any is close, and the list.
 pub fn did_you_mean(word: &str, known: &[impl AsRef<str>]) -> String {
-    suggest(word, &known.iter().map(AsRef::as_ref).collect::<Vec<_>>())
-}
-
-fn suggest(word: &str, known: &[&str]) -> String {
+    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
     // Ignores case and separators, so that Tomcat's `maxThreads` finds `max_threads`.
     let letters = |text: &str| text.to_lowercase().replace(['_', '-'], "");
     let closest = known

@@ -5,21 +5,15 @@
 
 mod document;
 mod error;
-mod glob;
-mod host_name;
-mod networks;
+mod matching;
 mod parser;
-mod section;
 mod table;
 mod value;
 
 pub use bytesize::ByteSize;
-pub use document::Document;
+pub use document::{Document, Section};
 pub use error::{ConfigError, ErrorKind, Span, did_you_mean};
-pub use glob::matches_glob;
-pub use host_name::HostName;
-pub use networks::Networks;
-pub use section::Section;
+pub use matching::{HostName, Networks, matches_glob};
 pub use table::Table;
 pub use value::{FromValue, ParseError};
 

@@ -36,16 +36,15 @@ pub(super) fn parse_assignment(assignment: &str, folder: &Path) -> Result<Node> 
     };
     // TOML's own parser splits the key, so that quoted parts may hold dots.
     let line = format!("{key} = 0");
-    let mut keys = DeValue::Table(DeTable::parse(&line).map_err(|_| malformed())?.into_inner());
-    let mut names = Vec::new();
-    while let DeValue::Table(table) = keys {
-        let (name, rest) = table.into_iter().next().ok_or_else(malformed)?;
-        names.push(name.into_inner().into_owned());
-        keys = rest.into_inner();
+    let keys = DeTable::parse(&line).map_err(|_| malformed())?;
+    let mut root =
+        Node { span: span.clone(), value: source.convert(DeValue::Table(keys.into_inner())) };
+    let mut leaf = &mut root.value;
+    while let Value::Table(entries) = leaf {
+        leaf = &mut entries.first_mut().ok_or_else(malformed)?.1.value;
     }
-    let node = |value| Node { span: span.clone(), value };
-    let nest = |inner, name| node(Value::Table(vec![(name, inner)]));
-    Ok(names.into_iter().rfold(node(value), nest))
+    *leaf = value;
+    Ok(root)
 }
 
 /// A line pasted from a page may hold a character that cannot be seen, and so look right.
@@ -105,10 +104,8 @@ impl<'a> Source<'a> {
         match value {
             DeValue::String(text) => Value::Text(text.into()),
             DeValue::Integer(number) => {
-                match i64::from_str_radix(number.as_str(), number.radix()) {
-                    Ok(number) => Value::Text(number.to_string()),
-                    Err(_) => Value::Text(number.to_string()),
-                }
+                let decimal = i64::from_str_radix(number.as_str(), number.radix());
+                Value::Text(decimal.map_or(number.to_string(), |number| number.to_string()))
             }
             DeValue::Float(number) => Value::Text(number.as_str().into()),
             DeValue::Boolean(flag) => Value::Text(flag.to_string()),

@@ -242,7 +242,7 @@ impl<'a> Table<'a> {
 
     /// Finds `key`, and notes that it is a known one.
     #[inline(never)]
-    fn lookup(&mut self, key: &str) -> Option<&'a Node> {
+    pub(super) fn lookup(&mut self, key: &str) -> Option<&'a Node> {
         if !self.known_keys.iter().any(|known| known == key) {
             self.known_keys.push(key.into());
         }

@@ -6,10 +6,12 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{ErrorKind, Span};
 
 /// A value as it was written.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Value {
     /// Any scalar.
     Text(String),
@@ -20,8 +22,9 @@ pub(super) enum Value {
 }
 
 /// A value and where it was written.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Node {
+    #[serde(skip)]
     pub(super) span: Span,
     pub(super) value: Value,
 }

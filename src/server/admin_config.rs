@@ -1,8 +1,6 @@
 //! The keys of `[admin]`.
 
-use http::uri::Authority;
-
-use crate::config::{Result, Table};
+use crate::config::{FromValue, HostName, Result, Table};
 use crate::connector;
 use crate::routing::auth::Users;
 
@@ -39,12 +37,10 @@ impl AdminConfig {
 
 fn read_hosts(table: &mut Table) -> Result<Vec<String>> {
     let hosts: Vec<String> = table.list("hosts")?;
-    let is_name = |host: &str| {
-        !host.contains('*') && host.parse::<Authority>().is_ok_and(|parsed| parsed.host() == host)
+    let fix = r#"write whole names with no scheme or port, like ["ops.example.com"]"#;
+    let parse = |host: &String| match HostName::from_text(host) {
+        Ok(HostName(name)) if !name.contains('*') => Ok(name),
+        _ => Err(table.error("hosts", format!("cannot hold `{host}`"), fix)),
     };
-    if let Some(host) = hosts.iter().find(|host| !is_name(host)) {
-        let fix = r#"write whole names with no scheme or port, like ["ops.example.com"]"#;
-        return Err(table.error("hosts", format!("cannot hold `{host}`"), fix));
-    }
-    Ok(hosts.iter().map(|host| host.trim_end_matches('.').to_ascii_lowercase()).collect())
+    hosts.iter().map(parse).collect()
 }

@@ -4,7 +4,6 @@
 //! count and, once the thread has spare buffers, allocates nothing. A request under way keeps the
 //! format that it began with.
 
-use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,9 +13,10 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use http::{request, response};
 use jiff::tz::TimeZone;
+use parking_lot::Mutex;
 
 use super::line::{Completion, ConnectionInfo, FieldValues, LineFormatter};
-use super::output::{Destination, Output, Stream};
+use super::output::{Destination, Output};
 use super::pattern::Pattern;
 use super::writer::LogWriter;
 use crate::api::Peer;
@@ -71,7 +71,7 @@ impl AccessLog {
         let Some(AccessLogConfig { destination, pattern }) = config else {
             return Ok(PreparedAccessLog(None));
         };
-        let output = destination.open(Stream::Stdout)?;
+        let output = destination.open(std::io::stdout())?;
         let writer = match &mut *self.writer.lock() {
             Some(writer) => writer.clone(),
             slot => {

@@ -4,7 +4,6 @@
 //! on memory that no other thread writes. Readers add the shards up. A thread takes a lock only for
 //! its first request to an app, and the shard of a thread that has ended passes to the next new one.
 
-use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -13,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::StatusCode;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 const BOUNDS_IN_MICROS: [u64; 18] = [
@@ -22,7 +22,7 @@ const BOUNDS_IN_MICROS: [u64; 18] = [
 const BUCKETS: usize = BOUNDS_IN_MICROS.len() + 1;
 
 /// How requests end: with a status of each class, where one above 599 is 5xx, or with no reply.
-const OUTCOMES: [&str; 6] = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
+const STATUS_CLASSES: [&str; 6] = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
 
 /// Request counts at one moment, in the form that `/status` shows.
 #[derive(Clone, Serialize)]
@@ -63,10 +63,10 @@ impl RequestStats {
             shards.iter().map(|shard| counter(shard).get()).sum()
         };
         let counts = std::array::from_fn(|bucket| sum(&|shard| &shard.latency[bucket]));
-        let outcomes = OUTCOMES.into_iter().enumerate();
+        let classes = STATUS_CLASSES.into_iter().enumerate();
         Self {
             total: counts.iter().sum(),
-            by_status: outcomes.map(|(i, name)| (name, sum(&|shard| &shard.outcomes[i]))).collect(),
+            by_status: classes.map(|(i, name)| (name, sum(&|shard| &shard.classes[i]))).collect(),
             in_flight: sum(&|shard| &shard.in_flight),
             bytes_sent: sum(&|shard| &shard.bytes_sent),
             latency: Latency {
@@ -138,7 +138,7 @@ pub(super) struct Shard {
     bytes_sent: Counter,
     /// Nanoseconds would overflow within weeks on a server that holds many streams open.
     latency_micros: Counter,
-    outcomes: [Counter; OUTCOMES.len()],
+    classes: [Counter; STATUS_CLASSES.len()],
     latency: [Counter; BUCKETS],
 }
 
@@ -152,8 +152,8 @@ impl Shard {
     }
 
     pub(super) fn count_request(&self, status: Option<StatusCode>, duration: Duration) {
-        let outcome = status.map_or(5, |status| usize::from(status.as_u16() / 100).min(5) - 1);
-        self.outcomes[outcome].add(1);
+        let class = status.map_or(5, |status| usize::from(status.as_u16() / 100).min(5) - 1);
+        self.classes[class].add(1);
         let micros =
             duration.as_secs() * 1_000_000 + u64::from((duration.subsec_nanos() + 500) / 1000);
         let bucket = BOUNDS_IN_MICROS.iter().take_while(|bound| micros > **bound).count();

@@ -13,8 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version, request, res
 use jiff::tz::TimeZone;
 
 use super::escape;
-use super::pattern::{Element, Field, Pattern, RequestField};
-use super::time_format::{TimeElement, TimeOf};
+use super::pattern::{Element, Field, Pattern, RequestField, TimeElement, TimeOf};
 use crate::api::Peer;
 use crate::exchange::headers::{cookies, has_token, split_port};
 

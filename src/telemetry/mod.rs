@@ -11,17 +11,17 @@ mod output;
 mod pattern;
 mod requests;
 mod server_log;
-mod subscriber;
 #[cfg(test)]
 mod tests;
 mod throttle;
-mod time_format;
 mod writer;
 
 pub use access_log::AccessLogConfig;
 pub use counters::{AppCounters, RequestStats};
 pub use line::ConnectionInfo;
 pub use requests::{RequestRecord, Telemetry};
-pub use server_log::{LogConfig, flush_log, install_log, lost_log_lines, reopen_log, write_log};
-pub use subscriber::{LogEvent, set_log_level, subscribe};
+pub use server_log::{
+    LogConfig, LogEvent, flush_log, install_log, lost_log_lines, reopen_log, set_log_level,
+    subscribe, write_log,
+};
 pub use throttle::Throttle;

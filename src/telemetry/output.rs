@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -20,12 +20,6 @@ use crate::config::{self, ConfigError, Span, Table};
 
 /// Linux keeps a write to a pipe in one piece up to this size, whoever else writes to it.
 const PIPE_BUF: u64 = 4096;
-
-#[derive(Clone, Copy)]
-pub(super) enum Stream {
-    Stdout,
-    Stderr,
-}
 
 /// The keys that say where a log goes, which both logs share.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,15 +57,13 @@ impl Destination {
     }
 
     /// Opens the file, or `stream` if none is set.
-    pub(super) fn open(&self, stream: Stream) -> config::Result<Output> {
-        let standard = |fd: BorrowedFd| fd.try_clone_to_owned().map_err(|e| self.start_error(&e));
-        let file = match (&self.file, stream) {
-            (Some((path, _)), _) => append_to(path).map_err(|error| {
+    pub(super) fn open(&self, stream: impl AsFd) -> config::Result<Output> {
+        let file = match &self.file {
+            Some((path, _)) => append_to(path).map_err(|error| {
                 let problem = format!("cannot open the log {}: {error}", path.display());
                 self.span.error(problem, "name a file that the server's user may write")
             })?,
-            (None, Stream::Stdout) => standard(io::stdout().as_fd())?.into(),
-            (None, Stream::Stderr) => standard(io::stderr().as_fd())?.into(),
+            None => stream.as_fd().try_clone_to_owned().map_err(|e| self.start_error(&e))?.into(),
         };
         Ok(Output { file, named: self.file.clone(), has_partial_line: false })
     }
@@ -92,6 +84,7 @@ pub(super) struct WriteError {
 /// An open [`Destination`].
 pub(super) struct Output {
     file: File,
+    /// The file's path and how it is rotated. `None` for a standard stream.
     named: Option<(PathBuf, Rotation)>,
     /// A failed write left half a line, which the next must not continue.
     has_partial_line: bool,
@@ -159,7 +152,7 @@ impl Output {
     /// Rotates if the date or the next line's length requires it. Returns how much one write may hold.
     fn rotate_if_due(&mut self, next_line: u64) -> u64 {
         static ERRORS: Throttle = Throttle::new(Duration::from_secs(60));
-        // Asked each time, because logrotate's `copytruncate` shrinks the file without notice.
+        // Read each time, because logrotate's `copytruncate` shrinks the file without notice.
         let Some(metadata) = self.file.metadata().ok().filter(fs::Metadata::is_file) else {
             return PIPE_BUF;
         };
@@ -201,10 +194,9 @@ fn local_date(time: SystemTime) -> Date {
 }
 
 fn rotate(path: &Path, date: Date, keep: usize, file: &mut File) -> io::Result<()> {
-    // A link such as /dev/stdout is not ours to rename, and a missing file was moved already.
-    let ours = fs::symlink_metadata(path).is_ok_and(|found| found.is_file());
     let mut rotated = Vec::new();
-    if ours {
+    // A link such as /dev/stdout must not be renamed, and a missing file was moved already.
+    if fs::symlink_metadata(path).is_ok_and(|found| found.is_file()) {
         rotated = rotated_files(path)?;
         let numbers = rotated.iter().filter(|(day, _)| *day == date).map(|(_, number)| *number);
         let newest = (date, numbers.max().unwrap_or(0).saturating_add(1));

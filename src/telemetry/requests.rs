@@ -3,12 +3,12 @@
 //! A request is counted and logged when its [`RequestRecord`] drops, and nowhere else. So it is counted
 //! and logged exactly once, however it ends.
 
-use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use http::{StatusCode, request, response};
+use parking_lot::Mutex;
 
 use super::access_log::{AccessLog, AccessLogEntry};
 use super::counters::{AppCounters, LocalShard, RequestStats};

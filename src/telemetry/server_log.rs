@@ -1,20 +1,29 @@
 //! The server log, of which a process has one.
 //!
-//! Whatever an event holds, it is escaped here into exactly one line. No caller waits for the disk.
+//! Each `tracing` event and each record of the `log` crate becomes a [`LogEvent`]. The server escapes
+//! it into exactly one line, and an isolated app sends it to the server. No caller waits for the disk.
 
-use parking_lot::Mutex;
+use std::fmt::{self, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use log::LevelFilter;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Metadata, Subscriber, level_filters};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
 
 use super::escape;
-use super::output::{Destination, Stream};
-use super::subscriber::{LogEvent, set_log_level, subscribe};
+use super::output::Destination;
 use super::writer::LogWriter;
 use crate::api::fault::OneLine;
 use crate::config::{self, Table};
 
+/// The most bytes kept of one message or field.
+const MAX_VALUE_BYTES: usize = 64 << 10;
 const LEVELS: [(&str, LevelFilter); 6] = [
     ("off", LevelFilter::Off),
     ("error", LevelFilter::Error),
@@ -53,6 +62,9 @@ impl LogConfig {
 
 static WRITER: OnceLock<LogWriter> = OnceLock::new();
 static FORMAT: Mutex<Format> = Mutex::new(Format::Text);
+static LEVEL: RwLock<level_filters::LevelFilter> = RwLock::new(level_filters::LevelFilter::INFO);
+/// False where an embedding program has a subscriber or logger, whose level is not ours to set.
+static IS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
 
 /// Starts the server log, or changes its settings. If the file cannot be opened, nothing changes.
 ///
@@ -60,7 +72,7 @@ static FORMAT: Mutex<Format> = Mutex::new(Format::Text);
 pub fn install_log(config: &LogConfig) -> config::Result<()> {
     static INSTALLING: Mutex<()> = Mutex::new(());
     let _guard = INSTALLING.lock();
-    let output = config.destination.open(Stream::Stderr)?;
+    let output = config.destination.open(std::io::stderr())?;
     let has_colour = output.is_terminal() && std::env::var_os("NO_COLOR").is_none();
     match WRITER.get() {
         Some(writer) => writer.redirect(Some(output)),
@@ -103,6 +115,73 @@ pub fn flush_log() {
 /// How many lines of the server log were lost to a full or slow disk.
 pub fn lost_log_lines() -> u64 {
     WRITER.get().map_or(0, LogWriter::lost_lines)
+}
+
+/// Passes every event to `handler`, unless the process has a subscriber already.
+pub fn subscribe(handler: impl Fn(LogEvent) + Send + Sync + 'static) {
+    if tracing_subscriber::registry().with(Handler(Box::new(handler))).try_init().is_ok() {
+        IS_SUBSCRIBED.store(true, Relaxed);
+    }
+}
+
+/// Drops later events that are less severe than `level`.
+pub fn set_log_level(level: LevelFilter) {
+    // Both crates give their levels the same names.
+    *LEVEL.write() = level.as_str().parse().unwrap_or(level_filters::LevelFilter::INFO);
+    tracing::callsite::rebuild_interest_cache();
+    if IS_SUBSCRIBED.load(Relaxed) {
+        log::set_max_level(level);
+    }
+}
+
+struct Handler(Box<dyn Fn(LogEvent) + Send + Sync>);
+
+impl<S: Subscriber> Layer<S> for Handler {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        metadata.is_event() && *metadata.level() <= *LEVEL.read()
+    }
+
+    fn max_level_hint(&self) -> Option<level_filters::LevelFilter> {
+        Some(*LEVEL.read())
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let (level, target) = (event.metadata().level().as_str(), event.metadata().target());
+        let mut copy =
+            LogEvent { level: level.into(), target: target.into(), ..LogEvent::default() };
+        event.record(&mut copy);
+        (self.0)(copy);
+    }
+}
+
+/// One event, as text that is not escaped yet.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LogEvent {
+    /// Such as `INFO`.
+    level: String,
+    target: String,
+    message: String,
+    fields: Vec<(String, String)>,
+}
+
+impl Visit for LogEvent {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        let kept = &value[..value.floor_char_boundary(MAX_VALUE_BYTES)];
+        let value = if kept.len() < value.len() { format!("{kept}...") } else { kept.into() };
+        match field.name() {
+            "message" => self.message = value,
+            "log.target" => self.target = value,
+            "log.module_path" | "log.file" | "log.line" => {}
+            name => self.fields.push((name.into(), value)),
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let mut text = String::new();
+        // A value that fails to format is logged as far as it got.
+        _ = write!(text, "{value:?}");
+        self.record_str(field, &text);
+    }
 }
 
 fn text_line(time: &str, event: &LogEvent, has_colour: bool) -> String {

@@ -1,30 +1,30 @@
 //! Keeps a warning that peers can trigger from flooding the log.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// Allows at most one call in each interval, across all threads.
 #[derive(Debug)]
 pub struct Throttle {
     interval: Duration,
-    /// In microseconds since any throttle was first asked.
-    next: AtomicU64,
+    last_allowed: Mutex<Option<Instant>>,
 }
 
 impl Throttle {
     /// A throttle that allows the first call.
     pub const fn new(interval: Duration) -> Self {
-        Self { interval, next: AtomicU64::new(0) }
+        Self { interval, last_allowed: Mutex::new(None) }
     }
 
     /// Whether to go ahead now.
     pub fn allow(&self) -> bool {
-        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
-        let now = micros(EPOCH.elapsed());
-        let (next, later) = (self.next.load(Relaxed), now.saturating_add(micros(self.interval)));
-        now >= next && self.next.compare_exchange(next, later, Relaxed, Relaxed).is_ok()
+        let mut last = self.last_allowed.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= self.interval);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 }
 

@@ -36,7 +36,7 @@ struct Shared {
 #[derive(Default)]
 struct Buffer {
     lines: Vec<u8>,
-    /// Each output, and the offset in `lines` where it takes over. With none, lines are not wanted.
+    /// Each output, and the offset in `lines` where it takes over. `None` discards lines.
     redirects: Vec<(usize, Option<Output>)>,
     reopen: bool,
     /// Whether to write without lingering.
@@ -82,7 +82,7 @@ impl LogWriter {
         }
     }
 
-    /// Sends later lines to `output`, and earlier ones where they were going.
+    /// Sends later lines to `output`. Those already queued go to the old one.
     pub(super) fn redirect(&self, output: Option<Output>) {
         let mut state = self.wake_writer();
         let mut offset = state.lines.len();

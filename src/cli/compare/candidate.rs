@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::probe::Route;
+use super::server::Route;
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Result, median};
 use crate::executor::Kinds;

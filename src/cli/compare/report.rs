@@ -1,25 +1,21 @@
-//! The figures of a comparison, in the shape of its JSON, and as text.
+//! The figures of a comparison, as JSON, as text and as a page of HTML.
 
 use std::fmt;
 
 use serde::Serialize;
 
-use super::candidate::{Candidate, Level};
+use super::candidate::{Candidate, Level, Sample};
 use super::recommendation::Recommendation;
 use super::schedule::Schedule;
+use crate::api::reply::escape_html;
 use crate::cli::loadtest::{Column, render_table};
 
+const ROW_HEIGHT: usize = 38;
+const AXIS_HEIGHT: usize = 20;
+
+/// What was measured, where and how, and what came of it. Its fields are those of `report.json`.
 #[derive(Serialize)]
 pub(super) struct Report {
-    #[serde(flatten)]
-    pub run: RunInfo,
-    pub verdict: Recommendation,
-    pub results: Vec<Candidate>,
-}
-
-/// What was measured, where and how.
-#[derive(Serialize)]
-pub(super) struct RunInfo {
     pub quaycat: &'static str,
     pub wrk: String,
     pub machine: String,
@@ -28,12 +24,14 @@ pub(super) struct RunInfo {
     pub notes: Vec<String>,
     #[serde(flatten)]
     pub schedule: Schedule,
+    pub verdict: Recommendation,
+    pub results: Vec<Candidate>,
 }
 
 /// A column of the table: its heading, its decimals and its value.
-pub(super) type ColumnSpec = (&'static str, usize, fn(&Level) -> Option<f64>);
+type ColumnSpec = (&'static str, usize, fn(&Level) -> Option<f64>);
 
-pub(super) const COLUMNS: [ColumnSpec; 9] = [
+const COLUMNS: [ColumnSpec; 9] = [
     ("Requests/s", 0, |level| Some(level.summary.rate)),
     ("+/- %", 1, |level| level.spread_percent),
     ("p50 ms", 2, |level| level.summary.p50_ms),
@@ -45,9 +43,34 @@ pub(super) const COLUMNS: [ColumnSpec; 9] = [
     ("MiB", 1, |level| Some(level.summary.memory_mib)),
 ];
 
+/// What a row of plots shows.
+struct Quantity {
+    title: &'static str,
+    hint: &'static str,
+    value: fn(&Sample) -> Option<f64>,
+}
+
+const QUANTITIES: [Quantity; 3] = [
+    Quantity {
+        title: "Successful requests a second",
+        hint: "Longer is better. Bars are medians, and dots are rounds.",
+        value: |run| Some(run.rate),
+    },
+    Quantity {
+        title: "p99 latency in ms",
+        hint: "Shorter is better, except that quick refusals shorten it too.",
+        value: |run| run.p99_ms,
+    },
+    Quantity {
+        title: "Peak threads",
+        hint: "The most that the executor had.",
+        value: |run| Some(run.peak_threads as f64),
+    },
+];
+
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, connections) in self.run.schedule.connections.iter().enumerate() {
+        for (index, connections) in self.schedule.connections.iter().enumerate() {
             let levels = || self.results.iter().map(|candidate| &candidate.levels[index]);
             let mut table =
                 vec![Column::text("Setting", self.results.iter().map(Candidate::title))];
@@ -58,5 +81,169 @@ impl fmt::Display for Report {
         }
         writeln!(out, "\n{}", self.verdict.headline)?;
         self.verdict.reasons.iter().try_for_each(|reason| writeln!(out, "- {reason}"))
+    }
+}
+
+impl Report {
+    /// One file, with no script and nothing to fetch.
+    pub fn to_html(&self) -> String {
+        let Self { quaycat, wrk, machine, request, executor, notes, schedule, .. } = self;
+        let request = escape_html(request);
+        let mut page = format!(
+            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>Executors compared: {request}</title>\n<style>\n{}</style>\n\
+         <h1>Executors compared</h1>\n<p><code>{request}</code> on executor <code>{}</code></p>\n\
+         <section class=\"verdict\"><h2>{}</h2>{}</section>\n",
+            include_str!("report.css"),
+            escape_html(executor),
+            escape_html(&self.verdict.headline),
+            bullets(&self.verdict.reasons),
+        );
+        let levels = || schedule.connections.iter().enumerate();
+        for quantity in &QUANTITIES {
+            let Quantity { title, hint, .. } = quantity;
+            page += &format!("<h2>{title}</h2><p class=\"hint\">{hint}</p><div class=\"plots\">\n");
+            for (level, count) in levels() {
+                let svg = self.bar_plot(quantity, level);
+                page += &format!(
+                    "<figure><figcaption>Connections: {count}</figcaption>{svg}</figure>\n"
+                );
+            }
+            page += "</div>\n";
+        }
+        page += "<h2>All figures</h2><p class=\"hint\">Rejected is the executor's count, and Failed is \
+             wrk's, which includes them. Both are totals. 100% CPU is one core.</p>\n";
+        page.extend(levels().map(|(level, count)| self.table(level, *count)));
+        let mut method = vec![
+            schedule.to_string(),
+            format!(
+                "Quaycat {quaycat} and {wrk} shared one machine, over plain HTTP/1.1: {machine}."
+            ),
+        ];
+        method.extend_from_slice(notes);
+        page + &format!("<h2>Method</h2>{}\n</html>\n", bullets(&method))
+    }
+
+    fn table(&self, level: usize, connections: u32) -> String {
+        let headings = COLUMNS.map(|(heading, ..)| format!("<th>{heading}</th>")).concat();
+        let mut html = format!(
+            "<h3>Connections: {connections}</h3><div class=\"scroll\"><table>\n\
+         <tr><th>Setting</th>{headings}</tr>\n"
+        );
+        for candidate in &self.results {
+            let cells = COLUMNS.map(|(_, decimals, value)| match value(&candidate.levels[level]) {
+                Some(value) => format!("<td>{value:.decimals$}</td>"),
+                None => "<td></td>".into(),
+            });
+            html += &format!(
+                "<tr><td>{}</td>{}</tr>\n",
+                escape_html(&candidate.title()),
+                cells.concat()
+            );
+        }
+        html + "</table></div>\n"
+    }
+
+    /// The SVG for one connection count: a bar for each setting's median, and a dot for each round.
+    /// A quantity's plots share one scale. Lengths are percentages, so that text is never scaled.
+    fn bar_plot(&self, quantity: &Quantity, level: usize) -> String {
+        let levels = self.results.iter().flat_map(|candidate| &candidate.levels);
+        let largest = levels.flat_map(|level| &level.rounds).filter_map(quantity.value);
+        let (step, steps) = scale(largest.fold(0.0, f64::max));
+        let across = |value: f64| format!("{:.2}%", value * 100.0 / (step * f64::from(steps)));
+        let floor = self.results.len() * ROW_HEIGHT;
+        let connections = self.schedule.connections[level];
+
+        let mut svg = format!(
+            r#"<svg width="100%" height="{}" role="img" aria-label="{} at {connections} connections">"#,
+            floor + AXIS_HEIGHT,
+            quantity.title
+        );
+        for tick in 0..=steps {
+            let value = step * f64::from(tick);
+            let x = across(value);
+            let anchor = match tick {
+                0 => "start",
+                _ if tick == steps => "end",
+                _ => "middle",
+            };
+            svg += &format!(r#"<line x1="{x}" x2="{x}" y2="{floor}"/>"#);
+            let (y, text) = (floor + 15, short(value));
+            svg += &format!(
+                r#"<text class="tick" x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#
+            );
+        }
+        for (row, candidate) in self.results.iter().enumerate() {
+            let (top, at) = (row * ROW_HEIGHT, &candidate.levels[level]);
+            let value = (quantity.value)(&at.summary);
+            let is_chosen = self.verdict.recommended.as_ref() == Some(&candidate.label);
+            let (class, remark) = match (at.summary.failures, is_chosen) {
+                (1.., _) => ("failing", format!(", {} failed", short(at.summary.failures as f64))),
+                (0, true) => ("chosen", String::new()),
+                (0, false) => ("plain", String::new()),
+            };
+            svg += &format!(
+                r#"<text x="3" y="{}">{} <tspan>{}</tspan>{remark}</text>"#,
+                top + 15,
+                escape_html(&candidate.title()),
+                value.map_or("no replies".into(), short),
+            );
+            let (y, width) = (top + 20, across(value.unwrap_or_default()));
+            svg +=
+                &format!(r#"<rect class="{class}" y="{y}" width="{width}" height="12" rx="2"/>"#);
+            for value in at.rounds.iter().filter_map(quantity.value) {
+                svg += &format!(r#"<circle cx="{}" cy="{}" r="2.5"/>"#, across(value), y + 6);
+            }
+        }
+        svg + "</svg>"
+    }
+}
+
+fn bullets(lines: &[String]) -> String {
+    let items: String =
+        lines.iter().map(|line| format!("<li>{}</li>", escape_html(line))).collect();
+    format!("<ul>{items}</ul>")
+}
+
+/// A round step, and how many of them reach `largest`: at most five.
+fn scale(largest: f64) -> (f64, u32) {
+    let largest = if largest > 0.0 { largest } else { 1.0 };
+    let unit = 10_f64.powf((largest / 5.0).log10().floor());
+    let fits = |step: &f64| step * 5.0 >= largest;
+    let step = [unit, 2.0 * unit, 5.0 * unit].into_iter().find(fits).unwrap_or(10.0 * unit);
+    (step, (largest / step).ceil() as u32)
+}
+
+/// About three digits, as in `12.3k`.
+fn short(value: f64) -> String {
+    let (value, suffix) = match value {
+        1e6.. => (value / 1e6, "M"),
+        1e3.. => (value / 1e3, "k"),
+        _ => (value, ""),
+    };
+    let digits = match value {
+        100.0.. => return format!("{value:.0}{suffix}"),
+        10.0.. => format!("{value:.1}"),
+        1.0.. => format!("{value:.2}"),
+        _ => format!("{value:.3}"),
+    };
+    format!("{}{suffix}", digits.trim_end_matches('0').trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scales_are_round_and_reach_the_largest_figure() {
+        assert_eq!([7.0, 200.0, 51_000.0].map(scale), [(2.0, 4), (50.0, 4), (20_000.0, 3)]);
+        assert!(scale(0.0).1 > 0);
+    }
+
+    #[test]
+    fn figures_are_short() {
+        let figures = [0.0, 0.25, 10.0, 200.0, 12_345.0, 2e6].map(short);
+        assert_eq!(figures, ["0", "0.25", "10", "200", "12.3k", "2M"]);
     }
 }

@@ -1,26 +1,20 @@
 //! The schedule: each round gives every setting a new server, and runs wrk at each connection count.
 //!
 //! One server exists at a time. Rounds start at different settings, so that drift in the machine's
-//! speed falls on none in particular. Counts rise, so a server's peaks belong to its latest run.
+//! speed falls on none in particular. Connection counts rise, so that a server's peak of threads
+//! is that of its latest run.
 
 use std::fmt;
 use std::io::{IsTerminal, stderr};
-use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::candidate::{Candidate, Sample};
 use super::client::Request;
-use super::options::CompareOptions;
-use super::probe;
-use super::server::{Launcher, TempServer};
+use super::server::TempServer;
+use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Result, Totals, Wrk, WrkOptions};
-
-const BUDGET_SECONDS: u32 = 125;
-const LONGEST_DEFAULT_RUN: u32 = 10;
-/// A run is long enough for a connection to make this many requests of an idle server.
-const REQUESTS_IN_A_RUN: u32 = 10;
 
 #[derive(Serialize)]
 pub(super) struct Schedule {
@@ -41,24 +35,10 @@ struct Progress {
 }
 
 impl Schedule {
-    pub fn new(options: &CompareOptions, candidates: usize, latency: Duration) -> Self {
-        let mut connections = options.connections.clone();
-        connections.sort_unstable();
-        connections.dedup();
-        let (rounds, warmup) = (options.rounds, options.warmup);
-        let for_each_server = BUDGET_SECONDS / (rounds * candidates as u32);
-        let fitting = for_each_server.saturating_sub(warmup) / connections.len() as u32;
-        let needed = (latency * REQUESTS_IN_A_RUN).as_secs_f64().ceil() as u32;
-        let seconds = options.seconds.unwrap_or(fitting.clamp(1, LONGEST_DEFAULT_RUN).max(needed));
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u32;
-        let wrk_threads = options.threads.unwrap_or(cores.div_ceil(4));
-        Self { connections, rounds, seconds, warmup, wrk_threads }
-    }
-
     /// Measures the candidates, and records the samples in them.
     pub fn run(
         &self,
-        launcher: &Launcher,
+        conf: &ConfOptions,
         request: &Request,
         executor: &str,
         candidates: &mut [Candidate],
@@ -75,8 +55,8 @@ impl Schedule {
             for turn in 0..candidates.len() {
                 let index = (turn + round * candidates.len().div_ceil(rounds)) % candidates.len();
                 let candidate = &mut candidates[index];
-                let mut server = launcher.start(&candidate.set)?;
-                probe::check(&server, request)?;
+                let mut server = TempServer::start(conf, &candidate.set)?;
+                server.check(request)?;
                 let url = format!("http://127.0.0.1:{}{}", server.port, request.target);
                 for (level, &connections) in self.connections.iter().enumerate() {
                     progress.begin(&format!("{}, {connections} connections", candidate.label));
@@ -87,8 +67,7 @@ impl Schedule {
                         connections,
                         threads: self.wrk_threads,
                         seconds: self.seconds,
-                        depth: 1,
-                        variants: &[],
+                        script: "",
                     };
                     if level == 0 && self.warmup > 0 {
                         load(&mut server, &WrkOptions { seconds: self.warmup, ..wrk })?;

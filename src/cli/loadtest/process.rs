@@ -1,21 +1,20 @@
-//! Child processes: finding, starting, measuring and stopping them.
+//! Child processes: starting, measuring and stopping them.
 //!
 //! No child outlives this process. Dropping a `Process` stops it, and if this process is killed
 //! outright the kernel sends each child SIGTERM. That signal follows the death of the starting
 //! thread, so children are started from the main thread only.
 
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, io, thread};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::NamedTempFile;
 
 use crate::apps::process::SERVICE_VARIABLES;
-use crate::cli::error::{Error, Result, cannot};
-use crate::cli::interrupt::check_interrupt;
+use crate::cli::error::{Error, Result, cannot, check_interrupt};
 use crate::sys::{self, ProcessUsage};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -30,46 +29,36 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts the program and arguments of `command`; its other settings are not used.
-    pub fn start(command: &Command) -> Result<Self> {
-        let program = command.get_program();
+    /// Starts it with no input, and with its output in a temporary file.
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let program = Path::new(command.get_program()).to_owned();
         let output = NamedTempFile::new()?;
-        let name = Path::new(program).file_name().unwrap_or(program).display().to_string();
-        let mut copy = Command::new(program);
         for variable in SERVICE_VARIABLES {
-            copy.env_remove(variable);
+            command.env_remove(variable);
         }
-        sys::end_with_parent(&mut copy);
-        let child = copy
-            .args(command.get_args())
+        sys::end_with_parent(command);
+        let child = command
             // Out of reach of Ctrl-C, which would look like a server's failure.
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(output.as_file().try_clone()?)
             .stderr(output.as_file().try_clone()?)
             .spawn()
-            .map_err(cannot("run", program.as_ref()))?;
+            .map_err(cannot("run", &program))?;
+        let name = program.file_name().unwrap_or_default().display().to_string();
         Ok(Self { name, child, output })
     }
 
     /// Waits for a successful exit, and returns what was printed.
     pub fn finish(mut self, timeout: Duration) -> Result<String> {
-        let status = self.wait(timeout)?;
-        if !status.success() {
-            return Err(self.failure(&format!("ended with {status}")));
-        }
-        Ok(self.output())
-    }
-
-    /// Waits for any exit.
-    pub fn wait(&mut self, timeout: Duration) -> Result<ExitStatus> {
         let started = Instant::now();
         while started.elapsed() < timeout {
             check_interrupt()?;
-            if let Some(status) = self.child.try_wait()? {
-                return Ok(status);
+            match self.child.try_wait()? {
+                Some(status) if status.success() => return Ok(self.output()),
+                Some(status) => return Err(self.failure(&format!("ended with {status}"))),
+                None => thread::sleep(POLL_INTERVAL),
             }
-            thread::sleep(POLL_INTERVAL);
         }
         Err(self.failure(&format!("did not finish in {timeout:?}")))
     }
@@ -82,8 +71,7 @@ impl Process {
         }
     }
 
-    /// What it has printed so far.
-    pub fn output(&self) -> String {
+    fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.output).unwrap_or_default()).into_owned()
     }
 
@@ -133,43 +121,11 @@ impl Drop for Process {
     }
 }
 
-/// A program from the system.
-pub struct Tool {
-    /// Its name on `PATH`.
-    pub program: &'static str,
-    /// The Debian package that has it.
-    pub package: &'static str,
-    /// The argument that makes it print its version.
-    pub version_flag: &'static str,
-}
-
-impl Tool {
-    /// Fails, with advice, if it is not installed.
-    pub fn command(&self) -> Result<Command> {
-        let Self { program, package, .. } = self;
-        let path = find_program(program).ok_or_else(|| {
-            format!("{program} is not on PATH; on Debian or Ubuntu: apt install {package}")
-        })?;
-        Ok(Command::new(path))
-    }
-
-    /// Such as `nginx 1.22.1`.
-    pub fn version(&self) -> Result<String> {
-        let mut process = Process::start(self.command()?.arg(self.version_flag))?;
-        // wrk exits with 1 after printing its version.
-        process.wait(Duration::from_secs(30))?;
-        let output = process.output();
-        let number = output
-            .split([' ', '/', '\n'])
-            .find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
-        Ok(format!("{} {}", self.program, number.unwrap_or("of unknown version")))
-    }
-}
-
-/// Looks on PATH, then in /usr/sbin: nginx is there, and an ordinary user's PATH leaves it out.
-pub fn find_program(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .chain([PathBuf::from("/usr/sbin")])
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
+/// The version number that `command` prints. Its status is ignored, since wrk's is 1.
+pub fn program_version(command: &mut Command) -> io::Result<String> {
+    let output = command.output()?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let mut words = text.split([' ', '/', '\n']);
+    let number = words.find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
+    Ok(number.unwrap_or("of unknown version").into())
 }

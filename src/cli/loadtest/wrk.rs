@@ -1,22 +1,21 @@
 //! Runs wrk, and reads the totals that `wrk.lua` has it print.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::Result;
-use super::process::{Process, Tool};
+use super::process::{Process, program_version};
 
-/// wrk itself.
-pub const WRK: Tool = Tool { program: "wrk", package: "wrk", version_flag: "--version" };
 /// How long a client may run past its time.
 pub const OVERRUN_LIMIT: Duration = Duration::from_secs(30);
 
 /// What wrk is to send.
-#[derive(Default)]
 pub struct WrkOptions<'a> {
     /// Where to.
     pub url: &'a str,
@@ -24,12 +23,10 @@ pub struct WrkOptions<'a> {
     pub headers: &'a [String],
     /// Makes the request a POST.
     pub body: Option<&'a [u8]>,
-    /// Targets to ask for in turn, in place of the URL's. A space and a cookie may follow each.
-    pub variants: &'a [String],
+    /// Lua to run after `wrk.lua`, which may define wrk's `request`.
+    pub script: &'a str,
     /// How many connections are kept busy.
     pub connections: u32,
-    /// How many requests are pipelined on each.
-    pub depth: u32,
     /// wrk's own threads.
     pub threads: u32,
     /// For how long.
@@ -62,22 +59,29 @@ impl Totals {
 pub struct Wrk {
     process: Process,
     seconds: u32,
-    is_pipelined: bool,
     _files: TempDir,
 }
 
 impl Wrk {
+    /// Such as `wrk 4.1.0`. Fails, with advice, if it is not installed.
+    pub fn version() -> Result<String> {
+        match program_version(Command::new("wrk").arg("--version")) {
+            Ok(number) => Ok(format!("wrk {number}")),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err("wrk is not on PATH; on Debian or Ubuntu: apt install wrk\n\
+                     elsewhere, build it from https://github.com/wg/wrk"
+                    .into())
+            }
+            Err(error) => Err(format!("cannot run wrk: {error}").into()),
+        }
+    }
+
     /// Starts it, with its files in a folder of their own inside `temp_dir`.
     pub fn start(options: &WrkOptions, temp_dir: &Path) -> Result<Self> {
         let files = tempfile::tempdir_in(temp_dir)?;
-        let file = |name: &str, content: Option<&[u8]>| {
-            let Some(content) = content else { return Ok(Default::default()) };
-            let path = files.path().join(name);
-            fs::write(&path, content).map(|()| path)
-        };
-        let variants = options.variants.join("\n");
-        let variants = Some(variants.as_bytes()).filter(|lines| !lines.is_empty());
-        let mut command = WRK.command()?;
+        let (script, body) = (files.path().join("wrk.lua"), files.path().join("body"));
+        fs::write(&script, [include_str!("wrk.lua"), options.script].concat())?;
+        let mut command = Command::new("wrk");
         command.args([
             format!("--threads={}", options.threads.clamp(1, options.connections)),
             format!("--connections={}", options.connections),
@@ -86,16 +90,12 @@ impl Wrk {
             format!("--timeout={}s", options.seconds + 1),
         ]);
         command.args(options.headers.iter().flat_map(|header| ["--header", header]));
-        command.arg("--script").arg(file("wrk.lua", Some(include_bytes!("wrk.lua")))?);
-        command.args([options.url, "--", &options.depth.to_string()]);
-        command.args([file("body", options.body)?, file("variants", variants)?]);
-        let process = Process::start(&command)?;
-        Ok(Self {
-            process,
-            seconds: options.seconds,
-            is_pipelined: options.depth > 1,
-            _files: files,
-        })
+        command.arg("--script").arg(script).arg(options.url);
+        if let Some(content) = options.body {
+            fs::write(&body, content)?;
+            command.arg("--").arg(body);
+        }
+        Ok(Self { process: Process::start(&mut command)?, seconds: options.seconds, _files: files })
     }
 
     /// Waits for its totals.
@@ -104,8 +104,7 @@ impl Wrk {
         let output = self.process.finish(limit)?;
         let totals: Totals = serde_json::from_str(output.lines().last().unwrap_or_default())
             .map_err(|_| format!("no totals in wrk's output:\n{output}"))?;
-        // wrk corrects its latencies as if each were of one request, which spoils a pipeline's.
-        if self.is_pipelined || totals.successes == 0 {
+        if totals.successes == 0 {
             return Ok(Totals { p50_ms: None, p99_ms: None, ..totals });
         }
         Ok(totals)

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
 use super::Result;
-use crate::cli::interrupt::check_interrupt;
+use crate::cli::error::check_interrupt;
 
 pub(super) enum Profile {
     Release,

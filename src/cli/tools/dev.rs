@@ -14,10 +14,10 @@ use zip::CompressionMethod;
 
 use super::cargo::{self, Profile};
 use super::contents::{CACHE_TAG, Contents, FileSelection};
-use super::project::Project;
+use super::pack::Project;
 use super::{Result, cannot, create};
 use crate::api::{App, reply};
-use crate::cli::interrupt::{catch_interrupts, check_interrupt};
+use crate::cli::error::{catch_interrupts, check_interrupt};
 use crate::server::{Server, ServerBuilder};
 use crate::sys::FileStamp;
 

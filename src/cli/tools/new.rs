@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::files::{quaycat, quoted};
-use super::{Result, cannot, create, project, vendored};
+use super::{Result, cannot, create, pack, quaycat, quoted, vendored};
 
 const SHIPPED_CONF: &str = include_str!("../../../conf/server.toml");
 const WELCOME_PAGE: &str = include_str!("../../../webapps-example/ROOT/public/index.html");
@@ -65,7 +64,7 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
         return Err(format!("{} exists already: {fix}", taken.display()).into());
     }
     fs::create_dir_all(dir).map_err(cannot("create", dir))?;
-    let name = project::name_of(dir)?;
+    let name = pack::name_of(dir)?;
     let package = package_name(name.base());
     for (path, template) in FILES.iter().filter(|(path, _)| !dir.join(path).exists()) {
         let text = template.replace("@PACKAGE@", &package);

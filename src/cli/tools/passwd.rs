@@ -11,7 +11,11 @@ use crate::routing::auth::hash_password;
 const MAX_PASSWORD_BYTES: usize = 1024;
 
 pub fn run() -> Result {
-    let password = if io::stdin().is_terminal() { ask_twice()? } else { read_line()? };
+    let is_typed = io::stdin().is_terminal();
+    let password = if is_typed { ask("Password: ")? } else { read_line()? };
+    if is_typed && ask("The same again: ")? != password {
+        return Err("the two passwords differ".into());
+    }
     println!("{}", hash_password(&password));
     eprintln!(r#"Next, put it in the conf file under [admin]: users = {{ NAME = "THE HASH" }}"#);
     Ok(())
@@ -21,14 +25,6 @@ fn read_line() -> Result<String> {
     let mut line = Vec::new();
     io::stdin().lock().take(2 * MAX_PASSWORD_BYTES as u64).read_until(b'\n', &mut line)?;
     parse_password(&line)
-}
-
-fn ask_twice() -> Result<String> {
-    let password = ask("Password: ")?;
-    if ask("The same again: ")? != password {
-        return Err("the two passwords differ".into());
-    }
-    Ok(password)
 }
 
 fn ask(prompt: &str) -> Result<String> {

@@ -6,7 +6,6 @@
 mod access;
 mod manager;
 mod metrics;
-mod session_counter;
 mod status;
 
 use std::io;
@@ -18,8 +17,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::access::{Access, AdminAuth};
 use self::manager::Manager;
-use self::session_counter::SessionCounter;
-use self::status::{Status, is_serving};
+use self::status::{SessionCounter, Status, is_serving};
 use super::admin_config::ADMIN;
 use super::state::ServerState;
 use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};

@@ -1,21 +1,25 @@
 //! The server's state at one moment. `/status` is its JSON, and `/metrics` is made from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
-use super::session_counter::SessionCounter;
 use crate::apps::ProcessState;
 use crate::apps::blocking::ExecutorFigures;
 use crate::deploy::{AppState, AppStatus, DrainingStatus};
+use crate::executor::Executor;
 use crate::server::state::ServerState;
+use crate::sessions::Sessions;
 use crate::sys::ProcessUsage;
 use crate::telemetry::{RequestStats, lost_log_lines};
 
 const MAX_RUNNING: usize = 1000;
 const MAX_REQUEST_CHARS: usize = 512;
+const COUNT_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Serialize)]
 pub(super) struct Status {
@@ -146,4 +150,50 @@ fn oldest_running(executors: &BTreeMap<String, ExecutorFigures>) -> Vec<RunningR
 pub(super) fn is_serving(app: &AppStatus) -> bool {
     app.state == AppState::Running
         && app.process().is_none_or(|process| process.state == ProcessState::Running)
+}
+
+/// By app. An app whose store did not answer is left out.
+type Counts = HashMap<String, usize>;
+
+/// Counts sessions without waiting for a shared store that is slow or down.
+///
+/// At most one count runs at a time, on another thread. A caller gets its result if it ends within
+/// [`COUNT_TIMEOUT`], and else that of the count before.
+pub(super) struct SessionCounter {
+    executor: Executor,
+    state: Mutex<CountState>,
+    counted: Condvar,
+}
+
+#[derive(Default)]
+struct CountState {
+    counts: Counts,
+    counting_since: Option<Instant>,
+}
+
+impl SessionCounter {
+    pub fn new(executor: Executor) -> Self {
+        Self { executor, state: Mutex::default(), counted: Condvar::new() }
+    }
+
+    fn counts(self: &Arc<Self>, sessions: &Arc<Sessions>, apps: Vec<String>) -> Counts {
+        let mut state = self.state.lock();
+        if state.counting_since.is_none() {
+            let (counter, sessions) = (self.clone(), sessions.clone());
+            let submitted = self.executor.execute(move || counter.count(&sessions, apps));
+            state.counting_since = submitted.is_ok().then(Instant::now);
+        }
+        let since = state.counting_since;
+        let left =
+            since.map_or(Duration::ZERO, |since| COUNT_TIMEOUT.saturating_sub(since.elapsed()));
+        self.counted.wait_while_for(&mut state, |s| s.counting_since == since, left);
+        state.counts.clone()
+    }
+
+    fn count(&self, sessions: &Sessions, apps: Vec<String>) {
+        let count = |app: String| sessions.count(&app).ok().map(|count| (app, count));
+        let counts = apps.into_iter().map_while(count).collect();
+        *self.state.lock() = CountState { counts, counting_since: None };
+        self.counted.notify_all();
+    }
 }
