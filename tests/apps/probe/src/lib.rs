@@ -1,10 +1,13 @@
 //! A native app whose handlers do whatever a test of the container needs, misbehaving included.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::TcpStream;
 
-use quaycat::{App, Body, Error, Request, Response, ResponseExt, Result, StatusCode, reply};
+use quaycat::{
+    App, Body, Error, Event, EventStream, Request, Response, ResponseExt, Result, StatusCode, reply,
+};
 
 quaycat::export_app!(app);
 
@@ -25,6 +28,9 @@ fn app() -> App {
         .servlet("/echo", |request| Ok(reply::text(Body::from_reader(request.take_body()))))
         .servlet("/reply", custom_reply)
         .servlet("/stream", stream)
+        .servlet("/endless", stream_until_error)
+        .servlet("/events", send_two_events)
+        .servlet("/upload", echo_upload)
         .servlet("/session", count_in_session)
         .servlet("/keep", keep_in_session)
         .servlet("/parts", |request| {
@@ -34,7 +40,13 @@ fn app() -> App {
             0 => Ok(reply::text("arrived")),
             times => request.forward(&format!("/forward?times={}", times - 1)),
         })
+        .filter("/members/*", |request, next| match request.header("x-member") {
+            Some(_) => next.run(request),
+            None => Err(Error::from_status(StatusCode::FORBIDDEN)),
+        })
+        .servlet("/members/hello", |_| Ok(reply::text("hello")))
         .servlet("/version", |request| {
+            wait_at(request.query().parse("gate").ok())?;
             Ok(reply::text(request.context().param("version").unwrap_or("none").to_owned()))
         })
 }
@@ -109,6 +121,39 @@ fn stream(request: &mut Request) -> Result<Response> {
         Some(length) => response.with_header("content-length", length),
         None => Ok(response),
     }
+}
+
+/// Streams until a write fails, and then waits at `gate`.
+fn stream_until_error(request: &mut Request) -> Result<Response> {
+    let gate = request.query().parse("gate")?;
+    Ok(reply::text(Body::stream(move |out| {
+        while out.write_all(&[b'x'; 1024]).is_ok() {}
+        Ok(wait_at(Some(gate))?)
+    })))
+}
+
+/// Sends an event, waits at `gate` on a thread of its own, sends another and closes.
+fn send_two_events(request: &mut Request) -> Result<Response> {
+    let gate = request.query().parse("gate")?;
+    let stream = EventStream::new().on_open(move |events| {
+        events.send(&Event::new("first"))?;
+        let events = events.clone();
+        std::thread::spawn(move || {
+            wait_at(Some(gate)).unwrap();
+            events.send(&Event::new("second")).unwrap();
+            events.close();
+        });
+        Ok(())
+    });
+    stream.open(request)
+}
+
+/// Answers with the part named `file`, and says where it was kept.
+fn echo_upload(request: &mut Request) -> Result<Response> {
+    let upload = request.multipart()?;
+    let content = upload.get("file").ok_or(Error::from_status(StatusCode::BAD_REQUEST))?.bytes()?;
+    let kept_in = if matches!(content, Cow::Borrowed(_)) { "memory" } else { "file" };
+    reply::text(content.into_owned()).with_header("x-kept-in", kept_in)
 }
 
 fn keep_in_session(request: &mut Request) -> Result<Response> {

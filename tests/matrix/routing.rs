@@ -1,0 +1,68 @@
+//! Guards and the fallback page.
+
+use crate::cell::{Cell, Fixture};
+
+#[track_caller]
+fn assert_statuses(fixture: &Fixture, status: u16, paths: &[&str]) {
+    for path in paths {
+        assert_eq!(fixture.get(path).status, status, "{path}");
+    }
+}
+
+/// An `address` filter on these paths of the probe, which admits only `allowed`.
+fn guard(paths: &str, allowed: &str) -> String {
+    format!(
+        "filter = [{{ type = 'address', app = 'probe', paths = {paths}, allow = '{allowed}' }}]"
+    )
+}
+
+pub fn conf_filters_guard_handlers_and_files(cell: Cell) {
+    let paths = "['/hello', '/staff/*', '/index.html']";
+    let guarded = [
+        "/probe/hello",
+        "/probe/%68ello",
+        "/probe/staff/plan.txt",
+        "/probe/x/../staff//plan.txt",
+        "/probe/index.html",
+        "/probe/",
+    ];
+    let fixture = cell.start(&guard(paths, "192.0.2.1"));
+    assert_statuses(&fixture, 403, &guarded);
+    assert_statuses(&fixture, 200, &["/probe/version", "/probe/open.txt"]);
+
+    fixture.reload(&guard(paths, "127.0.0.1"));
+    assert_statuses(&fixture, 200, &guarded);
+}
+
+pub fn app_filters_guard_handlers_and_files(cell: Cell) {
+    let fixture = cell.start("");
+    for (path, content) in [
+        ("/probe/members/hello", "hello"),
+        ("/probe/members/list.txt", "members/list.txt"),
+        ("/probe/x/../%6dembers//list.txt", "members/list.txt"),
+        ("/probe/members/", "members/index.html"),
+    ] {
+        assert_eq!(fixture.get(path).status, 403, "{path}");
+        assert_eq!(fixture.get_with(path, &["X-Member: yes"]).text(), content, "{path}");
+    }
+    assert_statuses(&fixture, 200, &["/probe/hello", "/probe/open.txt"]);
+}
+
+pub fn the_fallback_is_served_unless_it_is_guarded(cell: Cell) {
+    let fallback = "app.probe.files.fallback = '/index.html'";
+    let fixture = cell.start(fallback);
+    assert_eq!(fixture.get("/probe/orders/7").text(), "index.html");
+    assert_eq!(fixture.get("/probe/hello").text(), "hello");
+    assert_statuses(&fixture, 404, &["/probe/missing.js"]);
+
+    fixture.reload(&format!("{fallback}\n{}", guard("'/index.html'", "192.0.2.1")));
+    assert_statuses(&fixture, 404, &["/probe/orders/7"]);
+
+    // The app's own filter guards this page.
+    fixture.reload("app.probe.files.fallback = '/members/index.html'");
+    fixture.server.await_status("/apps/probe/version", 2);
+    let refusal = fixture.get("/probe/orders/7");
+    assert!(matches!(refusal.status, 403 | 404), "{refusal:?}");
+    let page = fixture.get_with("/probe/orders/7", &["X-Member: yes"]);
+    assert_eq!(page.text(), "members/index.html");
+}
