@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::blocking::{NamedExecutor, Runner};
+use super::blocking::{BlockingService, Executors};
 use super::builtin::Builtin;
 use super::{RunningCode, SharedConfig, StartContext, native};
 use crate::api::{App, Instance};
@@ -45,6 +45,8 @@ impl Handlers {
         Ok(Box::new(RunningHandlers {
             name: context.spec.name.clone(),
             executor: context.spec.executor.clone(),
+            executors: OnceLock::new(),
+            is_placeholder: matches!(self, Self::Builtin(Builtin::Welcome)),
             instance: instance.map_err(|error| io::Error::other(error.to_string()))?.into(),
         }))
     }
@@ -53,21 +55,24 @@ impl Handlers {
 struct RunningHandlers {
     name: String,
     executor: String,
+    /// Set when it is first mounted.
+    executors: OnceLock<Executors>,
+    /// The welcome page takes no share of the threads from an app beside it.
+    is_placeholder: bool,
     instance: Arc<dyn Instance>,
 }
 
 impl RunningCode for RunningHandlers {
     fn service(&self, shared: &SharedConfig, in_flight: InFlight) -> Box<dyn Service> {
-        let lane: &Arc<NamedExecutor> = shared.executor(&self.executor);
-        let is_shared = shared.tenants.lock().iter().filter(|it| **it == self.executor).count() > 1;
-        Box::new(Arc::new(Runner {
-            app: self.name.clone(),
-            instance: self.instance.clone(),
-            allowance: is_shared.then(|| lane.allowance(&self.name)),
-            lane: lane.clone(),
-            compression: shared.compression.clone(),
+        self.executors.get_or_init(|| shared.executors.clone());
+        Box::new(BlockingService::new(
+            &self.name,
+            self.instance.clone(),
+            shared.executors.get(&self.executor),
+            shared.compression.clone(),
             in_flight,
-        }))
+            self.is_placeholder,
+        ))
     }
 
     fn executor(&self) -> Option<String> {
@@ -75,6 +80,9 @@ impl RunningCode for RunningHandlers {
     }
 
     fn abort(&self) {
+        if let Some(executors) = self.executors.get() {
+            executors.abort_expired();
+        }
         self.instance.stop();
     }
 }

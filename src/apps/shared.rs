@@ -1,11 +1,10 @@
 //! The parts of the server's conf that apply to every app. A reload replaces them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::blocking::{Executors, NamedExecutor};
+use super::blocking::Executors;
 use crate::config::Section;
 use crate::exchange::compress::CompressionConfig;
 
@@ -17,13 +16,6 @@ pub struct SharedConfig {
     /// For an app that sets no limit of its own.
     pub max_body_size: u64,
     pub child: ChildConfig,
-    pub tenants: parking_lot::Mutex<Vec<String>>,
-}
-
-impl SharedConfig {
-    pub fn executor(&self, name: &str) -> &Arc<NamedExecutor> {
-        or_default(&self.executors, name)
-    }
 }
 
 /// The same, in the form that goes to an isolated app's process.
@@ -32,16 +24,13 @@ pub struct ChildConfig {
     pub executors: BTreeMap<String, Section>,
     pub compression: Section,
     pub io_threads: usize,
+    pub scheduling: bool,
     pub log_level: String,
 }
 
 impl ChildConfig {
+    /// A reload may drop an executor while a version that names it is still serving.
     pub fn executor(&self, name: &str) -> &Section {
-        or_default(&self.executors, name)
+        self.executors.get(name).unwrap_or_else(|| &self.executors["default"])
     }
-}
-
-/// A reload may drop an executor while a version that names it is still serving.
-fn or_default<'a, T>(executors: &'a BTreeMap<String, T>, name: &str) -> &'a T {
-    executors.get(name).unwrap_or_else(|| &executors["default"])
 }

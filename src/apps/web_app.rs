@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::SharedConfig;
-use super::blocking::ExecutorFigures;
+use super::blocking::ExecutorStats;
 use super::files::{FileService, FilesConfig, PublicFolder};
 use crate::api::{Environment, PublicFiles, SessionStore};
 use crate::connector::Address;
@@ -39,7 +39,7 @@ pub trait RunningCode: Send + Sync {
     }
 
     /// The figures of an executor that is the app's own.
-    fn executor_stats(&self) -> Option<ExecutorFigures> {
+    fn executor_stats(&self) -> Option<ExecutorStats> {
         None
     }
 
@@ -200,7 +200,7 @@ impl WebApp {
     }
 
     /// The name and figures of an executor that is the app's own.
-    pub fn executor_stats(&self) -> Option<(String, ExecutorFigures)> {
+    pub fn executor_stats(&self) -> Option<(String, ExecutorStats)> {
         self.with_code(|code| code.executor().zip(code.executor_stats()))
     }
 

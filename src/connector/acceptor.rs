@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::handshake::Accepted;
 use super::state::{ConnectionPermit, ConnectorState};
 use super::{IoThreads, Listener};
-use crate::sys::{pace, readable};
+use crate::sys::{readable, scheduling};
 use crate::telemetry::Throttle;
 
 const REFUSE_AFTER: Duration = Duration::from_secs(2);
@@ -82,7 +82,9 @@ impl Acceptor {
         if !self.is_started.wait() {
             return;
         }
-        pace::run_in_batches();
+        if self.io_threads.is_scheduled {
+            scheduling::run_in_batches();
+        }
         // When a run of clients that found no room began, and when the last did.
         let (mut full_since, mut last_full) = (None, None);
         loop {

@@ -1,7 +1,6 @@
 //! The state of one connection, shared by its requests and its timeouts on one I/O thread.
 
 use std::cell::{Cell, Ref, RefCell};
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use super::config::{ConnectorConfig, LoadedConfig};
 use super::socket::SharedSocket;
 use super::state::{ConnectionPermit, ConnectorState};
 use crate::api::Peer;
-use crate::exchange::{Allowance, BodyProgress, ConnectionHandle, Protocol};
+use crate::exchange::{BodyProgress, ConnectionHandle, Protocol};
 use crate::telemetry::ConnectionInfo;
 
 /// The protocol in use, which decides the timeouts that apply.
@@ -52,8 +51,6 @@ pub(super) struct Connection {
     /// The current reply ends where the connection does, so only a reset can mark it as cut short.
     pub is_close_delimited: Cell<bool>,
     pub next_protocol: RefCell<Option<Protocol>>,
-    /// By executor and number of threads.
-    allowances: RefCell<BTreeMap<(usize, usize), Arc<Allowance>>>,
     permit: ConnectionPermit,
 }
 
@@ -75,7 +72,6 @@ impl Connection {
             needs_linger: false.into(),
             is_close_delimited: false.into(),
             next_protocol: None.into(),
-            allowances: RefCell::default(),
             permit,
         }
     }
@@ -125,14 +121,8 @@ impl ConnectionHandle for Connection {
         if self.is_http1() { self.socket.stream().poll_input_ended(cx) } else { Poll::Pending }
     }
 
-    fn allowance(&self, executor: usize, threads: usize) -> Option<Arc<Allowance>> {
-        if self.is_http1() {
-            return None;
-        }
-        let threads = self.settings().http2_running.min(threads / 2).max(1);
-        // The stream limit already bounds the line.
-        let fresh = || Arc::new(Allowance::new(threads, usize::MAX));
-        Some(self.allowances.borrow_mut().entry((executor, threads)).or_insert_with(fresh).clone())
+    fn http2_limit(&self) -> Option<(u64, usize)> {
+        if self.is_http1() { None } else { Some((self.info.id, self.settings().http2_running)) }
     }
 
     fn upgrade(&self, protocol: Protocol) {

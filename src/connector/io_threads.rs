@@ -1,17 +1,15 @@
 //! The I/O threads: each is a single-threaded runtime that keeps the connections it is given.
 
-use std::cell::RefCell;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc as blocking};
 use std::thread;
-use std::time::Instant;
 
 use tokio::runtime::{Builder, Handle, LocalOptions};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::handshake::{self, Accepted};
-use crate::sys::pace::{self, Pacer};
+use crate::sys::scheduling;
 
 /// How many disk reads and other blocking calls one I/O thread may have running.
 const MAX_BLOCKING_THREADS: usize = 16;
@@ -20,6 +18,7 @@ const MAX_BLOCKING_THREADS: usize = 16;
 pub struct IoThreads {
     threads: Vec<IoThread>,
     next: AtomicUsize,
+    pub(super) is_scheduled: bool,
 }
 
 struct IoThread {
@@ -29,10 +28,11 @@ struct IoThread {
 }
 
 impl IoThreads {
-    /// Starts `count` threads, named `NAME-1` and so on.
-    pub fn start(name: &str, count: usize) -> io::Result<Self> {
-        let threads = (1..=count).map(|number| IoThread::start(format!("{name}-{number}")));
-        Ok(Self { threads: threads.collect::<io::Result<_>>()?, next: AtomicUsize::new(0) })
+    /// Starts `count` threads, named `NAME-1` and so on. Unless `is_scheduled`, they and their
+    /// acceptors stay on the kernel's normal policy.
+    pub fn start(name: &str, count: usize, is_scheduled: bool) -> io::Result<Self> {
+        let threads = (1..=count).map(|n| IoThread::start(format!("{name}-{n}"), is_scheduled));
+        Ok(Self { threads: threads.collect::<io::Result<_>>()?, next: 0.into(), is_scheduled })
     }
 
     /// How many connections each thread has.
@@ -53,7 +53,7 @@ impl IoThreads {
 }
 
 impl IoThread {
-    fn start(name: String) -> io::Result<Self> {
+    fn start(name: String, is_scheduled: bool) -> io::Result<Self> {
         let (sender, receiver) = unbounded_channel();
         let connections = Arc::new(AtomicUsize::new(0));
         let counter = connections.clone();
@@ -67,7 +67,9 @@ impl IoThread {
             // Every other task polled is one that a handler has woken. Replies are then gathered
             // before their HTTP/2 connection next runs, and share one write.
             builder.global_queue_interval(2);
-            builder.on_thread_park(set_pace).on_thread_start(pace::run_in_batches);
+            if is_scheduled {
+                builder.on_thread_park(before_sleep).on_thread_start(scheduling::run_in_batches);
+            }
             match builder.build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
@@ -84,12 +86,8 @@ impl IoThread {
     }
 }
 
-fn set_pace() {
-    thread_local! {
-        static PACER: RefCell<Pacer> = Pacer::new(Instant::now()).into();
-    }
-    let busy = Handle::current().metrics().worker_total_busy_duration(0);
-    PACER.with_borrow_mut(|pacer| pacer.before_sleep(Instant::now(), busy));
+fn before_sleep() {
+    scheduling::before_io_thread_sleeps(Handle::current().metrics().worker_total_busy_duration(0));
 }
 
 async fn serve_connections(

@@ -1,9 +1,7 @@
 //! A request and its response as the I/O threads see them, and the [`Service`] that joins the two.
 
-mod allowance;
 pub mod compress;
 mod drain;
-mod gate;
 pub mod headers;
 mod incoming;
 mod request;
@@ -12,9 +10,7 @@ mod response;
 use futures_util::future::LocalBoxFuture;
 
 use crate::api::Result;
-pub use allowance::{Allowance, most_of};
 pub use drain::{Drain, InFlight};
-pub use gate::{Gate, Pass, Tally};
 pub use incoming::{BodyProgress, IncomingBody};
 pub use request::{ConnectionHandle, Duplex, Exchange, Guards, Protocol, Tunnel, host_name};
 pub use response::{

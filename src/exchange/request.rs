@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use http::request::Parts;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Allowance, IncomingBody, Response, headers};
+use super::{IncomingBody, Response, headers};
 use crate::api::{CleanPath, Peer};
 
 /// A request that has passed the connector's checks. It never leaves its I/O thread.
@@ -84,9 +83,8 @@ pub trait ConnectionHandle {
     /// Never ready on HTTP/2, where a client that leaves has its request's future dropped.
     fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()>;
 
-    /// On HTTP/2, this connection's part of an executor that has `threads`. `executor` tells
-    /// executors apart.
-    fn allowance(&self, executor: usize, threads: usize) -> Option<Arc<Allowance>>;
+    /// On HTTP/2, the connection's id and how many of its requests may run at once.
+    fn http2_limit(&self) -> Option<(u64, usize)>;
 
     /// Has `protocol` take the connection over, if the reply is a 101. It runs in the connection's
     /// own task, so the connection limit, write timeout and shutdown deadline go on applying.

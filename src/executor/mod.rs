@@ -18,20 +18,20 @@
 //! ```
 
 mod governor;
-mod handle;
 mod kinds;
+mod options;
 mod policy;
 mod pool;
-mod reach;
-mod report;
-mod settings;
 mod stats;
 mod task;
 
-pub use handle::{Builder, Executor};
-pub use kinds::{Defaults, Kind, Kinds};
-pub use policy::{Admission, Claim, Load, Policy};
-pub use report::Report;
-pub use settings::{Options, Queue, Settings, SettingsError};
-pub use stats::{QueueWait, Running, Stats, Stopped};
+pub use kinds::Kinds;
+pub use options::{Defaults, Options, Queue, SettingsError};
+pub use policy::{Admission, Claim, Kind, Load, Policy, Settings};
+pub(crate) use pool::three_quarters;
+pub use pool::{Builder, Executor};
+#[allow(unused_imports)]
+pub(crate) use stats::Histogram;
+pub use stats::{QueueWait, Report, Running, Stats, Stopped};
+pub(crate) use task::{Class, Scheduler, Source, Tier};
 pub use task::{Outcome, Rejection, Task, Ticket};

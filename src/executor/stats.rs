@@ -3,14 +3,12 @@
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use serde::de::Error;
-use serde::ser::{Serialize, SerializeStruct, Serializer};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Serialize};
 
 /// An executor's figures, all from one instant.
 ///
 /// A task is active from the moment there is a thread for it, even one that is still waking up.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// The name of its kind.
@@ -23,6 +21,8 @@ pub struct Stats {
     pub active: usize,
     /// Tasks with no thread.
     pub queued: usize,
+    /// Those of `queued` that wait for their share of the threads.
+    pub held_back: usize,
     /// `queued` plus `active`.
     pub submitted_count: usize,
     /// The most threads there have been at once.
@@ -62,7 +62,8 @@ impl fmt::Display for Stats {
 }
 
 /// A histogram of waits. It serializes as `bounds_seconds`, `counts` and `sum_seconds`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Histogram", from = "Histogram")]
 pub struct QueueWait {
     /// The waits in each bucket, not cumulative. The last bucket has no upper bound.
     pub counts: [u64; Self::BOUNDS.len() + 1],
@@ -91,30 +92,31 @@ impl QueueWait {
     }
 }
 
-impl Serialize for QueueWait {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("QueueWait", 3)?;
-        fields.serialize_field("bounds_seconds", &Self::BOUNDS.map(|bound| bound.as_secs_f64()))?;
-        fields.serialize_field("counts", &self.counts)?;
-        fields.serialize_field("sum_seconds", &self.sum.as_secs_f64())?;
-        fields.end()
+/// A histogram of durations, as `/status` shows it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Histogram {
+    pub bounds_seconds: Vec<f64>,
+    /// Not cumulative. The last bucket has no upper bound.
+    pub counts: Vec<u64>,
+    pub sum_seconds: f64,
+}
+
+impl From<QueueWait> for Histogram {
+    fn from(QueueWait { counts, sum }: QueueWait) -> Self {
+        let bounds_seconds = QueueWait::BOUNDS.iter().map(Duration::as_secs_f64).collect();
+        Self { bounds_seconds, counts: counts.into(), sum_seconds: sum.as_secs_f64() }
     }
 }
 
-impl<'de> Deserialize<'de> for QueueWait {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Fields {
-            counts: [u64; QueueWait::BOUNDS.len() + 1],
-            sum_seconds: f64,
-        }
-        let Fields { counts, sum_seconds } = Fields::deserialize(deserializer)?;
-        Ok(Self { counts, sum: Duration::try_from_secs_f64(sum_seconds).map_err(Error::custom)? })
+impl From<Histogram> for QueueWait {
+    fn from(Histogram { counts, sum_seconds, .. }: Histogram) -> Self {
+        let sum = Duration::try_from_secs_f64(sum_seconds).unwrap_or_default();
+        Self { counts: counts.try_into().unwrap_or_default(), sum }
     }
 }
 
 /// A task on a thread. It displays on one line, whatever the task says of itself.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Running {
     /// The thread's name.
     pub thread: String,
@@ -127,10 +129,29 @@ pub struct Running {
 impl fmt::Display for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} for {:.1?}: ", self.thread, self.age)?;
-        self.task.chars().try_for_each(|c| match c.is_control() {
-            true => write!(f, "{}", c.escape_default()),
-            false => f.write_char(c),
-        })
+        for c in self.task.chars() {
+            if c.is_control() { write!(f, "{}", c.escape_default())? } else { f.write_char(c)? }
+        }
+        Ok(())
+    }
+}
+
+/// What the threads of an executor were doing when it had to refuse a task.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The executor's name.
+    pub executor: String,
+    /// Its figures.
+    pub stats: Stats,
+    /// Its tasks, longest running first.
+    pub running: Vec<Running>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "executor {} is exhausted: {}", self.executor, self.stats)?;
+        self.running.iter().try_for_each(|running| write!(f, "\n  {running}"))
     }
 }
 

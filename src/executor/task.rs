@@ -4,6 +4,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 use std::{error, fmt, mem};
 
 /// Work for an [`Executor`](super::Executor). A panic in any method is contained.
@@ -22,6 +23,19 @@ pub trait Task: Send + Sync {
     /// Asks a running task to return soon, because a shutdown is running out of time.
     /// Called from another thread, perhaps just before or after `run`. It must not block.
     fn interrupt(&self) {}
+
+    /// What a worker calls in place of `run`. `become_long` moves the task into the share of long
+    /// tasks, and gives false if that is full.
+    #[doc(hidden)]
+    fn run_with(&self, _become_long: &mut dyn FnMut() -> bool) {
+        self.run();
+    }
+
+    /// Whether a purge should refuse the task, or interrupt it if it has started.
+    #[doc(hidden)]
+    fn is_obsolete(&self) -> bool {
+        false
+    }
 }
 
 /// How an accepted task ended.
@@ -68,8 +82,9 @@ impl error::Error for Rejection {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     pub(super) pool: u64,
-    pub(super) job: u64,
+    pub(super) id: u64,
     pub(super) waiting: bool,
+    pub(crate) admitted: Instant,
 }
 
 impl Ticket {
@@ -79,6 +94,50 @@ impl Ticket {
         self.waiting
     }
 }
+
+/// Which shares of the pool a task counts against. The default is subject to none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Class {
+    /// A small number. Groups share the pool fairly while two or more are registered.
+    pub group: usize,
+    pub source: Option<Source>,
+    pub tier: Tier,
+    /// It is accepted when the queue is full, and neither expires nor is shed.
+    pub is_guaranteed: bool,
+}
+
+/// A submitter that may have only so many tasks admitted at once, and at most half of the pool.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Source {
+    pub id: u64,
+    pub limit: usize,
+}
+
+/// How much of each share a task may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Tier {
+    /// All of it.
+    #[default]
+    Short,
+    /// Three quarters, since it may keep its thread for any length of time.
+    Long,
+    /// Half of the remaining quarter too, for a long task that should not be put off.
+    Urgent,
+}
+
+/// Lets the pool's owner choose how the kernel schedules its workers. Each call is on a worker.
+pub(crate) struct Scheduler {
+    /// Whether a woken thread is likely to wait for a core. It is called under the pool's lock.
+    pub is_contended: fn(Instant) -> bool,
+    /// Must call the task once. It is also given `is_contended`, the worker's wake-up if it was
+    /// woken, and how many tasks the worker has run since it was last idle.
+    pub run_task: fn(bool, Option<WakeUp>, usize, &mut dyn FnMut()),
+    /// It is given `is_contended`.
+    pub before_sleep: fn(bool),
+}
+
+/// How long a woken worker took to arrive, and how many tasks came or went meanwhile.
+pub(super) type WakeUp = (Duration, u64);
 
 /// A closure as a task.
 pub(super) struct Closure<F>(Mutex<Option<F>>);
@@ -107,8 +166,8 @@ impl<F: FnOnce() + Send> Task for Closure<F> {
     }
 }
 
-/// Runs somebody else's code, and gives `None` if it panics.
-pub(super) fn contain<T>(code: impl FnOnce() -> T) -> Option<T> {
+/// Runs code from outside the executor, and gives `None` if it panics.
+pub(super) fn catch_panic<T>(code: impl FnOnce() -> T) -> Option<T> {
     let payload = match catch_unwind(AssertUnwindSafe(code)) {
         Ok(value) => return Some(value),
         Err(payload) => payload,
@@ -120,6 +179,6 @@ pub(super) fn contain<T>(code: impl FnOnce() -> T) -> Option<T> {
 
 /// Tells a task how it ended, and lets go of it.
 pub(super) fn finish(task: Arc<dyn Task>, outcome: Outcome) {
-    contain(|| task.finish(outcome));
-    contain(|| drop(task));
+    catch_panic(|| task.finish(outcome));
+    catch_panic(|| drop(task));
 }

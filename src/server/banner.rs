@@ -24,7 +24,7 @@ pub(super) fn render(server: &ServerState) -> String {
     }
     for executor in &config.executors {
         let direct =
-            if executor.dispatch == Dispatcher::Direct { ", dispatcher direct" } else { "" };
+            if executor.dispatcher == Dispatcher::Direct { ", dispatcher direct" } else { "" };
         line("executor", &format!("{}: {}{direct}", executor.name, executor.pool));
     }
     let mut apps = server.deployer.snapshot().apps.clone();

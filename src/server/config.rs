@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admin_config::{ADMIN, AdminConfig};
-use crate::apps::blocking::{self, ExecutorSettings, Executors};
+use crate::apps::blocking::{self, ExecutorConfig, Executors};
 use crate::apps::files;
 use crate::apps::{AppFactory, ChildConfig, SharedConfig};
 use crate::config::{ConfigError, Document, ErrorKind, Result, Section, Table};
@@ -18,6 +18,7 @@ use crate::exchange::compress;
 use crate::executor::Kinds;
 use crate::routing::filters;
 use crate::sessions;
+use crate::sys::scheduling;
 use crate::telemetry::{AccessLogConfig, LogConfig};
 
 /// What the `quaycat` command serves when there is no conf file.
@@ -64,10 +65,11 @@ impl ConfSource {
 
 /// In TOML a key belongs to the section above it, so one added at the end of a file goes astray.
 fn place_key(error: ConfigError) -> ConfigError {
-    const TOP_LEVEL: [&str; 8] = [
+    const TOP_LEVEL: [&str; 9] = [
         "webapps",
         "work",
         "io_threads",
+        "scheduling",
         "max_body_size",
         "file_cache_size",
         "shutdown_delay",
@@ -87,6 +89,7 @@ fn place_key(error: ConfigError) -> ConfigError {
 pub(super) struct ServerConfig {
     /// As written. See [`Self::io_thread_count`].
     pub io_threads: Option<usize>,
+    pub scheduling: bool,
     pub work: PathBuf,
     pub shutdown_delay: Duration,
     pub shutdown_timeout: Duration,
@@ -94,7 +97,7 @@ pub(super) struct ServerConfig {
     pub file_cache_size: u64,
     max_body_size: u64,
     pub connectors: Vec<connector::ConnectorConfig>,
-    pub executors: Vec<ExecutorSettings>,
+    pub executors: Vec<ExecutorConfig>,
     pub admin: Option<AdminConfig>,
     pub deploy: Arc<DeployConfig>,
     pub filters: filters::FiltersConfig,
@@ -111,6 +114,7 @@ impl ServerConfig {
         let executor_names: Vec<&str> = executors.iter().map(|executor| &*executor.name).collect();
         let config = Self {
             io_threads: table.optional_count("io_threads", 1..=1024)?,
+            scheduling: table.get_or("scheduling", true)?,
             work: table.path("work")?.unwrap_or_else(|| table.folder().join("work")),
             shutdown_delay: table.get_or("shutdown_delay", Duration::ZERO)?,
             shutdown_timeout: table.timeout("shutdown_timeout", Duration::from_secs(25))?,
@@ -169,10 +173,11 @@ impl ServerConfig {
             executors: sections.collect(),
             compression: self.compression_section.clone(),
             io_threads: self.io_threads.unwrap_or_else(half_the_cores),
+            scheduling: scheduling::is_enabled(),
             log_level: log::max_level().to_string(),
         };
         let (compression, max_body_size) = (self.compression.clone(), self.max_body_size);
-        SharedConfig { executors, compression, max_body_size, child, tenants: Default::default() }
+        SharedConfig { executors, compression, max_body_size, child }
     }
 
     /// Logs each change from `old` that a reload cannot make.
@@ -180,6 +185,7 @@ impl ServerConfig {
         let is_rewritten = old.io_threads != self.io_threads;
         let fixed = [
             ("io_threads", is_rewritten && old.io_thread_count() != self.io_thread_count()),
+            ("scheduling", old.scheduling != self.scheduling),
             ("work", old.work != self.work),
             ("[sessions]", old.sessions != self.sessions),
         ];

@@ -17,12 +17,13 @@ use super::admin_config::ADMIN;
 use super::config::{ConfSource, ServerConfig};
 use super::connectors::{self, Connectors, Endpoint};
 use super::{ServerError, table};
-use crate::apps::blocking::{self, ExecutorFigures, Executors};
+use crate::apps::blocking::{ExecutorStats, Executors};
 use crate::apps::{AppFactory, SharedConfig, WebApp, files};
 use crate::connector::{ConnectorContext, IoThreads};
 use crate::deploy::{AppName, DeployContext, Deployer, Reconfigure, WorkFolder};
 use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
+use crate::sys::scheduling;
 use crate::telemetry::{self, Telemetry};
 
 /// The least time that stop hooks get, when draining has used up the rest.
@@ -91,11 +92,13 @@ impl ServerState {
         let bound = connectors.bind(&config)?;
         telemetry::install_log(&config.log)?;
         telemetry.access_log.install(telemetry.access_log.prepare(config.access_log.as_ref())?);
-        let none = Executors::new();
-        let executors = blocking::prepare_executors(&config.executors, &none)?.commit(&none);
+        scheduling::set_enabled(config.scheduling);
+        let executors = Executors::default();
+        executors.prepare(&config.executors)?();
         let sessions = Arc::new(Sessions::open(config.sessions.clone(), &config.work)?);
         let work = WorkFolder::new(config.work.clone());
-        let io_threads = Arc::new(IoThreads::start("io", config.io_thread_count())?);
+        let io_threads =
+            Arc::new(IoThreads::start("io", config.io_thread_count(), config.scheduling)?);
         let context = ConnectorContext { io_threads, mapper: Arc::default(), telemetry };
         let current = Current::new(config, executors, None);
         let deploy = DeployContext { sessions: sessions.clone(), work, embedded };
@@ -151,14 +154,15 @@ impl ServerState {
         let (old, telemetry) = (self.current.load_full(), &self.context.telemetry);
         let config = self.source.read(&self.deployer.context().embedded)?;
         let access_log = telemetry.access_log.prepare(config.access_log.as_ref())?;
-        let executors = blocking::prepare_executors(&config.executors, &old.shared.executors)?;
+        let executors = old.shared.executors.clone();
+        let commit_executors = executors.prepare(&config.executors)?;
         let bound = self.connectors.lock().bind(&config)?;
         let connectors = self.prepare_connectors(&config, bound)?;
         // This is the last step that can fail, and the first that changes anything.
         telemetry::install_log(&config.log)?;
 
         telemetry.access_log.install(access_log);
-        let executors = executors.commit(&old.shared.executors);
+        commit_executors();
         config.warn_of_fixed_keys(&old.config);
         let current = Arc::new(Current::new(config, executors, Some(&old)));
         self.current.store(current.clone());
@@ -184,11 +188,7 @@ impl ServerState {
         for connector in draining {
             connector.await_drained(deadline);
         }
-        for (name, executor) in &current.shared.executors {
-            for stuck in executor.executor().shutdown(time_left()).stuck {
-                tracing::warn!("executor {name} did not drain within shutdown_timeout: {stuck}");
-            }
-        }
+        current.shared.executors.shutdown(deadline);
         self.deployer.finish_shutdown(time_left().max(STOP_GRACE));
         if let Err(error) = self.sessions.close() {
             tracing::error!("the latest changes to sessions were not saved: {error}");
@@ -214,11 +214,11 @@ impl ServerState {
 
     /// Every executor's figures, by name, which is `NAME/APP` for an isolated app's. The requests
     /// of a version that is draining are among those `running`. It waits for no executor.
-    pub fn executors(&self) -> BTreeMap<String, ExecutorFigures> {
+    pub fn executors(&self) -> BTreeMap<String, ExecutorStats> {
         let (current, snapshot) = (self.current.load_full(), self.deployer.snapshot());
-        let own = current.shared.executors.iter();
+        let own = current.shared.executors.all().into_iter();
         let mut all: BTreeMap<_, _> =
-            own.map(|(name, executor)| (name.clone(), ExecutorFigures::of(executor))).collect();
+            own.map(|(name, executor)| (name, executor.stats())).collect();
         let serving = snapshot.apps.iter().filter_map(|app| app.app.as_ref());
         let versions = serving.chain(snapshot.draining.iter().map(|draining| &draining.app));
         for (name, figures) in versions.filter_map(|app| app.executor_stats()) {

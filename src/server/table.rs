@@ -16,8 +16,6 @@ pub(super) fn build(
     filters: &Arc<Filters>,
     telemetry: &Telemetry,
 ) -> RoutingTable {
-    let tenants = snapshot.apps.iter().filter(|app| app.kind != Some("welcome"));
-    *shared.tenants.lock() = tenants.filter_map(|app| app.executor.clone()).collect();
     let mut hosts: HashMap<Option<&String>, Host> = HashMap::new();
     let mut names = HashSet::new();
     for app in &snapshot.apps {

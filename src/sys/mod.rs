@@ -4,9 +4,9 @@
 
 mod file_stamp;
 mod memory;
-pub(crate) mod pace;
 mod periodic;
 mod process;
+pub(crate) mod scheduling;
 mod socket;
 pub(crate) mod sync;
 mod thread;
@@ -17,4 +17,4 @@ pub(crate) use periodic::Periodic;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{ProcessUsage, announce_before_exec, end_with_parent, group_of};
 pub(crate) use socket::{defer_accept, inherited_sockets, readable};
-pub(crate) use thread::{Gauge, Scheduling, schedule_this_thread};
+pub(crate) use thread::ThreadProbe;

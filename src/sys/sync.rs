@@ -3,7 +3,6 @@
 //! The executor locks, sleeps, reads the clock and starts threads through this module alone, so
 //! `tests/loom` can run its real source over loom's versions of the same names.
 
-use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
@@ -36,43 +35,6 @@ pub(crate) fn wait_until<'a, T>(
     woken.unwrap_or_else(PoisonError::into_inner).0
 }
 
-/// So few tasks at a time that what counts is how soon each is answered, not how they are batched.
-pub(crate) const FEW_TASKS: usize = 4;
-
-/// Waits for a moment without sleeping, for as long as that has been paying.
-///
-/// Waking a core that has gone idle takes longer than a quick handler does. Each miss doubles the
-/// number of waits that go straight to sleep, so a load that gains nothing costs next to nothing.
-#[derive(Default)]
-pub(crate) struct Spinner {
-    skips_left: u32,
-    skips_after_miss: u32,
-}
-
-impl Spinner {
-    const LONGEST: Duration = Duration::from_micros(100);
-    const MOST_SKIPS: u32 = 4096;
-
-    pub(crate) fn spin_until(&mut self, is_over: impl Fn() -> bool) {
-        if self.skips_left > 0 {
-            self.skips_left -= 1;
-            return;
-        }
-        let (start, mut is_in_time) = (now(), true);
-        while is_in_time && !is_over() {
-            // The thread that we wait for may need this very core.
-            thread::yield_now();
-            is_in_time = start.elapsed() < Self::LONGEST;
-        }
-        if is_in_time {
-            self.skips_after_miss = self.skips_after_miss * 15 / 16;
-        } else {
-            self.skips_after_miss = (self.skips_after_miss * 2 + 1).min(Self::MOST_SKIPS);
-            self.skips_left = self.skips_after_miss;
-        }
-    }
-}
-
 /// A semaphore of one permit, on which only the thread that made it may wait.
 #[derive(Clone)]
 pub(crate) struct Signal(Arc<Permit>);
@@ -91,16 +53,6 @@ impl Signal {
     pub(crate) fn raise(&self) {
         self.0.raised.store(true, Ordering::Release);
         self.0.owner.unpark();
-    }
-
-    /// Stays awake for a moment, if the permit is likely to come that soon.
-    pub(crate) fn linger(&self) {
-        thread_local! {
-            static SPINNER: RefCell<Spinner> = RefCell::default();
-        }
-        SPINNER.with_borrow_mut(|spinner| {
-            spinner.spin_until(|| self.0.raised.load(Ordering::Relaxed))
-        });
     }
 
     /// Takes the permit, or returns false once `timeout` has passed without one.

@@ -91,7 +91,8 @@ fn one_connection_cannot_take_over_an_executor() {
         let mut h2load = h2load.stdout(Stdio::null()).spawn().unwrap();
         let held: Vec<Held> = (0..most).map(|_| gate.arrival()).collect();
         assert_eq!(server.get("/probe/hello").status, 200);
-        assert_eq!(server.status()["executors"]["default"]["submitted_count"], most);
+        server.await_status("/executors/default/queued", 100 - most);
+        assert_eq!(server.status()["executors"]["default"]["active"], most);
 
         h2load.kill().unwrap();
         h2load.wait().unwrap();

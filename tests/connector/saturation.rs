@@ -8,7 +8,7 @@ use crate::support::{Client, Gate, Held, Server, Site, eventually};
 const KINDS: [&str; 8] =
     ["adaptive", "tomcat", "jetty", "jdk", "fixed", "cached", "limited", "eager"];
 
-fn occupy(server: &Server, gate: &Gate, path: &str) -> (Client, Held) {
+pub fn occupy(server: &Server, gate: &Gate, path: &str) -> (Client, Held) {
     let mut client = server.connect();
     client.request(&format!("GET {}", gate.on(path)), &[]);
     (client, gate.arrival())
@@ -206,17 +206,6 @@ fn an_upload_that_drips_makes_way_too() {
 }
 
 #[test]
-fn a_post_that_has_run_is_never_told_to_come_again() {
-    let conf = "[executor.default]\nmax_threads = 2\nqueue_timeout = '200ms'";
-    let (server, gate) = (Server::with_probe(conf), Gate::default());
-    let _streaming = occupy(&server, &gate, "/probe/stream");
-    assert_eq!(server.get("/probe/stream").status, 503);
-    let reply = server.connect().post("/probe/stream", "");
-    assert_eq!((reply.status, reply.header("retry-after")), (500, None));
-    assert_eq!(server.status()["executors"]["default"]["expired"], 2);
-}
-
-#[test]
 fn a_reload_resizes_a_hung_apps_share_and_does_not_renew_it() {
     let site = Site::new("executor.default.max_threads = 4");
     let (server, gate) = (site.add_probe("probe").start(), Gate::default());
@@ -229,7 +218,7 @@ fn a_reload_resizes_a_hung_apps_share_and_does_not_renew_it() {
 
     assert!(server.reload("executor.default.max_threads = 4"));
     hung.pop();
-    server.await_status("/executors/default/submitted_count", 3);
+    server.await_status("/executors/default/active", 3);
     assert_eq!(server.get("/bench/hello").status, 200);
     assert_eq!(server.status()["executors"]["default"]["held_back"], 1);
     hung.pop();

@@ -58,7 +58,7 @@ fn it_widens_for_blocking_and_narrows_for_computing() {
 }
 
 #[test]
-fn r12_a_crowd_meets_at_a_barrier_even_while_draining() {
+fn a_crowd_meets_at_a_barrier_even_while_draining() {
     let (pool, barrier) = (narrowed(Options::default()), Arc::new(Barrier::new(crowd())));
     for _ in 0..crowd() {
         let barrier = barrier.clone();
@@ -84,7 +84,7 @@ fn a_task_passes_others_that_never_stop_computing() {
 }
 
 #[test]
-fn r5_r15_a_short_queue_widens_it_at_once() {
+fn a_short_queue_widens_it_at_once() {
     for queue in [0, 5] {
         let (pool, gate) = (start("adaptive", sizes(0, crowd(), queue)), Gate::default());
         gate.fill(&pool, crowd() + queue);
@@ -137,18 +137,18 @@ fn an_overload_is_shed_from_both_ends_of_the_queue_until_it_passes() {
 }
 
 #[test]
-fn the_keeper_of_an_idle_pool_stops_waking() {
+fn the_manager_of_an_idle_pool_stops_waking() {
     let pool = Executor::start("dormant", settings("adaptive", &Options::default())).unwrap();
     let gate = Gate::default();
     gate.fill(&pool, crowd());
     eventually(crowd(), || pool.running().len());
     gate.open();
     let threads = fs::read_dir("/proc/self/task").unwrap();
-    let keeper = (threads.map(|thread| thread.unwrap().path().join("status")))
-        .find(|status| fs::read_to_string(status).is_ok_and(|s| s.contains("dormant-keeper")))
+    let manager = (threads.map(|thread| thread.unwrap().path().join("status")))
+        .find(|status| fs::read_to_string(status).is_ok_and(|s| s.contains("dormant-manager")))
         .unwrap();
     let switches = || {
-        let status = fs::read_to_string(&keeper).unwrap();
+        let status = fs::read_to_string(&manager).unwrap();
         status.lines().find(|line| line.starts_with("voluntary_ctxt")).unwrap().to_owned()
     };
     eventually(true, || {

@@ -19,18 +19,18 @@ macro_rules! suite {
 }
 
 suite!(every_kind: [tomcat jetty jdk fixed cached limited eager adaptive]
-    r2_a_task_submitted_as_a_worker_retires_still_starts
-    r3_counts_recover_from_any_mix_of_endings
-    r4_a_slot_is_free_before_its_result_is_visible
-    r5_a_burst_fills_threads_and_queue_exactly
-    r8_a_waiting_task_expires_while_every_worker_is_blocked
-    r8_a_cancelled_task_never_runs
-    r9_a_rejection_needs_no_pool_thread
-    r10_growth_resumes_after_a_failed_spawn
-    r11_with_no_worker_a_failed_spawn_refuses_the_task
-    r11_with_a_worker_the_task_runs_once
-    r13_shutdown_names_a_stuck_thread
-    r15_queue_zero_is_direct_hand_off
+    a_task_submitted_as_a_worker_retires_still_starts
+    counts_recover_from_any_mix_of_endings
+    a_slot_is_free_before_its_result_is_visible
+    a_burst_fills_threads_and_queue_exactly
+    a_waiting_task_expires_while_every_worker_is_blocked
+    a_cancelled_task_never_runs
+    a_rejection_needs_no_pool_thread
+    growth_resumes_after_a_failed_spawn
+    with_no_worker_a_failed_spawn_refuses_the_task
+    with_a_worker_the_task_runs_once
+    shutdown_names_a_stuck_thread
+    queue_zero_is_direct_hand_off
     shutdown_drains_in_order
     dropping_the_last_handle_drains
     resizing_loses_no_task
@@ -41,16 +41,16 @@ suite!(every_kind: [tomcat jetty jdk fixed cached limited eager adaptive]
 );
 
 suite!(grow_first: [tomcat jetty fixed eager adaptive]
-    r1_a_burst_starts_every_thread
-    r12_tasks_that_meet_at_a_barrier_all_finish
+    a_burst_starts_every_thread
+    tasks_that_meet_at_a_barrier_all_finish
 );
 
 suite!(shrinking: [tomcat jetty jdk cached eager adaptive]
-    r6_a_trickle_does_not_keep_the_pool_large
-    r7_it_shrinks_to_its_minimum_and_not_too_soon
+    a_trickle_does_not_keep_the_pool_large
+    it_shrinks_to_its_minimum_and_not_too_soon
 );
 
-fn r1_a_burst_starts_every_thread(kind: &str) {
+fn a_burst_starts_every_thread(kind: &str) {
     let (pool, gate) = (start(kind, sizes(2, 16, 100)), Gate::default());
     round_trip(&pool);
     gate.fill(&pool, 16);
@@ -58,7 +58,7 @@ fn r1_a_burst_starts_every_thread(kind: &str) {
     gate.open();
 }
 
-fn r2_a_task_submitted_as_a_worker_retires_still_starts(kind: &str) {
+fn a_task_submitted_as_a_worker_retires_still_starts(kind: &str) {
     let pool = start(kind, idling(Duration::from_millis(1), sizes(0, 1, 1)));
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..150 {
@@ -67,7 +67,7 @@ fn r2_a_task_submitted_as_a_worker_retires_still_starts(kind: &str) {
     }
 }
 
-fn r3_counts_recover_from_any_mix_of_endings(kind: &str) {
+fn counts_recover_from_any_mix_of_endings(kind: &str) {
     let options = sizes(1, 4, 3);
     let hasty =
         Options { queue_timeout: Some(Duration::from_millis(1)), ..idling(BRIEF, options.clone()) };
@@ -118,7 +118,7 @@ fn r3_counts_recover_from_any_mix_of_endings(kind: &str) {
     gate.open();
 }
 
-fn r4_a_slot_is_free_before_its_result_is_visible(kind: &str) {
+fn a_slot_is_free_before_its_result_is_visible(kind: &str) {
     let pool = start(kind, sizes(0, 4, 0));
     thread::scope(|scope| {
         for _ in 0..4 {
@@ -128,7 +128,7 @@ fn r4_a_slot_is_free_before_its_result_is_visible(kind: &str) {
     assert_eq!((pool.stats().completed, pool.stats().rejected), (2000, 0));
 }
 
-fn r5_a_burst_fills_threads_and_queue_exactly(kind: &str) {
+fn a_burst_fills_threads_and_queue_exactly(kind: &str) {
     for (min, max, queue) in [(0, 1, 1), (2, 8, 5), (4, 4, 20)] {
         let (pool, gate) = (start(kind, sizes(min, max, queue)), Gate::default());
         let tasks = gate.fill(&pool, max + queue);
@@ -150,7 +150,7 @@ fn grown(kind: &str, idle_timeout: Duration) -> Executor {
     pool
 }
 
-fn r6_a_trickle_does_not_keep_the_pool_large(kind: &str) {
+fn a_trickle_does_not_keep_the_pool_large(kind: &str) {
     let pool = grown(kind, Duration::from_millis(200));
     eventually(2, || {
         round_trip(&pool);
@@ -158,7 +158,7 @@ fn r6_a_trickle_does_not_keep_the_pool_large(kind: &str) {
     });
 }
 
-fn r7_it_shrinks_to_its_minimum_and_not_too_soon(kind: &str) {
+fn it_shrinks_to_its_minimum_and_not_too_soon(kind: &str) {
     let (begun, idle_timeout) = (Instant::now(), Duration::from_millis(100));
     let pool = grown(kind, idle_timeout);
     eventually(true, || pool.stats().threads < 6);
@@ -171,7 +171,7 @@ fn r7_it_shrinks_to_its_minimum_and_not_too_soon(kind: &str) {
     }
 }
 
-fn r8_a_waiting_task_expires_while_every_worker_is_blocked(kind: &str) {
+fn a_waiting_task_expires_while_every_worker_is_blocked(kind: &str) {
     let pool = start(kind, Options { queue_timeout: Some(BRIEF), ..sizes(1, 1, 4) });
     let gate = Gate::default();
     let blocker = &gate.fill(&pool, 1)[0];
@@ -187,7 +187,7 @@ fn r8_a_waiting_task_expires_while_every_worker_is_blocked(kind: &str) {
     assert_eq!(blocker.outcome(), Outcome::Completed);
 }
 
-fn r8_a_cancelled_task_never_runs(kind: &str) {
+fn a_cancelled_task_never_runs(kind: &str) {
     let [pool, other] = [(); 2].map(|()| start(kind, sizes(1, 1, 1)));
     let (gate, left) = (Gate::default(), Probe::quick());
     let running = pool.submit(gate.task("running")).unwrap();
@@ -203,7 +203,7 @@ fn r8_a_cancelled_task_never_runs(kind: &str) {
     assert_eq!((left.runs(), left.outcomes(), Arc::strong_count(&left)), (0, vec![], 1));
 }
 
-fn r9_a_rejection_needs_no_pool_thread(kind: &str) {
+fn a_rejection_needs_no_pool_thread(kind: &str) {
     let (pool, gate, extra) = (start(kind, sizes(1, 1, 0)), Gate::default(), Probe::quick());
     gate.fill(&pool, 1);
     assert_eq!(pool.submit(extra.clone()), Err(Rejection::Saturated));
@@ -223,7 +223,7 @@ fn stunted(kind: &str, gate: &Gate) -> (Executor, Arc<std::sync::atomic::AtomicB
     (pool, failing)
 }
 
-fn r10_growth_resumes_after_a_failed_spawn(kind: &str) {
+fn growth_resumes_after_a_failed_spawn(kind: &str) {
     let gate = Gate::default();
     let (pool, failing) = stunted(kind, &gate);
     gate.fill(&pool, 2);
@@ -235,7 +235,7 @@ fn r10_growth_resumes_after_a_failed_spawn(kind: &str) {
     gate.open();
 }
 
-fn r11_with_no_worker_a_failed_spawn_refuses_the_task(kind: &str) {
+fn with_no_worker_a_failed_spawn_refuses_the_task(kind: &str) {
     let (pool, failing) = start_failing(kind, sizes(0, 2, 4));
     for task in Gate::opened().fill(&pool, 4) {
         assert_eq!(task.outcome(), Outcome::Refused(Rejection::NoThread));
@@ -245,7 +245,7 @@ fn r11_with_no_worker_a_failed_spawn_refuses_the_task(kind: &str) {
     round_trip(&pool);
 }
 
-fn r11_with_a_worker_the_task_runs_once(kind: &str) {
+fn with_a_worker_the_task_runs_once(kind: &str) {
     let gate = Gate::default();
     let (pool, _) = stunted(kind, &gate);
     let task = &gate.fill(&pool, 1)[0];
@@ -255,7 +255,7 @@ fn r11_with_a_worker_the_task_runs_once(kind: &str) {
     assert_eq!(task.outcome(), Outcome::Completed);
 }
 
-fn r12_tasks_that_meet_at_a_barrier_all_finish(kind: &str) {
+fn tasks_that_meet_at_a_barrier_all_finish(kind: &str) {
     for idle in 0..=6 {
         let (pool, gate) = (start(kind, sizes(0, 6, 100)), Gate::default());
         gate.fill(&pool, idle);
@@ -276,7 +276,7 @@ fn r12_tasks_that_meet_at_a_barrier_all_finish(kind: &str) {
     }
 }
 
-fn r13_shutdown_names_a_stuck_thread(kind: &str) {
+fn shutdown_names_a_stuck_thread(kind: &str) {
     let (pool, gate) = (start(kind, sizes(1, 1, 1)), Gate::default());
     let tasks = gate.fill(&pool, 2);
     settle(&pool);
@@ -290,7 +290,7 @@ fn r13_shutdown_names_a_stuck_thread(kind: &str) {
     assert_eq!(tasks[0].outcomes(), [Outcome::Completed]);
 }
 
-fn r15_queue_zero_is_direct_hand_off(kind: &str) {
+fn queue_zero_is_direct_hand_off(kind: &str) {
     let (pool, gate) = (start(kind, sizes(0, 2, 0)), Gate::default());
     assert_eq!(trace(&pool, &gate, 3), "1/0 2/0 R");
     gate.open();
@@ -316,10 +316,10 @@ fn shutdown_drains_in_order(kind: &str) {
 
 fn dropping_the_last_handle_drains(kind: &str) {
     let held = Arc::new(());
-    let (by_keeper, by_reporter) = (held.clone(), held.clone());
+    let (by_manager, by_reporter) = (held.clone(), held.clone());
     let pool = Executor::builder("test", settings(kind, &sizes(1, 1, 4)))
         .thread_factory(move |_, body| {
-            let by_worker = by_keeper.clone();
+            let by_worker = by_manager.clone();
             thread::Builder::new().spawn(move || (body(), by_worker)).map(drop)
         })
         .report_sink(move |_| drop(by_reporter.clone()));

@@ -20,7 +20,7 @@ fn try_gated(pool: &Executor, gate: &Gate) -> bool {
 /// A busy machine can only make threads leave later, so this checks that none leaves too soon.
 /// The policy's own test checks the exact counts, on a clock that it sets.
 #[test]
-fn j2_eviction_is_rate_limited() {
+fn eviction_is_rate_limited() {
     let (idle_timeout, begun) = (Duration::from_millis(300), Instant::now());
     let options = Options { max_evict_count: Some(3), ..idling(idle_timeout, unbounded(2, 10)) };
     let (pool, gate) = (reserving(0, options), Gate::default());
@@ -36,7 +36,7 @@ fn j2_eviction_is_rate_limited() {
 }
 
 #[test]
-fn j4_a_miss_reserves_a_thread_for_next_time() {
+fn a_miss_reserves_a_thread_for_next_time() {
     let (pool, gate) = (reserving(1, unbounded(2, 4)), Gate::default());
     assert_eq!([(); 3].map(|()| try_gated(&pool, &gate)), [false, true, false]);
     settle(&pool);

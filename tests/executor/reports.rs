@@ -40,7 +40,7 @@ fn reject(pool: &Executor, count: usize) {
 }
 
 #[test]
-fn r14_a_thousand_rejections_give_one_report() {
+fn a_thousand_rejections_give_one_report() {
     let gate = Gate::default();
     let (pool, reports) = blocked(sizes(1, 1, 0), 10 * PATIENCE, Gate::opened(), &gate);
     reject(&pool, 1000);
@@ -53,7 +53,7 @@ fn r14_a_thousand_rejections_give_one_report() {
 }
 
 #[test]
-fn r14_another_report_comes_after_the_interval() {
+fn another_report_comes_after_the_interval() {
     let (gate, begun) = (Gate::default(), Instant::now());
     let (pool, reports) = blocked(sizes(1, 1, 0), 3 * BRIEF, Gate::opened(), &gate);
     let mut seen = 0;
@@ -67,7 +67,7 @@ fn r14_another_report_comes_after_the_interval() {
 }
 
 #[test]
-fn r14_a_blocked_sink_delays_nothing() {
+fn a_blocked_sink_delays_nothing() {
     let (gate, sink) = (Gate::default(), Gate::default());
     let options = Options { queue_timeout: Some(BRIEF), ..sizes(1, 1, 1) };
     let (pool, reports) = blocked(options, Duration::ZERO, sink.clone(), &gate);

@@ -55,7 +55,7 @@ fn changing_the_kind_alone_is_valid() {
 }
 
 #[test]
-fn r15_an_unusable_value_names_its_key() {
+fn an_unusable_value_names_its_key() {
     let default = Options::default;
     let cases = [
         ("max_threads", sizes(0, 0, 0)),

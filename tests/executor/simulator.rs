@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::governor::{Governor, Group, OLD, PANEL, Sample};
+use crate::governor::{AgeGroup, Governor, OLD, PROBED_THREADS, Sample};
 
 /// Every time here is in milliseconds, and each step of the simulation takes one.
 pub type Ms = u32;
@@ -89,7 +89,7 @@ impl Simulator {
     pub fn offer(&mut self, workload: Workload, count: usize) {
         for _ in 0..count {
             self.sample.offered += 1;
-            if self.governor.verdict().most_waiting.is_some_and(|most| self.queue.len() >= most) {
+            if self.governor.limit().max_queued.is_some_and(|most| self.queue.len() >= most) {
                 self.results.shed += 1;
             } else {
                 let left = workload(&mut self.random);
@@ -121,7 +121,7 @@ impl Simulator {
     }
 
     fn start_tasks(&mut self) {
-        while self.running.len() < self.governor.verdict().limit.min(MAX_THREADS)
+        while self.running.len() < self.governor.limit().max_running.min(MAX_THREADS)
             && let Some(task) = self.queue.pop_front()
         {
             self.results.waits.push(self.now - task.admitted);
@@ -161,12 +161,12 @@ impl Simulator {
         let (old, young): (Vec<_>, _) = self.running.iter().partition(|task| age(task) >= OLD);
         // As noisy as the pool's own estimates.
         let [old, young] = [old, young].map(|group| {
-            let panel = self.random.choose_multiple(&group, PANEL);
+            let panel = self.random.choose_multiple(&group, PROBED_THREADS);
             let scale = group.len() as f64 / panel.len().max(1) as f64;
             let blocked = panel.iter().filter(|task| task.left.computes <= 0.0).count();
             let cpu_ms: f64 = panel.iter().map(|task| task.cpu_since_sample).sum();
             let cpu = scale * cpu_ms / self.sample.elapsed.as_millis() as f64;
-            Group { blocked: scale * blocked as f64, cpu }
+            AgeGroup { blocked: scale * blocked as f64, cpu }
         });
         let sample = Sample {
             waiting: self.queue.len(),
@@ -177,11 +177,11 @@ impl Simulator {
         };
         self.running.iter_mut().for_each(|task| task.cpu_since_sample = 0.0);
 
-        let before = self.governor.verdict().limit;
+        let before = self.governor.limit().max_running;
         self.governor.observe(&sample);
-        let verdict = self.governor.verdict();
-        self.is_rising = verdict.limit > before && sample.waiting > 0;
-        let surplus = self.queue.len().saturating_sub(verdict.most_waiting.unwrap_or(usize::MAX));
+        let limit = self.governor.limit();
+        self.is_rising = limit.max_running > before && sample.waiting > 0;
+        let surplus = self.queue.len().saturating_sub(limit.max_queued.unwrap_or(usize::MAX));
         self.results.shed += self.queue.drain(..surplus).count();
     }
 }

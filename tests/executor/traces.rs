@@ -15,7 +15,7 @@ fn check(kind: &str, options: Options, at_start: &str, expected: &str) {
 }
 
 #[test]
-fn t1_tomcat_grows_before_it_queues() {
+fn tomcat_grows_before_it_queues() {
     check("tomcat", sizes(2, 4, 2), "2/0", "2/0 2/0 3/0 4/0 4/1 4/2 R");
 }
 
@@ -31,12 +31,12 @@ fn the_manuals_comparison_holds() {
 }
 
 #[test]
-fn t2_tomcat_grows_despite_an_unbounded_queue() {
+fn tomcat_grows_despite_an_unbounded_queue() {
     check("tomcat", unbounded(1, 3), "1/0", "1/0 2/0 3/0 3/1 3/2");
 }
 
 #[test]
-fn t3_tomcat_uses_idle_threads_first_then_shrinks() {
+fn tomcat_uses_idle_threads_first_then_shrinks() {
     let (pool, first, second) =
         (start("tomcat", unbounded(2, 4)), Gate::default(), Gate::default());
     assert_eq!(trace(&pool, &first, 3), "2/0 2/0 3/0");
@@ -49,7 +49,7 @@ fn t3_tomcat_uses_idle_threads_first_then_shrinks() {
 }
 
 #[test]
-fn j1_jetty_grows_before_it_queues() {
+fn jetty_grows_before_it_queues() {
     let options = Options { reserved_threads: Some(0), ..unbounded(2, 4) };
     let (pool, gate) = (start("jetty", options), Gate::default());
     assert_eq!(shape(&pool), "2/0");
@@ -63,7 +63,7 @@ fn j1_jetty_grows_before_it_queues() {
 }
 
 #[test]
-fn k1_jdk_queues_before_it_grows_and_new_threads_overtake() {
+fn jdk_queues_before_it_grows_and_new_threads_overtake() {
     let (pool, gate) = (start("jdk", sizes(2, 4, 2)), Gate::default());
     assert_eq!(shape(&pool), "0/0");
     assert_eq!(trace(&pool, &gate, 7), "1/0 2/0 2/1 2/2 3/2 4/2 R");
@@ -72,7 +72,7 @@ fn k1_jdk_queues_before_it_grows_and_new_threads_overtake() {
 }
 
 #[test]
-fn k2_jdk_with_an_unbounded_queue_stops_at_its_core() {
+fn jdk_with_an_unbounded_queue_stops_at_its_core() {
     let (pool, gate) = (start("jdk", unbounded(1, 4)), Gate::default());
     assert_eq!(trace(&pool, &gate, 3), "1/0 1/1 1/2");
     let fourth = &gate.fill(&pool, 1)[0];
@@ -87,7 +87,7 @@ fn k2_jdk_with_an_unbounded_queue_stops_at_its_core() {
 }
 
 #[test]
-fn k3_jdk_with_direct_hand_off_shrinks_to_nothing() {
+fn jdk_with_direct_hand_off_shrinks_to_nothing() {
     let (pool, gate) = (start("jdk", idling(BRIEF, sizes(0, 2, 0))), Gate::default());
     assert_eq!(trace(&pool, &gate, 3), "1/0 2/0 R");
     gate.open();
@@ -106,14 +106,14 @@ fn jdk_core_threads_start_though_others_idle_and_may_time_out() {
 }
 
 #[test]
-fn d1_fixed_runs_max_threads() {
+fn fixed_runs_max_threads() {
     check("fixed", sizes(0, 2, 0), "0/0", "1/0 2/0 R");
     check("fixed", sizes(0, 2, 1), "0/0", "1/0 2/0 2/1 R");
     check("fixed", unbounded(0, 2), "0/0", "1/0 2/0 2/1 2/2");
 }
 
 #[test]
-fn d2_cached_shrinks_and_limited_does_not() {
+fn cached_shrinks_and_limited_does_not() {
     let gate = Gate::default();
     let pools =
         ["limited", "fixed", "cached"].map(|kind| start(kind, idling(BRIEF, sizes(0, 3, 0))));
@@ -131,7 +131,7 @@ fn d2_cached_shrinks_and_limited_does_not() {
 }
 
 #[test]
-fn d3_cached_and_limited_run_on_one_thread_until_the_queue_fills() {
+fn cached_and_limited_run_on_one_thread_until_the_queue_fills() {
     for kind in ["cached", "limited"] {
         check(kind, sizes(0, 3, 2), "0/0", "1/0 1/1 1/2 2/2 3/2 R");
         check(kind, unbounded(0, 3), "0/0", "1/0 1/1 1/2 1/3");
@@ -139,7 +139,7 @@ fn d3_cached_and_limited_run_on_one_thread_until_the_queue_fills() {
 }
 
 #[test]
-fn d4_eager_grows_before_it_queues() {
+fn eager_grows_before_it_queues() {
     check("eager", sizes(1, 3, 2), "0/0", "1/0 2/0 3/0 3/1 3/2 R");
     check("eager", sizes(1, 3, 0), "0/0", "1/0 2/0 3/0 R");
     check("eager", unbounded(1, 3), "0/0", "1/0 2/0 3/0 3/1 3/2 3/3");

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use crate::rig::{BINARY, CLOSE, Socket, frame, listen, site};
-use crate::support::{Gate, Server, Signal, Site, eventually};
+use crate::support::{Gate, Server, Signal, Site};
 
 /// The threads named in the lines of the log that have `marker`.
 fn threads(server: &Server, marker: &str) -> Vec<String> {
@@ -31,10 +31,7 @@ fn a_full_executor_loses_neither_a_message_nor_a_close() {
         let held = gate.arrival();
         talker.say("one").say("two");
         leaver.0.send(frame(CLOSE, b"\x03\xe8"));
-        eventually("tasks are refused", || {
-            let executor = &server.status()["executors"]["default"];
-            ["rejected", "expired"].iter().filter_map(|key| executor[key].as_u64()).sum::<u64>() > 4
-        });
+        server.await_status("/executors/default/queued", 2);
         talker.say("three");
         drop(held);
         assert_eq!([talker.text(), talker.text(), talker.text()], ["one", "two", "three"]);
@@ -43,7 +40,7 @@ fn a_full_executor_loses_neither_a_message_nor_a_close() {
 }
 
 #[test]
-fn callbacks_keep_within_the_apps_allowance() {
+fn callbacks_keep_within_the_apps_share() {
     let server = site("[executor.default]\nkind = 'fixed'\nmax_threads = 4").start();
     let mut sockets = [(); 6].map(|()| Socket::open(&server, ""));
     let gate = Gate::default();

@@ -3,6 +3,7 @@
 //! Each model tries every schedule with up to two preemptions; `LOOM_MAX_PREEMPTIONS` sets more.
 #![cfg(feature = "server")]
 
+#[allow(dead_code, unused_imports, reason = "the server uses more of it than the models do")]
 #[path = "../../src/executor/mod.rs"]
 pub mod executor;
 mod sys;
@@ -132,7 +133,7 @@ fn pair() -> [Arc<Probe>; 2] {
 }
 
 #[test]
-fn r2_r4_a_task_starts_as_the_only_worker_frees_its_slot_parks_or_retires() {
+fn a_task_starts_as_the_only_worker_frees_its_slot_parks_or_retires() {
     for kind in Kinds::default().names() {
         check(settings(kind, 0, 1, 0), 1, |pool| {
             round_trip(pool);
@@ -142,7 +143,7 @@ fn r2_r4_a_task_starts_as_the_only_worker_frees_its_slot_parks_or_retires() {
 }
 
 #[test]
-fn r1_a_blocked_task_does_not_hold_up_the_next() {
+fn a_blocked_task_does_not_hold_up_the_next() {
     check(settings("tomcat", 1, 2, 4), 0, |pool| {
         let tasks = pair();
         tasks.iter().for_each(|task| _ = pool.submit(task.clone()).unwrap());
@@ -161,7 +162,7 @@ fn one_wake_reaches_every_task_of_a_batch() {
 }
 
 #[test]
-fn r2_a_worker_does_not_retire_past_a_task_that_woke_nobody() {
+fn a_worker_does_not_retire_past_a_task_that_woke_nobody() {
     check(settings("tomcat", 0, 1, 0), 1, |pool| {
         round_trip(pool);
         let task = Probe::new();
@@ -201,7 +202,7 @@ fn a_submit_that_races_shutdown_runs_or_is_refused() {
 }
 
 #[test]
-fn r5_of_two_submits_at_the_cap_one_is_accepted() {
+fn of_two_submits_at_the_cap_one_is_accepted() {
     check(settings("tomcat", 0, 1, 0), 0, |pool| {
         let (gate, other) = (Probe::new(), pool.clone());
         let [first, second] = [(); 2].map(|()| Probe::after(Some(gate.clone())));
@@ -212,7 +213,7 @@ fn r5_of_two_submits_at_the_cap_one_is_accepted() {
 }
 
 #[test]
-fn r8_a_task_is_cancelled_or_run_but_not_both() {
+fn a_task_is_cancelled_or_run_but_not_both() {
     check(settings("tomcat", 1, 1, 1), 0, |pool| {
         let task = Probe::new();
         let ticket = pool.submit(task.clone()).unwrap();
@@ -223,7 +224,7 @@ fn r8_a_task_is_cancelled_or_run_but_not_both() {
 }
 
 #[test]
-fn r8_a_task_expires_or_runs_but_not_both() {
+fn a_task_expires_or_runs_but_not_both() {
     check(settings("tomcat", 1, 1, 1), 0, |pool| {
         let (ahead, task) = (Probe::new(), Probe::new());
         pool.submit(ahead.clone()).unwrap();
@@ -248,7 +249,7 @@ fn a_sample_that_races_workers_and_shutdown_strands_no_task() {
 }
 
 #[test]
-fn r11_a_failed_spawn_strands_no_task() {
+fn a_failed_spawn_strands_no_task() {
     let build = || {
         let spawns = AtomicUsize::new(0);
         Executor::builder("model", settings("tomcat", 0, 2, 0)).thread_factory(move |name, body| {
@@ -265,5 +266,74 @@ fn r11_a_failed_spawn_strands_no_task() {
             let refused = task.outcome.wait() == Outcome::Refused(Rejection::NoThread);
             assert_eq!(task.calls(), (usize::from(!refused), 1));
         }
+    });
+}
+
+/// Submits a task of `class`, and wakes a thread for it.
+fn submit_as(pool: &Executor, task: &Arc<Probe>, class: Class) -> Ticket {
+    pool.submit_as(task.clone(), Some(&class), true).unwrap()
+}
+
+/// A source that may have one task at a time.
+const NARROW: Class = Class {
+    group: 0,
+    source: Some(Source { id: 1, limit: 1 }),
+    tier: Tier::Short,
+    is_guaranteed: false,
+};
+
+#[test]
+fn a_task_that_is_held_back_starts_when_its_share_is_freed() {
+    for class in [NARROW, Class { tier: Tier::Long, ..Class::default() }] {
+        let build = || Executor::builder("model", settings("tomcat", 0, 2, 1));
+        check_built(build, 1, move |pool| {
+            let tasks = [Probe::new(), Probe::new()];
+            tasks.iter().for_each(|task| _ = submit_as(pool, task, class));
+            tasks.iter().for_each(|task| task.completes());
+        });
+    }
+}
+
+#[test]
+fn a_task_that_is_held_back_is_cancelled_or_run_but_not_both() {
+    check(settings("tomcat", 1, 1, 1), 0, |pool| {
+        let (ahead, task) = (Probe::new(), Probe::new());
+        submit_as(pool, &ahead, NARROW);
+        let runs = usize::from(!pool.cancel(&submit_as(pool, &task, NARROW)));
+        pool.shutdown(NEVER);
+        assert_eq!(task.calls(), (runs, runs));
+    });
+}
+
+#[test]
+fn cancelling_a_task_passes_its_share_on() {
+    check(settings("tomcat", 1, 1, 1), 0, |pool| {
+        let (ahead, task) = (Probe::new(), Probe::new());
+        let ticket = submit_as(pool, &ahead, NARROW);
+        submit_as(pool, &task, NARROW);
+        pool.cancel(&ticket);
+        task.completes();
+    });
+}
+
+#[test]
+fn a_shutdown_drains_the_tasks_that_are_held_back() {
+    check(settings("eager", 0, 1, 1), 0, |pool| {
+        let tasks = [Probe::new(), Probe::new()];
+        tasks.iter().for_each(|task| _ = submit_as(pool, task, NARROW));
+        pool.shutdown(NEVER);
+        assert_eq!(tasks.map(|task| task.calls()), [(1, 1); 2]);
+    });
+}
+
+#[test]
+fn a_group_with_no_task_gets_a_thread_when_another_blocks_them_all() {
+    check(settings("tomcat", 1, 1, 0), 0, |pool| {
+        pool.with_shares(|shares| shares.set_groups(vec![1, 2]));
+        let tasks = pair();
+        for (group, task) in (1..).zip(&tasks) {
+            submit_as(pool, task, Class { group, ..Class::default() });
+        }
+        tasks[0].completes();
     });
 }

@@ -1,130 +1,111 @@
-//! The named executors: their conf sections, and changing them while they serve.
+//! The executors by name, and changing them while they serve.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
 
-use super::{Dispatcher, NamedExecutor};
-use crate::config::{FromValue, ParseError, Result, Section, Span, Table, did_you_mean};
-use crate::executor::{self, Executor, Kinds, Options, Queue, Stats};
+use super::{Dispatcher, ExecutorConfig, NamedExecutor};
+use crate::config::Result;
+use crate::executor::{Executor, Scheduler};
+use crate::sys::scheduling;
 
-pub type Executors = BTreeMap<String, Arc<NamedExecutor>>;
+const SCHEDULER: Scheduler = Scheduler {
+    is_contended: scheduling::is_contended,
+    run_task: scheduling::run_task,
+    before_sleep: scheduling::before_worker_sleeps,
+};
 
-/// One `[executor.NAME]`.
-pub struct ExecutorSettings {
-    pub name: String,
-    pub pool: executor::Settings,
-    pub dispatch: Dispatcher,
-    /// For the children that have an executor like it.
-    pub section: Section,
-    origin: Span,
+/// A server's executors. Clones share them, and they outlast reloads.
+#[derive(Clone, Default)]
+pub struct Executors(Arc<Mutex<Registry>>);
+
+#[derive(Default)]
+struct Registry {
+    /// One that a reload has dropped lives on for as long as an app or a task holds it.
+    by_name: BTreeMap<String, Weak<NamedExecutor>>,
+    configured: Vec<Arc<NamedExecutor>>,
 }
 
-/// Reads every section, and adds `default` if it is left out.
-pub fn read_executors(table: &mut Table, kinds: &Kinds) -> Result<Vec<ExecutorSettings>> {
-    let mut executors =
-        table.named_sections("executor", |name, table| read_executor(name, table, kinds))?;
-    if executors.iter().all(|executor| executor.name != "default") {
-        executors.insert(0, table.defaults(|table| read_executor("default", table, kinds))?);
+impl Executors {
+    /// Just this one, under its own name.
+    pub fn only(executor: Executor) -> Self {
+        let executors = Self::default();
+        executors.commit(vec![(executor, Dispatcher::All)]);
+        executors
     }
-    Ok(executors)
-}
 
-pub fn read_executor(name: &str, table: &mut Table, kinds: &Kinds) -> Result<ExecutorSettings> {
-    let word = table.get_or("kind", String::from("tomcat"))?;
-    let kind = kinds.get(word.trim()).ok_or_else(|| {
-        table.error("kind", format!("cannot be `{word}`"), did_you_mean(&word, &kinds.names()))
-    })?;
-    let options = Options {
-        min_threads: table.get("min_threads")?,
-        max_threads: table.get("max_threads")?,
-        queue: table.get("queue")?,
-        idle_timeout: table.get("idle_timeout")?,
-        queue_timeout: table.get("queue_timeout")?,
-        core_timeout: table.get("core_timeout")?,
-        reserved_threads: table.get("reserved_threads")?,
-        max_evict_count: table.get("max_evict_count")?,
-        low_threads_threshold: table.get("low_threads_threshold")?,
-    };
-    let pool = kind.settings(&options);
-    let dispatchers = [("all", Dispatcher::All), ("direct", Dispatcher::Direct)];
-    Ok(ExecutorSettings {
-        name: name.into(),
-        pool: pool.map_err(|error| table.span(error.key).error(error.problem, error.fix))?,
-        dispatch: table.choice("dispatcher", &dispatchers)?.unwrap_or_default(),
-        section: Section::of(table)?,
-        origin: table.span("kind"),
-    })
-}
-
-impl FromValue for Queue {
-    fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
-        if text.trim().eq_ignore_ascii_case("unbounded") {
-            return Ok(Self::Unbounded);
-        }
-        let fix = r#"write how many requests may wait, 0 for direct hand-off, or "unbounded""#;
-        text.trim()
-            .parse()
-            .map(Self::Bounded)
-            .map_err(|_| ParseError::new("is not a queue length", fix))
+    /// A reload may drop an executor while a version that names it is still serving. That version
+    /// gets `default`.
+    pub fn get(&self, name: &str) -> Arc<NamedExecutor> {
+        let configured = &self.0.lock().configured;
+        let find = |name| configured.iter().find(|executor| executor.current().name() == name);
+        find(name).or_else(|| find("default")).expect("`default` is always there").clone()
     }
-}
 
-/// Executors that are ready to be put in force. Dropping this changes nothing.
-pub struct Prepared<'a>(Vec<(&'a ExecutorSettings, Executor)>);
+    /// Includes those that a reload has dropped, until their work ends.
+    pub fn all(&self) -> BTreeMap<String, Arc<NamedExecutor>> {
+        let by_name = &self.0.lock().by_name;
+        by_name.iter().filter_map(|(name, it)| Some((name.clone(), it.upgrade()?))).collect()
+    }
 
-/// Starts the executors that are new, or of a new kind.
-pub fn prepare_executors<'a>(
-    wanted: &'a [ExecutorSettings],
-    lanes: &Executors,
-) -> Result<Prepared<'a>> {
-    let prepared = wanted.iter().map(|wanted| {
-        let present = lanes.get(&wanted.name).map(|lane| lane.executor());
-        let executor = match present.filter(|present| present.settings().kind == wanted.pool.kind) {
-            Some(present) => present,
-            None => Executor::start(&wanted.name, wanted.pool.clone())
-                .map_err(|error| wanted.origin.error(error.problem, error.fix))?,
-        };
-        Ok((wanted, executor))
-    });
-    prepared.collect::<Result<_>>().map(Prepared)
-}
-
-impl Prepared<'_> {
-    /// Gives the new lanes. An executor that is replaced drains by itself, once nothing holds it.
-    pub fn commit(self, lanes: &Executors) -> Executors {
-        let committed = self.0.into_iter().map(|(wanted, executor)| {
-            // These settings are valid and of the executor's own kind, so this cannot fail.
-            let _ = executor.resize(wanted.pool.clone());
-            let lane = match lanes.get(&wanted.name) {
-                Some(lane) => {
-                    lane.redirect(executor, wanted.dispatch);
-                    lane.clone()
-                }
-                None => Arc::new(NamedExecutor::new(executor, wanted.dispatch)),
+    /// Starts the executors that are new, or of a new kind. Nothing else changes until the closure
+    /// is called, which puts them in force.
+    pub fn prepare(&self, configs: &[ExecutorConfig]) -> Result<impl FnOnce() + use<>> {
+        let (executors, present) = (self.clone(), self.all());
+        let (mut prepared, mut resizes) = (Vec::new(), Vec::new());
+        for ExecutorConfig { name, pool, dispatcher, span, .. } in configs {
+            let replaced = present.get(name).map(|present| present.current());
+            let executor = match replaced {
+                Some(present) if present.settings().kind == pool.kind => present,
+                _ => Executor::builder(name, pool.clone())
+                    .for_server(scheduling::is_enabled().then_some(&SCHEDULER), replaced.as_ref())
+                    .start()
+                    .map_err(|error| span.error(error.problem, error.fix))?,
             };
-            (wanted.name.clone(), lane)
-        });
-        committed.collect()
+            resizes.push((executor.clone(), pool.clone()));
+            prepared.push((executor, *dispatcher));
+        }
+        Ok(move || {
+            for (executor, settings) in resizes {
+                // These settings are valid and of the executor's own kind, so this cannot fail.
+                let _ = executor.resize(settings);
+            }
+            executors.commit(prepared);
+        })
     }
-}
 
-/// One executor at one instant.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct ExecutorFigures {
-    #[serde(flatten)]
-    pub stats: Stats,
-    pub dispatcher: Dispatcher,
-    /// Requests waiting at a gate, before the executor's queue.
-    pub held_back: usize,
-    #[serde(skip)]
-    pub running: Vec<executor::Running>,
-}
+    fn commit(&self, prepared: Vec<(Executor, Dispatcher)>) {
+        let mut registry = self.0.lock();
+        let mut configured = Vec::new();
+        for (executor, dispatcher) in prepared {
+            let known = registry.by_name.entry(executor.name().into()).or_default();
+            let named = known.upgrade().unwrap_or_else(|| NamedExecutor::new(executor.clone()));
+            named.replace(executor, dispatcher);
+            *known = Arc::downgrade(&named);
+            configured.push(named);
+        }
+        registry.configured = configured;
+        registry.by_name.retain(|_, executor| executor.strong_count() > 0);
+    }
 
-impl ExecutorFigures {
-    pub fn of(named: &NamedExecutor) -> Self {
-        let (dispatcher, held_back) = (named.dispatch(), named.held_back());
-        Self { stats: named.stats(), dispatcher, held_back, running: named.executor().running() }
+    /// Answers every request of an expired version that is queued or running, and cuts its streams.
+    pub fn abort_expired(&self) {
+        self.pools().for_each(|pool| pool.purge());
+    }
+
+    /// Drains them all, and logs what is still running at the deadline.
+    pub fn shutdown(&self, deadline: Instant) {
+        for pool in self.pools() {
+            let name = pool.name();
+            for stuck in pool.shutdown(deadline.saturating_duration_since(Instant::now())).stuck {
+                tracing::warn!("executor {name} did not drain within shutdown_timeout: {stuck}");
+            }
+        }
+    }
+
+    fn pools(&self) -> impl Iterator<Item = Executor> + use<> {
+        self.all().into_values().flat_map(|named| named.pools())
     }
 }

@@ -1,263 +1,280 @@
-//! A request as a task on an executor, and the I/O thread's wait for it.
+//! A request as a task on an executor.
 //!
-//! The job, not the request's future, owns the app and the passes: a client that leaves frees
-//! neither while a thread is still at work for it. The answer is published in `finish`, after the
-//! thread's slot and the passes are free, so a client that has its reply always finds room again.
+//! The job, not the request's future, owns the app: a client that leaves does not free it while a
+//! thread is still at work. The output is published in `finish`, after the thread's slot and shares
+//! are free, so a client that has its response always finds room again.
 
-use parking_lot::{Mutex, MutexGuard};
-use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{Method, StatusCode, Uri, Version, response};
-use tokio::runtime::Handle;
+use bytes::Bytes;
+use futures_util::task::AtomicWaker;
+use http::response::Parts;
+use http::uri::PathAndQuery;
+use http::{Method, StatusCode, Version};
+use parking_lot::Mutex;
 
-use super::clearance::{Clearance, Stake};
-use super::live::Opening;
-use super::streamer::{Rest, Streamer};
-use super::{Runner, batch};
-use crate::api::{BodyWriter, Error, Request};
+use super::app::{BlockingApp, clean_up};
+use super::live::LiveResponse;
+use super::pipe::Pipe;
+use super::response_writer::{self, ResponseWriter, Written};
+use crate::api::{BodyWriter, Content, Error, Request};
 use crate::exchange::compress::Negotiated;
-use crate::exchange::{ConnectionHandle, Response, error_response};
-use crate::executor::{Executor, Outcome, Rejection, Task, Ticket};
+use crate::exchange::{PublicFile, Response, ResponseBody, refuse};
+use crate::executor::{Class, Outcome, Rejection, Task};
 
-/// What a thread is wanted for. Large parts are boxed, here and in [`Answer`], since each is moved
-/// several times for every request.
-pub(super) enum Work {
-    Handle(Box<Request>, Negotiated),
-    Produce(Box<Unproduced>),
-}
-
-/// What comes back to the I/O thread.
-pub(super) enum Answer {
-    Reply(Response),
-    Unproduced(Box<Unproduced>),
+/// What goes back to the I/O thread.
+pub(super) enum Output {
+    Response(Response),
     /// A WebSocket or an event stream.
-    Live(Box<Opening>),
-}
-
-/// A streamed body, before it has its passes.
-pub(super) struct Unproduced {
-    pub head: response::Parts,
-    pub producer: Unrun,
-    pub line: RequestLine,
-}
-
-/// A producer that may never be run. Its destructor is app code, so no I/O thread runs that.
-pub(super) struct Unrun(pub Option<BodyWriter>);
-
-impl Drop for Unrun {
-    fn drop(&mut self) {
-        if let (Some(producer), Ok(io_thread)) = (self.0.take(), Handle::try_current()) {
-            io_thread.spawn_blocking(move || drop(producer));
-        }
-    }
-}
-
-/// What is being served, for reports.
-pub(super) type RequestLine = (Method, Uri);
-
-impl From<Error> for Answer {
-    fn from(error: Error) -> Self {
-        Self::Reply(error_response(&error))
-    }
-}
-
-impl Answer {
-    /// hyper parses a connection's next request into the last reply's header map. One that has held
-    /// a browser's headers need not be grown again.
-    fn reuse_headers_of(&mut self, spent: Box<Request>) {
-        const ROOMIEST: usize = 24;
-        if let Self::Reply(reply) = self
-            && spent.version() == Version::HTTP_11
-            && (reply.headers().capacity() + 1..=ROOMIEST).contains(&spent.headers().capacity())
-        {
-            let mut roomy = spent.into_head().headers;
-            roomy.clear();
-            let headers = std::mem::replace(reply.headers_mut(), roomy);
-            reply.headers_mut().extend(headers);
-        }
-    }
+    Live(Box<LiveResponse>),
+    /// The body streams and the share of long tasks is full. The job is to be submitted again.
+    PendingBody,
+    Refused(Rejection),
 }
 
 pub(super) struct Job {
-    runner: Arc<Runner>,
+    /// Locked while the handler runs.
+    input: Mutex<Input>,
+    state: Mutex<JobState>,
+    waker: AtomicWaker,
+    encoding: Negotiated,
     write_timeout: Duration,
-    stake: Stake,
-    state: Mutex<State>,
+    pub class: Class,
+    pub app: Arc<BlockingApp>,
+}
+
+struct Input {
+    /// After a whole response it stays here, so that it is freed on the thread that allocated it,
+    /// and before hyper wants to reuse its buffer.
+    request: Option<Request>,
+    pending_body: Option<Box<(Parts, BodyWriter)>>,
 }
 
 #[derive(Default)]
-struct State {
-    work: Option<(Work, Clearance)>,
-    line: Option<RequestLine>,
-    /// It goes home to be freed, where it was allocated and before hyper wants its buffer again.
-    spent: Option<Box<Request>>,
-    answer: Option<Answer>,
-    /// The end of a streamed body, held until `finish`.
-    tail: Option<Box<Rest>>,
+struct JobState {
+    /// For reports.
+    request_line: Option<(Method, Option<PathAndQuery>)>,
+    output: Option<Output>,
     is_published: bool,
-    waiter: Option<Waker>,
+    /// No further output is wanted.
+    is_abandoned: bool,
+    /// Set once a streamed response has begun. Its last bytes are held until `finish`.
+    stream: Option<(Arc<Pipe>, Option<Bytes>)>,
 }
 
 impl Job {
     pub fn new(
-        runner: &Arc<Runner>,
-        work: Work,
-        clearance: Clearance,
+        app: &Arc<BlockingApp>,
+        request: Request,
+        encoding: Negotiated,
+        class: Class,
         write_timeout: Duration,
     ) -> Arc<Self> {
-        let line = match &work {
-            Work::Handle(request, _) => (request.method().clone(), request.uri().clone()),
-            Work::Produce(unproduced) => unproduced.line.clone(),
-        };
-        let stake = clearance.stake;
-        let state = State { work: Some((work, clearance)), line: Some(line), ..State::default() };
-        Arc::new(Self { runner: runner.clone(), write_timeout, stake, state: Mutex::new(state) })
-    }
-
-    /// Has the runner's executor run it, and waits for its answer.
-    pub async fn perform(self: Arc<Self>, link: &dyn ConnectionHandle) -> Answer {
-        let mut queued = match self.submit() {
-            Ok(queued) => queued,
-            Err(rejection) => return self.stake.refusal(rejection).into(),
-        };
-        poll_fn(|cx| {
-            let mut state = self.lock();
-            if state.is_published
-                && let Some(mut answer) = state.answer.take()
-            {
-                queued.0 = None;
-                if let Some(spent) = state.spent.take() {
-                    state.line = None;
-                    answer.reuse_headers_of(spent);
-                }
-                return Poll::Ready(answer);
-            }
-            state.waiter = Some(cx.waker().clone());
-            drop(state);
-            // The end of input may be only a half-close, so it counts only against a request that
-            // waits behind a saturated pool, and even that one gets an answer.
-            if queued.0.is_some()
-                && self.stake.poll_abandoned(link, cx).is_ready()
-                && queued.withdraw()
-            {
-                return Poll::Ready(self.stake.refusal(Rejection::Saturated).into());
-            }
-            Poll::Pending
+        let request_line =
+            Some((request.method().clone(), request.uri().path_and_query().cloned()));
+        Arc::new(Self {
+            input: Mutex::new(Input { request: Some(request), pending_body: None }),
+            state: Mutex::new(JobState { request_line, ..JobState::default() }),
+            waker: AtomicWaker::new(),
+            encoding,
+            write_timeout,
+            class,
+            app: app.clone(),
         })
-        .await
     }
 
-    fn submit(self: &Arc<Self>) -> Result<Queued, Rejection> {
-        let lane = &self.runner.lane;
-        loop {
-            let executor = &lane.current().executor;
-            match executor.submit_unwoken(self.clone()) {
-                Ok(ticket) => {
-                    batch::owe_wake(executor);
-                    return Ok(Queued(ticket.is_waiting().then(|| (executor.clone(), ticket))));
+    /// Whether the request's method only reads.
+    pub fn is_safe(&self) -> bool {
+        self.state.lock().request_line.as_ref().is_some_and(|(method, _)| method.is_safe())
+    }
+
+    /// Calls the handler on an I/O thread, which a panic must not take down.
+    pub fn run_here(&self) -> Output {
+        let returned = catch_unwind(AssertUnwindSafe(|| self.run()));
+        let output = returned.ok().and_then(|()| self.take_output(&mut self.state.lock()));
+        output.unwrap_or_else(internal_error)
+    }
+
+    pub fn poll_output(&self, cx: &mut Context<'_>) -> Poll<Output> {
+        let mut state = self.state.lock();
+        if state.is_published
+            && let Some(output) = self.take_output(&mut state)
+        {
+            return Poll::Ready(output);
+        }
+        self.waker.register(cx.waker());
+        Poll::Pending
+    }
+
+    fn take_output(&self, state: &mut JobState) -> Option<Output> {
+        state.is_published = false;
+        // The lock is still held only by a handler that was aborted.
+        if let Some(Output::Response(response)) = &mut state.output
+            && let Some(mut input) = self.input.try_lock()
+            && input.request.is_some()
+        {
+            state.request_line = None;
+            free_request(&mut input.request, response);
+        }
+        state.output.take()
+    }
+
+    /// Drops the output, now or when it comes, which fails the writes of a streamed body.
+    pub fn abandon(&self) {
+        let mut state = self.state.lock();
+        state.is_abandoned = true;
+        let _unwanted = state.output.take();
+        drop(state);
+    }
+
+    fn set_output(&self, output: Output) {
+        let mut state = self.state.lock();
+        if !state.is_abandoned {
+            state.output = Some(output);
+        }
+    }
+
+    /// Calls the handler. A body that streams is left in `input`, which holds nothing else of the
+    /// app's afterwards.
+    fn handle(&self, input: &mut Input) -> Option<Output> {
+        let (app, request) = (&self.app, input.request.as_mut()?);
+        let response = app.instance.handle(request).unwrap_or_else(|error| error.to_response());
+        request.take_body();
+        request.extensions_mut().clear();
+        let (head, body) = app.compression.apply(self.encoding, response).into_parts();
+        let mut take_head = || Some(input.request.take()?.into_head());
+        let response = match body.into_content() {
+            Content::Full(bytes) => Response::from_parts(head, ResponseBody::Full(bytes)),
+            Content::Public(path) => {
+                PublicFile { path, request: take_head()?, overlay: head }.into()
+            }
+            Content::Stream(_) if take_head()?.method == Method::HEAD => {
+                response_writer::without_body(head)
+            }
+            Content::Stream(writer) => {
+                input.pending_body = Some(Box::new((head, writer)));
+                return Some(Output::PendingBody);
+            }
+            Content::Live(live) => match LiveResponse::accept(app, &take_head()?, head, *live) {
+                Ok(live) => return Some(Output::Live(live)),
+                Err(response) => *response,
+            },
+        };
+        Some(Output::Response(response))
+    }
+
+    fn write_body(&self, head: Parts, writer: BodyWriter) {
+        let commit = |response, pipe| {
+            self.set_output(Output::Response(response));
+            let mut state = self.state.lock();
+            (state.stream, state.is_published) = (Some((pipe, None)), true);
+            drop(state);
+            self.waker.wake();
+        };
+        let wait = |stalled, is_too_slow| {
+            self.app.client_wait(&self.class, self.write_timeout.checked_sub(stalled), is_too_slow)
+        };
+        let log = |error: &Error| tracing::error!("{}: the reply failed: {error}", self.describe());
+        match ResponseWriter::new(head, &wait, &commit).run(writer, log) {
+            Written::Whole(response) => self.set_output(Output::Response(response)),
+            Written::Streamed { tail } => {
+                if let Some((_, held)) = &mut self.state.lock().stream {
+                    *held = tail;
                 }
-                // A reload replaced it just now.
-                Err(Rejection::ShutDown) if !lane.current().executor.same_as(executor) => {}
-                Err(rejection) => return Err(rejection),
             }
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
-    fn publish(mut state: MutexGuard<'_, State>) {
-        state.is_published = true;
-        let waiter = state.waiter.take();
-        drop(state);
-        if let Some(waiter) = waiter {
-            waiter.wake();
-        }
-    }
-
-    /// Writes a streamed body here and now if the passes are free, or else hands it back.
-    fn produce(&self, unproduced: Box<Unproduced>, clearance: &mut Clearance) -> Option<Answer> {
-        let Some(crowd) = clearance.try_stream(&self.runner.lane) else {
-            return Some(Answer::Unproduced(unproduced));
-        };
-        let commit = |reply| {
-            let mut state = self.lock();
-            state.answer = Some(Answer::Reply(reply));
-            Self::publish(state);
-        };
-        let report =
-            |error: &Error| tracing::error!("{}: the reply failed: {error}", self.describe());
-        let Unproduced { head, mut producer, .. } = *unproduced;
-        match Streamer::new(head, crowd, self.write_timeout, &commit)
-            .run(producer.0.take()?, report)
-        {
-            Rest::Whole(reply) => return Some(Answer::Reply(reply)),
-            rest => self.lock().tail = Some(Box::new(rest)),
-        }
-        None
     }
 }
 
 impl Task for Job {
     fn run(&self) {
-        let Some((work, mut clearance)) = self.lock().work.take() else { return };
-        let (answer, spent) = match work {
-            Work::Handle(request, encoding) => self.runner.handle(request, encoding),
-            Work::Produce(unproduced) => (Answer::Unproduced(unproduced), None),
-        };
-        let answer = match answer {
-            Answer::Unproduced(unproduced) => self.produce(unproduced, &mut clearance),
-            answer => Some(answer),
-        };
-        if answer.is_some() {
-            let mut state = self.lock();
-            (state.answer, state.spent) = (answer, spent);
+        self.run_with(&mut || false);
+    }
+
+    fn run_with(&self, become_long: &mut dyn FnMut() -> bool) {
+        let mut input = self.input.lock();
+        let output = self.handle(&mut input);
+        if let Some(body) = input.pending_body.take_if(|_| become_long()) {
+            drop(input);
+            self.write_body(body.0, body.1);
+        } else if let Some(output) = output {
+            self.set_output(output);
         }
     }
 
     fn finish(&self, outcome: Outcome) {
-        let mut state = self.lock();
-        let (unrun, tail) = (state.work.take(), state.tail.take());
-        match outcome {
-            _ if state.is_published => {}
-            Outcome::Completed => {}
-            Outcome::Panicked => {
-                state.answer = Some(Error::from_status(StatusCode::INTERNAL_SERVER_ERROR).into());
-            }
-            Outcome::Refused(rejection) => {
-                state.answer = Some(self.stake.refusal(rejection).into())
-            }
+        let mut state = self.state.lock();
+        match (state.stream.take(), outcome) {
+            (Some((pipe, Some(tail))), _) => pipe.finish(tail),
+            (Some((pipe, None)), _) => pipe.cut(),
+            (None, Outcome::Completed) => {}
+            (None, Outcome::Panicked) => state.output = Some(internal_error()),
+            (None, Outcome::Refused(rejection)) => state.output = Some(Output::Refused(rejection)),
         }
-        Self::publish(state);
-        drop(unrun);
-        if let Some(Rest::Tail(pipe, last)) = tail.map(|tail| *tail) {
-            pipe.finish(last);
-        }
+        state.is_published = true;
+        drop(state);
+        self.waker.wake();
     }
 
     fn describe(&self) -> String {
-        match &self.lock().line {
-            Some((method, uri)) => format!("{}: {method} {uri}", self.runner.app),
-            None => self.runner.app.clone(),
+        match &self.state.lock().request_line {
+            Some((method, Some(target))) => format!("{}: {method} {target}", self.app.name),
+            _ => self.app.name.clone(),
+        }
+    }
+
+    fn is_obsolete(&self) -> bool {
+        self.app.in_flight.is_expired()
+    }
+
+    /// A shutdown calls this too, but closes the connections itself.
+    fn interrupt(&self) {
+        if !self.is_obsolete() {
+            return;
+        }
+        let mut state = self.state.lock();
+        if let Some((pipe, _)) = &state.stream {
+            pipe.cut();
+        } else if state.output.is_none() {
+            let reason = "the app was stopped before it replied";
+            state.output = Some(Output::Response(refuse(StatusCode::GATEWAY_TIMEOUT, reason)));
+            (state.is_published, state.is_abandoned) = (true, true);
+            drop(state);
+            self.waker.wake();
         }
     }
 }
 
-/// A job that stands behind a saturated pool. It is withdrawn if its client leaves.
-struct Queued(Option<(Executor, Ticket)>);
-
-impl Queued {
-    fn withdraw(&mut self) -> bool {
-        self.0.take().is_some_and(|(executor, ticket)| executor.cancel(&ticket))
+impl Drop for Job {
+    /// The destructor of a body that was never written is app code, so no I/O thread runs it.
+    fn drop(&mut self) {
+        if let Some(body) = self.input.get_mut().pending_body.take() {
+            let body_then_app = (body, self.app.clone());
+            clean_up(move || drop(body_then_app));
+        }
     }
 }
 
-impl Drop for Queued {
-    fn drop(&mut self) {
-        self.withdraw();
+fn internal_error() -> Output {
+    let error = Error::from_status(StatusCode::INTERNAL_SERVER_ERROR);
+    Output::Response(crate::exchange::error_response(&error))
+}
+
+/// hyper parses a connection's next request into the header map of the last response. So the
+/// response takes over the request's map if that is larger, which spares growing one again.
+fn free_request(request: &mut Option<Request>, response: &mut Response) {
+    const LARGEST_KEPT: usize = 24;
+    let larger = response.headers().capacity() + 1..=LARGEST_KEPT;
+    if let Some(request) = request.take_if(|request| {
+        request.version() == Version::HTTP_11 && larger.contains(&request.headers().capacity())
+    }) {
+        let mut map = request.into_head().headers;
+        map.clear();
+        let headers = std::mem::replace(response.headers_mut(), map);
+        response.headers_mut().extend(headers);
     }
+    *request = None;
 }

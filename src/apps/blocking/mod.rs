@@ -1,22 +1,22 @@
-//! Carries a request from its I/O thread to a blocking handler, and the reply back.
+//! Carries a request from its I/O thread to a blocking handler, and the response back.
 //!
-//! A small body crosses with its request and a small reply returns whole: one trip each way. Only
-//! what is larger streams, which ties a thread to the client's pace. So a request must hold
-//! streaming passes before it streams, and there are fewer of those than there are threads.
+//! A small body crosses with its request and a small response returns whole: one trip each way.
+//! Only what is larger streams, which ties a thread to the client's pace. So a request that streams
+//! is a long task to its executor, and those may have only a share of the threads.
 
-mod batch;
-mod clearance;
+mod admission;
+mod app;
+mod executor_config;
 mod executors;
 mod job;
-mod lane;
 mod live;
+mod named_executor;
 mod pipe;
-mod receive;
-mod runner;
-mod streamer;
+mod request_body;
+mod response_writer;
+mod service;
 
-pub use executors::{
-    ExecutorFigures, ExecutorSettings, Executors, prepare_executors, read_executor, read_executors,
-};
-pub use lane::{Dispatcher, NamedExecutor};
-pub use runner::Runner;
+pub use executor_config::{ExecutorConfig, read_executor, read_executors};
+pub use executors::Executors;
+pub use named_executor::{Dispatcher, ExecutorStats, NamedExecutor};
+pub use service::BlockingService;

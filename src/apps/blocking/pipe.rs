@@ -1,111 +1,106 @@
 //! A bounded pipe from a blocking writer to a body that an I/O thread polls.
-//!
-//! The body ends cleanly only through [`PipeWriter::finish`]. A writer that is dropped, as by a
-//! panic, makes it fail.
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::task::AtomicWaker;
 use http_body::{Body, Frame, SizeHint};
-
-use super::clearance::Crowd;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The writer blocks while the pipe holds this much.
 const CAPACITY: usize = 512 << 10;
-/// A reader's progress shows in steps of its receive window and of our pieces, seldom over 256 KiB.
+/// A reader's progress shows in steps of its receive window and of our chunks, seldom over 256 KiB.
 /// So one that is still for this long is taking under 13 KiB a second.
 const TOO_SLOW: Duration = Duration::from_secs(20);
 
+/// Given how long the reader has been still and whether that is too slow, says how much longer to
+/// wait before asking again. `None` means give up.
+pub(super) type Wait<'a> = &'a dyn Fn(Duration, bool) -> Option<Duration>;
+
 #[derive(Default)]
-struct Pipe {
-    state: Mutex<State>,
-    drained: Condvar,
+pub(super) struct Pipe {
+    state: Mutex<PipeState>,
+    reader: AtomicWaker,
+    writer: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    pieces: VecDeque<Bytes>,
+struct PipeState {
+    chunks: VecDeque<Bytes>,
     length: usize,
-    reader: Option<Waker>,
-    is_writer_waiting: bool,
-    is_reader_gone: bool,
-    /// Whether the writer succeeded, once it has ended.
-    ending: Option<bool>,
+    end: Option<End>,
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Finished,
+    Cut,
 }
 
 impl Pipe {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+    /// The reading end, of this `length` if that is known.
+    pub fn body(self: Arc<Self>, length: Option<u64>) -> PipeBody {
+        PipeBody { pipe: self, remaining: length, has_yielded: false }
     }
-}
 
-/// A pipe whose body has this `length`, if that is known.
-pub(super) fn pipe(length: Option<u64>) -> (PipeWriter, PipeBody) {
-    let pipe = Arc::<Pipe>::default();
-    (PipeWriter(pipe.clone()), PipeBody { pipe, remaining: length, has_paused: false })
-}
-
-pub(super) struct PipeWriter(Arc<Pipe>);
-
-impl PipeWriter {
-    /// Waits for room, then adds `piece`.
-    pub fn send(&self, piece: Bytes, crowd: &Crowd, timeout: Duration) -> io::Result<()> {
-        let mut state = self.0.lock();
-        let mut stall: Option<(usize, Instant)> = None;
-        while state.length >= CAPACITY && !state.is_reader_gone {
-            let unmoved = stall.filter(|(length, _)| *length == state.length);
-            let (_, since) = *stall.insert(unmoved.unwrap_or((state.length, Instant::now())));
-            let stalled = since.elapsed();
-            let Some(patience) = crowd.patience(timeout.checked_sub(stalled), stalled > TOO_SLOW)
-            else {
-                return Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading"));
-            };
-            state.is_writer_waiting = true;
-            self.0.drained.wait_for(&mut state, patience);
+    /// Waits for room, then adds `chunk`.
+    pub fn send(&self, chunk: Bytes, wait: Wait) -> io::Result<()> {
+        let mut state = self.state.lock();
+        while state.length >= CAPACITY && state.end.is_none() {
+            let (length, since) = (state.length, Instant::now());
+            while state.length == length && state.end.is_none() {
+                let stalled = since.elapsed();
+                let timeout =
+                    MutexGuard::unlocked(&mut state, || wait(stalled, stalled > TOO_SLOW))
+                        .ok_or_else(|| {
+                            io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")
+                        })?;
+                let is_full = |state: &mut PipeState| state.length > 0 && state.end.is_none();
+                self.writer.wait_while_for(&mut state, is_full, timeout);
+            }
         }
-        if state.is_reader_gone {
+        if state.end.is_some() {
             return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the client has gone"));
         }
-        push(state, piece);
+        self.push(state, chunk);
         Ok(())
     }
 
-    /// Ends the body with `last`, without waiting.
-    pub fn finish(self, last: Bytes) {
-        let mut state = self.0.lock();
-        state.ending = Some(true);
-        push(state, last);
+    /// Ends the body with `last`, without waiting. It is the only clean end.
+    pub fn finish(&self, last: Bytes) {
+        let mut state = self.state.lock();
+        if state.end.is_none() {
+            state.end = Some(End::Finished);
+            self.push(state, last);
+        }
     }
-}
 
-fn push(mut state: MutexGuard<'_, State>, piece: Bytes) {
-    state.length += piece.len();
-    state.pieces.extend(Some(piece).filter(|piece| !piece.is_empty()));
-    let reader = state.reader.take();
-    drop(state);
-    if let Some(reader) = reader {
-        reader.wake();
+    /// Fails the writer, and the body once what was sent has been read.
+    pub fn cut(&self) {
+        self.state.lock().end.get_or_insert(End::Cut);
+        self.reader.wake();
+        self.writer.notify_one();
     }
-}
 
-impl Drop for PipeWriter {
-    fn drop(&mut self) {
-        let mut state = self.0.lock();
-        state.ending.get_or_insert(false);
-        push(state, Bytes::new());
+    fn push(&self, mut state: MutexGuard<'_, PipeState>, chunk: Bytes) {
+        if !chunk.is_empty() {
+            state.length += chunk.len();
+            state.chunks.push_back(chunk);
+        }
+        drop(state);
+        self.reader.wake();
     }
 }
 
 pub(super) struct PipeBody {
     pipe: Arc<Pipe>,
     remaining: Option<u64>,
-    has_paused: bool,
+    has_yielded: bool,
 }
 
 impl Body for PipeBody {
@@ -116,24 +111,26 @@ impl Body for PipeBody {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { pipe, remaining, has_paused } = self.get_mut();
-        let mut state = pipe.lock();
-        if let Some(piece) = state.pieces.pop_front() {
-            state.length -= piece.len();
-            // Waiting until it is empty lets the writer do a pipeful for each wake-up.
-            if state.length == 0 && std::mem::take(&mut state.is_writer_waiting) {
+        let Self { pipe, remaining, has_yielded } = self.get_mut();
+        let mut state = pipe.state.lock();
+        if let Some(chunk) = state.chunks.pop_front() {
+            state.length -= chunk.len();
+            // Waiting until it is empty lets the writer fill the pipe for each wake-up.
+            if state.length == 0 {
                 drop(state);
-                pipe.drained.notify_one();
+                pipe.writer.notify_one();
             }
-            *remaining = remaining.map(|remaining| remaining - piece.len() as u64);
-            return Poll::Ready(Some(Ok(Frame::data(piece))));
+            *remaining = remaining.map(|remaining| remaining - chunk.len() as u64);
+            return Poll::Ready(Some(Ok(Frame::data(chunk))));
         }
-        match state.ending {
-            None => state.reader = Some(cx.waker().clone()),
-            Some(true) => return Poll::Ready(None),
+        match state.end {
+            None => pipe.reader.register(cx.waker()),
+            Some(End::Finished) => return Poll::Ready(None),
             // hyper does not flush after an error, so it is first given a turn to send what it has.
-            Some(false) if !std::mem::replace(has_paused, true) => cx.waker().wake_by_ref(),
-            Some(false) => return Poll::Ready(Some(Err(io::Error::other("the handler failed")))),
+            Some(End::Cut) if !std::mem::replace(has_yielded, true) => cx.waker().wake_by_ref(),
+            Some(End::Cut) => {
+                return Poll::Ready(Some(Err(io::Error::other("the handler failed"))));
+            }
         }
         Poll::Pending
     }
@@ -145,7 +142,6 @@ impl Body for PipeBody {
 
 impl Drop for PipeBody {
     fn drop(&mut self) {
-        self.pipe.lock().is_reader_gone = true;
-        self.pipe.drained.notify_one();
+        self.pipe.cut();
     }
 }

@@ -7,7 +7,7 @@
 use serde::Serialize;
 
 use super::candidate::{Candidate, Sample};
-use crate::exchange::most_of;
+use crate::executor::three_quarters;
 
 /// A share of failed requests that is not held against a setting.
 const TOLERATED_FAILURES: f64 = 0.001;
@@ -167,7 +167,7 @@ fn warnings(chosen: &Candidate) -> impl Iterator<Item = String> {
     let saturated = chosen.levels.last().filter(|level| {
         let Sample { peak_threads, max_threads, cpu_percent, .. } = level.summary;
         // An app that shares its executor gets only most of the threads.
-        peak_threads >= most_of(max_threads as usize) as u64
+        peak_threads >= three_quarters(max_threads as usize) as u64
             && u64::from(level.connections) > max_threads
             && cpu_percent < 50.0
     });

@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use super::{Sample, Span};
+use super::sample::{Sample, Totals};
 
 /// The least that a window lasts.
 const WINDOW_SECONDS: f64 = 0.1;
@@ -32,7 +32,7 @@ enum Phase {
     Growing(u32),
     Shedding {
         windows: u32,
-        most_waiting: usize,
+        max_queued: usize,
     },
     Testing(u32),
 }
@@ -40,13 +40,13 @@ enum Phase {
 #[derive(Default)]
 pub(super) struct Shedder {
     phase: Phase,
-    window: Span,
+    window: Totals,
 }
 
 impl Shedder {
-    pub(super) fn most_waiting(&self) -> Option<usize> {
+    pub(super) fn max_queued(&self) -> Option<usize> {
         match self.phase {
-            Phase::Shedding { most_waiting, .. } => Some(most_waiting),
+            Phase::Shedding { max_queued, .. } => Some(max_queued),
             _ => None,
         }
     }
@@ -69,7 +69,7 @@ impl Shedder {
         let is_ordinary = sample.waiting + sample.running() <= ORDINARY_CLIENTS;
         let to_begin = if is_ordinary { WINDOWS_TO_CONNECT } else { WINDOWS_TO_BEGIN };
         let shedding =
-            |windows| Phase::Shedding { windows, most_waiting: work(SECONDS_ALLOWED, 0.5) };
+            |windows| Phase::Shedding { windows, max_queued: work(SECONDS_ALLOWED, 0.5) };
         self.phase = match self.phase {
             _ if window.offered < GROWING * window.completed => Phase::Calm,
             Phase::Calm => Phase::Growing(1),

@@ -16,9 +16,13 @@ impl Policy for ThreadPoolExecutor {
         execute(load, load.settings.min_threads, load.has_room())
     }
 
+    fn threads_before_queueing(&self, settings: &Settings) -> usize {
+        if settings.queue.capacity() == 0 { settings.max_threads } else { settings.min_threads }
+    }
+
     /// Core threads for the tasks at hand, and others only for what overflows the queue.
     fn wanted_threads(&self, load: &Load) -> usize {
-        let overflow = load.submitted.saturating_sub(load.settings.queue.capacity());
+        let overflow = load.submitted.saturating_sub(load.queue_capacity);
         load.submitted.min(load.settings.min_threads).max(overflow)
     }
 

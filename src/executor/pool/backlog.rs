@@ -1,80 +1,78 @@
-//! The tasks that are accepted and have not started, in the order in which they will.
+//! The tasks that have their share and have not started, in the order in which they will.
 //!
 //! It holds both those that a thread is coming for and, behind them, those that are waiting. Each
-//! of its two deques is sorted by id and by age.
+//! of its two deques is sorted by id, and so by age.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::executor::Task;
+use crate::executor::{Class, Task};
 
-/// Where a task joins the backlog.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
-    /// At the back.
-    InTurn,
-    /// Before those in turn, because a thread was added for it.
-    Ahead,
-    /// Likewise, because a thread was set aside for it.
-    Reserved,
+/// An accepted task.
+pub(super) struct Entry {
+    pub id: u64,
+    pub task: Arc<dyn Task>,
+    pub admitted: Instant,
+    pub class: Class,
+    pub slot: Slot,
 }
 
-pub(super) struct Job {
-    id: u64,
-    pub(super) task: Arc<dyn Task>,
-    pub(super) admitted: Instant,
-    pub(super) lane: Lane,
+/// How a task came by its place in the backlog, and so what to undo when it ends.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slot {
+    /// It starts before those that are waiting.
+    pub is_ahead: bool,
+    /// The policy has counted it.
+    pub is_counted: bool,
+    /// It has one of the policy's reserved threads.
+    pub is_reserved: bool,
+    /// It allows the pool so many threads beyond `max_threads`.
+    pub extra_threads: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    ahead: VecDeque<Job>,
-    in_turn: VecDeque<Job>,
-    last_id: u64,
+    ahead: VecDeque<Entry>,
+    in_turn: VecDeque<Entry>,
 }
 
 impl Backlog {
-    pub(super) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.ahead.len() + self.in_turn.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.len() == 0
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.ahead.iter().chain(&self.in_turn)
     }
 
-    pub(super) fn ever_added(&self) -> u64 {
-        self.last_id
+    pub fn push(&mut self, entry: Entry) {
+        let entries = if entry.slot.is_ahead { &mut self.ahead } else { &mut self.in_turn };
+        // One that has waited for its share is older than some that are here already.
+        if entries.back().is_some_and(|last| last.id > entry.id) {
+            entries.insert(entries.partition_point(|other| other.id < entry.id), entry);
+        } else {
+            entries.push_back(entry);
+        }
     }
 
-    /// Adds a task and gives its id.
-    pub(super) fn push(&mut self, task: Arc<dyn Task>, lane: Lane, admitted: Instant) -> u64 {
-        self.last_id += 1;
-        let id = self.last_id;
-        let jobs = match lane {
-            Lane::InTurn => &mut self.in_turn,
-            Lane::Ahead | Lane::Reserved => &mut self.ahead,
-        };
-        jobs.push_back(Job { id, task, admitted, lane });
-        id
+    pub fn pop(&mut self) -> Option<Entry> {
+        if self.ahead.is_empty() { self.in_turn.pop_front() } else { self.ahead.pop_front() }
     }
 
-    pub(super) fn pop(&mut self) -> Option<Job> {
-        self.ahead.pop_front().or_else(|| self.in_turn.pop_front())
-    }
-
-    pub(super) fn remove(&mut self, id: u64) -> Option<Job> {
-        [&mut self.in_turn, &mut self.ahead].into_iter().find_map(|jobs| {
-            let index = jobs.binary_search_by_key(&id, |job| job.id).ok()?;
-            jobs.remove(index)
+    pub fn remove(&mut self, id: u64) -> Option<Entry> {
+        [&mut self.in_turn, &mut self.ahead].into_iter().find_map(|entries| {
+            let index = entries.binary_search_by_key(&id, |entry| entry.id).ok()?;
+            entries.remove(index)
         })
     }
 
-    /// The id and admission time of the oldest among the last `count` to start.
-    pub(super) fn oldest_of_last(&self, count: usize) -> Option<(u64, Instant)> {
+    /// The oldest that is not guaranteed, among the last `count` to start.
+    pub fn oldest_refusable(&self, count: usize) -> Option<&Entry> {
         let skipped = self.len() - count;
-        let in_turn = self.in_turn.get(skipped.saturating_sub(self.ahead.len()));
-        let firsts = self.ahead.get(skipped).into_iter().chain(in_turn);
-        firsts.map(|job| (job.id, job.admitted)).min()
+        let ahead = self.ahead.iter().skip(skipped);
+        let in_turn = self.in_turn.iter().skip(skipped.saturating_sub(self.ahead.len()));
+        let firsts = [ahead, in_turn].map(|mut all| all.find(|entry| !entry.class.is_guaranteed));
+        firsts.into_iter().flatten().min_by_key(|entry| entry.id)
     }
 }

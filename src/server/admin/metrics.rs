@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::status::{Status, is_serving};
-use crate::apps::blocking::ExecutorFigures;
+use crate::apps::blocking::ExecutorStats;
 use crate::executor::QueueWait;
 use crate::telemetry::RequestStats;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The end of a metric's name, its help, and how it is read.
-type ExecutorMetric = (&'static str, &'static str, fn(&ExecutorFigures) -> u64);
+type ExecutorMetric = (&'static str, &'static str, fn(&ExecutorStats) -> u64);
 
 const EXECUTOR_METRICS: [ExecutorMetric; 15] = [
     ("threads", "Threads, idle or active.", |e| e.stats.threads as u64),
@@ -25,7 +25,7 @@ const EXECUTOR_METRICS: [ExecutorMetric; 15] = [
     ("max_threads", "The setting in force.", |e| e.stats.max_threads as u64),
     ("queued", "Requests waiting for a thread.", |e| e.stats.queued as u64),
     ("submitted", "Requests queued or running.", |e| e.stats.submitted_count as u64),
-    ("held_back", "Requests waiting for their app's share.", |e| e.held_back as u64),
+    ("held_back", "Queued requests beyond their share.", |e| e.stats.held_back as u64),
     ("completed_total", "Requests that ran.", |e| e.stats.completed),
     ("rejected_total", "Requests refused for want of room.", |e| e.stats.rejected),
     ("expired_total", "Requests refused after queue_timeout.", |e| e.stats.expired),
@@ -75,7 +75,7 @@ fn executors(page: &mut Page, status: &Status) {
         page.family(&format!("quaycat_executor_{metric}"), help)
             .each("executor", executors().map(|(name, executor)| (name, read(executor))));
     }
-    let age = |e: &ExecutorFigures| e.running.iter().map(|r| r.age).max().unwrap_or_default();
+    let age = |e: &ExecutorStats| e.running.iter().map(|r| r.age).max().unwrap_or_default();
     page.family("quaycat_executor_oldest_request_seconds", "Age of the longest-running request.")
         .each("executor", executors().map(|(name, e)| (name, age(e).as_secs_f64())));
     page.begin("quaycat_executor_queue_wait_seconds", "histogram", "Time waited for a thread.");

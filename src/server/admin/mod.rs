@@ -21,7 +21,7 @@ use self::status::{SessionCounter, Status, is_serving};
 use super::admin_config::ADMIN;
 use super::state::ServerState;
 use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};
-use crate::apps::blocking::{Dispatcher, NamedExecutor};
+use crate::apps::blocking::Executors;
 use crate::apps::{AppSpec, Handlers, SharedConfig, StartContext, WebApp};
 use crate::connector::{ConnectorContext, IoThreads};
 use crate::executor::{Executor, Kinds, Options};
@@ -60,8 +60,7 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
         session_counter: Arc::new(SessionCounter::new(executor.clone())),
         manager: Manager::default(),
     });
-    let executor = Arc::new(NamedExecutor::new(executor, Dispatcher::All));
-    let executors = [(ADMIN.into(), executor)].into();
+    let executors = Executors::only(executor);
     let shared = SharedConfig { executors, max_body_size: MAX_UPLOAD_BYTES, ..Default::default() };
     let spec = AppSpec { name: ADMIN.into(), executor: ADMIN.into(), ..AppSpec::default() };
     // It opens no session, and no app's name starts with a dot.
@@ -69,7 +68,7 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
     let start = StartContext::new(spec, None, sessions, &shared, None)?;
     let code = Handlers::Embedded(Arc::new(move || admin.app())).start(&start)?;
     let app = WebApp::new(start, Some(code));
-    let io_threads = Arc::new(IoThreads::start("admin-io", 1)?);
+    let io_threads = Arc::new(IoThreads::start("admin-io", 1, false)?);
     let context =
         ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
     let mut table = RoutingTable::default();

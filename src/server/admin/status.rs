@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
 use crate::apps::ProcessState;
-use crate::apps::blocking::ExecutorFigures;
+use crate::apps::blocking::ExecutorStats;
 use crate::deploy::{AppState, AppStatus, DrainingStatus};
 use crate::executor::Executor;
 use crate::server::state::ServerState;
@@ -27,7 +27,7 @@ pub(super) struct Status {
     pub uptime_seconds: f64,
     pub starting: bool,
     pub stopping: bool,
-    pub executors: BTreeMap<String, ExecutorFigures>,
+    pub executors: BTreeMap<String, ExecutorStats>,
     pub connectors: BTreeMap<String, ConnectorStatus>,
     /// How many connections each I/O thread has.
     io_threads: Vec<usize>,
@@ -132,7 +132,7 @@ impl ProcessStatus {
     }
 }
 
-fn oldest_running(executors: &BTreeMap<String, ExecutorFigures>) -> Vec<RunningRequest> {
+fn oldest_running(executors: &BTreeMap<String, ExecutorStats>) -> Vec<RunningRequest> {
     let mut all: Vec<_> = executors
         .iter()
         .flat_map(|(name, executor)| executor.running.iter().map(move |running| (name, running)))

@@ -47,8 +47,7 @@ impl Usage {
             threads: server.proc_status("Threads"),
             descriptors: fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count() as u64,
             submitted_count: over_executors(&|executor| number(&executor["submitted_count"])),
-            unfinished: over_executors(&|executor| number(&executor["held_back"]))
-                + number(&status["connectors"]["http"]["connections"])
+            unfinished: number(&status["connectors"]["http"]["connections"])
                 + number(&status["requests"]["in_flight"]),
             kept_threads: over_executors(&kept),
         }

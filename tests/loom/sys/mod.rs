@@ -1,11 +1,21 @@
-//! What the executor takes from `src/sys`, with loom's primitives in place of the real ones.
+//! Stand-ins for the two things that the executor takes from `src/sys`.
 
-#[expect(dead_code, reason = "the part for I/O threads has no use here")]
-#[path = "../../../src/sys/pace.rs"]
-pub mod pace;
 pub mod sync;
-#[expect(unsafe_code, reason = "it is the real module")]
-#[path = "../../../src/sys/thread.rs"]
-mod thread;
 
-pub(crate) use thread::*;
+/// Every thread reads as blocked, as it does without `/proc`.
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadProbe;
+
+impl ThreadProbe {
+    pub(crate) fn for_this_thread() -> Self {
+        Self
+    }
+
+    pub(crate) fn cpu_time(self) -> Option<std::time::Duration> {
+        None
+    }
+
+    pub(crate) fn is_runnable(self) -> bool {
+        false
+    }
+}

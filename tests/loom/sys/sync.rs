@@ -1,4 +1,4 @@
-//! `src/sync.rs` over loom's primitives, with a clock that only a model moves.
+//! `src/sys/sync.rs` over loom's primitives, with a clock that only a model moves.
 //!
 //! Loom never lets a timed wait expire, so a model says how many idle waits run out. Such a wait
 //! returns at once, and loom then tries every place for what the worker does next.
@@ -15,8 +15,6 @@ thread_local! {
     static NOW: Cell<Instant> = Cell::new(Instant::now());
     static TIMEOUTS: Cell<usize> = const { Cell::new(0) };
 }
-
-pub(crate) const FEW_TASKS: usize = 4;
 
 pub(crate) fn now() -> Instant {
     NOW.get()
@@ -58,9 +56,6 @@ impl Signal {
         *self.0.0.lock().unwrap() = true;
         self.0.1.notify_one();
     }
-
-    /// It only puts off the wait, which loom does in every way there is.
-    pub(crate) fn linger(&self) {}
 
     pub(crate) fn wait(&self, timeout: Duration) -> bool {
         let mut raised = self.0.0.lock().unwrap();

@@ -9,7 +9,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::courier::Courier;
+use super::callbacks::CallbackDispatcher;
 use super::outbox::Outbox;
 use crate::api::Close;
 
@@ -43,8 +43,8 @@ impl Decoder {
         Self { context, partial: Vec::new(), frame_left: 0 }
     }
 
-    /// Gives the courier every message that `input` completes.
-    pub fn decode(&mut self, input: &[u8], courier: &mut Courier) -> Result<(), End> {
+    /// Passes on every message that `input` completes.
+    pub fn decode(&mut self, input: &[u8], callbacks: &mut CallbackDispatcher) -> Result<(), End> {
         let mut joined = std::mem::take(&mut self.partial);
         let mut input = input;
         if !joined.is_empty() {
@@ -53,7 +53,7 @@ impl Decoder {
         }
         let mut owes_pong = false;
         while !input.is_empty() || owes_pong {
-            let (frame_left, outbox) = (&mut self.frame_left, &**courier.outbox());
+            let (frame_left, outbox) = (&mut self.frame_left, &**callbacks.outbox());
             let read = self.context.read(&mut Feed { input: &mut input, frame_left, outbox });
             owes_pong = matches!(read, Ok(Message::Ping(_)));
             match read {
@@ -62,7 +62,7 @@ impl Decoder {
                         let config = *self.context.get_config();
                         self.context = WebSocketContext::new(Role::Server, Some(config));
                     }
-                    courier.push(message);
+                    callbacks.push(message);
                 }
                 Ok(Message::Close(None)) => {
                     return Err(End::Closed(Close::new(Close::NO_CODE, "")));
@@ -121,7 +121,7 @@ impl Read for Feed<'_, '_> {
 
 impl Write for Feed<'_, '_> {
     fn write(&mut self, pong: &[u8]) -> io::Result<usize> {
-        self.outbox.signal(pong);
+        self.outbox.send_control(pong);
         Ok(pong.len())
     }
 

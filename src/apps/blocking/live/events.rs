@@ -1,7 +1,7 @@
 //! One event stream on its I/O thread.
 //!
 //! The body only hands out the outbox's bytes, and is not polled while the client is behind. So a
-//! task beside it does the rest: the callbacks, the heartbeats and the retirement.
+//! task beside it does the rest: the callbacks, the heartbeats and the drain.
 
 use std::future::poll_fn;
 use std::io;
@@ -15,7 +15,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame};
 use tokio::time::sleep;
 
-use super::courier::Courier;
+use super::callbacks::CallbackDispatcher;
 use super::outbox::Outbox;
 use crate::exchange::{ConnectionHandle, InFlight, ResponseBody};
 
@@ -24,48 +24,49 @@ const HEARTBEAT: &[u8] = b":\n\n";
 /// Enough for most clients that have gone to answer a heartbeat with a reset.
 const ROUND_TRIP: Duration = Duration::from_millis(250);
 
-pub(super) fn begin(
-    mut courier: Courier,
-    link: Rc<dyn ConnectionHandle>,
+pub(super) fn open(
+    mut callbacks: CallbackDispatcher,
+    connection: Rc<dyn ConnectionHandle>,
     in_flight: InFlight,
 ) -> ResponseBody {
-    courier.open();
-    let outbox = courier.outbox().clone();
+    callbacks.open();
+    let outbox = callbacks.outbox().clone();
     let body = ResponseBody::stream(Events(outbox.clone()));
     tokio::task::spawn_local(async move {
         let closed = poll_fn(|cx| {
-            let _ = courier.poll(cx, false);
+            let _ = callbacks.poll(cx, false);
             outbox.poll_closed(cx)
         });
         tokio::select! {
             biased;
-            () = closed => return,
-            () = in_flight.draining() => outbox.retire(),
-            () = beat(&outbox, &*link) => return,
+            () = closed => {}
+            () = in_flight.draining() => outbox.going_away(),
+            () = send_heartbeats(&outbox, &*connection) => {}
         }
-        let finished = courier.finished();
-        drop(courier);
-        let _ = finished.await;
+        // A shutdown stops the executors once the connections have gone, so this goes first.
+        drop(callbacks);
     });
     body
 }
 
 /// Sends heartbeats for ever. A write is what tells a departed client from a half-closed one, so
 /// the end of its input brings two forward.
-async fn beat(outbox: &Outbox, link: &dyn ConnectionHandle) {
+async fn send_heartbeats(outbox: &Outbox, connection: &dyn ConnectionHandle) {
     let interval = Duration::from_millis(outbox.limits.heartbeat_ms.into());
     let mut has_input_ended = false;
     loop {
-        let ended = poll_fn(|cx| match has_input_ended {
-            true => Poll::Pending,
-            false => link.poll_input_ended(cx),
-        });
+        let ended =
+            poll_fn(
+                |cx| {
+                    if has_input_ended { Poll::Pending } else { connection.poll_input_ended(cx) }
+                },
+            );
         if tokio::time::timeout(interval, ended).await.is_ok() {
             has_input_ended = true;
-            outbox.signal(HEARTBEAT);
+            outbox.send_control(HEARTBEAT);
             Box::pin(sleep(ROUND_TRIP)).await;
         }
-        outbox.signal(HEARTBEAT);
+        outbox.send_control(HEARTBEAT);
     }
 }
 

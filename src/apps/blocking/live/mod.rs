@@ -1,15 +1,14 @@
 //! Keeps a WebSocket or an event stream open after its handler has returned.
 //!
 //! ```text
-//! client --> socket, decoder --> courier --> the app's callbacks, on its executor
+//! client --> socket, decoder --> callbacks --> the app, on its executor
 //! client <-- socket or events <-- outbox <-- the app's senders, on any thread
 //! ```
 //!
-//! Both directions are bounded: reading pauses while the courier holds messages, and a full outbox
+//! Both directions are bounded: reading pauses while messages wait for a callback, and a full outbox
 //! closes the connection. Between callbacks, a connection is only a task on its I/O thread.
 
-mod closer;
-mod courier;
+mod callbacks;
 mod decoder;
 mod events;
 mod outbox;
@@ -22,57 +21,55 @@ use http::header::{CONNECTION, CONTENT_LENGTH, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCK
 use http::{HeaderValue, Method, StatusCode, request, response};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
-use self::courier::Courier;
-use super::job::Answer;
-use super::{Runner, streamer};
-use crate::api::{Error, LiveConnection, Result};
+use self::callbacks::CallbackDispatcher;
+use super::app::BlockingApp;
+use super::response_writer;
+use crate::api::LiveConnection;
 use crate::exchange::{ConnectionHandle, InFlight, Response, ResponseBody};
 
 /// A live connection on its way to the I/O thread. It may be dropped on any thread.
-pub struct Opening {
+pub(super) struct LiveResponse {
     head: response::Parts,
-    courier: Courier,
+    callbacks: CallbackDispatcher,
+    in_flight: InFlight,
 }
 
-impl Opening {
-    /// Takes over what a handler accepted. Call it on the handler's thread.
-    pub(super) fn answer(
-        runner: &Arc<Runner>,
+impl LiveResponse {
+    /// Takes over what a handler accepted, on its thread. If no connection is to open after all,
+    /// gives the ordinary response.
+    pub fn accept(
+        app: &Arc<BlockingApp>,
         request: &request::Parts,
         mut head: response::Parts,
         live: LiveConnection,
-    ) -> Result<Answer> {
+    ) -> Result<Box<Self>, Box<Response>> {
         head.headers.remove(CONTENT_LENGTH);
         if live.limits.is_websocket {
             // A filter may have changed the status.
             let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
-            let Some(key) = request.headers.get(SEC_WEBSOCKET_KEY).filter(|_| is_upgrade) else {
-                return Ok(Answer::Reply(Response::from_parts(head, ResponseBody::default())));
+            let key = request.headers.get(SEC_WEBSOCKET_KEY).filter(|_| is_upgrade);
+            let Some(Ok(accept)) = key.map(|key| derive_accept_key(key.as_bytes()).try_into())
+            else {
+                return Err(Box::new(Response::from_parts(head, ResponseBody::default())));
             };
-            head.headers
-                .insert(SEC_WEBSOCKET_ACCEPT, derive_accept_key(key.as_bytes()).try_into()?);
+            head.headers.insert(SEC_WEBSOCKET_ACCEPT, accept);
             head.headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
             head.headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
         } else if request.method == Method::HEAD {
-            return Ok(Answer::Reply(streamer::without_body(head)));
+            return Err(Box::new(response_writer::without_body(head)));
         }
-        let closer = closer::runtime().map_err(|error| {
-            tracing::error!(
-                "{}: cannot start the thread for live connections: {error}",
-                runner.app
-            );
-            Error::from_status(StatusCode::SERVICE_UNAVAILABLE)
-        })?;
-        Ok(Answer::Live(Box::new(Self { head, courier: Courier::new(runner, live, closer) })))
+        let callbacks = CallbackDispatcher::new(app, live);
+        Ok(Box::new(Self { head, callbacks, in_flight: app.in_flight.clone() }))
     }
 
-    /// Gives the reply, and has the connection follow it. Call it on the I/O thread.
-    pub fn begin(self, link: Rc<dyn ConnectionHandle>, in_flight: InFlight) -> Response {
-        let Self { head, courier } = self;
-        if !courier.outbox().limits.is_websocket {
-            return Response::from_parts(head, events::begin(courier, link, in_flight));
+    /// Gives the response, and has the connection follow it. Call it on the I/O thread.
+    pub fn open(self, connection: Rc<dyn ConnectionHandle>) -> Response {
+        let Self { head, callbacks, in_flight } = self;
+        if !callbacks.outbox().limits.is_websocket {
+            return Response::from_parts(head, events::open(callbacks, connection, in_flight));
         }
-        link.upgrade(Box::new(|tunnel| Box::pin(socket::serve(tunnel, courier, in_flight))));
+        connection
+            .upgrade(Box::new(|tunnel| Box::pin(socket::serve(tunnel, callbacks, in_flight))));
         Response::from_parts(head, ResponseBody::default())
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::courier::Courier;
+use super::callbacks::CallbackDispatcher;
 use super::decoder::{Decoder, End};
 use super::outbox::Outbox;
 use crate::api::{Close, LiveSender};
@@ -29,31 +29,27 @@ thread_local! {
     static INPUT: RefCell<Box<[u8]>> = RefCell::new(vec![0; 32 << 10].into());
 }
 
-pub(super) async fn serve(tunnel: Tunnel, courier: Courier, in_flight: InFlight) {
-    let mut socket = Socket::new(tunnel, courier);
+pub(super) async fn serve(tunnel: Tunnel, callbacks: CallbackDispatcher, in_flight: InFlight) {
+    let mut socket = Socket::new(tunnel, callbacks);
     let mut timer = pin!(sleep(socket.tick));
-    let mut retired = pin!(in_flight.draining());
-    let mut is_retired = false;
+    let outbox = socket.outbox.clone();
+    let mut drained = pin!(async {
+        in_flight.draining().await;
+        outbox.going_away();
+        in_flight.expired().await;
+    });
     // An error is the end of the connection, which the close callback reports.
-    let _ = poll_fn(|cx| {
-        if !is_retired && retired.as_mut().poll(cx).is_ready() {
-            is_retired = true;
-            socket.outbox.retire();
-        }
-        socket.poll(cx, timer.as_mut())
+    let _ = poll_fn(|cx| match drained.as_mut().poll(cx) {
+        Poll::Ready(()) => Poll::Ready(Ok(())),
+        Poll::Pending => socket.poll(cx, timer.as_mut()),
     })
     .await;
-    if is_retired {
-        let finished = socket.courier.finished();
-        drop(socket);
-        let _ = finished.await;
-    }
 }
 
 struct Socket {
     stream: Box<dyn Duplex>,
     decoder: Decoder,
-    courier: Courier,
+    callbacks: CallbackDispatcher,
     outbox: Arc<Outbox>,
     input: Input,
     output: Vec<u8>,
@@ -74,20 +70,20 @@ struct Socket {
 enum Input {
     Frames,
     /// After a fault. It is read and thrown away, or our close would be lost to a reset.
-    Noise,
+    Discarded,
     /// The client has sent its close, or has gone.
     Ended,
 }
 
 impl Socket {
-    fn new(Tunnel { stream, early }: Tunnel, mut courier: Courier) -> Self {
-        courier.open();
-        let outbox = courier.outbox().clone();
+    fn new(Tunnel { stream, early }: Tunnel, mut callbacks: CallbackDispatcher) -> Self {
+        callbacks.open();
+        let outbox = callbacks.outbox().clone();
         let limits = outbox.limits;
         let mut socket = Self {
             stream,
             decoder: Decoder::new(limits.message_limit),
-            courier,
+            callbacks,
             outbox,
             input: Input::Frames,
             output: Vec::new(),
@@ -101,7 +97,7 @@ impl Socket {
             silence: Duration::ZERO,
             is_closing: false,
         };
-        socket.take_in(&early);
+        socket.decode(&early);
         socket
     }
 
@@ -109,7 +105,7 @@ impl Socket {
         loop {
             let is_ending = self.input != Input::Frames;
             // The answers to the client's last messages go before our close.
-            if self.courier.poll(cx, is_ending).is_ready() && is_ending {
+            if self.callbacks.poll(cx, is_ending).is_ready() && is_ending {
                 self.outbox.conclude();
             }
             let is_all_sent = self.poll_write(cx)?.is_ready();
@@ -132,8 +128,8 @@ impl Socket {
 
     fn wants_input(&self) -> bool {
         match self.input {
-            Input::Frames => !self.courier.is_holding() && !self.is_backed_up,
-            Input::Noise => true,
+            Input::Frames => !self.callbacks.has_pending() && !self.is_backed_up,
+            Input::Discarded => true,
             Input::Ended => false,
         }
     }
@@ -145,21 +141,21 @@ impl Socket {
             self.has_read = true;
             match buffer.filled() {
                 bytes if read.is_err() || bytes.is_empty() => self.input = Input::Ended,
-                bytes if self.input == Input::Frames => self.take_in(bytes),
+                bytes if self.input == Input::Frames => self.decode(bytes),
                 _ => {}
             }
             Poll::Ready(())
         })
     }
 
-    fn take_in(&mut self, bytes: &[u8]) {
-        let (input, close) = match self.decoder.decode(bytes, &mut self.courier) {
+    fn decode(&mut self, bytes: &[u8]) {
+        let (input, close) = match self.decoder.decode(bytes, &mut self.callbacks) {
             Ok(()) => return,
             Err(End::Closed(close)) => (Input::Ended, close),
-            Err(End::Broken(close)) => (Input::Noise, close),
+            Err(End::Broken(close)) => (Input::Discarded, close),
         };
         self.input = input;
-        self.outbox.expect(close);
+        self.outbox.set_close_reason(close);
     }
 
     /// Ready once the outbox is closed and all of it is written.
@@ -205,15 +201,19 @@ impl Socket {
         if self.is_closing {
             let was_open = self.outbox.queued().is_some();
             self.outbox.conclude();
-            return (was_open || has_written).then_some(()).ok_or(io::ErrorKind::TimedOut.into());
+            return if was_open || has_written {
+                Ok(())
+            } else {
+                Err(io::ErrorKind::TimedOut.into())
+            };
         }
         // A client is not silent while it is not listened to, or while the ping is behind a
         // backlog. The connector's write timeout deals with one that takes nothing.
-        let is_excused = !self.wants_input() || self.written < self.output.len();
+        let is_paused = !self.wants_input() || self.written < self.output.len();
         self.silence =
-            if has_read || is_excused { Duration::ZERO } else { self.silence + self.tick };
+            if has_read || is_paused { Duration::ZERO } else { self.silence + self.tick };
         if self.silence.as_millis() < self.outbox.limits.idle_ms.into() {
-            self.outbox.signal(&PING);
+            self.outbox.send_control(&PING);
         } else {
             self.outbox.close(Close::GOING_AWAY, "the client was silent for too long");
             self.input = Input::Ended;

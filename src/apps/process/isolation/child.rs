@@ -16,7 +16,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::messages::{REPORT_INTERVAL, Setup};
 use super::sessions::RemoteSessions;
 use super::{Call, Folder, Line, envelope, public_file};
-use crate::apps::blocking::{self, ExecutorFigures, Executors};
+use crate::apps::blocking::{self, Executors};
 use crate::apps::files::FilesConfig;
 use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
 use crate::config::Document;
@@ -25,7 +25,7 @@ use crate::exchange::compress::CompressionConfig;
 use crate::exchange::{Exchange, Response, Service};
 use crate::executor::Kinds;
 use crate::routing::RoutingTable;
-use crate::sys::MemoryTrimmer;
+use crate::sys::{MemoryTrimmer, scheduling};
 use crate::telemetry;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
@@ -106,8 +106,9 @@ struct Child {
 
 impl Child {
     fn start(setup: Setup, config: &ChildConfig, sessions: RemoteSessions) -> Result<Self> {
-        let shared = configure(&setup, config, &Executors::new())?;
-        let io_threads = Arc::new(IoThreads::start("io", config.io_threads)?);
+        scheduling::set_enabled(config.scheduling);
+        let shared = configure(&setup, config, &Executors::default())?;
+        let io_threads = Arc::new(IoThreads::start("io", config.io_threads, config.scheduling)?);
         let context =
             ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
         let spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
@@ -133,7 +134,7 @@ impl Child {
 
     /// Sends the executor's figures, and takes up any change of settings.
     fn report(&mut self, server: &mut Line) -> Result {
-        let mut figures = ExecutorFigures::of(self.shared.executor(&self.setup.executor_name()));
+        let mut figures = self.shared.executors.get(&self.setup.executor_name()).stats();
         let running = std::mem::take(&mut figures.running);
         let config = server.call(&Call::Report(Box::new(figures), running))?;
         if config != self.shared.child {
@@ -175,7 +176,8 @@ fn configure(setup: &Setup, config: &ChildConfig, running: &Executors) -> Result
     let (name, section) = (setup.executor_name(), config.executor(&setup.spec.executor));
     let wanted = [section.read(|table| blocking::read_executor(&name, table, &Kinds::default()))?];
     let compression = config.compression.read(CompressionConfig::read)?;
-    let executors = blocking::prepare_executors(&wanted, running)?.commit(running);
+    let executors = running.clone();
+    executors.prepare(&wanted)?();
     telemetry::set_log_level(config.log_level.parse()?);
     Ok(SharedConfig { executors, compression, child: config.clone(), ..SharedConfig::default() })
 }

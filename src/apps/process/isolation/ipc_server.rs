@@ -21,7 +21,7 @@ use super::sessions::Holder;
 use super::{Call, Folder, Line};
 use crate::api::SessionStore;
 use crate::apps::ChildConfig;
-use crate::apps::blocking::ExecutorFigures;
+use crate::apps::blocking::ExecutorStats;
 use crate::executor::Stats;
 use crate::telemetry;
 
@@ -65,7 +65,7 @@ pub(super) struct ChildState {
     /// The paths of `public/` that none of the app's routes and filters wants.
     pub unrouted: ArcSwap<HashSet<String>>,
     /// The last report, and when it came.
-    pub report: watch::Sender<(ExecutorFigures, Instant)>,
+    pub report: watch::Sender<(ExecutorStats, Instant)>,
 }
 
 impl ChildState {
@@ -76,7 +76,7 @@ impl ChildState {
             config: ArcSwap::from_pointee(config.clone()),
             is_stopping: AtomicBool::new(false),
             unrouted: ArcSwap::default(),
-            report: watch::Sender::new((ExecutorFigures::default(), Instant::now())),
+            report: watch::Sender::new((ExecutorStats::default(), Instant::now())),
         }
     }
 
@@ -114,7 +114,7 @@ impl ChildState {
                 Call::Report(figures, running) => {
                     has_reported = true;
                     self.report
-                        .send_replace((ExecutorFigures { running, ..*figures }, Instant::now()));
+                        .send_replace((ExecutorStats { running, ..*figures }, Instant::now()));
                     line.send(&*self.config.load_full(), &[])
                 }
                 Call::MayStop => line.send(&self.is_stopping.load(SeqCst), &[]),
@@ -136,10 +136,10 @@ impl ChildState {
     /// A child that has gone has no threads and runs nothing. Its totals stand until the next's.
     fn note_exit(&self) {
         self.report.send_modify(|(figures, _)| {
-            let ExecutorFigures { stats, dispatcher, .. } = std::mem::take(figures);
+            let ExecutorStats { stats, dispatcher, .. } = std::mem::take(figures);
             let stats =
                 Stats { threads: 0, idle: 0, active: 0, queued: 0, submitted_count: 0, ..stats };
-            *figures = ExecutorFigures { stats, dispatcher, ..ExecutorFigures::default() };
+            *figures = ExecutorStats { stats, dispatcher, ..ExecutorStats::default() };
         });
     }
 }

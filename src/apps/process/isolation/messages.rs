@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::sessions::SessionCall;
-use crate::apps::blocking::ExecutorFigures;
+use crate::apps::blocking::ExecutorStats;
 use crate::apps::{AppSpec, Handlers};
 use crate::config::Section;
 use crate::executor::Running;
@@ -23,7 +23,7 @@ pub enum Call {
     /// These paths of `public/` may be served without asking the app. Answered with `()`.
     Unrouted(HashSet<String>),
     /// Its executor's figures. Answered with the `ChildConfig` in force.
-    Report(Box<ExecutorFigures>, Vec<Running>),
+    Report(Box<ExecutorStats>, Vec<Running>),
     /// Answered with whether the server is stopping this child.
     MayStop,
     /// Answered with what the store said.

@@ -15,7 +15,7 @@ use super::ipc_server::{ChildState, IpcServer};
 use super::messages::{REPORT_INTERVAL, Setup};
 use super::{Folder, IsolationConfig, envelope, public_file};
 use crate::api::Result;
-use crate::apps::blocking::ExecutorFigures;
+use crate::apps::blocking::ExecutorStats;
 use crate::apps::process::{ProcessSpec, Supervisor};
 use crate::apps::proxy::Proxy;
 use crate::apps::{Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
@@ -107,7 +107,7 @@ impl RunningCode for IsolatedApp {
     }
 
     /// Requests go on ageing between reports, so those of a frozen child are seen to be stuck.
-    fn executor_stats(&self) -> Option<ExecutorFigures> {
+    fn executor_stats(&self) -> Option<ExecutorStats> {
         let (mut figures, reported) = self.state.report.borrow().clone();
         for running in &mut figures.running {
             running.age += reported.elapsed();
@@ -121,7 +121,7 @@ impl RunningCode for IsolatedApp {
         Box::pin(async move {
             // The last report may be older than the last request. A child that is down sends none.
             let _ = tokio::time::timeout(2 * REPORT_INTERVAL, reports.changed()).await;
-            let is_idle = |(figures, _): &(ExecutorFigures, _)| {
+            let is_idle = |(figures, _): &(ExecutorStats, _)| {
                 figures.stats.submitted_count == 0 && figures.running.is_empty()
             };
             let _ = reports.wait_for(is_idle).await;

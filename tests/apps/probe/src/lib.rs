@@ -100,12 +100,15 @@ fn custom_reply(request: &mut Request) -> Result<Response> {
     Ok(response)
 }
 
-/// Streams `bytes`, flushes if there is `flush`, waits at `gate`, and ends as `end` says.
+/// Streams `bytes`, flushes if there is `flush`, waits at `gate`, and ends as `end` says. With
+/// `early`, it waits before it writes instead.
 fn stream(request: &mut Request) -> Result<Response> {
     let query = request.query();
     let (bytes, gate) = (query.parse("bytes").unwrap_or(5), query.parse("gate").ok());
     let (flushes, end) = (query.get("flush").is_some(), query.get("end").map(str::to_owned));
+    let (early_gate, gate) = if query.get("early").is_some() { (gate, None) } else { (None, gate) };
     let response = reply::text(Body::stream(move |out| {
+        wait_at(early_gate)?;
         io::copy(&mut io::repeat(b'x').take(bytes), out)?;
         if flushes {
             out.flush()?;

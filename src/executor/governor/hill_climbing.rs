@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use super::{Sample, Span};
+use super::sample::{Sample, Totals};
 
 /// On a small machine, no cut goes below so few threads. Three times as many are never suspect,
 /// and four times as many need no proof.
@@ -58,34 +58,34 @@ enum Phase {
     },
 }
 
-pub(super) struct Climber {
+pub(super) struct HillClimbing {
     few: usize,
     limit: usize,
     phase: Phase,
-    round: Span,
+    round: Totals,
     /// The seconds that a task takes when it queues for nothing, as far as is known.
-    unhindered: Option<f64>,
+    uncontended: Option<f64>,
     /// Seconds since a task last completed, and the longest such pause of late.
     pause: f64,
     usual_pause: f64,
     /// Cuts in a row that only cost throughput, and the seconds until the next may be tried.
-    mistakes: u32,
-    truce: f64,
+    failed_cuts: u32,
+    back_off: f64,
 }
 
-impl Climber {
+impl HillClimbing {
     pub(super) fn new(cores: usize) -> Self {
         let few = FEW.max(2 * cores);
         Self {
             few,
             limit: 4 * few,
             phase: Phase::Climbing { last_rate: None },
-            round: Span::default(),
-            unhindered: None,
+            round: Totals::default(),
+            uncontended: None,
             pause: 0.0,
             usual_pause: 0.0,
-            mistakes: 0,
-            truce: 0.0,
+            failed_cuts: 0,
+            back_off: 0.0,
         }
     }
 
@@ -99,7 +99,7 @@ impl Climber {
 
     /// No cut is begun while `is_cpu_bound`, which already explains a level throughput.
     pub(super) fn observe(&mut self, sample: &Sample, is_cpu_bound: bool) {
-        self.keep_time(sample);
+        self.track_pauses(sample);
         self.round.add(sample);
         match self.phase {
             Phase::Climbing { last_rate } => {
@@ -129,13 +129,13 @@ impl Climber {
         }
     }
 
-    fn keep_time(&mut self, sample: &Sample) {
+    fn track_pauses(&mut self, sample: &Sample) {
         let seconds = sample.elapsed.as_secs_f64();
-        self.truce -= seconds;
+        self.back_off -= seconds;
         self.pause += seconds;
         if sample.completed > 0 {
             // The first task to complete found everything free.
-            self.unhindered.get_or_insert(self.pause);
+            self.uncontended.get_or_insert(self.pause);
             self.usual_pause = mem::take(&mut self.pause).max(0.9 * self.usual_pause);
         } else if sample.running() == 0 {
             self.pause = 0.0;
@@ -155,11 +155,11 @@ impl Climber {
             return;
         }
         let (rate, taken) = (round.rate(), round.seconds_per_task());
-        let unhindered = *self.unhindered.insert(self.unhindered.unwrap_or(taken).min(taken));
-        let is_suspect = taken > SUSPECT * unhindered
+        let uncontended = *self.uncontended.insert(self.uncontended.unwrap_or(taken).min(taken));
+        let is_suspect = taken > SUSPECT * uncontended
             && last_rate.is_some_and(|last| is_level(last, rate))
             && round.mean_running() > 3.0 * self.few as f64;
-        if is_suspect && self.truce <= 0.0 {
+        if is_suspect && self.back_off <= 0.0 {
             self.cut(round.mean_running(), rate, None);
         } else {
             self.climb_from(round.most_running, Some(rate));
@@ -179,7 +179,7 @@ impl Climber {
         if self.round.rate() < KEPT * rate {
             return self.undo_cut(rate, safe);
         }
-        self.mistakes = 0;
+        self.failed_cuts = 0;
         // Only ever raised, or a run of small losses would add up to a large one.
         let rate = rate.max(rate.midpoint(self.round.rate()));
         if self.limit > self.few {
@@ -194,11 +194,11 @@ impl Climber {
             return self.enter(Phase::Holding { rate, rounds: 0 }, (MARGIN * safe as f64) as usize);
         }
         let before = self.limit as f64 / CUT;
-        self.mistakes += 1;
+        self.failed_cuts += 1;
         // Once may be chance. Twice, and the work itself has become slower.
-        if self.mistakes > 1 {
-            self.unhindered = Some(before / rate);
-            self.truce = 0.25 * f64::from(1 << self.mistakes.min(7));
+        if self.failed_cuts > 1 {
+            self.uncontended = Some(before / rate);
+            self.back_off = 0.25 * f64::from(1 << self.failed_cuts.min(7));
         }
         self.climb_from(before as usize, None);
     }
@@ -218,7 +218,7 @@ impl Climber {
     }
 
     fn enter(&mut self, phase: Phase, limit: usize) {
-        (self.phase, self.limit, self.round) = (phase, limit, Span::default());
+        (self.phase, self.limit, self.round) = (phase, limit, Totals::default());
     }
 
     fn has_lasted(&self, length: &Length) -> bool {

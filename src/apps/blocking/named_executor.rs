@@ -1,0 +1,163 @@
+//! One named executor as requests use it. The pool behind the name can be replaced under load.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::executor::{Class, Executor, Rejection, Running, Stats, Task, Ticket};
+
+/// Where handlers run: Dubbo's dispatcher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dispatcher {
+    /// On the executor.
+    #[default]
+    All,
+    /// On the I/O thread, unless that would mean waiting for a client.
+    Direct,
+}
+
+/// One executor at one instant.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ExecutorStats {
+    #[serde(flatten)]
+    pub stats: Stats,
+    pub dispatcher: Dispatcher,
+    #[serde(skip)]
+    pub running: Vec<Running>,
+}
+
+/// The pool that a name stands for, the pools that it has replaced, and the apps that use it.
+pub struct NamedExecutor {
+    current: ArcSwap<Executor>,
+    is_direct: AtomicBool,
+    /// Closed, and kept until their last task has ended.
+    replaced: Mutex<Vec<Executor>>,
+    /// Each app's name, and how many services it has here. Its group is its index plus one. So a
+    /// new version of a hung app gets no second share.
+    apps: Mutex<Vec<(String, usize)>>,
+}
+
+impl NamedExecutor {
+    pub(super) fn new(executor: Executor) -> Arc<Self> {
+        Arc::new(Self {
+            current: ArcSwap::from_pointee(executor),
+            is_direct: AtomicBool::new(false),
+            replaced: Mutex::default(),
+            apps: Mutex::default(),
+        })
+    }
+
+    /// Sends new requests to `executor`, which may be the present one.
+    pub(super) fn replace(&self, executor: Executor, dispatcher: Dispatcher) {
+        self.is_direct.store(dispatcher == Dispatcher::Direct, Relaxed);
+        let (apps, old) = (self.apps.lock(), self.current());
+        if !executor.same_as(&old) {
+            set_groups(&executor, &apps);
+            let mut replaced = self.replaced.lock();
+            self.current.store(Arc::new(executor));
+            old.close();
+            replaced.push(old);
+        }
+    }
+
+    /// The pool that takes new requests.
+    pub(super) fn current(&self) -> Executor {
+        Executor::clone(&self.current.load())
+    }
+
+    /// The replaced pools that still have a thread, and then the current one.
+    pub(super) fn pools(&self) -> Vec<Executor> {
+        let mut replaced = self.replaced.lock();
+        replaced.retain(|pool| pool.stats().threads > 0);
+        replaced.iter().cloned().chain([self.current()]).collect()
+    }
+
+    pub(super) fn dispatcher(&self) -> Dispatcher {
+        if self.is_direct.load(Relaxed) { Dispatcher::Direct } else { Dispatcher::All }
+    }
+
+    /// The current pool's figures, with the threads and tasks of the replaced ones counted in.
+    pub fn stats(&self) -> ExecutorStats {
+        let pools = self.pools();
+        let mut all = pools.iter().rev().map(Executor::stats);
+        let mut stats = all.next().unwrap_or_default();
+        for old in all {
+            stats.threads += old.threads;
+            stats.idle += old.idle;
+            stats.active += old.active;
+            stats.queued += old.queued;
+            stats.held_back += old.held_back;
+            stats.submitted_count += old.submitted_count;
+        }
+        let running = pools.iter().flat_map(Executor::running).collect();
+        ExecutorStats { stats, dispatcher: self.dispatcher(), running }
+    }
+
+    /// Counts an app among those that share the threads, and gives its group.
+    pub(super) fn register(&self, app: &str) -> usize {
+        let mut apps = self.apps.lock();
+        let known = apps.iter().position(|(name, _)| name == app);
+        let index = known.or(apps.iter().position(|(_, count)| *count == 0)).unwrap_or_else(|| {
+            apps.push(Default::default());
+            apps.len() - 1
+        });
+        apps[index] = (app.into(), apps[index].1 + 1);
+        set_groups(&self.current.load(), &apps);
+        index + 1
+    }
+
+    pub(super) fn unregister(&self, group: usize) {
+        let mut apps = self.apps.lock();
+        apps[group - 1].1 -= 1;
+        set_groups(&self.current.load(), &apps);
+    }
+
+    /// Gives the pool that took the task. The caller must wake it, or have [`wake_soon`] do so.
+    pub(super) fn submit(
+        &self,
+        task: &Arc<impl Task + 'static>,
+        class: &Class,
+    ) -> Result<(Guard<Arc<Executor>>, Ticket), Rejection> {
+        loop {
+            let pool = self.current.load();
+            match pool.submit_as(task.clone(), Some(class), false) {
+                Ok(ticket) => return Ok((pool, ticket)),
+                // A reload replaced it just now.
+                Err(Rejection::ShutDown) if !self.current.load().same_as(&pool) => {}
+                Err(rejection) => return Err(rejection),
+            }
+        }
+    }
+}
+
+fn set_groups(pool: &Executor, apps: &[(String, usize)]) {
+    let groups = (1..=apps.len()).filter(|group| apps[group - 1].1 > 0).collect();
+    pool.with_shares(|shares| shares.set_groups(groups));
+}
+
+/// Wakes `pool` once for all the requests that this I/O thread has just read.
+///
+/// A wake-up for each request would cost a context switch for each. It is put off until the runtime
+/// has run out of work or has polled its sockets again, which it does every 61 tasks, so the delay
+/// is bounded even on a thread that is never idle.
+pub(super) fn wake_soon(pool: &Executor) {
+    thread_local! {
+        static UNWOKEN: RefCell<Vec<Executor>> = const { RefCell::new(Vec::new()) };
+    }
+    UNWOKEN.with_borrow_mut(|pools| {
+        if pools.is_empty() {
+            tokio::task::spawn_local(async {
+                tokio::task::yield_now().await;
+                UNWOKEN.with_borrow_mut(|pools| pools.drain(..).for_each(|pool| pool.wake()));
+            });
+        }
+        if !pools.iter().any(|known| known.same_as(pool)) {
+            pools.push(pool.clone());
+        }
+    });
+}

@@ -1,0 +1,99 @@
+//! The service of an app whose handlers may block.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use http::StatusCode;
+
+use super::admission::{self, Submission};
+use super::app::BlockingApp;
+use super::job::{Job, Output};
+use super::{Dispatcher, NamedExecutor, request_body};
+use crate::api::{Error, Instance, Request, RequestBody, Result};
+use crate::exchange::compress::{CompressionConfig, Negotiated};
+use crate::exchange::{ConnectionHandle, Exchange, InFlight, Response, Service, add_slash};
+use crate::executor::Class;
+
+/// Takes one app's requests through its handlers, on its executor.
+pub struct BlockingService(Arc<BlockingApp>);
+
+impl BlockingService {
+    /// While this or any of its tasks lives, the app counts as sharing `executor` with those of
+    /// other names, unless it `is_placeholder`.
+    pub fn new(
+        name: &str,
+        instance: Arc<dyn Instance>,
+        executor: Arc<NamedExecutor>,
+        compression: CompressionConfig,
+        in_flight: InFlight,
+        is_placeholder: bool,
+    ) -> Self {
+        let group = if is_placeholder { 0 } else { executor.register(name) };
+        let name = name.into();
+        Self(Arc::new(BlockingApp { name, instance, executor, group, compression, in_flight }))
+    }
+
+    async fn serve(&self, mut exchange: Box<Exchange>) -> Result<Response> {
+        let app = &self.0;
+        if exchange.path_in_app().is_empty() {
+            return Ok(add_slash(&exchange.head, &exchange.path));
+        }
+        let mut class = admission::class(app, &*exchange.connection);
+        let body = match exchange.body.take() {
+            Some(body) => Box::pin(request_body::receive(body, app, &mut class)).await?,
+            None => RequestBody::default(),
+        };
+        let (job, connection, is_direct) = self.job(exchange, body, class);
+        let direct_output = is_direct.then(|| job.run_here());
+        let mut submission = Submission::new(job);
+        let output = match direct_output {
+            Some(output) => output,
+            None => submission.run_handler(&*connection).await,
+        };
+        match output {
+            Output::Response(response) => Ok(response),
+            Output::Live(live) => Ok(live.open(connection)),
+            Output::Refused(rejection) => Err(admission::refusal(app, rejection)),
+            Output::PendingBody => Box::pin(write_body(submission)).await,
+        }
+    }
+
+    /// Also gives whether the handler may run on this thread.
+    fn job(
+        &self,
+        mut exchange: Box<Exchange>,
+        body: RequestBody,
+        class: Class,
+    ) -> (Arc<Job>, Rc<dyn ConnectionHandle>, bool) {
+        let encoding = self.0.compression.negotiate(&mut exchange.head.headers);
+        let is_direct = self.0.executor.dispatcher() == Dispatcher::Direct
+            && body.is_complete()
+            && encoding == Negotiated::default();
+        let Exchange { head, path, context_length, peer, connection, write_timeout, .. } =
+            *exchange;
+        let request = Request::from_parts(head, path, context_length, peer, body);
+        (Job::new(&self.0, request, encoding, class, write_timeout), connection, is_direct)
+    }
+}
+
+async fn write_body(mut submission: Submission) -> Result<Response> {
+    match submission.write_body().await {
+        Output::Response(response) => Ok(response),
+        // Not a 503, which would invite the client to send the request again.
+        _ => Err(Error::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            "the request was carried out, but the app was stopped before it could reply",
+        )),
+    }
+}
+
+impl Service for BlockingService {
+    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+        Box::pin(self.serve(exchange))
+    }
+
+    fn has_route(&self, path: &str) -> bool {
+        self.0.instance.has_route(path)
+    }
+}
