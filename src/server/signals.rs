@@ -25,14 +25,14 @@ pub(super) fn run<S: Send + 'static>(
         // Past a file size limit, a write should fail and not end the process.
         let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let (state, server) =
-            begin_start(sys::inherited_sockets()).inspect_err(|_| telemetry::flush_log())?;
+            begin_start(sys::inherited_sockets()).inspect_err(|_| telemetry::SERVER_LOG.flush())?;
         let starting = state.clone();
         let mut start = tokio::task::spawn_blocking(move || starting.finish_start());
         let mut is_up = false;
         loop {
             tokio::select! {
                 started = &mut start, if !is_up => {
-                    telemetry::flush_log();
+                    telemetry::SERVER_LOG.flush();
                     started.map_err(std::io::Error::other)?;
                     is_up = true;
                     // Nobody may be reading, and that is no reason to stop.
@@ -61,8 +61,8 @@ fn reload(server: &Arc<ServerState>) {
         notify(&[NotifyState::Reloading, now]);
     }
     // First, so that log rotation works even while the conf has a mistake.
-    telemetry::reopen_log();
-    server.context.telemetry.access_log.reopen();
+    telemetry::SERVER_LOG.reopen();
+    server.context.telemetry.access_log.writer.reopen();
     if let Err(error) = server.reload() {
         tracing::error!("not reloaded, and nothing has changed: {error}");
     }

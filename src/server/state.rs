@@ -195,9 +195,9 @@ impl ServerState {
         }
         // Whoever watches the admin port sees the drain to its end, and is then simply cut off.
         self.connectors.lock().begin_drain(|_| true, Instant::now());
-        self.context.telemetry.access_log.flush();
+        self.context.telemetry.access_log.writer.flush();
         tracing::info!("stopped");
-        telemetry::flush_log();
+        telemetry::SERVER_LOG.flush();
     }
 
     pub fn is_starting(&self) -> bool {

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use http::{request, response};
 use jiff::tz::TimeZone;
-use parking_lot::Mutex;
 
 use super::line::{Completion, ConnectionInfo, FieldValues, LineFormatter};
 use super::output::{Destination, Output};
@@ -22,8 +21,6 @@ use super::writer::LogWriter;
 use crate::api::Peer;
 use crate::config::{self, Table};
 
-/// How long the writer lets lines gather.
-const LINGER: Duration = Duration::from_millis(200);
 /// How many [`FieldValues`] a thread keeps for reuse.
 const MAX_SPARE_BUFFERS: usize = 1024;
 
@@ -52,13 +49,19 @@ struct Format {
 }
 
 /// One server's access log.
-#[derive(Default)]
 pub struct AccessLog {
     /// Whether `format` is set, which is cheaper to ask here.
     is_on: AtomicBool,
     format: ArcSwapOption<Format>,
-    /// Started when first needed, then kept, so that two writers never rotate one file.
-    writer: Mutex<Option<Arc<LogWriter>>>,
+    /// Kept across reloads, so that two writers never rotate one file.
+    pub writer: Arc<LogWriter>,
+}
+
+impl Default for AccessLog {
+    fn default() -> Self {
+        let writer = Arc::new(LogWriter::new("access log", Duration::from_millis(200)));
+        Self { is_on: AtomicBool::new(false), format: ArcSwapOption::empty(), writer }
+    }
 }
 
 thread_local! {
@@ -71,15 +74,8 @@ impl AccessLog {
         let Some(AccessLogConfig { destination, pattern }) = config else {
             return Ok(PreparedAccessLog(None));
         };
-        let output = destination.open(std::io::stdout())?;
-        let writer = match &mut *self.writer.lock() {
-            Some(writer) => writer.clone(),
-            slot => {
-                let started = LogWriter::start("access log", LINGER);
-                slot.insert(started.map_err(|error| destination.start_error(&error))?.into())
-                    .clone()
-            }
-        };
+        let output = self.writer.open(destination, std::io::stdout())?;
+        let writer = self.writer.clone();
         let format = Format { pattern: pattern.clone(), zone: TimeZone::system(), writer };
         Ok(PreparedAccessLog(Some((format.into(), output))))
     }
@@ -87,30 +83,9 @@ impl AccessLog {
     /// Logs requests as prepared from now on.
     pub fn install(&self, prepared: PreparedAccessLog) {
         let (format, output) = prepared.0.unzip();
-        if let Some(writer) = &*self.writer.lock() {
-            writer.redirect(output);
-            self.is_on.store(format.is_some(), Relaxed);
-            self.format.store(format);
-        }
-    }
-
-    /// Sends later lines to whichever file now has the log's name.
-    pub fn reopen(&self) {
-        self.writer().inspect(|writer| writer.reopen());
-    }
-
-    /// Waits up to two seconds for the lines of finished requests to be written.
-    pub fn flush(&self) {
-        self.writer().inspect(|writer| writer.flush());
-    }
-
-    /// How many lines were lost to a full or slow disk.
-    pub fn lost_lines(&self) -> u64 {
-        self.writer().map_or(0, |writer| writer.lost_lines())
-    }
-
-    fn writer(&self) -> Option<Arc<LogWriter>> {
-        self.writer.lock().clone()
+        self.writer.redirect(output);
+        self.is_on.store(format.is_some(), Relaxed);
+        self.format.store(format);
     }
 
     pub(super) fn is_on(&self) -> bool {

@@ -21,7 +21,6 @@ pub use counters::{AppCounters, RequestStats};
 pub use line::ConnectionInfo;
 pub use requests::{RequestRecord, Telemetry};
 pub use server_log::{
-    LogConfig, LogEvent, flush_log, install_log, lost_log_lines, reopen_log, set_log_level,
-    subscribe, write_log,
+    LogConfig, LogEvent, SERVER_LOG, install_log, set_log_level, subscribe, write_log,
 };
 pub use throttle::Throttle;

@@ -4,8 +4,8 @@
 //! it into exactly one line, and an isolated app sends it to the server. No caller waits for the disk.
 
 use std::fmt::{self, Write};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, Once};
 use std::time::Duration;
 
 use log::LevelFilter;
@@ -60,7 +60,9 @@ impl LogConfig {
     }
 }
 
-static WRITER: OnceLock<LogWriter> = OnceLock::new();
+/// Flush it before the process ends.
+pub static SERVER_LOG: LazyLock<LogWriter> =
+    LazyLock::new(|| LogWriter::new("server log", Duration::ZERO));
 static FORMAT: Mutex<Format> = Mutex::new(Format::Text);
 static LEVEL: RwLock<level_filters::LevelFilter> = RwLock::new(level_filters::LevelFilter::INFO);
 /// False where an embedding program has a subscriber or logger, whose level is not ours to set.
@@ -70,19 +72,11 @@ static IS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
 ///
 /// Where the program has a subscriber of its own, events go there and the settings have no effect.
 pub fn install_log(config: &LogConfig) -> config::Result<()> {
-    static INSTALLING: Mutex<()> = Mutex::new(());
-    let _guard = INSTALLING.lock();
-    let output = config.destination.open(std::io::stderr())?;
+    static SUBSCRIBE: Once = Once::new();
+    let output = SERVER_LOG.open(&config.destination, std::io::stderr())?;
     let has_colour = output.is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    match WRITER.get() {
-        Some(writer) => writer.redirect(Some(output)),
-        None => {
-            let writer = LogWriter::start("server log", Duration::ZERO);
-            let writer = writer.map_err(|error| config.destination.start_error(&error))?;
-            WRITER.get_or_init(|| writer).redirect(Some(output));
-            subscribe(write_log);
-        }
-    }
+    SERVER_LOG.redirect(Some(output));
+    SUBSCRIBE.call_once(|| subscribe(write_log));
     *FORMAT.lock() = match config.format {
         Format::Text if has_colour => Format::ColouredText,
         format => format,
@@ -99,22 +93,7 @@ pub fn write_log(event: LogEvent) {
         Format::Json => json_line(&time, &event),
         _ => text_line(&time, &event, format == Format::ColouredText).into(),
     };
-    WRITER.get().inspect(|writer| writer.push(&line));
-}
-
-/// Sends later lines to whichever file now has the server log's name.
-pub fn reopen_log() {
-    WRITER.get().inspect(|writer| writer.reopen());
-}
-
-/// Waits up to two seconds for what was logged to be written. Call it before the process ends.
-pub fn flush_log() {
-    WRITER.get().inspect(|writer| writer.flush());
-}
-
-/// How many lines of the server log were lost to a full or slow disk.
-pub fn lost_log_lines() -> u64 {
-    WRITER.get().map_or(0, LogWriter::lost_lines)
+    SERVER_LOG.push(&line);
 }
 
 /// Passes every event to `handler`, unless the process has a subscriber already.

@@ -4,14 +4,17 @@
 //! each is either written or counted as lost. The writer is woken by the first line of a batch, lets
 //! more gather, and writes at once only for a large batch or a flush, reopen or redirect.
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::io;
 use std::mem;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::output::Output;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::output::{Destination, Output};
 use super::throttle::Throttle;
+use crate::config;
 
 /// How many bytes may wait for the writer, which may itself hold as many again.
 const CAPACITY: usize = 16 << 20;
@@ -22,11 +25,13 @@ const MAX_REDIRECTS: usize = 16;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Dropping it lets the writer finish what is buffered and end.
-pub(super) struct LogWriter(Arc<Shared>);
+/// One log. Its thread starts with its first output, and ends once it is dropped and flushed.
+pub struct LogWriter(Arc<Shared>);
 
 struct Shared {
     name: &'static str,
+    /// How long lines may gather before they are written.
+    linger: Duration,
     state: Mutex<Buffer>,
     work: Condvar,
     written: Condvar,
@@ -41,6 +46,7 @@ struct Buffer {
     reopen: bool,
     /// Whether to write without lingering.
     is_urgent: bool,
+    is_started: bool,
     closed: bool,
     batches_taken: u64,
     batches_written: u64,
@@ -50,19 +56,23 @@ struct Buffer {
 }
 
 impl LogWriter {
-    /// Starts a writer that has no output yet.
-    pub(super) fn start(name: &'static str, linger: Duration) -> io::Result<Self> {
-        let shared = Arc::new(Shared {
-            name,
-            state: Mutex::default(),
-            work: Condvar::new(),
-            written: Condvar::new(),
-            reports: Throttle::new(REPORT_INTERVAL),
-        });
-        let writer = shared.clone();
-        let thread = std::thread::Builder::new().name(name.replace(' ', "-"));
-        thread.spawn(move || writer.write_until_closed(linger))?;
-        Ok(Self(shared))
+    pub(super) fn new(name: &'static str, linger: Duration) -> Self {
+        let (state, work, written) = Default::default();
+        let reports = Throttle::new(REPORT_INTERVAL);
+        Self(Arc::new(Shared { name, linger, state, work, written, reports }))
+    }
+
+    /// Opens an output for [`redirect`](Self::redirect), which then cannot fail.
+    pub(super) fn open(&self, to: &Destination, stream: impl AsFd) -> config::Result<Output> {
+        let output = to.open(stream)?;
+        let mut state = self.0.state.lock();
+        if !state.is_started {
+            let shared = self.0.clone();
+            let thread = std::thread::Builder::new().name(shared.name.replace(' ', "-"));
+            thread.spawn(move || shared.write_until_closed()).map_err(|e| to.start_error(&e))?;
+            state.is_started = true;
+        }
+        Ok(output)
     }
 
     /// Queues one line, which ends in its only newline.
@@ -97,22 +107,25 @@ impl LogWriter {
         drop(state);
     }
 
-    pub(super) fn reopen(&self) {
+    /// Sends later lines to whichever file now has the log's name.
+    pub fn reopen(&self) {
         self.wake_writer().reopen = true;
     }
 
-    /// Waits a bounded time for everything asked so far to be done, and reports any loss.
-    pub(super) fn flush(&self) {
+    /// Waits up to two seconds for the lines so far to be written, and reports any loss.
+    pub fn flush(&self) {
         // The server log's report about itself has to be part of what is flushed.
         self.0.report_loss();
         let mut state = self.wake_writer();
         let batch = state.batches_taken + 1;
-        self.0.written.wait_while_for(&mut state, |it| it.batches_written < batch, FLUSH_TIMEOUT);
+        let is_pending = |it: &mut Buffer| it.is_started && it.batches_written < batch;
+        self.0.written.wait_while_for(&mut state, is_pending, FLUSH_TIMEOUT);
         drop(state);
         self.0.report_loss();
     }
 
-    pub(super) fn lost_lines(&self) -> u64 {
+    /// How many lines were lost to a full or slow disk.
+    pub fn lost_lines(&self) -> u64 {
         self.0.state.lock().lost
     }
 
@@ -132,11 +145,11 @@ impl Drop for LogWriter {
 }
 
 impl Shared {
-    fn write_until_closed(&self, linger: Duration) {
+    fn write_until_closed(&self) {
         let mut output: Option<Output> = None;
         let mut batch = Vec::new();
         loop {
-            let mut state = self.await_batch(linger);
+            let mut state = self.await_batch();
             mem::swap(&mut batch, &mut state.lines);
             let (redirects, closed) = (mem::take(&mut state.redirects), state.closed);
             let reopen = mem::take(&mut state.reopen);
@@ -169,12 +182,12 @@ impl Shared {
         }
     }
 
-    fn await_batch(&self, linger: Duration) -> MutexGuard<'_, Buffer> {
+    fn await_batch(&self) -> MutexGuard<'_, Buffer> {
         let mut state = self.state.lock();
         let timeout = if state.unreported.is_some() { REPORT_INTERVAL } else { Duration::MAX };
         self.work.wait_while_for(&mut state, |it| it.lines.is_empty() && !it.is_urgent, timeout);
         let may_linger = |it: &mut Buffer| it.lines.len() < LARGE_BATCH && !it.is_urgent;
-        self.work.wait_while_for(&mut state, may_linger, linger);
+        self.work.wait_while_for(&mut state, may_linger, self.linger);
         state
     }
 

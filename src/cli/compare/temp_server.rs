@@ -45,7 +45,7 @@ impl TempServerOptions {
             assignments.push(format!("access_log.file={}", inside("access.log")));
         }
         let server = builder.start()?;
-        crate::telemetry::flush_log();
+        crate::telemetry::SERVER_LOG.flush();
         let port = |name| server.address(name).map(|address| address.port()).ok_or("no port");
         fs::write(self.folder.join(PORTS), format!("{} {}\n", port(CONNECTOR)?, port("admin")?))?;
         loop {

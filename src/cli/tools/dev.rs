@@ -123,7 +123,7 @@ fn app_path(project: &Project) -> String {
 }
 
 fn announce(server: &Server, project: &Project) {
-    crate::telemetry::flush_log();
+    crate::telemetry::SERVER_LOG.flush();
     println!("Watching {}; Ctrl-C stops", project.folder.display());
     for connector in ["http", "admin"] {
         if let Some(address) = server.address(connector) {

@@ -15,7 +15,7 @@ use crate::executor::Executor;
 use crate::server::state::ServerState;
 use crate::sessions::Sessions;
 use crate::sys::ProcessUsage;
-use crate::telemetry::{RequestStats, lost_log_lines};
+use crate::telemetry::{RequestStats, SERVER_LOG};
 
 const MAX_RUNNING: usize = 1000;
 const MAX_REQUEST_CHARS: usize = 512;
@@ -99,7 +99,10 @@ impl Status {
             };
             (endpoint.name, status)
         });
-        let lost = [("access", telemetry.access_log.lost_lines()), ("server", lost_log_lines())];
+        let lost = [
+            ("access", telemetry.access_log.writer.lost_lines()),
+            ("server", SERVER_LOG.lost_lines()),
+        ];
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: server.started.elapsed().as_secs_f64(),

@@ -59,7 +59,7 @@ fn a_file_from_an_earlier_day_is_rotated_under_its_own_date() {
     ] {
         let fixture = Fixture::logging("%U", keys);
         fixture.serve(&get("/old"));
-        fixture.telemetry.access_log.flush();
+        fixture.telemetry.access_log.writer.flush();
         File::open(fixture.path("access.log"))
             .unwrap()
             .set_modified(noon.try_into().unwrap())
@@ -84,9 +84,9 @@ fn a_link_is_never_renamed() {
 fn reopening_follows_logrotate() {
     let fixture = Fixture::logging("%U", "");
     fixture.serve(&get("/before"));
-    fixture.telemetry.access_log.flush();
+    fixture.telemetry.access_log.writer.flush();
     fs::rename(fixture.path("access.log"), fixture.path("moved")).unwrap();
-    fixture.telemetry.access_log.reopen();
+    fixture.telemetry.access_log.writer.reopen();
     fixture.serve(&get("/after"));
     assert_eq!([fixture.read("moved"), fixture.read("access.log")], ["/before\n", "/after\n"]);
 }
@@ -131,8 +131,8 @@ fn a_stuck_output_stalls_nothing_and_every_line_is_written_or_counted() {
     let target = format!("/{}", "a".repeat(50_000));
     let head = get(&target);
     (0..800).for_each(|_| fixture.serve(&head));
-    fixture.telemetry.access_log.flush();
-    let lost = fixture.telemetry.access_log.lost_lines();
+    fixture.telemetry.access_log.writer.flush();
+    let lost = fixture.telemetry.access_log.writer.lost_lines();
     assert!(lost > 0);
 
     drop(fixture);

@@ -57,13 +57,13 @@ impl Fixture {
 
     /// What a file holds after a flush.
     pub fn read(&self, name: &str) -> String {
-        self.telemetry.access_log.flush();
+        self.telemetry.access_log.writer.flush();
         fs::read_to_string(self.path(name)).unwrap()
     }
 
     /// The names in the folder after a flush, sorted.
     pub fn files(&self) -> Vec<String> {
-        self.telemetry.access_log.flush();
+        self.telemetry.access_log.writer.flush();
         let entries = fs::read_dir(&self.folder).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::telemetry::{LogConfig, flush_log, install_log, lost_log_lines, reopen_log};
+use crate::telemetry::{LogConfig, SERVER_LOG, install_log};
 use serde_json::{Value, json};
 
 use super::fixture::{Fixture, get};
@@ -13,7 +13,7 @@ fn in_own_process(body: fn(&Fixture)) -> (String, String) {
     const INSIDE: &str = "QUAYCAT_TEST_ALONE";
     if std::env::var_os(INSIDE).is_some() {
         body(&Fixture::off());
-        flush_log();
+        SERVER_LOG.flush();
         std::process::exit(0);
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
@@ -62,13 +62,13 @@ fn level_and_file_change_while_running() {
         install(fixture, "file = 'two'\nlevel = 'DEBUG'");
         install_log(&fixture.settings("file = '.'", LogConfig::read).unwrap()).unwrap_err();
         speak(2);
-        flush_log();
+        SERVER_LOG.flush();
         fs::rename(fixture.path("two"), fixture.path("moved")).unwrap();
-        reopen_log();
+        SERVER_LOG.reopen();
         tracing::info!(target: "server", "3");
         install(fixture, "file = 'two'\nlevel = 'off'");
         speak(4);
-        flush_log();
+        SERVER_LOG.flush();
         assert_eq!(without_times(&fixture.read("one")), ["ERROR server: 1"]);
         let second = ["DEBUG server: 2", "DEBUG app: 2", "ERROR server: 2"];
         assert_eq!(without_times(&fixture.read("moved")), second);
@@ -108,7 +108,7 @@ fn the_access_log_goes_to_standard_output_in_local_time() {
     let (out, _) = in_own_process(|fixture| {
         fixture.configure("").unwrap();
         fixture.serve(&get("/a"));
-        fixture.telemetry.access_log.flush();
+        fixture.telemetry.access_log.writer.flush();
     });
     assert!(out.ends_with(" -0500] \"GET /a HTTP/1.1\" 200 13\n"), "{out}");
 }
@@ -118,15 +118,15 @@ fn a_full_disk_is_counted_and_reported() {
     let (_, error) = in_own_process(|fixture| {
         install(fixture, "file = '/dev/full'");
         tracing::info!("lost");
-        flush_log();
-        assert!(lost_log_lines() >= 1);
+        SERVER_LOG.flush();
+        assert!(SERVER_LOG.lost_lines() >= 1);
         install(fixture, "");
-        flush_log();
+        SERVER_LOG.flush();
 
         fixture.configure("file = '/dev/full'").unwrap();
         (0..5).for_each(|_| fixture.serve(&get("/")));
-        fixture.telemetry.access_log.flush();
-        assert_eq!(fixture.telemetry.access_log.lost_lines(), 5);
+        fixture.telemetry.access_log.writer.flush();
+        assert_eq!(fixture.telemetry.access_log.writer.lost_lines(), 5);
     });
     let cause = "is losing lines: No space left on device (os error 28) lost=";
     assert!(error.contains(&format!("the access log {cause}5\n")), "{error}");

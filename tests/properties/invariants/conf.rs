@@ -68,7 +68,7 @@ pub fn log_pattern(input: &[u8]) -> bool {
     record.set_response(&Response::new(()).into_parts().0);
     record.set_complete();
     drop(record);
-    telemetry.access_log.flush();
+    telemetry.access_log.writer.flush();
     let log = fs::read_to_string(folder.path().join("log")).unwrap();
     assert_eq!(log.find(['\n', '\r']), Some(log.len() - 1));
     assert!(!log.contains('\u{1f408}') || pattern.contains('\u{1f408}'));
