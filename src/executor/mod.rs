@@ -30,7 +30,6 @@ pub use options::{Defaults, Options, Queue, SettingsError};
 pub use policy::{Admission, Claim, Kind, Load, Policy, Settings};
 pub(crate) use pool::three_quarters;
 pub use pool::{Builder, Executor};
-#[allow(unused_imports)]
 pub(crate) use stats::Histogram;
 pub use stats::{QueueWait, Report, Running, Stats, Stopped};
 pub(crate) use task::{Class, Scheduler, Source, Tier};

@@ -15,6 +15,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::executor::Histogram;
+
 const BOUNDS_IN_MICROS: [u64; 18] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
     1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000, 60_000_000,
@@ -36,17 +38,7 @@ pub struct RequestStats {
     /// Bytes of reply bodies, counted as they are sent.
     pub bytes_sent: u64,
     /// How long finished requests took.
-    pub latency: Latency,
-}
-
-/// A histogram, in the same form as an executor's `queue_wait`.
-#[derive(Clone, Serialize)]
-pub struct Latency {
-    /// The inclusive upper bound of every bucket but the last, which has none.
-    pub bounds_seconds: [f64; BUCKETS - 1],
-    /// Not cumulative.
-    pub counts: [u64; BUCKETS],
-    pub sum_seconds: f64,
+    pub(crate) latency: Histogram,
 }
 
 impl Default for RequestStats {
@@ -62,15 +54,15 @@ impl RequestStats {
         let sum = |counter: &dyn Fn(&Shard) -> &Counter| -> u64 {
             shards.iter().map(|shard| counter(shard).get()).sum()
         };
-        let counts = std::array::from_fn(|bucket| sum(&|shard| &shard.latency[bucket]));
+        let counts: Vec<u64> = (0..BUCKETS).map(|i| sum(&|shard| &shard.latency[i])).collect();
         let classes = STATUS_CLASSES.into_iter().enumerate();
         Self {
             total: counts.iter().sum(),
             by_status: classes.map(|(i, name)| (name, sum(&|shard| &shard.classes[i]))).collect(),
             in_flight: sum(&|shard| &shard.in_flight),
             bytes_sent: sum(&|shard| &shard.bytes_sent),
-            latency: Latency {
-                bounds_seconds: BOUNDS_IN_MICROS.map(|micros| micros as f64 / 1e6),
+            latency: Histogram {
+                bounds_seconds: BOUNDS_IN_MICROS.map(|micros| micros as f64 / 1e6).into(),
                 counts,
                 sum_seconds: sum(&|shard| &shard.latency_micros) as f64 / 1e6,
             },

@@ -8,8 +8,7 @@ use std::fmt::Display;
 
 use super::status::{Status, is_serving};
 use crate::apps::blocking::ExecutorStats;
-use crate::executor::QueueWait;
-use crate::telemetry::RequestStats;
+use crate::executor::Histogram;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -80,9 +79,7 @@ fn executors(page: &mut Page, status: &Status) {
         .each("executor", executors().map(|(name, e)| (name, age(e).as_secs_f64())));
     page.begin("quaycat_executor_queue_wait_seconds", "histogram", "Time waited for a thread.");
     for (name, executor) in executors() {
-        let QueueWait { counts, sum } = &executor.stats.queue_wait;
-        let bounds = QueueWait::BOUNDS.map(|bound| bound.as_secs_f64());
-        page.histogram(("executor", name), &bounds, counts, sum.as_secs_f64());
+        page.histogram(("executor", name), &executor.stats.queue_wait.clone().into());
     }
 }
 
@@ -99,8 +96,8 @@ fn requests(page: &mut Page, status: &Status) {
     page.family("quaycat_response_bytes_total", "Bytes of reply bodies.")
         .each("app", apps().map(|(app, stats)| (app, stats.bytes_sent)));
     page.begin("quaycat_request_duration_seconds", "histogram", "Time from head to last byte.");
-    for (app, RequestStats { latency, .. }) in apps() {
-        page.histogram(("app", app), &latency.bounds_seconds, &latency.counts, latency.sum_seconds);
+    for (app, stats) in apps() {
+        page.histogram(("app", app), &stats.latency);
     }
 }
 
@@ -154,15 +151,14 @@ impl Page {
         }
     }
 
-    /// `counts` are not cumulative, and have one more bucket than `bounds`.
-    fn histogram(&mut self, of: (&str, &str), bounds: &[f64], counts: &[u64], sum: f64) {
-        let bounds = bounds.iter().map(f64::to_string);
+    fn histogram(&mut self, of: (&str, &str), histogram: &Histogram) {
+        let bounds = histogram.bounds_seconds.iter().map(f64::to_string);
         let mut so_far = 0;
-        for (bound, count) in bounds.chain(["+Inf".into()]).zip(counts) {
+        for (bound, count) in bounds.chain(["+Inf".into()]).zip(&histogram.counts) {
             so_far += count;
             self.sample("_bucket", &[of, ("le", &bound)], &so_far);
         }
-        self.sample("_sum", &[of], &sum);
+        self.sample("_sum", &[of], &histogram.sum_seconds);
         self.sample("_count", &[of], &so_far);
     }
 
