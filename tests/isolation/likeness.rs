@@ -5,7 +5,7 @@ use std::io::Read;
 use std::thread;
 
 use crate::rig::{ISOLATED, cookie, get_with, shop, shop_site};
-use crate::support::{Server, Signal, Site, certify, curl, eventually, hash_password};
+use crate::support::{Gate, Server, Signal, Site, certify, curl, eventually, hash_password};
 
 #[test]
 fn a_handler_sees_the_same_request() {
@@ -147,4 +147,20 @@ fn websockets_and_event_streams_pass_and_end_properly_at_a_stop() {
     assert!(server.wait().success());
     server.await_log("stopped");
     assert!(!server.log().contains("WARN"));
+}
+
+#[test]
+fn a_client_that_half_closes_is_still_answered() {
+    let server = Server::with_probe("app.probe.isolation = 'process'");
+    let gate = Gate::default();
+    // Each has a connection to the child, which must not be pooled for the next.
+    for _ in 0..3 {
+        let mut client = server.connect();
+        client
+            .request(&format!("POST {}", gate.on("/probe/hold")), &["Content-Length: 1"])
+            .send("x");
+        client.stream().shutdown(std::net::Shutdown::Write).unwrap();
+        drop(gate.arrival());
+        assert_eq!(client.reply().text(), "released");
+    }
 }

@@ -119,7 +119,10 @@ impl Proxy {
             outgoing.write(head, body.as_deref(), permit.upstream().prefix(), &mut connection);
             let mut request = UpstreamRequest::new(connection, body.take(), permit);
             let may_upgrade = outgoing.upgrade.is_some();
-            match request.response_head(&head.method, &mut head.headers, may_upgrade).await {
+            // A child must see its client leave, or it would run a queued request for nobody.
+            let watched = (is_child && !may_upgrade).then_some(&**client);
+            match request.response_head(&head.method, &mut head.headers, may_upgrade, watched).await
+            {
                 Ok(answer) => break (request, answer),
                 Err(UpstreamError::Closed) if may_be_stale && !request.has_received => {}
                 // A child closes only by dying, perhaps of this very request if it read it.

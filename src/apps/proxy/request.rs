@@ -16,6 +16,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, Method};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::StreamBody;
+use rustix::net::{Shutdown, shutdown};
 use tokio::time::Instant;
 
 use super::connection::{Connection, UpstreamError};
@@ -23,7 +24,7 @@ use super::pool;
 use super::response::{Framing, ResponseHead};
 use super::upstream::Permit;
 use crate::exchange::headers::{is_event_stream, media_type};
-use crate::exchange::{IncomingBody, ResponseBody};
+use crate::exchange::{ConnectionHandle, IncomingBody, ResponseBody};
 
 /// Waiting on the drain signal takes a lock, so only a request that lasts this long does it.
 const WATCH_DRAIN_AFTER: Duration = Duration::from_secs(1);
@@ -39,6 +40,7 @@ pub(super) struct UpstreamRequest {
     is_first_write: bool,
     has_write_failed: bool,
     is_reset: bool,
+    is_half_closed: bool,
     /// Whether the upstream has sent anything.
     pub has_received: bool,
     first_wait: Option<Instant>,
@@ -63,6 +65,7 @@ impl UpstreamRequest {
             is_first_write: true,
             has_write_failed: false,
             is_reset: false,
+            is_half_closed: false,
             has_received: false,
             first_wait: None,
             waiting_since: None,
@@ -73,13 +76,16 @@ impl UpstreamRequest {
 
     /// Waits for the final response. Its end-to-end headers replace `headers`, whose memory they
     /// reuse. Until the upstream has sent something, `headers` is left alone.
+    ///
+    /// If `watched` closes its side meanwhile, so does this connection.
     pub async fn response_head(
         &mut self,
         method: &Method,
         headers: &mut HeaderMap,
         may_upgrade: bool,
+        watched: Option<&dyn ConnectionHandle>,
     ) -> Result<ResponseHead, UpstreamError> {
-        while poll_fn(|cx| self.poll_receive(cx)).await? {
+        while poll_fn(|cx| self.poll_receive_watching(cx, watched)).await? {
             let input = &mut self.connection.input;
             if let Some(head) = ResponseHead::take(input, method, headers, may_upgrade)? {
                 self.waiting_since = None;
@@ -141,10 +147,32 @@ impl UpstreamRequest {
         Poll::Ready(Ok(is_open))
     }
 
+    fn poll_receive_watching(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: Option<&dyn ConnectionHandle>,
+    ) -> Poll<Result<bool, UpstreamError>> {
+        let received = self.poll_receive(cx);
+        if received.is_pending()
+            && self.is_sent_and_writable()
+            && client.is_some_and(|client| client.poll_input_ended(cx).is_ready())
+        {
+            // If this fails, the upstream has gone, which the next read will say.
+            let _ = shutdown(&self.connection.stream, Shutdown::Write);
+            self.is_half_closed = true;
+        }
+        received
+    }
+
+    /// Whether all of the request was sent, and the connection could carry another.
+    fn is_sent_and_writable(&self) -> bool {
+        let is_sent = self.body.is_none() && self.connection.output.is_empty();
+        is_sent && !self.has_write_failed && !self.is_half_closed
+    }
+
     /// Pools the connection, if all of the request was sent and nothing has come beyond the response.
     fn release(self) {
-        let Connection { input, output, .. } = &*self.connection;
-        if self.body.is_none() && output.is_empty() && input.is_empty() && !self.has_write_failed {
+        if self.is_sent_and_writable() && self.connection.input.is_empty() {
             pool::put(&self.permit.upstream().pool_key, self.connection);
         }
     }
