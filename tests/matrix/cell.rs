@@ -1,5 +1,7 @@
 //! One way to run and reach the probe app, and a server that is set up that way.
 
+use std::os::unix::fs::symlink;
+
 use serde_json::Value;
 
 use crate::client::{Call, Client, Protocol};
@@ -25,7 +27,7 @@ pub enum Executor {
     Shared,
 }
 
-/// Each holds its own path.
+/// In `public/`. Each holds its own path.
 const FILES: [&str; 5] =
     ["index.html", "open.txt", "staff/plan.txt", "members/list.txt", "members/index.html"];
 
@@ -42,6 +44,9 @@ impl Cell {
         let site = Site::new(&self.conf(conf));
         for file in FILES {
             site.write(&format!("webapps/probe/public/{file}"), file);
+        }
+        for (link, folder) in [("staff-link", "staff"), ("members-link", "members")] {
+            symlink(folder, site.path("webapps/probe/public").join(link)).unwrap();
         }
         // The last of the usual arguments adds the workload app.
         let [arguments @ .., _] = Site::arguments();

@@ -10,6 +10,7 @@ mod bodies;
 mod cell;
 mod client;
 mod lifecycle;
+mod queueing;
 mod routing;
 
 macro_rules! matrix {
@@ -62,6 +63,11 @@ matrix! {
         lifecycle: [
             a_session_keeps_its_values_across_a_redeploy,
             a_redeploy_finishes_a_running_request_on_the_old_version,
+        ];
+        queueing: [
+            status_and_metrics_count_running_and_queued_requests,
+            a_queued_request_whose_client_left_never_runs,
+            a_queued_request_is_refused_at_queue_timeout,
         ];
     }
 }

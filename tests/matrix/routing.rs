@@ -23,6 +23,7 @@ pub fn conf_filters_guard_handlers_and_files(cell: Cell) {
         "/probe/%68ello",
         "/probe/staff/plan.txt",
         "/probe/x/../staff//plan.txt",
+        "/probe/staff-link/plan.txt",
         "/probe/index.html",
         "/probe/",
     ];
@@ -40,6 +41,7 @@ pub fn app_filters_guard_handlers_and_files(cell: Cell) {
         ("/probe/members/hello", "hello"),
         ("/probe/members/list.txt", "members/list.txt"),
         ("/probe/x/../%6dembers//list.txt", "members/list.txt"),
+        ("/probe/members-link/list.txt", "members/list.txt"),
         ("/probe/members/", "members/index.html"),
     ] {
         assert_eq!(fixture.get(path).status, 403, "{path}");

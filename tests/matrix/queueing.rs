@@ -1,0 +1,120 @@
+//! Requests that wait for a thread: their figures, their cancellation and their deadline.
+
+use std::time::{Duration, Instant};
+
+use crate::cell::{Cell, Executor, Fixture};
+use crate::client::Call;
+use crate::support::{Gate, Held, eventually};
+
+const THREADS: usize = 4;
+const REQUESTS: usize = THREADS + 2;
+
+/// A server whose probe app has more requests than it may run.
+struct Saturated {
+    /// How many run depends on the cell, since an app or a connection may get only a share.
+    running: Vec<Held>,
+    calls: Vec<Box<dyn Call>>,
+    fixture: Fixture,
+    gate: Gate,
+}
+
+impl Saturated {
+    fn start(cell: Cell) -> Self {
+        let fixture = cell.start(&format!("executor.default.max_threads = {THREADS}"));
+        let gate = Gate::default();
+        let calls = (0..REQUESTS).map(|_| fixture.begin_get(&gate.on("/probe/hold"))).collect();
+        fixture.await_executor("submitted_count", REQUESTS);
+        let active = fixture.executor()["active"].as_u64().unwrap();
+        Self { running: (0..active).map(|_| gate.arrival()).collect(), calls, fixture, gate }
+    }
+
+    fn queued(&self) -> usize {
+        REQUESTS - self.running.len()
+    }
+
+    /// Lets every request run, and checks that each is answered.
+    fn finish(mut self) -> Fixture {
+        let queued = self.queued();
+        self.running.clear();
+        for _ in 0..queued {
+            drop(self.gate.arrival());
+        }
+        for call in &mut self.calls {
+            assert_eq!(call.reply().text(), "released");
+        }
+        self.fixture.await_executor("submitted_count", 0);
+        self.fixture
+    }
+}
+
+pub fn status_and_metrics_count_running_and_queued_requests(cell: Cell) {
+    let saturated = Saturated::start(cell);
+    let (fixture, running, queued) =
+        (&saturated.fixture, saturated.running.len(), saturated.queued());
+    assert!((1..=THREADS).contains(&running), "{running} are running");
+    fixture.server.await_status("/apps/probe/requests/in_flight", REQUESTS);
+    assert_eq!(fixture.executor()["queued"], queued);
+    eventually("each running request is listed", || {
+        fixture.server.status()["running"].as_array().unwrap().len() == running
+    });
+    let metrics = fixture.server.admin("/metrics").text();
+    for (name, value) in [("active_threads", running), ("queued", queued), ("submitted", REQUESTS)]
+    {
+        let line =
+            format!("quaycat_executor_{name}{{executor=\"{}\"}} {value}", cell.executor_name());
+        assert!(metrics.lines().any(|found| found == line), "no {line} in\n{metrics}");
+    }
+    assert!(saturated.gate.arrived().is_none(), "more are running than are counted");
+    if cell.executor == Executor::Shared {
+        // On a new connection, since the cell's own may have used up its share.
+        assert_eq!(fixture.server.get("/bench/hello").status, 200);
+    }
+
+    let fixture = saturated.finish();
+    fixture.server.await_status("/apps/probe/requests/by_status/2xx", REQUESTS);
+    let figures = fixture.executor();
+    for name in ["active", "queued", "rejected", "expired", "cancelled"] {
+        assert_eq!(figures[name], 0, "{name}");
+    }
+}
+
+pub fn a_queued_request_whose_client_left_never_runs(cell: Cell) {
+    let (saturated, gate) = (Saturated::start(cell), Gate::default());
+    let call = saturated.fixture.begin_get(&gate.on("/probe/hold"));
+    saturated.fixture.await_executor("queued", saturated.queued() + 1);
+    drop(call);
+    saturated.fixture.await_executor("queued", saturated.queued());
+
+    let figures = saturated.finish().executor();
+    assert_eq!(figures["cancelled"], 1);
+    assert_eq!(figures["completed"], REQUESTS);
+    assert!(gate.arrived().is_none(), "it ran");
+}
+
+pub fn a_queued_request_is_refused_at_queue_timeout(cell: Cell) {
+    const TIMEOUT: Duration = Duration::from_millis(500);
+    let fixture = cell.start(&format!(
+        "executor.default = {{ max_threads = {THREADS}, queue_timeout = '{TIMEOUT:?}' }}"
+    ));
+    let (gate, started) = (Gate::default(), Instant::now());
+    let mut calls: Vec<_> =
+        (0..REQUESTS).map(|_| fixture.begin_get(&gate.on("/probe/hold"))).collect();
+    let count = |figures: &serde_json::Value, name: &str| figures[name].as_u64().unwrap() as usize;
+    let (mut running, mut expired) = (0, 0);
+    eventually("every request runs or has expired", || {
+        let figures = fixture.executor();
+        (running, expired) = (count(&figures, "active"), count(&figures, "expired"));
+        running + expired == REQUESTS
+    });
+    assert!(started.elapsed() >= TIMEOUT && expired >= REQUESTS - THREADS, "{expired} expired");
+
+    // Those that are running outlive the timeout.
+    for _ in 0..running {
+        drop(gate.arrival());
+    }
+    let statuses: Vec<u16> = calls.iter_mut().map(|call| call.reply().status).collect();
+    let answered = |status| statuses.iter().filter(|found| **found == status).count();
+    assert_eq!((answered(200), answered(503)), (running, expired), "{statuses:?}");
+    fixture.await_executor("completed", running);
+    assert!(gate.arrived().is_none(), "a request ran after it was refused");
+}
