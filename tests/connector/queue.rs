@@ -181,6 +181,11 @@ fn a_handler_that_has_run_is_never_refused_while_streams_hold_their_share() {
     let mut upload = server.connect();
     upload.request("POST /a/count", &["Content-Length: 9", "Expect: 100-continue"]);
     assert_eq!(upload.reply().status, 503);
+    let mut paused = server.connect();
+    assert_eq!(
+        paused.request("POST /a/count", &["Transfer-Encoding: chunked"]).reply().status,
+        503
+    );
 }
 
 #[test]

@@ -37,7 +37,7 @@ suite!(every_kind: [tomcat jetty jdk fixed cached limited eager adaptive]
     a_shorter_queue_timeout_applies_to_waiting_tasks
     one_wake_starts_a_whole_batch
     a_task_may_panic_anywhere
-    workers_are_named_and_batch_scheduled
+    workers_are_named_and_keep_the_usual_scheduling
 );
 
 suite!(grow_first: [tomcat jetty fixed eager adaptive]
@@ -407,7 +407,7 @@ fn a_task_may_panic_anywhere(kind: &str) {
     assert_eq!((pool.stats().panicked, pool.stats().completed), (1, 2));
 }
 
-fn workers_are_named_and_batch_scheduled(kind: &str) {
+fn workers_are_named_and_keep_the_usual_scheduling(kind: &str) {
     let (pool, (sender, seen)) = (start(kind, sizes(1, 1, 0)), mpsc::channel());
     let report = move || {
         let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
@@ -415,5 +415,5 @@ fn workers_are_named_and_batch_scheduled(kind: &str) {
         sender.send((thread::current().name().unwrap().to_owned(), policy)).unwrap();
     };
     pool.execute(report).unwrap();
-    assert_eq!(seen.recv_timeout(PATIENCE), Ok(("test-exec-1".to_owned(), libc::SCHED_BATCH)));
+    assert_eq!(seen.recv_timeout(PATIENCE), Ok(("test-exec-1".to_owned(), libc::SCHED_OTHER)));
 }

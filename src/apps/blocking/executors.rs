@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Dispatcher, ExecutorConfig, NamedExecutor};
 use crate::config::Result;
-use crate::executor::{Executor, Scheduler};
+use crate::executor::{Executor, Scheduler, Settings};
 use crate::sys::scheduling;
 
 const SCHEDULER: Scheduler = Scheduler {
@@ -32,7 +32,7 @@ impl Executors {
     /// Just this one, under its own name.
     pub fn only(executor: Executor) -> Self {
         let executors = Self::default();
-        executors.commit(vec![(executor, Dispatcher::All)]);
+        executors.commit(vec![(executor.clone(), executor.settings(), Dispatcher::All)]);
         executors
     }
 
@@ -54,7 +54,7 @@ impl Executors {
     /// is called, which puts them in force.
     pub fn prepare(&self, configs: &[ExecutorConfig]) -> Result<impl FnOnce() + use<>> {
         let (executors, present) = (self.clone(), self.all());
-        let (mut prepared, mut resizes) = (Vec::new(), Vec::new());
+        let mut prepared = Vec::new();
         for ExecutorConfig { name, pool, dispatcher, span, .. } in configs {
             let replaced = present.get(name).map(|present| present.current());
             let executor = match replaced {
@@ -64,22 +64,17 @@ impl Executors {
                     .start()
                     .map_err(|error| span.error(error.problem, error.fix))?,
             };
-            resizes.push((executor.clone(), pool.clone()));
-            prepared.push((executor, *dispatcher));
+            prepared.push((executor, pool.clone(), *dispatcher));
         }
-        Ok(move || {
-            for (executor, settings) in resizes {
-                // These settings are valid and of the executor's own kind, so this cannot fail.
-                let _ = executor.resize(settings);
-            }
-            executors.commit(prepared);
-        })
+        Ok(move || executors.commit(prepared))
     }
 
-    fn commit(&self, prepared: Vec<(Executor, Dispatcher)>) {
+    fn commit(&self, prepared: Vec<(Executor, Settings, Dispatcher)>) {
         let mut registry = self.0.lock();
         let mut configured = Vec::new();
-        for (executor, dispatcher) in prepared {
+        for (executor, settings, dispatcher) in prepared {
+            // These settings are valid and of the executor's own kind, so this cannot fail.
+            let _ = executor.resize(settings);
             let known = registry.by_name.entry(executor.name().into()).or_default();
             let named = known.upgrade().unwrap_or_else(|| NamedExecutor::new(executor.clone()));
             named.replace(executor, dispatcher);

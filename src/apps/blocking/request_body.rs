@@ -20,6 +20,8 @@ const BUFFERED: u64 = 256 << 10;
 /// A longer body, or one of unknown length, goes to its handler early if it pauses for this long:
 /// its client may be waiting for the reply to begin.
 const PAUSE: Duration = Duration::from_millis(10);
+/// It may pause for this long before it is queued for a share that is full.
+const LONG_PAUSE: Duration = Duration::from_secs(1);
 /// An upload is too slow once it is [`MAX_LAG`] behind this many bytes a second.
 const MIN_RATE: f64 = 8192.0;
 const MAX_LAG: Duration = Duration::from_secs(5);
@@ -58,7 +60,10 @@ async fn buffer(
                     Ok(chunk) => chunk?,
                     Err(_) if has_share() => break,
                     // It may yet turn out to be small, and need no share.
-                    Err(_) => next.await?,
+                    Err(_) => match tokio::time::timeout(LONG_PAUSE, next).await {
+                        Ok(chunk) => chunk?,
+                        Err(_) => break,
+                    },
                 }
             }
         };
@@ -70,8 +75,8 @@ async fn buffer(
         }
     }
     *class = long;
-    let rest = BlockingBody { body, app: app.clone(), class: long, lag: Duration::ZERO };
-    Ok(RequestBody::streaming(chunks.into_iter().map(Ok).chain(rest)))
+    let tail = BlockingBody { body, app: app.clone(), class: long, lag: Duration::ZERO };
+    Ok(RequestBody::streaming(chunks.into_iter().map(Ok).chain(tail)))
 }
 
 /// Each chunk pins a read buffer, so a body that drips in is packed as it comes.

@@ -244,3 +244,61 @@ impl Shares {
             || (!self.total.has_room_in_tier(Tier::Long) && self.groups.iter().any(has_long_waiter))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::executor::Source;
+    use crate::executor::pool::backlog::Slot;
+    use crate::executor::task::Closure;
+
+    fn random_entry(id: u64, random: &mut fastrand::Rng) -> Entry {
+        let class = Class {
+            group: random.usize(1..=3),
+            source: Some(Source { id: random.u64(..5), limit: 3 }).filter(|source| source.id > 1),
+            tier: [Tier::Short, Tier::Short, Tier::Long, Tier::Urgent][random.usize(..4)],
+            is_guaranteed: false,
+        };
+        let task = Closure::new(|| ());
+        Entry { id, task, admitted: Instant::now(), class, slot: Slot::default() }
+    }
+
+    #[test]
+    fn any_mix_of_classes_drains_and_leaves_nothing_counted() {
+        for seed in 0..200 {
+            let (mut random, mut shares) = (fastrand::Rng::with_seed(seed), Shares::default());
+            let mut running: Vec<Class> = Vec::new();
+            shares.set_threads(8);
+            for id in 1..300 {
+                let chosen = random.usize(..running.len().max(1));
+                match random.u8(..12) {
+                    0 => shares.set_threads(random.usize(1..12)),
+                    1 => shares.set_groups((1..=random.usize(1..=3)).collect()),
+                    2 => _ = shares.remove(random.u64(..id)),
+                    3 if running.get(chosen).is_some_and(|class| class.tier == Tier::Short) => {
+                        shares.make_long(&mut running[chosen]);
+                    }
+                    4..=6 if !running.is_empty() => shares.release(&running.swap_remove(chosen)),
+                    _ => match random_entry(id, &mut random) {
+                        Entry { class, .. } if shares.has_room(&class) => {
+                            shares.acquire(&class);
+                            running.push(class);
+                        }
+                        entry => shares.hold(entry),
+                    },
+                }
+                running.extend(std::iter::from_fn(|| Some(shares.pop()?.class)));
+                assert_eq!(shares.total.used, running.len(), "seed {seed}");
+            }
+            while let Some(class) = running.pop() {
+                shares.release(&class);
+                running.extend(std::iter::from_fn(|| Some(shares.pop()?.class)));
+            }
+            assert!(shares.held.is_empty() && shares.sources.is_empty(), "seed {seed}");
+            let mut all = shares.groups.iter().chain([&shares.total]);
+            assert!(all.all(|share| (share.used, share.long) == (0, 0)), "seed {seed}");
+        }
+    }
+}

@@ -90,8 +90,7 @@ impl PoolState {
     }
 
     pub fn resize(&mut self, settings: Settings) {
-        let threads = self.policy.threads_before_queueing(&settings);
-        self.shares.set_threads(threads.clamp(1, settings.max_threads));
+        self.shares.set_threads(settings.threads_before_queueing());
         self.settings = settings;
         self.expiry_check = None;
         if let Some(sampler) = &mut self.sampler {
