@@ -1,8 +1,10 @@
 //! Apps that run in a process of their own, which the server starts and supervises.
 
 mod command;
+mod group;
 pub mod isolation;
 mod supervisor;
 
 pub use command::{CommandApp, CommandConfig};
-pub use supervisor::{ProcessSpec, SERVICE_VARIABLES, Supervisor, SupervisorConfig};
+pub use group::SERVICE_VARIABLES;
+pub use supervisor::{ProcessSpec, Supervisor, SupervisorConfig};

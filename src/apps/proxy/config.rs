@@ -48,7 +48,7 @@ impl ProxyConfig {
     /// Reads them from an app's table.
     pub fn read(table: &mut Table) -> Result<Self> {
         Ok(Self {
-            limits: ProxyLimits::read_over(table, ProxyLimits::default())?,
+            limits: ProxyLimits::read(table, Duration::from_secs(60), Duration::from_secs(600))?,
             preserve_host: table.get_or("preserve_host", true)?,
             rewrite_replies: table.get_or("rewrite_replies", true)?,
         })
@@ -72,31 +72,16 @@ pub struct ProxyLimits {
     pub idle_timeout: Duration,
 }
 
-impl Default for ProxyLimits {
-    fn default() -> Self {
-        Self {
-            connect_timeout: Duration::from_secs(5),
-            reply_timeout: Duration::from_secs(60),
-            stream_timeout: Duration::from_secs(600),
-            max_requests: 16_384,
-            idle_connections: 1024,
-            idle_timeout: Duration::from_secs(15),
-        }
-    }
-}
-
 impl ProxyLimits {
-    /// Reads an app's table, with `defaults` for the keys that are left out.
-    pub fn read_over(table: &mut Table, defaults: Self) -> Result<Self> {
+    /// Reads an app's table. The defaults of two timeouts depend on the kind of app.
+    pub fn read(table: &mut Table, reply: Duration, stream: Duration) -> Result<Self> {
         Ok(Self {
-            connect_timeout: table.timeout("connect_timeout", defaults.connect_timeout)?,
-            reply_timeout: table.timeout("reply_timeout", defaults.reply_timeout)?,
-            stream_timeout: table.timeout("stream_timeout", defaults.stream_timeout)?,
-            max_requests: table
-                .get("max_upstream_requests")?
-                .map_or(defaults.max_requests, NonZeroUsize::get),
-            idle_connections: table.get_or("idle_connections", defaults.idle_connections)?,
-            idle_timeout: table.timeout("idle_connection_timeout", defaults.idle_timeout)?,
+            connect_timeout: table.timeout("connect_timeout", Duration::from_secs(5))?,
+            reply_timeout: table.timeout("reply_timeout", reply)?,
+            stream_timeout: table.timeout("stream_timeout", stream)?,
+            max_requests: table.get("max_upstream_requests")?.map_or(16_384, NonZeroUsize::get),
+            idle_connections: table.get_or("idle_connections", 1024)?,
+            idle_timeout: table.timeout("idle_connection_timeout", Duration::from_secs(15))?,
         })
     }
 }

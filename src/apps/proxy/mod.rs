@@ -31,7 +31,7 @@ pub use config::{Prefix, ProxyConfig, ProxyLimits, UpstreamConfig};
 use connection::UpstreamError;
 pub use headers::HopHeaders;
 use headers::{ProxyMode, RequestHead};
-use paths::{Origin, Paths};
+use paths::{Hosts, Paths};
 use request::UpstreamRequest;
 pub use response::{Framing, ResponseHead};
 use upstream::{Location, UpstreamGroup};
@@ -137,9 +137,10 @@ impl Proxy {
 
         let mut headers = std::mem::take(&mut head.headers);
         if let ProxyMode::Reverse(ProxyConfig { rewrite_replies: true, .. }) = mode {
-            let origin = Origin { host: host.as_ref(), secure: peer.secure };
-            let prefix = request.permit.upstream().prefix();
-            outgoing.paths.rewrite(&mut headers, prefix, &request.connection.authority, &origin);
+            let public = host.as_ref().and_then(|host| host.to_str().ok());
+            let hosts =
+                Hosts { public, is_secure: peer.secure, upstream: &request.connection.authority };
+            outgoing.paths.rewrite(&mut headers, request.permit.upstream().prefix(), &hosts);
         }
         let mut response = Response::default();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {

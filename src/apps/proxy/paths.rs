@@ -1,9 +1,9 @@
-//! Translates paths: a request's to the upstream's, and those in its reply back again.
+//! Translates paths: a request's to the upstream's, and those in its response back again.
 
 use std::borrow::Cow;
 
 use http::header::{CONTENT_LOCATION, LOCATION, SET_COOKIE};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, StatusCode};
 
 use crate::api::{CleanPath, EncodedSlash, Error, Result};
 use crate::exchange::headers::edit_values;
@@ -14,10 +14,12 @@ pub(super) struct Paths<'a> {
     context_end: usize,
 }
 
-/// The server as the client sees it.
-pub(super) struct Origin<'a> {
-    pub host: Option<&'a HeaderValue>,
-    pub secure: bool,
+/// The names that a URL in a response may have for the app.
+pub(super) struct Hosts<'a> {
+    /// The `Host` that the client sent.
+    pub public: Option<&'a str>,
+    pub is_secure: bool,
+    pub upstream: &'a str,
 }
 
 impl<'a> Paths<'a> {
@@ -62,18 +64,12 @@ impl<'a> Paths<'a> {
         }
     }
 
-    /// Makes redirects and cookies name what the client sees. `authority` is the upstream's own.
-    pub fn rewrite(
-        &self,
-        headers: &mut HeaderMap,
-        prefix: Option<&str>,
-        authority: &str,
-        origin: &Origin,
-    ) {
+    /// Makes redirects and cookies name what the client sees.
+    pub fn rewrite(&self, headers: &mut HeaderMap, prefix: Option<&str>, hosts: &Hosts) {
         let prefix = prefix.filter(|prefix| *prefix != self.context());
         for name in [LOCATION, CONTENT_LOCATION] {
             edit_values(headers, name, |url| {
-                self.public_url(str::from_utf8(url).ok()?, prefix, authority, origin)
+                self.public_url(str::from_utf8(url).ok()?, prefix, hosts)
             });
         }
         if let Some(prefix) = prefix {
@@ -81,23 +77,16 @@ impl<'a> Paths<'a> {
         }
     }
 
-    fn public_url(
-        &self,
-        url: &str,
-        prefix: Option<&str>,
-        authority: &str,
-        origin: &Origin,
-    ) -> Option<Vec<u8>> {
-        let host = origin.host.and_then(|host| host.to_str().ok());
+    fn public_url(&self, url: &str, prefix: Option<&str>, hosts: &Hosts) -> Option<Vec<u8>> {
         let (start, path) = match split_url(url) {
             None if url.starts_with('/') => (Cow::from(""), url),
             None => return None,
-            Some((named, path)) if host.is_some_and(|host| is_same_host(host, named)) => {
+            Some((named, path)) if hosts.public.is_some_and(|host| is_same_host(host, named)) => {
                 (url[..url.len() - path.len()].into(), path)
             }
-            Some((named, path)) if is_same_host(authority, named) => {
-                let scheme = if origin.secure { "https" } else { "http" };
-                (format!("{scheme}://{}", host?).into(), path)
+            Some((named, path)) if is_same_host(hosts.upstream, named) => {
+                let scheme = if hosts.is_secure { "https" } else { "http" };
+                (format!("{scheme}://{}", hosts.public?).into(), path)
             }
             Some(_) => return None,
         };

@@ -4,7 +4,6 @@
 //! new configuration with new ticket keys: no session outlives the authority that admitted it.
 
 mod config;
-mod pem;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -44,14 +43,14 @@ impl Identity {
         let watch = |pair: &KeyPair| {
             let (pair, provider) = (pair.clone(), provider.clone());
             let paths = vec![pair.cert.path.clone(), pair.key.path.clone()];
-            Watched::new(paths, move || pem::certified_key(&pair, &provider))
+            Watched::new(paths, move || pair.load(&provider))
         };
         let default = watch(&config.default)?;
         let sni = config.sni.iter().map(|(hosts, pair)| Ok((hosts.clone(), watch(pair)?)));
         let sni = sni.collect::<Result<_>>()?;
         let client_verifier = config.client_auth.clone().map(|auth| {
             let (paths, provider) = (vec![auth.authorities.path.clone()], provider.clone());
-            Watched::new(paths, move || pem::client_verifier(&auth, &provider))
+            Watched::new(paths, move || auth.load(&provider))
         });
         let client_verifier = client_verifier.transpose()?;
         let sources = Sources { provider, http2, default, sni, client_verifier };

@@ -6,8 +6,7 @@
 //! `"v1~gzip"`. The suffix comes off the request's conditions before the app compares them, and goes
 //! back on its 304. `If-Range` keeps the suffix, as ranges are never of the compressed bytes.
 
-mod accept;
-mod encoder;
+mod encoding;
 
 use std::io;
 
@@ -20,9 +19,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use super::headers::{declared_length, edit_values, has_token, is_event_stream, media_type};
 use crate::api::{Body, Content, Response};
 use crate::config::{self, FromValue, ParseError, Table};
-pub use accept::{Accepted, Encoding};
-pub use encoder::Encoder;
-use encoder::compressing;
+pub use encoding::{Accepted, Encoder, Encoding};
+use encoding::{compressing, gzip_whole};
 
 const DEFAULT_TYPES: [&str; 10] = [
     "text/*",
@@ -107,7 +105,13 @@ impl CompressionConfig {
 
     /// Compresses a whole body.
     pub fn compress(&self, encoding: Encoding, plain: &[u8]) -> io::Result<Vec<u8>> {
-        Encoder::whole(encoding, self.levels[encoding as usize], plain)
+        let level = self.levels[encoding as usize];
+        if encoding == Encoding::Gzip {
+            return gzip_whole(level, plain);
+        }
+        let mut encoder = Encoder::new(encoding, level, Some(plain.len()))?;
+        encoder.write(plain)?;
+        encoder.finish()
     }
 
     /// Chooses the encoding, and turns the request's entity tags back into the app's own.

@@ -26,14 +26,10 @@ impl IsolationConfig {
             return Err(table.error("isolation", problem, "remove it"));
         }
         // In the server's own process a handler may take any time, so these are generous.
-        let usual = ProxyLimits {
-            reply_timeout: Duration::from_secs(3600),
-            stream_timeout: Duration::from_secs(24 * 3600),
-            ..ProxyLimits::default()
-        };
+        let (reply, stream) = (Duration::from_secs(3600), Duration::from_secs(24 * 3600));
         Ok(Some(Self {
             supervisor: SupervisorConfig::read(table)?,
-            limits: ProxyLimits::read_over(table, usual)?,
+            limits: ProxyLimits::read(table, reply, stream)?,
             files: table.section("files", Section::copy)?,
         }))
     }

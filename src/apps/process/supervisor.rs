@@ -3,9 +3,7 @@
 //! One thread owns the program from start to end: it logs the output, checks the memory, restarts
 //! it and stops it. Other threads only read what it publishes, and write to its control pipe.
 
-mod group;
-mod output;
-
+use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::process::Command;
@@ -18,13 +16,12 @@ use rustix::process::{PidfdFlags, Signal, pidfd_open};
 use socket2::{Socket, Type};
 use tokio::sync::watch;
 
+use super::group::ProcessGroup;
+use crate::api::fault::OneLine;
 use crate::apps::{ProcessState, ProcessStatus};
 use crate::config::{self, Table};
 use crate::connector::Address;
 use crate::sys::readable;
-use group::ProcessGroup;
-pub use group::SERVICE_VARIABLES;
-use output::Output;
 
 /// The delay before a restart doubles from the first of these to the second.
 const MIN_RESTART_DELAY: Duration = Duration::from_millis(50);
@@ -37,6 +34,12 @@ const HEALTHY_RUN: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
 const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A longer line of output is logged in pieces.
+const MAX_LINE_LENGTH: usize = 8 << 10;
+/// How many lines are kept to explain a failed start.
+const KEPT_LINES: usize = 10;
+const PIPE_CAPACITY: usize = 64 << 10;
 
 /// What may be written to the control pipe.
 const STOP: [u8; 1] = [0];
@@ -153,13 +156,13 @@ impl Monitor {
     fn run(mut self, mut spec: impl FnMut() -> io::Result<ProcessSpec>) {
         let mut delay = MIN_RESTART_DELAY;
         loop {
-            let (exit, last_lines) = match spec().and_then(|spec| self.run_once(spec)) {
+            let exit = match spec().and_then(|spec| self.run_once(spec)) {
                 Ok(None) => return,
-                Ok(Some(failure)) => failure,
-                Err(error) => (error.to_string(), String::new()),
+                Ok(Some(exit)) => exit,
+                Err(error) => error.to_string(),
             };
             if let Some(started) = self.first_start.take() {
-                let _ = started.send(Err(format!("its program did not start: {exit}{last_lines}")));
+                let _ = started.send(Err(format!("its program did not start: {exit}")));
                 return;
             }
             if self.running_since.take().is_some_and(|since| since.elapsed() >= HEALTHY_RUN) {
@@ -179,9 +182,9 @@ impl Monitor {
         }
     }
 
-    /// Runs the program once, and leaves nothing of it. Gives how it ended and its last lines, or
-    /// `None` if it was told to stop.
-    fn run_once(&mut self, spec: ProcessSpec) -> io::Result<Option<(String, String)>> {
+    /// Runs the program once, and leaves nothing of it. Gives how it ended, with its last lines if
+    /// its first start failed, or `None` if it was told to stop.
+    fn run_once(&mut self, spec: ProcessSpec) -> io::Result<Option<String>> {
         let ProcessSpec { command, address } = spec;
         let mut output = Output::open(&self.app)?;
         let mut group = ProcessGroup::spawn(command, &output.writer)?;
@@ -236,10 +239,9 @@ impl Monitor {
         let exit = group.kill();
         self.status.send_modify(|status| status.pid = None);
         let (exit, last_lines) = (exit?.to_string(), output.finish());
-        if is_stopped {
-            return Ok(None);
-        }
-        Ok(Some((killed_for.map_or(exit, |reason| format!("killed for {reason}")), last_lines)))
+        let exit = killed_for.map_or(exit, |reason| format!("killed for {reason}"));
+        let quoted = if self.first_start.is_some() { &*last_lines } else { "" };
+        Ok(if is_stopped { None } else { Some(exit + quoted) })
     }
 
     /// Sends SIGTERM and waits for the whole group, since a wrapper script exits before its server.
@@ -266,4 +268,56 @@ impl Monitor {
 fn probe(address: &Address) -> io::Result<()> {
     let address = address.to_sock_addr()?;
     Socket::new(address.domain(), Type::STREAM, None)?.connect_timeout(&address, PROBE_TIMEOUT)
+}
+
+/// Relays what a program prints to the server's log, a line at a time. Nothing is dropped: a
+/// program that prints faster than the log is written waits for it.
+struct Output<'a> {
+    app: &'a str,
+    reader: PipeReader,
+    /// Kept open, so that `reader` is readable only when there is output, and never at an end.
+    writer: PipeWriter,
+    unfinished: Vec<u8>,
+    last_lines: VecDeque<String>,
+}
+
+impl<'a> Output<'a> {
+    fn open(app: &'a str) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        Ok(Self { app, reader, writer, unfinished: Vec::new(), last_lines: VecDeque::new() })
+    }
+
+    /// Logs the whole lines that are in the pipe now.
+    fn log_lines(&mut self) {
+        let mut block = [0; PIPE_CAPACITY];
+        let length = self.reader.read(&mut block).unwrap_or(0);
+        for &byte in &block[..length] {
+            if byte == b'\n' || self.unfinished.len() == MAX_LINE_LENGTH {
+                self.end_line();
+            }
+            if byte != b'\n' {
+                self.unfinished.push(byte);
+            }
+        }
+    }
+
+    /// Logs what is left, and gives the last lines, each indented on a line of its own.
+    fn finish(mut self) -> String {
+        self.log_lines();
+        self.end_line();
+        self.last_lines.iter().flat_map(|line| ["\n  ", line]).collect()
+    }
+
+    fn end_line(&mut self) {
+        let line = OneLine(String::from_utf8_lossy(self.unfinished.trim_ascii_end())).to_string();
+        self.unfinished.clear();
+        if !line.is_empty() {
+            tracing::info!(app = self.app, "{line}");
+            if self.last_lines.len() == KEPT_LINES {
+                self.last_lines.pop_front();
+            }
+            self.last_lines.push_back(line);
+        }
+    }
 }
