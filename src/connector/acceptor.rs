@@ -125,7 +125,7 @@ impl Acceptor {
             }
         };
         if WARNING.allow() {
-            tracing::warn!("{}: {problem}", self.listener.address());
+            tracing::warn!("{}: {problem}", self.listener.address);
         }
         thread::sleep(RETRY_DELAY);
         false

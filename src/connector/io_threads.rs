@@ -23,8 +23,9 @@ pub struct IoThreads {
 
 struct IoThread {
     /// Bounded by the connection limit: each entry holds a permit.
-    sender: UnboundedSender<Accepted>,
-    connections: Arc<AtomicUsize>,
+    sender: UnboundedSender<(Accepted, Arc<()>)>,
+    /// Each of its connections holds a clone, which is how they are counted.
+    token: Arc<()>,
 }
 
 impl IoThreads {
@@ -37,17 +38,15 @@ impl IoThreads {
 
     /// How many connections each thread has.
     pub fn connections(&self) -> Vec<usize> {
-        self.threads.iter().map(|thread| thread.connections.load(Relaxed)).collect()
+        self.threads.iter().map(IoThread::connections).collect()
     }
 
     /// Gives a connection to the thread that has fewest, taking turns among equals.
     pub(super) fn assign(&self, accepted: Accepted) {
         let (before, from) =
             self.threads.split_at(self.next.fetch_add(1, Relaxed) % self.threads.len());
-        let least = from.iter().chain(before).min_by_key(|thread| thread.connections.load(Relaxed));
-        if let Some(thread) = least {
-            thread.connections.fetch_add(1, Relaxed);
-            let _ = thread.sender.send(accepted);
+        if let Some(thread) = from.iter().chain(before).min_by_key(|thread| thread.connections()) {
+            let _ = thread.sender.send((accepted, thread.token.clone()));
         }
     }
 }
@@ -55,8 +54,6 @@ impl IoThreads {
 impl IoThread {
     fn start(name: String, is_scheduled: bool) -> io::Result<Self> {
         let (sender, receiver) = unbounded_channel();
-        let connections = Arc::new(AtomicUsize::new(0));
-        let counter = connections.clone();
         let (report, started) = blocking::channel();
         thread::Builder::new().name(name.clone()).spawn(move || {
             let mut builder = Builder::new_current_thread();
@@ -73,7 +70,7 @@ impl IoThread {
             match builder.build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
-                    runtime.block_on(serve_connections(receiver, counter));
+                    runtime.block_on(serve_connections(receiver));
                     runtime.shutdown_background();
                 }
                 Err(error) => {
@@ -82,7 +79,11 @@ impl IoThread {
             }
         })?;
         started.recv().map_err(io::Error::other)??;
-        Ok(Self { sender, connections })
+        Ok(Self { sender, token: Arc::new(()) })
+    }
+
+    fn connections(&self) -> usize {
+        Arc::strong_count(&self.token) - 1
     }
 }
 
@@ -90,23 +91,11 @@ fn before_sleep() {
     scheduling::before_io_thread_sleeps(Handle::current().metrics().worker_total_busy_duration(0));
 }
 
-async fn serve_connections(
-    mut receiver: UnboundedReceiver<Accepted>,
-    connections: Arc<AtomicUsize>,
-) {
-    while let Some(accepted) = receiver.recv().await {
-        let guard = CountGuard(connections.clone());
+async fn serve_connections(mut receiver: UnboundedReceiver<(Accepted, Arc<()>)>) {
+    while let Some((accepted, token)) = receiver.recv().await {
         tokio::task::spawn_local(async move {
             handshake::serve(accepted).await;
-            drop(guard);
+            drop(token);
         });
-    }
-}
-
-struct CountGuard(Arc<AtomicUsize>);
-
-impl Drop for CountGuard {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }

@@ -19,8 +19,10 @@ const MAX_UNSENT: u32 = 1 << 20;
 /// A socket that is listening. Dropping it removes the file of a Unix socket that it made.
 pub struct Listener {
     pub(super) socket: Socket,
-    address: Address,
-    is_ours: bool,
+    /// As bound, with the port that the system chose for port 0.
+    pub address: Address,
+    /// Whether it was bound here, and not inherited.
+    pub is_ours: bool,
 }
 
 impl Listener {
@@ -63,16 +65,6 @@ impl Listener {
             socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
         }
         Ok(Self { socket, address, is_ours })
-    }
-
-    /// Whether it was bound here, and not inherited.
-    pub fn is_ours(&self) -> bool {
-        self.is_ours
-    }
-
-    /// The address as bound.
-    pub fn address(&self) -> &Address {
-        &self.address
     }
 }
 

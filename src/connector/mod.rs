@@ -62,7 +62,7 @@ impl Connector {
         context: ConnectorContext,
     ) -> io::Result<Self> {
         let ConnectorContext { io_threads, mapper, telemetry } = context;
-        let address = listener.address().clone();
+        let address = listener.address.clone();
         let state = ConnectorState::new(address.socket_addr(), config, mapper, telemetry);
         let acceptors =
             Acceptors::spawn(listener, state.clone(), io_threads.clone()).map_err(|error| {

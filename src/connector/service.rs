@@ -78,7 +78,7 @@ impl ActiveRequest {
             let awaits_continue = validation::awaits_continue(&head)?;
             if !incoming.is_end_stream() {
                 let incoming = IncomingBody::new(incoming, awaits_continue, settings.body_timeout);
-                request.body = Some(incoming.progress());
+                request.body = Some(incoming.progress.clone());
                 body = Some(Box::new(incoming));
             }
             validation::check_headers(&mut head, body.is_some(), &settings)?;

@@ -4,7 +4,6 @@
 //! is dropped unread, discards a bounded remainder so that the connection can be used again.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -34,10 +33,12 @@ pub struct IncomingBody {
     incoming: Option<Incoming>,
     received: u64,
     limit: u64,
-    stall_timeout: Duration,
-    awaits_continue: bool,
+    /// How long the client may go without sending.
+    pub stall_timeout: Duration,
+    /// Whether the client sends nothing until the first poll makes hyper answer `100 Continue`.
+    pub awaits_continue: bool,
     failure: Option<(StatusCode, String)>,
-    progress: BodyProgress,
+    pub progress: BodyProgress,
     io_thread: Handle,
 }
 
@@ -73,24 +74,9 @@ impl IncomingBody {
         }
     }
 
-    /// A view of what is left.
-    pub fn progress(&self) -> BodyProgress {
-        self.progress.clone()
-    }
-
     /// How many bytes are still to come, if the client declared a length.
     pub fn remaining(&self) -> Option<u64> {
         self.incoming.as_ref()?.size_hint().exact()
-    }
-
-    /// Whether the client sends nothing until the first poll makes hyper answer `100 Continue`.
-    pub fn awaits_continue(&self) -> bool {
-        self.awaits_continue
-    }
-
-    /// How long the client may go without sending.
-    pub fn stall_timeout(&self) -> Duration {
-        self.stall_timeout
     }
 
     /// Sets the size limit, and fails at once if the declared length is over it.
@@ -143,15 +129,6 @@ impl IncomingBody {
         self.fail(StatusCode::REQUEST_TIMEOUT, "the request body stopped arriving".into())
     }
 
-    /// The error as a blocking reader reports it.
-    pub fn read_error(error: Error) -> io::Error {
-        let kind = match error.status() {
-            StatusCode::REQUEST_TIMEOUT => io::ErrorKind::TimedOut,
-            _ => io::ErrorKind::InvalidData,
-        };
-        error.into_io(kind)
-    }
-
     fn too_large(&mut self) -> Error {
         let reason = format!("the request body is over the limit of {} bytes", self.limit);
         self.fail(StatusCode::PAYLOAD_TOO_LARGE, reason)
@@ -170,7 +147,7 @@ impl Drop for IncomingBody {
         if (1..=DISCARD_BYTES).contains(&remaining)
             && let Some(mut incoming) = self.incoming.take()
         {
-            let progress = self.progress();
+            let progress = self.progress.clone();
             self.io_thread.spawn(async move {
                 let discard = async { while let Some(Ok(_)) = incoming.frame().await {} };
                 // On a timeout the body is dropped, and hyper closes the connection.

@@ -124,7 +124,7 @@ impl Connectors {
             || self.open.iter().filter(|old| is_in_the_way(old.address(), &wanted.listen));
         let is_leaving = |old: &&Connector| {
             // An inherited socket would go on listening in systemd, and take clients from the new one.
-            old.listener().is_some_and(Listener::is_ours)
+            old.listener().is_some_and(|listener| listener.is_ours)
                 && *old.address() != wanted.listen
                 && !config.listeners().any(|next| continues(old, next))
         };

@@ -8,10 +8,11 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use http::StatusCode;
 
 use super::admission;
 use super::app::BlockingApp;
-use crate::api::{RequestBody, Result};
+use crate::api::{Error, RequestBody, Result};
 use crate::exchange::IncomingBody;
 use crate::executor::{Class, Rejection, Tier};
 
@@ -50,7 +51,7 @@ async fn buffer(
     let mut chunks = Vec::new();
     let mut length = 0;
     // Polling would send `100 Continue` before the app has had the chance to refuse.
-    while !body.awaits_continue() && length <= BUFFERED {
+    while !body.awaits_continue && length <= BUFFERED {
         let chunk = {
             let mut next = pin!(body.next_chunk());
             if is_small {
@@ -120,7 +121,7 @@ impl Iterator for BlockingBody {
                 break chunk;
             }
             let stalled = since.elapsed();
-            let left = self.body.stall_timeout().checked_sub(stalled);
+            let left = self.body.stall_timeout.checked_sub(stalled);
             match self.app.client_wait(&self.class, left, self.lag + stalled > MAX_LAG) {
                 Some(timeout) => thread::park_timeout(timeout),
                 None => break Err(self.body.stalled()),
@@ -130,7 +131,11 @@ impl Iterator for BlockingBody {
             let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_RATE);
             self.lag = (self.lag + since.elapsed()).saturating_sub(earned);
         }
-        chunk.map_err(IncomingBody::read_error).transpose()
+        let to_io = |error: Error| match error.status() {
+            StatusCode::REQUEST_TIMEOUT => error.into_io(io::ErrorKind::TimedOut),
+            _ => error.into_io(io::ErrorKind::InvalidData),
+        };
+        chunk.map_err(to_io).transpose()
     }
 }
 

@@ -36,8 +36,7 @@ pub(super) struct UpstreamRequest {
     /// The part of the body that has not been read from the client.
     body: Option<Box<IncomingBody>>,
     is_chunked: bool,
-    /// Whether the start of the body may yet go out in the same write as the head.
-    is_first_write: bool,
+    keeps_alive: bool,
     has_write_failed: bool,
     is_reset: bool,
     is_half_closed: bool,
@@ -62,7 +61,7 @@ impl UpstreamRequest {
             timeout: permit.group.limits.reply_timeout,
             is_chunked: body.as_ref().is_some_and(|body| body.remaining().is_none()),
             body,
-            is_first_write: true,
+            keeps_alive: false,
             has_write_failed: false,
             is_reset: false,
             is_half_closed: false,
@@ -85,10 +84,12 @@ impl UpstreamRequest {
         may_upgrade: bool,
         watched: Option<&dyn ConnectionHandle>,
     ) -> Result<ResponseHead, UpstreamError> {
+        // What has come of the body goes out in the same write as the head.
+        let _ = poll_fn(|cx| Poll::Ready(self.poll_body(cx))).await?;
         while poll_fn(|cx| self.poll_receive_watching(cx, watched)).await? {
             let input = &mut self.connection.input;
             if let Some(head) = ResponseHead::take(input, method, headers, may_upgrade)? {
-                self.waiting_since = None;
+                (self.keeps_alive, self.waiting_since) = (head.keeps_alive, None);
                 return Ok(head);
             }
         }
@@ -113,18 +114,14 @@ impl UpstreamRequest {
                     self.timeout = self.permit.group.limits.stream_timeout;
                     draining = Some(Box::pin(self.permit.in_flight.draining()));
                 }
-                let (request, keeps_alive) = (Some(self), head.keeps_alive);
                 return ResponseBody::stream(UpstreamBody {
-                    request,
+                    request: Some(self),
                     framing,
-                    keeps_alive,
                     draining,
                 });
             }
         };
-        if head.keeps_alive {
-            self.release();
-        }
+        self.release();
         body
     }
 
@@ -172,7 +169,7 @@ impl UpstreamRequest {
 
     /// Pools the connection, if all of the request was sent and nothing has come beyond the response.
     fn release(self) {
-        if self.is_sent_and_writable() && self.connection.input.is_empty() {
+        if self.keeps_alive && self.is_sent_and_writable() && self.connection.input.is_empty() {
             pool::put(&self.permit.upstream().pool_key, self.connection);
         }
     }
@@ -181,7 +178,7 @@ impl UpstreamRequest {
         let Connection { output, timer, .. } = &mut *self.connection;
         // With nothing to send and more body to come, it is the client that is being waited for.
         let awaited_body = self.body.as_mut().filter(|_| output.is_empty());
-        let timeout = awaited_body.as_ref().map_or(self.timeout, |body| body.stall_timeout());
+        let timeout = awaited_body.as_ref().map_or(self.timeout, |body| body.stall_timeout);
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         if self.drain_expired.is_none() {
             let watch_from = *self.first_wait.get_or_insert(since) + WATCH_DRAIN_AFTER;
@@ -200,9 +197,6 @@ impl UpstreamRequest {
     }
 
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), UpstreamError>> {
-        if std::mem::take(&mut self.is_first_write) {
-            let _ = self.poll_body(cx)?;
-        }
         while !self.has_write_failed {
             if !self.connection.output.is_empty() {
                 // An upstream that stops reading may have answered, so this is not yet an error.
@@ -244,7 +238,6 @@ struct UpstreamBody {
     /// `None` once the body has ended.
     request: Option<UpstreamRequest>,
     framing: Framing,
-    keeps_alive: bool,
     /// Ends an event stream. Its client drops any half-sent event, and reconnects.
     draining: Option<BoxFuture<'static, ()>>,
 }
@@ -259,9 +252,7 @@ impl UpstreamBody {
             let chunk = self.framing.next_chunk(&mut request.connection.input)?;
             if self.framing.is_finished() {
                 // Released now, because a body of known length is not polled after its last byte.
-                if let Some(request) = self.request.take()
-                    && self.keeps_alive
-                {
+                if let Some(request) = self.request.take() {
                     request.release();
                 }
                 return Poll::Ready(Ok(chunk));

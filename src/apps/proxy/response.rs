@@ -33,23 +33,14 @@ impl ResponseHead {
         headers: &mut HeaderMap,
         may_upgrade: bool,
     ) -> Result<Option<Self>, UpstreamError> {
-        while let Some((status, is_http11)) = parse(input, headers)? {
-            if status == StatusCode::SWITCHING_PROTOCOLS && !may_upgrade {
-                return Err(Malformed("a 101 that was not asked for"));
+        let (status, is_http11) = loop {
+            let Some((status, is_http11)) = parse(input, headers)? else { return Ok(None) };
+            match status.as_u16() {
+                101 if !may_upgrade => return Err(Malformed("a 101 that was not asked for")),
+                100 | 102..200 => {}
+                _ => break (status, is_http11),
             }
-            if !matches!(status.as_u16(), 100 | 102..200) {
-                return Self::from_final(status, is_http11, method, headers).map(Some);
-            }
-        }
-        Ok(None)
-    }
-
-    fn from_final(
-        status: StatusCode,
-        is_http11: bool,
-        method: &Method,
-        headers: &mut HeaderMap,
-    ) -> Result<Self, UpstreamError> {
+        };
         let mut keeps_alive = is_http11 && !has_token(headers, CONNECTION, "close");
         let framing = if matches!(status.as_u16(), 101 | 204 | 304) {
             Framing::Length(0)
@@ -73,7 +64,7 @@ impl ResponseHead {
         }
         let framing = (method != Method::HEAD).then_some(framing);
         keeps_alive &= framing != Some(Framing::UntilClose);
-        Ok(Self { status, framing, keeps_alive })
+        Ok(Some(Self { status, framing, keeps_alive }))
     }
 }
 
