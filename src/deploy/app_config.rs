@@ -24,7 +24,7 @@ pub struct AppConfig {
     pub max_body_size: Option<u64>,
     pub params: BTreeMap<String, String>,
     pub files: files::FilesConfig,
-    pub sessions: sessions::AppSettings,
+    pub sessions: sessions::AppSessionsConfig,
 }
 
 impl AppConfig {
@@ -73,7 +73,7 @@ impl AppConfig {
             max_body_size: table.get("max_body_size")?.map(|ByteSize(bytes)| bytes),
             params: table.pairs("params")?.into_iter().collect(),
             files: table.section("files", files::FilesConfig::read)?,
-            sessions: table.section("sessions", sessions::AppSettings::read)?,
+            sessions: table.section("sessions", sessions::AppSessionsConfig::read)?,
         })
     }
 

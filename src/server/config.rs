@@ -103,7 +103,7 @@ pub(super) struct ServerConfig {
     pub filters: filters::FiltersConfig,
     pub compression: compress::CompressionConfig,
     compression_section: Section,
-    pub sessions: sessions::Settings,
+    pub sessions: sessions::SessionsConfig,
     pub log: LogConfig,
     pub access_log: Option<AccessLogConfig>,
 }
@@ -128,7 +128,7 @@ impl ServerConfig {
             filters: filters::FiltersConfig::read(table)?,
             compression: table.section("compression", compress::CompressionConfig::read)?,
             compression_section: table.section("compression", Section::copy)?,
-            sessions: table.section("sessions", sessions::Settings::read)?,
+            sessions: table.section("sessions", sessions::SessionsConfig::read)?,
             log: table.section("log", LogConfig::read)?,
             access_log: table.optional_section("access_log", AccessLogConfig::read)?,
             executors,

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
-use super::id::Id;
+use super::backend::Id;
 use super::memory::{Change, Times};
 
 const FORMAT: u64 = 1;
@@ -26,9 +26,9 @@ const DATA: TableDefinition<(&str, u128), &[u8]> = TableDefinition::new("data");
 /// The sessions themselves are in memory already.
 const PAGE_CACHE: usize = 4 << 20;
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
+type DbResult<T = ()> = Result<T, Box<dyn Error>>;
 
-pub(super) struct SessionFile {
+pub struct SessionFile {
     folder: PathBuf,
     /// `None` until it is needed, and after a failure, when redb must open it anew.
     database: Option<Database>,
@@ -36,50 +36,72 @@ pub(super) struct SessionFile {
     lock: Option<File>,
 }
 
-pub(super) struct Saved {
-    pub(super) app: String,
-    pub(super) id: Id,
-    pub(super) times: Times,
-    pub(super) data: Arc<[u8]>,
-}
-
 impl SessionFile {
-    pub(super) fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), database: None, lock: None }
+    pub fn new(work_dir: &Path) -> Self {
+        Self { folder: work_dir.join("sessions"), database: None, lock: None }
     }
 
-    /// The saved sessions. Creates nothing if there is no file.
-    pub(super) fn load(&mut self) -> io::Result<Vec<Saved>> {
+    /// Passes each saved session to `restore`. It only reads, as the disk may be full.
+    pub fn load(&mut self, restore: impl Fn(&str, Id, Times, Arc<[u8]>)) -> io::Result<()> {
         match self.path().try_exists() {
-            Ok(false) => Ok(Vec::new()),
-            Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok(Vec::new()),
-            _ => self.using("load", load),
+            Ok(false) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => return Ok(()),
+            _ => {}
         }
-    }
-
-    pub(super) fn save(&mut self, changes: &[(&str, Vec<(Id, Change)>)]) -> io::Result<()> {
-        self.using("save", |database| save(database, changes))
-    }
-
-    fn using<T>(
-        &mut self,
-        verb: &str,
-        work: impl FnOnce(&Database) -> Outcome<T>,
-    ) -> io::Result<T> {
-        let outcome = self.database.take().map_or_else(|| self.open(), Ok).and_then(|database| {
-            let value = work(&database)?;
-            self.database = Some(database);
-            Ok(value)
-        });
-        outcome.map_err(|cause| {
-            io::Error::other(format!(
-                "cannot {verb} sessions in {}: {cause}",
-                self.path().display()
-            ))
+        self.with_database("load", |database| {
+            let transaction = database.begin_read()?;
+            let (times, data) = (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
+            for row in times.iter()? {
+                let (key, value) = row?;
+                let ((app, id), (used, expires)) = (key.value(), value.value());
+                if let Some(data) = data.get((app, id))? {
+                    restore(app, Id(id), Times { used, expires }, data.value().into());
+                }
+            }
+            Ok(())
         })
     }
 
-    fn open(&mut self) -> Outcome<Database> {
+    pub fn save(&mut self, apps: &[(&str, Vec<(Id, Change)>)]) -> io::Result<()> {
+        self.with_database("save", |database| {
+            let transaction = database.begin_write()?;
+            for (app, changes) in apps {
+                let mut times = transaction.open_table(TIMES)?;
+                let mut data = transaction.open_table(DATA)?;
+                for (Id(id), change) in changes {
+                    let key = (*app, *id);
+                    if let Change::Used(at) | Change::Written(at, _) = change {
+                        times.insert(key, (at.used, at.expires))?;
+                    } else {
+                        times.remove(key)?;
+                        data.remove(key)?;
+                    }
+                    if let Change::Written(_, bytes) = change {
+                        data.insert(key, &**bytes)?;
+                    }
+                }
+            }
+            Ok(transaction.commit()?)
+        })
+    }
+
+    fn with_database(
+        &mut self,
+        verb: &str,
+        work: impl FnOnce(&Database) -> DbResult,
+    ) -> io::Result<()> {
+        let result = self.database.take().map_or_else(|| self.open(), Ok).and_then(|database| {
+            work(&database)?;
+            self.database = Some(database);
+            Ok(())
+        });
+        let path = self.path();
+        result.map_err(|cause| {
+            io::Error::other(format!("cannot {verb} sessions in {}: {cause}", path.display()))
+        })
+    }
+
+    fn open(&mut self) -> DbResult<Database> {
         if self.lock.is_none() {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             let lock = open_private(&self.folder.join("lock"))?;
@@ -108,7 +130,7 @@ impl SessionFile {
         }
     }
 
-    fn create(&self) -> Outcome<()> {
+    fn create(&self) -> DbResult {
         let draft = self.folder.join("sessions.new");
         let file = open_private(&draft)?;
         file.set_len(0)?;
@@ -132,51 +154,13 @@ fn open_private(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-fn open_database(file: File) -> Outcome<Database> {
+fn open_database(file: File) -> DbResult<Database> {
     Ok(Database::builder()
         .set_cache_size(PAGE_CACHE)
         .create_with_backend(FileBackend::new(file))?)
 }
 
-fn format(database: &Database) -> Outcome<u64> {
+fn format(database: &Database) -> DbResult<u64> {
     let meta = database.begin_read()?.open_table(META)?;
     Ok(meta.get("format")?.ok_or("it does not say its format")?.value())
-}
-
-/// Only reads, as the disk may be full. What has expired is swept and removed as usual.
-fn load(database: &Database) -> Outcome<Vec<Saved>> {
-    let transaction = database.begin_read()?;
-    let (times, data) = (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
-    let mut sessions = Vec::new();
-    for row in times.iter()? {
-        let (key, value) = row?;
-        let ((app, id), (used, expires)) = (key.value(), value.value());
-        sessions.extend(data.get((app, id))?.map(|data| Saved {
-            app: app.into(),
-            id: Id(id),
-            times: Times { used, expires },
-            data: data.value().into(),
-        }));
-    }
-    Ok(sessions)
-}
-
-fn save(database: &Database, apps: &[(&str, Vec<(Id, Change)>)]) -> Outcome<()> {
-    let transaction = database.begin_write()?;
-    for (app, changes) in apps {
-        let (mut times, mut data) = (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
-        for (Id(id), change) in changes {
-            let key = (*app, *id);
-            if let Change::Used(at) | Change::Written(at, _) = change {
-                times.insert(key, (at.used, at.expires))?;
-            } else {
-                times.remove(key)?;
-                data.remove(key)?;
-            }
-            if let Change::Written(_, bytes) = change {
-                data.insert(key, &**bytes)?;
-            }
-        }
-    }
-    Ok(transaction.commit()?)
 }

@@ -1,41 +1,37 @@
-//! One app's sessions in memory, with a note of what the file does not have yet.
+//! One app's sessions in memory, with a list of the changes that the file does not have yet.
 //!
 //! Times are wall-clock milliseconds, as they must mean the same after a restart. A session that
 //! is held never expires.
 
-use parking_lot::{Mutex, MutexGuard};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use super::id::{Id, SHARDS};
-use super::store::{Shelf, lost};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::backend::{Id, SHARDS, Scan, Storage, lost};
 use crate::api::Result;
 
 /// When a session was last used, and when it ends unless it is used again.
 #[derive(Clone, Copy)]
-pub(super) struct Times {
-    pub(super) used: u64,
-    pub(super) expires: u64,
+pub struct Times {
+    pub used: u64,
+    pub expires: u64,
 }
 
 /// What the file must be told about a session.
-pub(super) enum Change {
+pub enum Change {
     Used(Times),
     Written(Times, Arc<[u8]>),
     Removed(Times),
 }
 
-/// Called before a session is made.
-pub(super) type OnCreate = Box<dyn Fn() -> Result<()> + Send + Sync>;
-
-pub(super) struct MemoryShelf {
+pub struct MemoryStorage {
     shards: [Mutex<Shard>; SHARDS],
     /// Includes expired sessions that are not swept yet.
     count: AtomicUsize,
-    on_create: OnCreate,
 }
 
 struct Shard {
@@ -75,14 +71,14 @@ impl Record {
 
 impl Shard {
     fn put(&mut self, id: Id, record: Record) {
-        self.note(id, Change::Written(record.times, record.data.clone()));
+        self.mark_unsaved(id, Change::Written(record.times, record.data.clone()));
         self.first_expiry = self.first_expiry.min(record.times.expires);
         self.records.insert(id, record);
     }
 
     fn take(&mut self, id: Id) -> Option<Record> {
         let record = self.records.remove(&id)?;
-        self.note(id, Change::Removed(record.times));
+        self.mark_unsaved(id, Change::Removed(record.times));
         Some(record)
     }
 
@@ -90,42 +86,45 @@ impl Shard {
     fn touch(&mut self, id: Id, timeout: Duration) -> Option<&mut Record> {
         let times = Times::from_now(timeout);
         self.records.get(&id).filter(|record| !record.has_expired(times.used))?;
-        self.note(id, Change::Used(times));
+        self.mark_unsaved(id, Change::Used(times));
         self.first_expiry = self.first_expiry.min(times.expires);
         let record = self.records.get_mut(&id)?;
         record.times = times;
         Some(record)
     }
 
-    fn note(&mut self, id: Id, change: Change) {
+    fn mark_unsaved(&mut self, id: Id, change: Change) {
         let Some(unsaved) = &mut self.unsaved else { return };
-        match (unsaved.get_mut(&id), change) {
-            (Some(Change::Written(times, _)), Change::Used(later)) => *times = later,
-            (_, change) => drop(unsaved.insert(id, change)),
+        if let (Some(Change::Written(times, _)), Change::Used(later)) =
+            (unsaved.get_mut(&id), &change)
+        {
+            *times = *later;
+        } else {
+            unsaved.insert(id, change);
         }
     }
 
-    fn remove_all(&mut self, goes: impl Fn(&Record) -> bool) -> usize {
-        let gone: Vec<_> = self.records.extract_if(|_, record| goes(record)).collect();
-        gone.iter().for_each(|(id, record)| self.note(*id, Change::Removed(record.times)));
+    fn remove_all(&mut self, is_removed: impl Fn(&Record) -> bool) -> usize {
+        let gone: Vec<_> = self.records.extract_if(|_, record| is_removed(record)).collect();
+        gone.iter().for_each(|(id, record)| self.mark_unsaved(*id, Change::Removed(record.times)));
         let expiries = self.records.values().map(|record| record.times.expires);
         self.first_expiry = expiries.min().unwrap_or(u64::MAX);
         gone.len()
     }
 }
 
-impl MemoryShelf {
-    pub(super) fn new(has_file: bool, on_create: OnCreate) -> Self {
+impl MemoryStorage {
+    pub fn new(has_file: bool) -> Self {
         let shard = || Shard {
             records: HashMap::new(),
             unsaved: has_file.then(HashMap::new),
             first_expiry: u64::MAX,
         };
-        Self { shards: std::array::from_fn(|_| shard().into()), count: 0.into(), on_create }
+        Self { shards: std::array::from_fn(|_| shard().into()), count: 0.into() }
     }
 
     /// Adds a session that the file already has.
-    pub(super) fn restore(&self, id: Id, times: Times, data: Arc<[u8]>) {
+    pub fn restore(&self, id: Id, times: Times, data: Arc<[u8]>) {
         let mut shard = self.shard(id);
         shard.first_expiry = shard.first_expiry.min(times.expires);
         shard.records.insert(id, Record { data, times, is_held: false });
@@ -133,20 +132,20 @@ impl MemoryShelf {
     }
 
     /// Frees the expired sessions of one shard.
-    pub(super) fn sweep(&self, shard: usize) {
+    pub fn sweep(&self, shard: usize) {
         let (mut shard, now) = (self.shards[shard].lock(), now());
         if shard.first_expiry <= now {
             self.count.fetch_sub(shard.remove_all(|record| record.has_expired(now)), Relaxed);
         }
     }
 
-    pub(super) fn take_unsaved(&self) -> Vec<(Id, Change)> {
+    pub fn take_unsaved(&self) -> Vec<(Id, Change)> {
         let take = |shard: &Mutex<Shard>| shard.lock().unsaved.as_mut().map(std::mem::take);
         self.shards.iter().filter_map(take).flatten().collect()
     }
 
-    /// Takes back changes that could not be saved, beneath any made since.
-    pub(super) fn return_unsaved(&self, changes: Vec<(Id, Change)>) {
+    /// Takes back changes that could not be saved, and applies any made since on top.
+    pub fn return_unsaved(&self, changes: Vec<(Id, Change)>) {
         let now = now();
         for (id, change) in changes {
             // An expired session cannot come back, so a long outage need not pile these up.
@@ -155,7 +154,7 @@ impl MemoryShelf {
             }
             let mut shard = self.shard(id);
             if let Some(later) = shard.unsaved.as_mut().and_then(|all| all.insert(id, change)) {
-                shard.note(id, later);
+                shard.mark_unsaved(id, later);
             }
         }
     }
@@ -163,15 +162,9 @@ impl MemoryShelf {
     fn shard(&self, id: Id) -> MutexGuard<'_, Shard> {
         self.shards[id.shard()].lock()
     }
-
-    fn remove_all(&self, goes: impl Fn(&Record) -> bool) -> usize {
-        let removed = self.shards.iter().map(|shard| shard.lock().remove_all(&goes)).sum();
-        self.count.fetch_sub(removed, Relaxed);
-        removed
-    }
 }
 
-impl Shelf for MemoryShelf {
+impl Storage for MemoryStorage {
     fn open(&self, id: Id, timeout: Duration, _: Instant) -> Result<Option<Vec<u8>>> {
         Ok(self.shard(id).touch(id, timeout).map(|record| {
             record.is_held = true;
@@ -184,19 +177,18 @@ impl Shelf for MemoryShelf {
     }
 
     fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<bool> {
-        (self.on_create)()?;
         let add = |count| (count < max).then(|| count + 1);
-        let take_place = || self.count.try_update(Relaxed, Relaxed, add).is_ok();
-        let has_place = take_place()
+        let reserve = || self.count.try_update(Relaxed, Relaxed, add).is_ok();
+        let has_room = reserve()
             || (0..SHARDS).any(|step| {
                 self.sweep((id.shard() + step) % SHARDS);
-                take_place()
+                reserve()
             });
-        if has_place {
+        if has_room {
             let times = Times::from_now(timeout);
             self.shard(id).put(id, Record { data: Arc::default(), times, is_held: true });
         }
-        Ok(has_place)
+        Ok(has_room)
     }
 
     fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()> {
@@ -215,7 +207,7 @@ impl Shelf for MemoryShelf {
         if let Some(data) = changed {
             record.data = data.clone();
             let written = Change::Written(record.times, data);
-            shard.note(id, written);
+            shard.mark_unsaved(id, written);
         }
         Ok(())
     }
@@ -232,22 +224,18 @@ impl Shelf for MemoryShelf {
         Ok(self.count.load(Relaxed))
     }
 
-    fn idle_times(&self) -> Result<Vec<Duration>> {
+    fn scan(&self, scan: Scan) -> Result<Vec<Duration>> {
         let (mut times, now) = (Vec::with_capacity(self.count()?), now());
-        for shard in &self.shards {
-            times.extend(shard.lock().records.values().map(|record| record.idle(now)));
+        let applies = |record: &Record| match scan {
+            Scan::Expire(idle) => !record.is_held && record.idle(now) >= idle,
+            Scan::List | Scan::Clear => true,
+        };
+        for mut shard in self.shards.iter().map(Mutex::lock) {
+            times.extend(shard.records.values().filter(|it| applies(it)).map(|it| it.idle(now)));
+            if scan != Scan::List {
+                self.count.fetch_sub(shard.remove_all(applies), Relaxed);
+            }
         }
         Ok(times)
-    }
-
-    fn expire_idle(&self, idle: Duration) -> Result<usize> {
-        (0..SHARDS).for_each(|shard| self.sweep(shard));
-        let now = now();
-        Ok(self.remove_all(|record| !record.is_held && record.idle(now) >= idle))
-    }
-
-    fn clear(&self) -> Result<()> {
-        self.remove_all(|_| true);
-        Ok(())
     }
 }

@@ -1,85 +1,99 @@
 //! Keeps every app's sessions: in memory, in memory with a file behind it, or on Redis or Valkey.
 //!
-//! What all stores share (ids, turn-taking and limits) is in `store`. Below it, each app has one
-//! shelf, which outlives the app's versions. Any method here may block.
+//! Each app's sessions outlive its versions. Any method here may block.
 
+mod backend;
+mod config;
 mod file;
-mod holds;
-mod id;
 mod local;
 mod memory;
 mod pool;
 mod redis;
-mod settings;
 mod store;
 #[cfg(test)]
 mod tests;
 
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use settings::{AppSettings, Settings};
+use parking_lot::Mutex;
 
-use self::settings::Location;
-use self::store::{App, Backend, Store};
+pub use config::{AppSessionsConfig, SessionsConfig};
+
+use self::backend::Scan;
+use self::config::Location;
+use self::file::SessionFile;
+use self::local::LocalBackend;
+use self::redis::RedisBackend;
+use self::store::{AppSessions, Maintainer, Store};
 use crate::api::{Result, SessionStore};
+
+/// How often sessions are swept and saved.
+const LOCAL_PERIOD: Duration = Duration::from_millis(500);
+/// How often leases are renewed, and a server that is down is tried. The lease is in `redis.lua`.
+const REDIS_PERIOD: Duration = Duration::from_millis(250);
 
 /// The sessions of the whole server.
 pub struct Sessions {
-    settings: Settings,
-    backend: Box<dyn Backend>,
-    apps: Mutex<HashMap<String, Arc<App>>>,
+    config: SessionsConfig,
+    maintainer: Arc<Maintainer>,
+    apps: Mutex<HashMap<String, Arc<AppSessions>>>,
 }
 
 impl Sessions {
     /// Opens the store, and loads what the embedded one has saved below `work_dir`. A shared store
     /// that is down is not an error: it is tried until it answers.
-    pub fn open(settings: Settings, work_dir: &Path) -> io::Result<Self> {
-        let backend: Box<dyn Backend> = match &settings.location {
-            Location::Memory => Box::new(local::Local::in_memory()),
-            Location::Embedded => Box::new(local::Local::with_file(&work_dir.join("sessions"))?),
-            Location::Shared(url) => Box::new(redis::Redis::open(url, &settings)?),
+    pub fn open(config: SessionsConfig, work_dir: &Path) -> io::Result<Self> {
+        let local = |it: LocalBackend| (it.is_empty(), Maintainer::new(it, LOCAL_PERIOD));
+        let (is_idle, maintainer) = match &config.location {
+            Location::Memory => local(LocalBackend::default()),
+            Location::Embedded => local(LocalBackend::load(SessionFile::new(work_dir))?),
+            Location::Shared(url) => {
+                (false, Maintainer::new(RedisBackend::new(url, &config)?, REDIS_PERIOD))
+            }
         };
-        Ok(Self { settings, backend, apps: Mutex::default() })
+        if !is_idle {
+            maintainer.start()?;
+        }
+        Ok(Self { config, maintainer, apps: Mutex::default() })
     }
 
     /// The store of the app with this name. Every version of the app gets the same sessions.
-    pub fn store(&self, app_name: &str, settings: AppSettings) -> Arc<dyn SessionStore> {
-        Arc::new(Store::new(self.app(app_name), self.settings.limits_for(settings)))
+    pub fn store(&self, app_name: &str, config: AppSessionsConfig) -> Arc<dyn SessionStore> {
+        Arc::new(Store { app: self.app(app_name), config: self.config.for_app(config) })
     }
 
     /// How many sessions the app has.
     pub fn count(&self, app_name: &str) -> Result<usize> {
-        self.app(app_name).shelf.count()
+        self.app(app_name).storage.count()
     }
 
     /// How long each of the app's sessions has gone unused.
     pub fn idle_times(&self, app_name: &str) -> Result<Vec<Duration>> {
-        self.app(app_name).shelf.idle_times()
+        self.app(app_name).storage.scan(Scan::List)
     }
 
     /// Ends the app's sessions that no request holds and that have gone unused for at least
     /// `idle`, and says how many they were.
     pub fn expire_idle(&self, app_name: &str, idle: Duration) -> Result<usize> {
-        self.app(app_name).shelf.expire_idle(idle)
+        Ok(self.app(app_name).storage.scan(Scan::Expire(idle))?.len())
     }
 
     /// Ends all the app's sessions. In a shared store, that is for every server.
     pub fn forget(&self, app_name: &str) -> Result<()> {
-        self.app(app_name).shelf.clear()
+        self.app(app_name).storage.scan(Scan::Clear).map(drop)
     }
 
     /// Saves everything and stops the store's thread. Call it after the last request has ended.
     pub fn close(&self) -> io::Result<()> {
-        self.backend.close()
+        self.maintainer.close()
     }
 
-    fn app(&self, name: &str) -> Arc<App> {
-        let new = || Arc::new(App::new(name, self.backend.shelf(name)));
+    fn app(&self, name: &str) -> Arc<AppSessions> {
+        let new = || Arc::new(AppSessions::new(name, &self.maintainer));
         self.apps.lock().entry(name.into()).or_insert_with(new).clone()
     }
 }

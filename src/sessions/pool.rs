@@ -3,35 +3,35 @@
 //! The first failure marks the server as down and turns away everyone who is waiting. From then
 //! on only [`Pool::probe`] tries it, so no request queues behind a dead server.
 
-use parking_lot::{Condvar, Mutex};
 use std::io;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use redis::io::tcp::TcpSettings;
 use redis::{Client, Connection, FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 
-use super::settings::SecretUrl;
-use super::store::unavailable;
+use super::backend::unavailable;
+use super::config::SecretUrl;
 use crate::api::{Error, Result};
 
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 
-pub(super) struct Pool {
+pub struct Pool {
     client: Client,
     timeout: Duration,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     idle: Vec<Connection>,
     in_use: usize,
     is_down: bool,
 }
 
 impl Pool {
-    pub(super) fn new(url: &SecretUrl, timeout: Duration) -> io::Result<Self> {
+    pub fn new(url: &SecretUrl, timeout: Duration) -> io::Result<Self> {
         let tcp = TcpSettings::default().set_nodelay(true);
         let client =
             url.connection_info().and_then(|info| Client::open(info.set_tcp_settings(tcp)));
@@ -40,8 +40,8 @@ impl Pool {
     }
 
     /// Runs a script, which must be safe to run twice.
-    pub(super) fn run<T: FromRedisValue>(&self, script: &ScriptInvocation) -> Result<T> {
-        let must_wait = |state: &mut State| !state.is_down && state.in_use >= MOST_CONNECTIONS;
+    pub fn run<T: FromRedisValue>(&self, script: &ScriptInvocation) -> Result<T> {
+        let must_wait = |state: &mut PoolState| !state.is_down && state.in_use >= MAX_CONNECTIONS;
         let mut state = self.state.lock();
         let wait = self.changed.wait_while_for(&mut state, must_wait, self.timeout);
         if state.is_down || wait.timed_out() {
@@ -51,11 +51,11 @@ impl Pool {
         let idle = state.idle.pop();
         drop(state);
 
-        let outcome = self.attempt(idle, script);
+        let result = self.attempt(idle, script);
         let mut state = self.state.lock();
         state.in_use -= 1;
         self.changed.notify_one();
-        match outcome {
+        match result {
             Ok((value, connection)) => {
                 state.idle.push(connection);
                 Ok(value)
@@ -68,12 +68,12 @@ impl Pool {
         }
     }
 
-    pub(super) fn is_down(&self) -> bool {
+    pub fn is_down(&self) -> bool {
         self.state.lock().is_down
     }
 
     /// Finds out whether the server is up, on a connection of its own.
-    pub(super) fn probe(&self, script: &ScriptInvocation) {
+    pub fn probe(&self, script: &ScriptInvocation) {
         if let Err(error) = self.attempt::<()>(None, script) {
             self.mark_down(&error);
         } else if std::mem::take(&mut self.state.lock().is_down) {
@@ -91,7 +91,7 @@ impl Pool {
             match script.invoke(&mut connection) {
                 // The server restarted, or closed a connection that was idle for long.
                 Err(error) if error.is_io_error() && !error.is_timeout() => {}
-                outcome => return Ok((outcome?, connection)),
+                result => return Ok((result?, connection)),
             }
         }
         let mut connection = self.client.get_connection_with_timeout(self.timeout)?;

@@ -179,7 +179,7 @@ end
 ---@param action "list"|"expire"|"clear"
 ---@param least_idle string
 ---@return table
-function operations.survey(cursor, action, least_idle)
+function operations.scan(cursor, action, least_idle)
   local scan, found = redis.call("ZSCAN", index, cursor, "COUNT", 500), {}
   for place = 1, #scan[2], 2 do
     local id = scan[2][place]

@@ -5,97 +5,78 @@
 //! server dies, its leases run out and others take over. A write counts only if its token is still
 //! the holder's, so a server that was merely slow cannot overwrite what came after it.
 
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use redis::{FromRedisValue, Script, ScriptInvocation, ToRedisArgs};
 
-use super::id::Id;
+use super::backend::{Backend, Id, Scan, Storage, busy, lost};
+use super::config::{SecretUrl, SessionsConfig};
 use super::pool::Pool;
-use super::settings::{SecretUrl, Settings};
-use super::store::{Backend, Shelf, busy, lost};
 use crate::api::Result;
-use crate::sys::Periodic;
 
-/// How often leases are renewed, and a server that is down is tried. The lease is in the script.
-const PERIOD: Duration = Duration::from_millis(250);
 /// The pauses between asking for a session that another server holds.
 const FIRST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
-pub(super) struct Redis {
-    server: Arc<Server>,
-    worker: Mutex<Option<Periodic>>,
-}
+pub struct RedisBackend(Arc<Server>);
 
 struct Server {
     pool: Pool,
     script: Script,
     key_prefix: String,
-    held: Mutex<HashMap<Id, Hold>>,
+    leases: Mutex<HashMap<Id, Lease>>,
 }
 
-struct Hold {
+struct Lease {
     index: Arc<str>,
     token: Id,
     timeout: Duration,
 }
 
-struct RedisShelf {
+struct RedisStorage {
     server: Arc<Server>,
     /// The key of the app's index, which also starts the keys of its sessions.
     index: Arc<str>,
 }
 
-impl Redis {
-    pub(super) fn open(url: &SecretUrl, settings: &Settings) -> io::Result<Self> {
-        let server = Arc::new(Server {
-            pool: Pool::new(url, settings.store_timeout)?,
+impl RedisBackend {
+    pub fn new(url: &SecretUrl, config: &SessionsConfig) -> io::Result<Self> {
+        Ok(Self(Arc::new(Server {
+            pool: Pool::new(url, config.store_timeout)?,
             script: Script::new(include_str!("redis.lua")),
-            key_prefix: settings.key_prefix.clone(),
-            held: Mutex::default(),
-        });
-        let (tended, mut is_first) = (server.clone(), true);
-        let worker = Periodic::start("sessions", PERIOD, move || {
-            // The first probe puts a wrong address or password in the log without any request.
-            if std::mem::take(&mut is_first) || tended.pool.is_down() {
-                let key = format!("{}:probe", tended.key_prefix);
-                tended.pool.probe(tended.script.key(key).arg("probe"));
-            }
-            tended.renew_leases();
-        })?;
-        Ok(Self { server, worker: Some(worker).into() })
+            key_prefix: config.key_prefix.clone(),
+            leases: Mutex::default(),
+        })))
     }
 }
 
-impl Backend for Redis {
-    fn shelf(&self, app: &str) -> Arc<dyn Shelf> {
-        let index = format!("{}:1:{{{app}}}", self.server.key_prefix).into();
-        Arc::new(RedisShelf { server: self.server.clone(), index })
+impl Backend for RedisBackend {
+    fn storage(&self, app: &str) -> Arc<dyn Storage> {
+        let index = format!("{}:1:{{{app}}}", self.0.key_prefix).into();
+        Arc::new(RedisStorage { server: self.0.clone(), index })
     }
 
-    fn close(&self) -> io::Result<()> {
-        self.worker.lock().take().into_iter().for_each(Periodic::stop);
-        Ok(())
-    }
-}
-
-impl Server {
-    fn renew_leases(&self) {
-        let mut call = self.script.arg("extend");
-        let held = self.held.lock();
-        if held.is_empty() {
+    /// Renews the leases, and tries a server that is down.
+    fn maintain(&self, round: usize) {
+        let Server { pool, script, key_prefix, leases } = &*self.0;
+        // The first probe puts a wrong address or password in the log without any request.
+        if round == 0 || pool.is_down() {
+            pool.probe(script.key(format!("{key_prefix}:probe")).arg("probe"));
+        }
+        let (mut call, leases) = (script.arg("extend"), leases.lock());
+        if leases.is_empty() {
             return;
         }
-        for (id, hold) in held.iter() {
-            call.key(&*hold.index).arg(session(*id, hold.token, hold.timeout));
+        for (id, lease) in leases.iter() {
+            call.key(&*lease.index).arg(session(*id, lease.token, lease.timeout));
         }
-        drop(held);
+        drop(leases);
         // The pool has logged any failure, and a lease outlasts several of them.
-        let _ = self.pool.run::<()>(&call);
+        let _ = pool.run::<()>(&call);
     }
 }
 
@@ -104,47 +85,30 @@ fn session(id: Id, token: Id, timeout: Duration) -> impl ToRedisArgs {
     (id.to_string(), token.to_string(), timeout.as_millis() as u64)
 }
 
-impl RedisShelf {
+impl RedisStorage {
     fn run<T: FromRedisValue>(&self, operation: &str, arguments: impl ToRedisArgs) -> Result<T> {
         let mut call: ScriptInvocation = self.server.script.key(&*self.index);
         self.server.pool.run(call.arg(operation).arg(arguments))
     }
 
-    fn hold(&self, id: Id, token: Id, timeout: Duration) {
-        self.server.held.lock().insert(id, Hold { index: self.index.clone(), token, timeout });
+    fn add_lease(&self, id: Id, token: Id, timeout: Duration) {
+        self.server.leases.lock().insert(id, Lease { index: self.index.clone(), token, timeout });
     }
 
     /// Stops renewing the lease, so that it runs out even if the store never hears from us again.
-    fn let_go(&self, id: Id) -> Result<Hold> {
-        self.server.held.lock().remove(&id).ok_or_else(lost)
-    }
-
-    /// Goes through the sessions a batch at a time, so as not to stall the store. Gives the idle
-    /// time of each that `action` applied to.
-    fn survey(&self, action: &str, least_idle: Duration) -> Result<Vec<Duration>> {
-        // A scan may show a session twice.
-        let mut found = HashMap::new();
-        let mut cursor = 0;
-        loop {
-            let batch: HashMap<String, u64>;
-            (cursor, batch) =
-                self.run("survey", (cursor, action, least_idle.as_millis() as u64))?;
-            found.extend(batch);
-            if cursor == 0_u64 {
-                return Ok(found.into_values().map(Duration::from_millis).collect());
-            }
-        }
+    fn end_lease(&self, id: Id) -> Result<Lease> {
+        self.server.leases.lock().remove(&id).ok_or_else(lost)
     }
 }
 
-impl Shelf for RedisShelf {
+impl Storage for RedisStorage {
     fn open(&self, id: Id, timeout: Duration, deadline: Instant) -> Result<Option<Vec<u8>>> {
         let (token, mut pause) = (Id::random()?, FIRST_PAUSE);
         loop {
             let (is_busy, data): (bool, Option<Vec<u8>>) =
                 self.run("open", session(id, token, timeout))?;
             if !is_busy {
-                return Ok(data.inspect(|_| self.hold(id, token, timeout)));
+                return Ok(data.inspect(|_| self.add_lease(id, token, timeout)));
             }
             if Instant::now() >= deadline {
                 return Err(busy());
@@ -162,22 +126,22 @@ impl Shelf for RedisShelf {
         let token = Id::random()?;
         let is_made = self.run("create", (session(id, token, timeout), max))?;
         if is_made {
-            self.hold(id, token, timeout);
+            self.add_lease(id, token, timeout);
         }
         Ok(is_made)
     }
 
     fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()> {
-        let token = self.server.held.lock().get(&old).ok_or_else(lost)?.token;
+        let token = self.server.leases.lock().get(&old).ok_or_else(lost)?.token;
         if !self.run("rename", (session(old, token, timeout), new.to_string()))? {
             return Err(lost());
         }
-        self.hold(new, token, timeout);
-        self.let_go(old).map(drop)
+        self.add_lease(new, token, timeout);
+        self.end_lease(old).map(drop)
     }
 
     fn close(&self, id: Id, changed: Option<&[u8]>, timeout: Duration) -> Result<()> {
-        let token = self.let_go(id)?.token;
+        let token = self.end_lease(id)?.token;
         match self.run("close", (session(id, token, timeout), changed)) {
             // With nothing to save, nothing is lost: the lease runs out by itself.
             _ if changed.is_none() => Ok(()),
@@ -188,7 +152,7 @@ impl Shelf for RedisShelf {
     }
 
     fn destroy(&self, id: Id) -> Result<()> {
-        self.let_go(id)?;
+        self.end_lease(id)?;
         self.run("destroy", id.to_string())
     }
 
@@ -196,15 +160,22 @@ impl Shelf for RedisShelf {
         self.run("count", None::<&str>)
     }
 
-    fn idle_times(&self) -> Result<Vec<Duration>> {
-        self.survey("list", Duration::ZERO)
-    }
-
-    fn expire_idle(&self, idle: Duration) -> Result<usize> {
-        Ok(self.survey("expire", idle)?.len())
-    }
-
-    fn clear(&self) -> Result<()> {
-        self.survey("clear", Duration::ZERO).map(drop)
+    /// Goes through the sessions a batch at a time, so as not to stall the store.
+    fn scan(&self, scan: Scan) -> Result<Vec<Duration>> {
+        let action = match scan {
+            Scan::List => ("list", 0),
+            Scan::Expire(idle) => ("expire", idle.as_millis() as u64),
+            Scan::Clear => ("clear", 0),
+        };
+        // A map, because a scan may show a session twice.
+        let (mut found, mut cursor) = (HashMap::new(), 0_u64);
+        loop {
+            let batch: HashMap<String, u64>;
+            (cursor, batch) = self.run("scan", (cursor, action))?;
+            found.extend(batch);
+            if cursor == 0 {
+                return Ok(found.into_values().map(Duration::from_millis).collect());
+            }
+        }
     }
 }

@@ -1,144 +1,133 @@
-//! The store that an app sees, over a shelf of any kind.
+//! What all backends share: ids, locks, limits and the background thread.
 //!
-//! A shelf is asked to open a session only by the request whose turn it is on this server.
+//! A backend is asked to open a session only by the request that has its lock on this server.
 
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
+use parking_lot::Mutex;
 
-use super::holds::Holds;
-use super::id::Id;
-use super::settings::Limits;
+use super::backend::{Backend, Id, SHARDS, Storage, busy, lost, unavailable};
+use super::config::SessionsConfig;
 use crate::api::{Error, Result, SessionStore};
+use crate::sys::Periodic;
 use crate::telemetry::Throttle;
 
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-
-/// One kind of store, for all apps.
-pub(super) trait Backend: Send + Sync {
-    fn shelf(&self, app: &str) -> Arc<dyn Shelf>;
-
-    /// Does nothing the second time.
-    fn close(&self) -> io::Result<()>;
+/// A backend, and the thread that maintains it. That starts when there is a session to maintain.
+pub struct Maintainer {
+    pub backend: Arc<dyn Backend>,
+    /// The period is taken when the thread starts or is stopped, so that it starts at max once.
+    thread: Mutex<(Option<Duration>, Option<Periodic>)>,
 }
 
-/// Where one app's sessions lie. Each use keeps a session for another `timeout`.
-pub(super) trait Shelf: Send + Sync {
-    /// Holds the session, waiting until `deadline` for any other server that does.
-    fn open(&self, id: Id, timeout: Duration, deadline: Instant) -> Result<Option<Vec<u8>>>;
+impl Maintainer {
+    pub fn new(backend: impl Backend + 'static, period: Duration) -> Arc<Self> {
+        Arc::new(Self { backend: Arc::new(backend), thread: (Some(period), None).into() })
+    }
 
-    fn peek(&self, id: Id, timeout: Duration) -> Result<Option<Vec<u8>>>;
+    pub fn start(&self) -> io::Result<()> {
+        let mut thread = self.thread.lock();
+        if let (Some(period), _) = *thread {
+            let (backend, mut rounds) = (self.backend.clone(), 0..);
+            let maintain = move || backend.maintain(rounds.next().unwrap_or_default());
+            *thread = (None, Some(Periodic::start("sessions", period, maintain)?));
+        }
+        Ok(())
+    }
 
-    /// Makes and holds an empty session. False if there are already `max`.
-    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<bool>;
-
-    fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()>;
-
-    fn close(&self, id: Id, changed: Option<&[u8]>, timeout: Duration) -> Result<()>;
-
-    fn destroy(&self, id: Id) -> Result<()>;
-
-    fn count(&self) -> Result<usize>;
-
-    fn idle_times(&self) -> Result<Vec<Duration>>;
-
-    fn expire_idle(&self, idle: Duration) -> Result<usize>;
-
-    fn clear(&self) -> Result<()>;
+    pub fn close(&self) -> io::Result<()> {
+        if let (_, Some(thread)) = std::mem::take(&mut *self.thread.lock()) {
+            thread.stop();
+        }
+        self.backend.close()
+    }
 }
 
 /// What all versions of one app share.
-pub(super) struct App {
-    pub(super) shelf: Arc<dyn Shelf>,
+pub struct AppSessions {
+    pub storage: Arc<dyn Storage>,
     name: String,
-    holds: Holds,
+    maintainer: Arc<Maintainer>,
+    locks: SessionLocks,
     full_warning: Throttle,
 }
 
-impl App {
-    pub(super) fn new(name: &str, shelf: Arc<dyn Shelf>) -> Self {
+impl AppSessions {
+    pub fn new(name: &str, maintainer: &Arc<Maintainer>) -> Self {
         Self {
-            shelf,
+            storage: maintainer.backend.storage(name),
             name: name.into(),
-            holds: Holds::new(),
-            full_warning: Throttle::new(WARNING_INTERVAL),
+            maintainer: maintainer.clone(),
+            locks: SessionLocks(std::array::from_fn(|_| Mutex::default())),
+            full_warning: Throttle::new(Duration::from_secs(60)),
         }
+    }
+
+    /// Nobody knows a new id yet, so there is no wait.
+    fn lock_new(&self, id: Id) -> String {
+        self.locks.acquire(id, Instant::now());
+        id.to_string()
     }
 }
 
-pub(super) struct Store {
-    app: Arc<App>,
-    limits: Limits,
-}
-
-impl Store {
-    pub(super) fn new(app: Arc<App>, limits: Limits) -> Self {
-        Self { app, limits }
-    }
-
-    /// Holds a new id, if `place` puts a session under it.
-    fn hold_new(&self, place: impl FnOnce(Id) -> Result<()>) -> Result<String> {
-        let id = Id::random()?;
-        place(id)?;
-        // Nobody knows the id yet, so there is no wait.
-        self.app.holds.acquire(id, Instant::now());
-        Ok(id.to_string())
-    }
-
-    #[cold]
-    fn full(&self) -> Error {
-        if self.app.full_warning.allow() {
-            let (app, max) = (&self.app.name, self.limits.max);
-            tracing::warn!("app {app:?} has {max} sessions and refuses more; see `sessions.max`");
-        }
-        unavailable("there are too many sessions to start another")
-    }
+/// An app's sessions under the limits of one of its versions.
+pub struct Store {
+    pub app: Arc<AppSessions>,
+    pub config: SessionsConfig,
 }
 
 impl SessionStore for Store {
     fn open(&self, id: &str) -> Result<Option<Vec<u8>>> {
         let Some(id) = Id::parse(id) else { return Ok(None) };
-        let deadline = Instant::now() + self.limits.wait;
-        if !self.app.holds.acquire(id, deadline) {
+        let deadline = Instant::now() + self.config.wait;
+        if !self.app.locks.acquire(id, deadline) {
             return Err(busy());
         }
-        let opened = self.app.shelf.open(id, self.limits.timeout, deadline);
+        let opened = self.app.storage.open(id, self.config.timeout, deadline);
         if !matches!(opened, Ok(Some(_))) {
-            self.app.holds.release(id);
+            self.app.locks.release(id);
         }
         opened
     }
 
     fn peek(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        Id::parse(id).map_or(Ok(None), |id| self.app.shelf.peek(id, self.limits.timeout))
+        Id::parse(id).map_or(Ok(None), |id| self.app.storage.peek(id, self.config.timeout))
     }
 
     fn create(&self) -> Result<String> {
-        let Limits { timeout, max, .. } = self.limits;
-        self.hold_new(|id| {
-            self.app.shelf.create(id, timeout, max)?.then_some(()).ok_or_else(|| self.full())
-        })
+        let (id, SessionsConfig { timeout, max, .. }) = (Id::random()?, &self.config);
+        self.app.maintainer.start()?;
+        if self.app.storage.create(id, *timeout, *max)? {
+            return Ok(self.app.lock_new(id));
+        }
+        if self.app.full_warning.allow() {
+            let app = &self.app.name;
+            tracing::warn!("app {app:?} has {max} sessions and refuses more; see `sessions.max`");
+        }
+        Err(unavailable("there are too many sessions to start another"))
     }
 
     fn renew(&self, id: &str) -> Result<String> {
-        let old = Id::parse(id).ok_or_else(lost)?;
-        let new = self.hold_new(|new| self.app.shelf.rename(old, new, self.limits.timeout))?;
-        self.app.holds.release(old);
-        Ok(new)
+        let (old, new) = (Id::parse(id).ok_or_else(lost)?, Id::random()?);
+        self.app.storage.rename(old, new, self.config.timeout)?;
+        self.app.locks.release(old);
+        Ok(self.app.lock_new(new))
     }
 
     fn close(&self, id: &str, changed: Option<&[u8]>) -> Result<()> {
         let id = Id::parse(id).ok_or_else(lost)?;
-        let (size, most) = (changed.map_or(0, <[u8]>::len) as u64, self.limits.max_size);
+        let (size, max) = (changed.map_or(0, <[u8]>::len) as u64, self.config.max_size);
         let closed =
-            self.app.shelf.close(id, changed.filter(|_| size <= most), self.limits.timeout);
-        self.app.holds.release(id);
-        if size > most {
+            self.app.storage.close(id, changed.filter(|_| size <= max), self.config.timeout);
+        self.app.locks.release(id);
+        if size > max {
             return Err(Error::internal(format!(
                 "a change to a session was not saved: its {size} bytes are above \
-                 `sessions.max_size`, which is {most}"
+                 `sessions.max_size`, which is {max}"
             )));
         }
         closed
@@ -146,21 +135,51 @@ impl SessionStore for Store {
 
     fn destroy(&self, id: &str) -> Result<()> {
         let id = Id::parse(id).ok_or_else(lost)?;
-        let destroyed = self.app.shelf.destroy(id);
-        self.app.holds.release(id);
+        let destroyed = self.app.storage.destroy(id);
+        self.app.locks.release(id);
         destroyed
     }
 }
 
-pub(super) fn unavailable(reason: &str) -> Error {
-    Error::new(StatusCode::SERVICE_UNAVAILABLE, reason)
-}
+/// Gives a session to this server's requests one at a time, in the order in which they came.
+///
+/// An id is in the map exactly while it is held. A release hands it straight to the first waiter,
+/// by taking that waiter out of the queue.
+struct SessionLocks([Mutex<HashMap<Id, VecDeque<Thread>>>; SHARDS]);
 
-pub(super) fn busy() -> Error {
-    unavailable("the session is busy with another request")
-}
+impl SessionLocks {
+    /// False if the deadline came first.
+    fn acquire(&self, id: Id, deadline: Instant) -> bool {
+        let shard = &self.0[id.shard()];
+        match shard.lock().entry(id) {
+            Entry::Occupied(mut queue) => queue.get_mut().push_back(thread::current()),
+            Entry::Vacant(free) => {
+                free.insert(VecDeque::new());
+                return true;
+            }
+        }
+        let me = thread::current().id();
+        loop {
+            thread::park_timeout(deadline.saturating_duration_since(Instant::now()));
+            let mut held = shard.lock();
+            let queue = held.entry(id).or_default();
+            let Some(position) = queue.iter().position(|waiter| waiter.id() == me) else {
+                return true;
+            };
+            if Instant::now() >= deadline {
+                queue.remove(position);
+                return false;
+            }
+        }
+    }
 
-/// The session ended, or passed to another server, while this request held it.
-pub(super) fn lost() -> Error {
-    unavailable("this request no longer holds its session, and its change was not saved")
+    fn release(&self, id: Id) {
+        let mut held = self.0[id.shard()].lock();
+        if let Some(next) = held.get_mut(&id).and_then(VecDeque::pop_front) {
+            drop(held);
+            next.unpark();
+        } else {
+            held.remove(&id);
+        }
+    }
 }

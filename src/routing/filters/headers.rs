@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::filter::{Filter, FilterBuilder, Phase};
-use crate::config::{FromValue, ParseError, Result, Table};
+use crate::config::{Result, Table};
 use crate::exchange::Response;
 
 /// Headers that say how the body is sent. A wrong one would corrupt the reply.
@@ -19,18 +19,16 @@ const FRAMING: [&str; 7] = [
 
 #[derive(Debug)]
 struct HeaderEdits {
-    remove: Vec<EditableName>,
+    remove: Vec<HeaderName>,
     set: HeaderMap,
     add: HeaderMap,
     on_errors: bool,
 }
 
-#[derive(Debug)]
-struct EditableName(HeaderName);
-
 pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
+    let remove: Vec<String> = table.list("remove")?;
     let edits = HeaderEdits {
-        remove: table.list("remove")?,
+        remove: remove.iter().map(|name| editable(table, "remove", name)).collect::<Result<_>>()?,
         set: table.section("set", read_headers)?,
         add: table.section("add", read_headers)?,
         on_errors: table.get_or("on_errors", true)?,
@@ -45,7 +43,7 @@ impl Filter for HeaderEdits {
             return;
         }
         let headers = response.headers_mut();
-        for name in self.remove.iter().map(|EditableName(name)| name).chain(self.set.keys()) {
+        for name in self.remove.iter().chain(self.set.keys()) {
             headers.remove(name);
         }
         for (name, value) in self.set.iter().chain(&self.add) {
@@ -57,7 +55,7 @@ impl Filter for HeaderEdits {
 fn read_headers(table: &mut Table) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     table.each(|table, key| {
-        let name = editable(key).map_err(|(problem, fix)| table.error(key, problem, fix))?;
+        let name = editable(table, key, key)?;
         for value in table.list::<HeaderValue>(key)? {
             headers.append(&name, value);
         }
@@ -66,19 +64,12 @@ fn read_headers(table: &mut Table) -> Result<HeaderMap> {
     Ok(headers)
 }
 
-/// The header with this name, or the problem and its fix.
-fn editable(name: &str) -> std::result::Result<HeaderName, (&'static str, &'static str)> {
-    match HeaderName::try_from(name) {
-        Ok(name) if FRAMING.contains(&name.as_str()) => {
-            Err(("says how the body is sent, which only the server knows", "remove it"))
-        }
-        Ok(name) => Ok(name),
-        Err(_) => Err(("is not a header's name", "use letters, digits and hyphens")),
-    }
-}
-
-impl FromValue for EditableName {
-    fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
-        editable(text).map(Self).map_err(|(problem, fix)| ParseError::new(problem, fix))
-    }
+/// The header called `name`, which was written at `key`.
+fn editable(table: &Table, key: &str, name: &str) -> Result<HeaderName> {
+    let (problem, fix) = match HeaderName::try_from(name) {
+        Ok(name) if !FRAMING.contains(&name.as_str()) => return Ok(name),
+        Ok(_) => ("says how the body is sent, which only the server knows", "remove it"),
+        Err(_) => ("is not a header's name", "use letters, digits and hyphens"),
+    };
+    Err(table.error(key, format!("names {name:?}, which {problem}"), fix))
 }

@@ -3,6 +3,8 @@
 //! What a rule captures from the request is data: it is percent-encoded, and cannot add a query,
 //! climb a directory or change the host.
 
+use std::sync::LazyLock;
+
 use http::{StatusCode, Uri};
 use regex::{Captures, Regex};
 
@@ -12,6 +14,8 @@ use super::scope::below;
 use crate::api::CleanPath;
 use crate::config::{self, FromValue, ParseError, Table};
 use crate::exchange::{Exchange, refuse};
+
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$(.?)").expect("it is valid"));
 
 #[derive(Debug)]
 struct Rule {
@@ -63,8 +67,8 @@ impl Rule {
             table.error("from", format!("is not a regular expression: {error}"), fix)
         })?;
         let to: RuleTarget = table.require("to", r#""/new/$1""#)?;
-        if to.last_capture() >= from.captures_len() {
-            let problem = format!("uses ${}, which `from` does not capture", to.last_capture());
+        if to.last_capture >= from.captures_len() {
+            let problem = format!("uses ${}, which `from` does not capture", to.last_capture);
             return Err(table.error("to", problem, "put that part of `from` in parentheses"));
         }
         Ok(Self { from, to, status: None })
@@ -100,35 +104,19 @@ impl Rule {
 struct RuleTarget {
     /// The scheme and authority, or nothing.
     origin: String,
-    path: Template,
-    query: Template,
+    path: String,
+    query: String,
     /// With its `#`, or nothing.
     fragment: String,
-}
-
-#[derive(Debug)]
-struct Template(Vec<Token>);
-
-#[derive(Debug)]
-enum Token {
-    Text(char),
-    Capture(usize),
+    /// The highest `$N` that it uses.
+    last_capture: usize,
 }
 
 impl RuleTarget {
-    /// The highest `$N` that it uses.
-    fn last_capture(&self) -> usize {
-        let numbers = self.path.0.iter().chain(&self.query.0).map(|token| match token {
-            Token::Capture(number) => *number,
-            Token::Text(_) => 0,
-        });
-        numbers.max().unwrap_or(0)
-    }
-
     /// The encoded path below `base`. `None` if the captures have made a dot segment.
     fn path(&self, base: &str, captures: &Captures) -> Option<String> {
         let base = if self.origin.is_empty() { base } else { "" };
-        let rest = self.path.expand(captures);
+        let rest = expand(&self.path, captures);
         // Two slashes at the start of a `Location` would name another host.
         let path = format!("{}/{}", encode_data(base), rest.trim_start_matches('/'));
         (!path.split('/').any(|segment| matches!(segment, "." | ".."))).then_some(path)
@@ -136,7 +124,7 @@ impl RuleTarget {
 
     /// The rule's query and then the request's, with the `?`, or nothing.
     fn query(&self, captures: &Captures, requested: Option<&str>) -> String {
-        match (&*self.query.expand(captures), &*encode_url(requested.unwrap_or_default())) {
+        match (&*expand(&self.query, captures), &*encode_url(requested.unwrap_or_default())) {
             ("", "") => String::new(),
             (only, "") | ("", only) => format!("?{only}"),
             (own, requested) => format!("?{own}&{requested}"),
@@ -161,43 +149,24 @@ impl FromValue for RuleTarget {
             let fix = r#"write "/new/$1" or, for a redirect, "https://example.com/$1""#;
             return Err(ParseError::new("is not a path or a URL", fix));
         }
-        Ok(Self {
-            origin: origin.into(),
-            path: Template::parse(path)?,
-            query: Template::parse(query)?,
-            fragment: fragment.into(),
-        })
+        let mut last_capture = 0;
+        for found in [path, query].into_iter().flat_map(|part| PLACEHOLDER.captures_iter(part)) {
+            if &found[1] != "$" {
+                let fix = "write $0 to $9 for a capture, and $$ for a dollar sign";
+                let error = |_| ParseError::new("has a `$` that is not a capture", fix);
+                last_capture = last_capture.max(found[1].parse().map_err(error)?);
+            }
+        }
+        let [origin, path, query, fragment] = [origin, path, query, fragment].map(String::from);
+        Ok(Self { origin, path, query, fragment, last_capture })
     }
 }
 
-impl Template {
-    fn parse(text: &str) -> Result<Self, ParseError> {
-        let fix = "write $0 to $9 for a capture, and $$ for a dollar sign";
-        let mut letters = text.chars();
-        let tokens = std::iter::from_fn(|| {
-            Some(match letters.next()? {
-                '$' => match letters.next() {
-                    Some('$') => Ok(Token::Text('$')),
-                    Some(digit @ '0'..='9') => Ok(Token::Capture(digit as usize - '0' as usize)),
-                    _ => Err(ParseError::new("has a `$` that is not a capture", fix)),
-                },
-                letter => Ok(Token::Text(letter)),
-            })
-        });
-        tokens.collect::<Result<_, _>>().map(Self)
-    }
-
-    fn expand(&self, captures: &Captures) -> String {
-        let mut text = String::new();
-        for token in &self.0 {
-            match token {
-                Token::Text(letter) => text.push(*letter),
-                Token::Capture(number) => {
-                    let capture = captures.get(*number).map_or("", |capture| capture.as_str());
-                    text.push_str(&encode_data(capture));
-                }
-            }
-        }
-        text
-    }
+/// Fills in the `$N` and `$$` of a template that [`RuleTarget::from_text`] has checked.
+fn expand(template: &str, captures: &Captures) -> String {
+    let replace = |found: &Captures| match found[1].parse() {
+        Ok(number) => encode_data(captures.get(number).map_or("", |capture| capture.as_str())),
+        Err(_) => "$".into(),
+    };
+    PLACEHOLDER.replace_all(template, replace).into()
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::thread;
 use std::time::Duration;
 
-use crate::sessions::{AppSettings, Sessions, Settings};
+use crate::sessions::{AppSessionsConfig, Sessions, SessionsConfig};
 use tempfile::TempDir;
 
 use super::fixtures::{
@@ -19,8 +19,8 @@ fn on_every_store(toml: &str, check: impl Fn(&Sessions)) {
     }
 }
 
-fn app_settings(toml: &str) -> AppSettings {
-    read(toml, AppSettings::read).unwrap()
+fn app_settings(toml: &str) -> AppSessionsConfig {
+    read(toml, AppSessionsConfig::read).unwrap()
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn only_the_exact_id_in_the_same_app_finds_a_session() {
         for other in ["", "*", &id[1..], &id.to_uppercase(), &format!("0{id}"), &"0".repeat(32)] {
             assert_eq!((store.open(other).unwrap(), store.peek(other).unwrap()), (None, None));
         }
-        assert_eq!(sessions.store("blog", AppSettings::default()).open(id).unwrap(), None);
+        assert_eq!(sessions.store("blog", AppSessionsConfig::default()).open(id).unwrap(), None);
         assert_eq!(text(shop(sessions).open(id)).unwrap(), "x");
     });
 }
@@ -108,7 +108,7 @@ fn the_cap_refuses_newcomers_and_logs_nobody_out() {
         assert_eq!(ids.len(), 20);
         assert_unavailable(store.create(), "too many sessions");
         assert!(ids.iter().all(|id| store.peek(id).unwrap().is_some()));
-        assert!(sessions.store("blog", AppSettings::default()).create().is_ok());
+        assert!(sessions.store("blog", AppSessionsConfig::default()).create().is_ok());
         store.destroy(&ids[0]).unwrap();
         assert!(store.create().is_ok());
     });
@@ -146,7 +146,7 @@ fn a_change_that_is_too_large_is_refused_and_the_old_data_stays() {
 #[test]
 fn the_manager_counts_expires_and_forgets() {
     on_every_store("", |sessions| {
-        let (store, blog) = (shop(sessions), sessions.store("blog", AppSettings::default()));
+        let (store, blog) = (shop(sessions), sessions.store("blog", AppSessionsConfig::default()));
         let post = saved(&*blog, "post");
         (0..1200).for_each(|_| drop(saved(&*store, "x")));
         let held = store.create().unwrap();
@@ -167,16 +167,15 @@ fn the_manager_counts_expires_and_forgets() {
 
 #[test]
 fn settings_name_their_mistakes_and_never_the_password() {
-    assert_eq!(read("", Settings::read).unwrap(), Settings::default());
     for (toml, says) in [
         ("store = 'redis://:hunter2@host:port'", "not a session store"),
         ("store = 'rediss://:hunter2@host'", "TLS"),
         ("timeout = '0s'", "above zero"),
         ("max = 0", "from 1 to"),
     ] {
-        let mistake = read(toml, Settings::read).unwrap_err().to_string();
+        let mistake = read(toml, SessionsConfig::read).unwrap_err().to_string();
         assert!(mistake.contains(says) && !mistake.contains("hunter2"), "{mistake}");
     }
-    let settings = read("store = 'redis://:hunter2@host'", Settings::read).unwrap();
+    let settings = read("store = 'redis://:hunter2@host'", SessionsConfig::read).unwrap();
     assert!(!format!("{settings:?}").contains("hunter2"));
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::sessions::{AppSettings, Sessions, Settings};
+use crate::sessions::{AppSessionsConfig, Sessions, SessionsConfig};
 use redb::{Database, TableDefinition};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
@@ -26,13 +26,13 @@ fn work_with(content: &[u8]) -> TempDir {
 }
 
 fn refusal(work: &Path) -> String {
-    Sessions::open(Settings::default(), work).err().unwrap().to_string()
+    Sessions::open(read("", SessionsConfig::read).unwrap(), work).err().unwrap().to_string()
 }
 
 /// What a server would find of a session if this one were killed now.
 fn on_disk(work: &Path, id: &str) -> Option<String> {
     let copy = work_with(&fs::read(file(work)).ok()?);
-    text(shop(&Sessions::open(Settings::default(), copy.path()).ok()?).peek(id))
+    text(shop(&Sessions::open(read("", SessionsConfig::read).unwrap(), copy.path()).ok()?).peek(id))
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_restart_keeps_data_last_use_renewals_and_logouts() {
     let sessions = open("", work.path());
     let store = shop(&sessions);
     let [kept, renewed, ended] = ["kept", "renewed", "ended"].map(|data| saved(&*store, data));
-    let brief = sessions.store("shop", read("timeout = '1ms'", AppSettings::read).unwrap());
+    let brief = sessions.store("shop", read("timeout = '1ms'", AppSessionsConfig::read).unwrap());
     let expired = saved(&*brief, "expired");
     sessions.close().unwrap();
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::SessionStore;
 use crate::config::{self, Document, Table};
-use crate::sessions::{AppSettings, Sessions, Settings};
+use crate::sessions::{AppSessionsConfig, Sessions, SessionsConfig};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -22,11 +22,11 @@ pub fn read<T>(toml: &str, read: fn(&mut Table) -> config::Result<T>) -> config:
 }
 
 pub fn open(toml: &str, work: &Path) -> Sessions {
-    Sessions::open(read(toml, Settings::read).unwrap(), work).unwrap()
+    Sessions::open(read(toml, SessionsConfig::read).unwrap(), work).unwrap()
 }
 
 pub fn shop(sessions: &Sessions) -> Arc<dyn SessionStore> {
-    sessions.store("shop", AppSettings::default())
+    sessions.store("shop", AppSessionsConfig::default())
 }
 
 /// Makes a session that holds `data`, and lets go of it.

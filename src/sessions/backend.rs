@@ -1,0 +1,96 @@
+//! What each kind of session store implements.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use http::StatusCode;
+
+use crate::api::{Error, Result};
+
+/// One kind of store, for all apps.
+pub trait Backend: Send + Sync {
+    fn storage(&self, app: &str) -> Arc<dyn Storage>;
+
+    /// Background work. `round` counts from 0.
+    fn maintain(&self, round: usize);
+
+    /// Does nothing the second time.
+    fn close(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// One app's sessions. Each use keeps a session for another `timeout`.
+pub trait Storage: Send + Sync {
+    /// Holds the session, waiting until `deadline` for any other server that does.
+    fn open(&self, id: Id, timeout: Duration, deadline: Instant) -> Result<Option<Vec<u8>>>;
+
+    fn peek(&self, id: Id, timeout: Duration) -> Result<Option<Vec<u8>>>;
+
+    /// Makes and holds an empty session. False if there are already `max`.
+    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<bool>;
+
+    fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()>;
+
+    fn close(&self, id: Id, changed: Option<&[u8]>, timeout: Duration) -> Result<()>;
+
+    fn destroy(&self, id: Id) -> Result<()>;
+
+    fn count(&self) -> Result<usize>;
+
+    /// Gives the idle time of each session that `scan` applied to.
+    fn scan(&self, scan: Scan) -> Result<Vec<Duration>>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scan {
+    List,
+    /// Ends the sessions that no request holds, and that have been idle at least this long.
+    Expire(Duration),
+    Clear,
+}
+
+/// How many parts a map of ids is split into, each with its own lock.
+pub const SHARDS: usize = 64;
+
+/// 128 bits from the kernel's generator, written as 32 lower-case hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Id(pub u128);
+
+impl Id {
+    pub fn random() -> Result<Self> {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).map_err(|error| Error::internal(error.to_string()))?;
+        Ok(Self(u128::from_le_bytes(bytes)))
+    }
+
+    /// Accepts only the form that is handed out, so no other text of a client's reaches a store.
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        u128::from_str_radix(text, 16).ok().filter(|_| is_hex && text.len() == 32).map(Self)
+    }
+
+    pub fn shard(self) -> usize {
+        self.0 as usize % SHARDS
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+pub fn unavailable(reason: &str) -> Error {
+    Error::new(StatusCode::SERVICE_UNAVAILABLE, reason)
+}
+
+pub fn busy() -> Error {
+    unavailable("the session is busy with another request")
+}
+
+/// The session ended, or passed to another server, while this request held it.
+pub fn lost() -> Error {
+    unavailable("this request no longer holds its session, and its change was not saved")
+}
