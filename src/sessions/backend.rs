@@ -10,7 +10,7 @@ use crate::api::{Error, Result};
 
 /// One kind of store, for all apps.
 pub trait Backend: Send + Sync {
-    fn storage(&self, app: &str) -> Arc<dyn Storage>;
+    fn storage(self: Arc<Self>, app: &str) -> Arc<dyn Storage>;
 
     /// Background work. `round` counts from 0.
     fn maintain(&self, round: usize);

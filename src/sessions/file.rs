@@ -16,7 +16,6 @@ use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::backend::Id;
-use super::memory::{Change, Times};
 
 const FORMAT: u64 = 1;
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
@@ -27,6 +26,20 @@ const DATA: TableDefinition<(&str, u128), &[u8]> = TableDefinition::new("data");
 const PAGE_CACHE: usize = 4 << 20;
 
 type DbResult<T = ()> = Result<T, Box<dyn Error>>;
+
+/// When a session was last used, and when it ends unless it is used again.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub used: u64,
+    pub expires: u64,
+}
+
+/// What the file must be told about a session.
+pub enum Change {
+    Used(Times),
+    Written(Times, Arc<[u8]>),
+    Removed(Times),
+}
 
 pub struct SessionFile {
     folder: PathBuf,

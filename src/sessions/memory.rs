@@ -1,34 +1,91 @@
-//! One app's sessions in memory, with a list of the changes that the file does not have yet.
+//! The backends that live in this process: in memory, with or without a file behind it.
+//!
+//! Requests only ever touch memory. When a save fails, its changes go with the next one.
 //!
 //! Times are wall-clock milliseconds, as they must mean the same after a restart. A session that
 //! is held never expires.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::backend::{Id, SHARDS, Scan, Storage, lost};
+use super::backend::{Backend, Id, SHARDS, Scan, Storage, lost};
+use super::file::{Change, SessionFile, Times};
 use crate::api::Result;
 
-/// When a session was last used, and when it ends unless it is used again.
-#[derive(Clone, Copy)]
-pub struct Times {
-    pub used: u64,
-    pub expires: u64,
+#[derive(Default)]
+pub struct LocalBackend {
+    apps: Mutex<HashMap<String, Arc<MemoryStorage>>>,
+    has_file: bool,
+    /// Taken on closing, which unlocks it for the next server.
+    file: Mutex<Option<SessionFile>>,
+    is_failing: AtomicBool,
 }
 
-/// What the file must be told about a session.
-pub enum Change {
-    Used(Times),
-    Written(Times, Arc<[u8]>),
-    Removed(Times),
+impl LocalBackend {
+    pub fn load(mut file: SessionFile) -> io::Result<Self> {
+        let backend = Self { has_file: true, ..Self::default() };
+        file.load(|app, id, times, data| backend.app(app).restore(id, times, data))?;
+        Ok(Self { file: Some(file).into(), ..backend })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.apps.lock().is_empty()
+    }
+
+    fn app(&self, name: &str) -> Arc<MemoryStorage> {
+        let new = || Arc::new(MemoryStorage::new(self.has_file));
+        self.apps.lock().entry(name.into()).or_insert_with(new).clone()
+    }
+
+    fn save(&self) -> io::Result<()> {
+        let Some(file) = &mut *self.file.lock() else { return Ok(()) };
+        let apps = self.apps.lock().clone();
+        let changes =
+            Vec::from_iter(apps.iter().map(|(app, it)| (app.as_str(), it.take_unsaved())));
+        if changes.iter().all(|(_, changes)| changes.is_empty()) {
+            return Ok(());
+        }
+        file.save(&changes).inspect_err(|_| {
+            for (app, changes) in changes {
+                apps[app].return_unsaved(changes);
+            }
+        })
+    }
 }
 
-pub struct MemoryStorage {
+impl Backend for LocalBackend {
+    fn storage(self: Arc<Self>, app: &str) -> Arc<dyn Storage> {
+        self.app(app)
+    }
+
+    fn maintain(&self, round: usize) {
+        let apps = self.apps.lock().clone();
+        apps.values().for_each(|storage| storage.sweep(round % SHARDS));
+        let saved = self.save();
+        match (self.is_failing.swap(saved.is_err(), Relaxed), saved) {
+            (false, Err(error)) => tracing::error!(
+                "{error}; sessions are served from memory, and saved once that is possible"
+            ),
+            (true, Ok(())) => tracing::info!("sessions are being saved again"),
+            _ => {}
+        }
+    }
+
+    fn close(&self) -> io::Result<()> {
+        let saved = self.save();
+        self.file.lock().take();
+        saved
+    }
+}
+
+/// One app's sessions.
+struct MemoryStorage {
     shards: [Mutex<Shard>; SHARDS],
     /// Includes expired sessions that are not swept yet.
     count: AtomicUsize,
@@ -52,11 +109,9 @@ fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
-impl Times {
-    fn from_now(timeout: Duration) -> Self {
-        let used = now();
-        Self { used, expires: used + timeout.as_millis() as u64 }
-    }
+fn used_now(timeout: Duration) -> Times {
+    let used = now();
+    Times { used, expires: used + timeout.as_millis() as u64 }
 }
 
 impl Record {
@@ -84,7 +139,7 @@ impl Shard {
 
     /// Counts a use of a session, if it is still alive.
     fn touch(&mut self, id: Id, timeout: Duration) -> Option<&mut Record> {
-        let times = Times::from_now(timeout);
+        let times = used_now(timeout);
         self.records.get(&id).filter(|record| !record.has_expired(times.used))?;
         self.mark_unsaved(id, Change::Used(times));
         self.first_expiry = self.first_expiry.min(times.expires);
@@ -114,7 +169,7 @@ impl Shard {
 }
 
 impl MemoryStorage {
-    pub fn new(has_file: bool) -> Self {
+    fn new(has_file: bool) -> Self {
         let shard = || Shard {
             records: HashMap::new(),
             unsaved: has_file.then(HashMap::new),
@@ -124,7 +179,7 @@ impl MemoryStorage {
     }
 
     /// Adds a session that the file already has.
-    pub fn restore(&self, id: Id, times: Times, data: Arc<[u8]>) {
+    fn restore(&self, id: Id, times: Times, data: Arc<[u8]>) {
         let mut shard = self.shard(id);
         shard.first_expiry = shard.first_expiry.min(times.expires);
         shard.records.insert(id, Record { data, times, is_held: false });
@@ -132,20 +187,20 @@ impl MemoryStorage {
     }
 
     /// Frees the expired sessions of one shard.
-    pub fn sweep(&self, shard: usize) {
+    fn sweep(&self, shard: usize) {
         let (mut shard, now) = (self.shards[shard].lock(), now());
         if shard.first_expiry <= now {
             self.count.fetch_sub(shard.remove_all(|record| record.has_expired(now)), Relaxed);
         }
     }
 
-    pub fn take_unsaved(&self) -> Vec<(Id, Change)> {
+    fn take_unsaved(&self) -> Vec<(Id, Change)> {
         let take = |shard: &Mutex<Shard>| shard.lock().unsaved.as_mut().map(std::mem::take);
         self.shards.iter().filter_map(take).flatten().collect()
     }
 
     /// Takes back changes that could not be saved, and applies any made since on top.
-    pub fn return_unsaved(&self, changes: Vec<(Id, Change)>) {
+    fn return_unsaved(&self, changes: Vec<(Id, Change)>) {
         let now = now();
         for (id, change) in changes {
             // An expired session cannot come back, so a long outage need not pile these up.
@@ -185,7 +240,7 @@ impl Storage for MemoryStorage {
                 reserve()
             });
         if has_room {
-            let times = Times::from_now(timeout);
+            let times = used_now(timeout);
             self.shard(id).put(id, Record { data: Arc::default(), times, is_held: true });
         }
         Ok(has_room)
@@ -193,7 +248,7 @@ impl Storage for MemoryStorage {
 
     fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()> {
         let record = self.shard(old).take(old).ok_or_else(lost)?;
-        self.shard(new).put(new, Record { times: Times::from_now(timeout), ..record });
+        self.shard(new).put(new, Record { times: used_now(timeout), ..record });
         Ok(())
     }
 

@@ -5,7 +5,6 @@
 mod backend;
 mod config;
 mod file;
-mod local;
 mod memory;
 mod pool;
 mod redis;
@@ -26,7 +25,7 @@ pub use config::{AppSessionsConfig, SessionsConfig};
 use self::backend::Scan;
 use self::config::Location;
 use self::file::SessionFile;
-use self::local::LocalBackend;
+use self::memory::LocalBackend;
 use self::redis::RedisBackend;
 use self::store::{AppSessions, Maintainer, Store};
 use crate::api::{Result, SessionStore};

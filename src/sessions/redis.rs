@@ -22,9 +22,7 @@ use crate::api::Result;
 const FIRST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
-pub struct RedisBackend(Arc<Server>);
-
-struct Server {
+pub struct RedisBackend {
     pool: Pool,
     script: Script,
     key_prefix: String,
@@ -38,31 +36,31 @@ struct Lease {
 }
 
 struct RedisStorage {
-    server: Arc<Server>,
+    backend: Arc<RedisBackend>,
     /// The key of the app's index, which also starts the keys of its sessions.
     index: Arc<str>,
 }
 
 impl RedisBackend {
     pub fn new(url: &SecretUrl, config: &SessionsConfig) -> io::Result<Self> {
-        Ok(Self(Arc::new(Server {
+        Ok(Self {
             pool: Pool::new(url, config.store_timeout)?,
             script: Script::new(include_str!("redis.lua")),
             key_prefix: config.key_prefix.clone(),
             leases: Mutex::default(),
-        })))
+        })
     }
 }
 
 impl Backend for RedisBackend {
-    fn storage(&self, app: &str) -> Arc<dyn Storage> {
-        let index = format!("{}:1:{{{app}}}", self.0.key_prefix).into();
-        Arc::new(RedisStorage { server: self.0.clone(), index })
+    fn storage(self: Arc<Self>, app: &str) -> Arc<dyn Storage> {
+        let index = format!("{}:1:{{{app}}}", self.key_prefix).into();
+        Arc::new(RedisStorage { backend: self, index })
     }
 
     /// Renews the leases, and tries a server that is down.
     fn maintain(&self, round: usize) {
-        let Server { pool, script, key_prefix, leases } = &*self.0;
+        let Self { pool, script, key_prefix, leases } = self;
         // The first probe puts a wrong address or password in the log without any request.
         if round == 0 || pool.is_down() {
             pool.probe(script.key(format!("{key_prefix}:probe")).arg("probe"));
@@ -87,17 +85,17 @@ fn session(id: Id, token: Id, timeout: Duration) -> impl ToRedisArgs {
 
 impl RedisStorage {
     fn run<T: FromRedisValue>(&self, operation: &str, arguments: impl ToRedisArgs) -> Result<T> {
-        let mut call: ScriptInvocation = self.server.script.key(&*self.index);
-        self.server.pool.run(call.arg(operation).arg(arguments))
+        let mut call: ScriptInvocation = self.backend.script.key(&*self.index);
+        self.backend.pool.run(call.arg(operation).arg(arguments))
     }
 
     fn add_lease(&self, id: Id, token: Id, timeout: Duration) {
-        self.server.leases.lock().insert(id, Lease { index: self.index.clone(), token, timeout });
+        self.backend.leases.lock().insert(id, Lease { index: self.index.clone(), token, timeout });
     }
 
     /// Stops renewing the lease, so that it runs out even if the store never hears from us again.
     fn end_lease(&self, id: Id) -> Result<Lease> {
-        self.server.leases.lock().remove(&id).ok_or_else(lost)
+        self.backend.leases.lock().remove(&id).ok_or_else(lost)
     }
 }
 
@@ -132,7 +130,7 @@ impl Storage for RedisStorage {
     }
 
     fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()> {
-        let token = self.server.leases.lock().get(&old).ok_or_else(lost)?.token;
+        let token = self.backend.leases.lock().get(&old).ok_or_else(lost)?.token;
         if !self.run("rename", (session(old, token, timeout), new.to_string()))? {
             return Err(lost());
         }

@@ -59,7 +59,7 @@ pub struct AppSessions {
 impl AppSessions {
     pub fn new(name: &str, maintainer: &Arc<Maintainer>) -> Self {
         Self {
-            storage: maintainer.backend.storage(name),
+            storage: maintainer.backend.clone().storage(name),
             name: name.into(),
             maintainer: maintainer.clone(),
             locks: SessionLocks(std::array::from_fn(|_| Mutex::default())),

@@ -140,7 +140,8 @@ impl PublicFolder {
         path: &CleanPath,
     ) -> Result<Option<Response>> {
         let Lookup { entry, fallback, status } = lookup;
-        let resource = match &fallback.as_ref().unwrap_or(entry).node {
+        let file = fallback.as_ref().unwrap_or(entry);
+        let resource = match &file.node {
             Node::File(resource) if status.is_some() || is_read(head) => resource,
             Node::File(_) => {
                 let mut response =
@@ -162,9 +163,9 @@ impl PublicFolder {
         let mut response = if let Some((representation, content)) = resource.in_memory(encoding) {
             representation.respond(head, *status, Source::Memory(content.clone()))
         } else {
-            let (name, resource) = (resource.name(), resource.clone());
+            let resource = resource.clone();
             let prepare = move |folder: &Arc<Self>| folder.loader.prepare(&resource, encoding);
-            let prepared = Box::pin(self.on_disk(name, |_| None, prepare)).await?;
+            let prepared = Box::pin(self.on_disk(&file.path, |_| None, prepare)).await?;
             let Some((representation, source)) = prepared else { return Ok(None) };
             representation.respond(head, *status, source)
         };

@@ -6,7 +6,6 @@
 
 mod body;
 mod cache;
-mod conditions;
 mod config;
 mod folder;
 mod representation;
@@ -16,7 +15,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-pub use conditions::range_spans;
 pub use config::FilesConfig;
 pub use folder::{DEFAULT_CACHE_SIZE, PublicFolder, set_cache_size};
+pub use representation::range_spans;
 pub use service::FileService;

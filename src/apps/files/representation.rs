@@ -1,20 +1,25 @@
-//! The headers of a file in one encoding, and the response that a request gets from it.
+//! A file in one encoding, and its responses to conditional and range requests (RFC 9110).
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::header::{ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE};
-use http::header::{ETAG, LAST_MODIFIED, VARY};
+use http::header::{ETAG, LAST_MODIFIED, RANGE, VARY};
+use http::header::{IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::body::{Part, Source};
-use super::conditions::Conditions;
 use crate::api::Error;
 use crate::exchange::compress::Encoding;
+use crate::exchange::headers::items;
 use crate::exchange::{Response, ResponseBody, error_response};
 use crate::sys::FileStamp;
+
+const MAX_RANGES: usize = 200;
+static CONDITIONAL: [HeaderName; 5] =
+    [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_MATCH, IF_UNMODIFIED_SINCE];
 
 #[derive(Clone)]
 pub struct Representation {
@@ -61,10 +66,8 @@ impl Representation {
                 source.whole(),
             );
         }
-        if Conditions::any(&head.headers) {
-            let (request, tag) = (&head.headers, &self.headers[ETAG]);
-            let conditions = Conditions { request, tag, modified: self.modified };
-            match conditions.evaluate() {
+        if head.headers.keys().any(|name| CONDITIONAL.contains(name)) {
+            match self.check_conditions(&head.headers) {
                 Some(status @ StatusCode::NOT_MODIFIED) => {
                     let headers = self.only([ETAG, CACHE_CONTROL, VARY]);
                     return reply(status, headers, ResponseBody::default());
@@ -73,12 +76,38 @@ impl Representation {
                 None => {}
             }
             if head.method == Method::GET
-                && let Some(spans) = conditions.spans(self.length)
+                && let Some(spans) = self.spans(&head.headers)
             {
                 return self.partial(spans, source);
             }
         }
         reply(StatusCode::OK, self.headers.clone(), source.whole())
+    }
+
+    /// The 412 or 304 that the request's conditions call for, in the order of section 13.2.2.
+    fn check_conditions(&self, request: &HeaderMap) -> Option<StatusCode> {
+        let lists_tag = |name: HeaderName| {
+            let is_ours = |tag: &[u8]| match tag.strip_prefix(b"W/") {
+                Some(weak) => name == IF_NONE_MATCH && self.headers[ETAG] == weak,
+                None => tag == b"*" || self.headers[ETAG] == tag,
+            };
+            request.contains_key(&name).then(|| items(request, name.clone()).any(is_ours))
+        };
+        let is_unmodified = |name| date(request, name).map(|date| self.modified <= date);
+        if lists_tag(IF_MATCH).or_else(|| is_unmodified(IF_UNMODIFIED_SINCE)) == Some(false) {
+            return Some(StatusCode::PRECONDITION_FAILED);
+        }
+        let is_known = lists_tag(IF_NONE_MATCH).or_else(|| is_unmodified(IF_MODIFIED_SINCE));
+        (is_known == Some(true)).then_some(StatusCode::NOT_MODIFIED)
+    }
+
+    /// The [`range_spans`] to send, unless `If-Range` names another version.
+    fn spans(&self, request: &HeaderMap) -> Option<Vec<Range<u64>>> {
+        let is_other_tag = request.get(IF_RANGE).is_some_and(|tag| tag != self.headers[ETAG]);
+        if is_other_tag && date(request, IF_RANGE) != Some(self.modified) {
+            return None;
+        }
+        range_spans(only_line(request, RANGE)?, self.length)
     }
 
     fn partial(&self, spans: Vec<Range<u64>>, source: Source) -> Response {
@@ -126,6 +155,51 @@ impl Representation {
         let copy = |name| self.headers.get(&name).map(|value| (name, value.clone()));
         names.into_iter().filter_map(copy).collect()
     }
+}
+
+/// The parts of a file that a `Range` header asks for, in its order and none of them empty. `None`
+/// if the header is to be ignored: it is malformed, or asks for more bytes than the file has.
+pub fn range_spans(header: &str, length: u64) -> Option<Vec<Range<u64>>> {
+    let (_, list) =
+        header.split_once('=').filter(|(unit, _)| unit.eq_ignore_ascii_case("bytes"))?;
+    let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let items = items.take(MAX_RANGES + 1).map(|item| span(item, length));
+    let mut spans = items.collect::<Option<Vec<_>>>()?;
+    // Players open with `bytes=0-`, and an empty file is a better answer to that than an error.
+    if length == 0 || !(1..=MAX_RANGES).contains(&spans.len()) {
+        return None;
+    }
+    spans.retain(|span| !span.is_empty());
+    spans.iter().try_fold(length, |left, span| left.checked_sub(span.end - span.start))?;
+    Some(spans)
+}
+
+/// The part of the file that one item covers, which may be empty.
+fn span(item: &str, length: u64) -> Option<Range<u64>> {
+    match item.split_once('-')? {
+        ("", suffix) => Some(length.saturating_sub(number(suffix)?)..length),
+        (first, "") => Some(number(first)?..length),
+        (first, last) => {
+            let (first, last) = (number(first)?, number(last)?);
+            (first <= last).then(|| first..last.saturating_add(1).min(length))
+        }
+    }
+}
+
+/// A number too large to hold is still a position: past the end.
+fn number(digits: &str) -> Option<u64> {
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_number.then(|| digits.parse().unwrap_or(u64::MAX))
+}
+
+/// A date that is malformed or repeated is ignored.
+fn date(request: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
+    httpdate::parse_http_date(only_line(request, name)?).ok()
+}
+
+fn only_line(request: &HeaderMap, name: HeaderName) -> Option<&str> {
+    let mut lines = request.get_all(name).into_iter();
+    lines.next().filter(|_| lines.next().is_none())?.to_str().ok()
 }
 
 fn reply(status: StatusCode, headers: HeaderMap, body: ResponseBody) -> Response {

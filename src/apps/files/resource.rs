@@ -57,10 +57,6 @@ impl PartialEq for Resource {
 }
 
 impl Resource {
-    pub fn name(&self) -> &str {
-        &self.files[0].0.name
-    }
-
     /// The encoding that a request gets.
     pub fn choose(&self, request: &HeaderMap, compression: &CompressionConfig) -> Option<Encoding> {
         if self.compressed.is_none() && self.files.len() == 1 {

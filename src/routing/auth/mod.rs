@@ -2,11 +2,9 @@
 
 mod attempts;
 mod authenticator;
-mod basic;
 mod sessions;
 mod users;
 
-pub use authenticator::{Authenticator, Denial, PasswordCheck};
-pub use basic::{Credentials, basic_challenge};
+pub use authenticator::{Authenticator, Credentials, Denial, PasswordCheck, basic_challenge};
 pub use sessions::{LoginTimeouts, login_cookie};
 pub use users::{Users, hash_password};

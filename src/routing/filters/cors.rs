@@ -10,11 +10,11 @@ use http::header::{
     ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
 };
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, StatusCode, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 
 use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
 use crate::config::{FromValue, ParseError, Result, Table, matches_glob};
-use crate::exchange::{Response, refuse};
+use crate::exchange::{Response, headers::items, refuse};
 
 #[derive(Debug)]
 struct Cors {
@@ -79,9 +79,9 @@ impl Cors {
         let names = request.headers.get_all(ACCESS_CONTROL_REQUEST_HEADERS);
         let refusal = if self.grant(request.headers.get(ORIGIN)).is_none() {
             "this origin is not allowed"
-        } else if !self.methods.allows(method) {
+        } else if !self.methods.allows(&request.headers, ACCESS_CONTROL_REQUEST_METHOD) {
             "this method is not allowed from other origins"
-        } else if !names.iter().all(|names| self.headers.allows(names)) {
+        } else if !self.headers.allows(&request.headers, ACCESS_CONTROL_REQUEST_HEADERS) {
             "one of these headers is not allowed from other origins"
         } else {
             let mut response = Response::default();
@@ -157,12 +157,10 @@ impl Tokens {
         self.0.join(", ").try_into().ok().filter(|_| !self.0.is_empty())
     }
 
-    /// Whether it holds every item of a comma-separated list.
-    fn allows(&self, list: &HeaderValue) -> bool {
-        let holds =
-            |item| self.0.iter().any(|token| token == "*" || token.eq_ignore_ascii_case(item));
-        list.to_str().is_ok_and(|list| {
-            list.split(',').map(str::trim).filter(|item| !item.is_empty()).all(holds)
+    /// Whether it holds every item of a request's header.
+    fn allows(&self, request: &HeaderMap, name: HeaderName) -> bool {
+        items(request, name).all(|item| {
+            self.0.iter().any(|token| token == "*" || token.as_bytes().eq_ignore_ascii_case(item))
         })
     }
 }

@@ -71,21 +71,17 @@ impl Filter for BasicLogin {
             (None, Some(credentials)) => authenticator.check(credentials, &exchange.peer),
             (None, None) => PasswordCheck::Done(Err(Denial::Wrong)),
         };
-        let mut finish = move |result| match result {
+        let mut finish = move |result: std::result::Result<_, Denial>| match result {
             Ok(user) => self.roles.admit(user, exchange),
-            Err(denial) => Some(self.refusal(denial)),
+            Err(denial) => {
+                let mut response = error_response(&denial.error());
+                denial.add_headers(response.headers_mut(), Some(&self.challenge));
+                Some(response)
+            }
         };
         match check {
             PasswordCheck::Done(result) => finish(result).into(),
             hashing => Flow::Wait(Box::pin(async move { finish(hashing.wait().await) })),
         }
-    }
-}
-
-impl BasicLogin {
-    fn refusal(&self, denial: Denial) -> Response {
-        let mut response = error_response(&denial.error());
-        denial.add_headers(response.headers_mut(), Some(&self.challenge));
-        response
     }
 }
