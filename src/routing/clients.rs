@@ -18,23 +18,24 @@ impl ClientKey {
     }
 }
 
-/// A map that holds the `keep` keys last used, and never more than twice as many.
+/// A map that holds the `KEEP` keys last used, and never more than twice as many.
 #[derive(Debug)]
-pub struct LruMap<K, V> {
+pub struct LruMap<K, V, const KEEP: usize> {
     newer: HashMap<K, V>,
     older: HashMap<K, V>,
-    keep: usize,
 }
 
-impl<K: Hash + Eq, V> LruMap<K, V> {
-    pub fn new(keep: usize) -> Self {
-        Self { newer: HashMap::new(), older: HashMap::new(), keep }
+impl<K, V, const KEEP: usize> Default for LruMap<K, V, KEEP> {
+    fn default() -> Self {
+        Self { newer: HashMap::new(), older: HashMap::new() }
     }
+}
 
+impl<K: Hash + Eq, V, const KEEP: usize> LruMap<K, V, KEEP> {
     /// The value for `key`, which `make` supplies if there is none.
     pub fn entry(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
         let carried = self.older.remove(&key);
-        if self.newer.len() >= self.keep && !self.newer.contains_key(&key) {
+        if self.newer.len() >= KEEP && !self.newer.contains_key(&key) {
             self.older = std::mem::take(&mut self.newer);
         }
         self.newer.entry(key).or_insert_with(|| carried.unwrap_or_else(make))
@@ -52,7 +53,7 @@ mod tests {
 
     #[test]
     fn a_key_in_use_outlives_a_flood_of_others() {
-        let mut counts = LruMap::new(10);
+        let mut counts = LruMap::<_, _, 10>::default();
         for other in 1..=1000 {
             *counts.entry(0, || 0) += 1;
             counts.entry(other, || 0);

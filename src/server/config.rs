@@ -150,7 +150,7 @@ impl ServerConfig {
 
     /// What is allowed, but may not be meant.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.filters.warnings().to_vec();
+        let mut warnings = self.filters.warnings.clone();
         let is_public = |connector: &&connector::ConnectorConfig| {
             connector.listen.socket_addr().is_some_and(|it| !it.ip().to_canonical().is_loopback())
         };

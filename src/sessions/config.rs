@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use redis::{ConnectionInfo, IntoConnectionInfo};
+use redis::IntoConnectionInfo;
 
 use crate::config::{self, Span, Table};
 
@@ -36,7 +36,7 @@ pub enum Location {
 
 /// A URL that may hold a password, and so is never shown.
 #[derive(Clone, PartialEq)]
-pub struct SecretUrl(String);
+pub struct SecretUrl(pub String);
 
 impl SessionsConfig {
     /// Reads the section.
@@ -71,7 +71,6 @@ impl Location {
     /// The errors quote no line of the file, as it may hold a password.
     fn parse(text: &str) -> config::Result<Self> {
         let error = |problem, fix| Err(Span::new("sessions.store").error(problem, fix));
-        let url = SecretUrl(text.into());
         match text.to_lowercase().as_str() {
             "embedded" => Ok(Self::Embedded),
             "memory" => Ok(Self::Memory),
@@ -79,19 +78,13 @@ impl Location {
                 "TLS to the session store is not supported",
                 "use redis:// on a private network, or through a TLS tunnel such as stunnel",
             ),
-            _ if url.connection_info().is_ok() => Ok(Self::Shared(url)),
+            _ if text.into_connection_info().is_ok() => Ok(Self::Shared(SecretUrl(text.into()))),
             _ => error(
                 "this is not a session store",
                 "write \"embedded\", \"memory\" or \"redis://user:password@host:6379/0\", with \
                  any of / ? # % in the password percent-encoded",
             ),
         }
-    }
-}
-
-impl SecretUrl {
-    pub fn connection_info(&self) -> redis::RedisResult<ConnectionInfo> {
-        self.0.as_str().into_connection_info()
     }
 }
 

@@ -7,6 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use redis::IntoConnectionInfo;
 use redis::io::tcp::TcpSettings;
 use redis::{Client, Connection, FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 
@@ -33,9 +34,8 @@ struct PoolState {
 impl Pool {
     pub fn new(url: &SecretUrl, timeout: Duration) -> io::Result<Self> {
         let tcp = TcpSettings::default().set_nodelay(true);
-        let client =
-            url.connection_info().and_then(|info| Client::open(info.set_tcp_settings(tcp)));
-        let client = client.map_err(io::Error::other)?;
+        let info = url.0.as_str().into_connection_info().map_err(io::Error::other)?;
+        let client = Client::open(info.set_tcp_settings(tcp)).map_err(io::Error::other)?;
         Ok(Self { client, timeout, state: Mutex::default(), changed: Condvar::new() })
     }
 

@@ -28,12 +28,13 @@ pub struct LoginKey {
     pub client: ClientKey,
 }
 
+#[derive(Default)]
 pub struct Attempts {
-    existing: LruMap<LoginKey, NameTries>,
+    existing: LruMap<LoginKey, NameTries, TRACKED>,
     /// Kept apart, so that a flood of invented names cannot push out a real lock-out.
-    invented: LruMap<LoginKey, NameTries>,
-    clients: LruMap<ClientKey, ClientTries>,
-    has_logged_in: LruMap<LoginKey, bool>,
+    invented: LruMap<LoginKey, NameTries, TRACKED>,
+    clients: LruMap<ClientKey, ClientTries, TRACKED>,
+    has_logged_in: LruMap<LoginKey, bool, TRACKED>,
 }
 
 /// A client's tries that have not proved right.
@@ -50,15 +51,6 @@ struct NameTries {
 }
 
 impl Attempts {
-    pub fn new() -> Self {
-        Self {
-            existing: LruMap::new(TRACKED),
-            invented: LruMap::new(TRACKED),
-            clients: LruMap::new(TRACKED),
-            has_logged_in: LruMap::new(TRACKED),
-        }
-    }
-
     /// Counts a try, or says how long the lock-out has left.
     pub fn begin(&mut self, who: LoginKey, password: Digest, now: Instant) -> Result<(), Duration> {
         let ClientTries { count, since } = *self.spent(who.client, now);
@@ -130,7 +122,7 @@ mod tests {
 
     #[test]
     fn a_lock_out_outlasts_invented_names_and_ends_on_time() {
-        let (mut attempts, start) = (Attempts::new(), Instant::now());
+        let (mut attempts, start) = (Attempts::default(), Instant::now());
         for round in 1..=TRIES {
             assert_eq!(attempts.begin(ann(), [1; 32], start), Ok(()));
             assert_eq!(attempts.fail(ann(), [1; 32], start), round == TRIES);
@@ -146,8 +138,8 @@ mod tests {
     }
 
     #[test]
-    fn passwords_without_a_verdict_count_once_each() {
-        let (mut attempts, now) = (Attempts::new(), Instant::now());
+    fn passwords_without_a_result_count_once_each() {
+        let (mut attempts, now) = (Attempts::default(), Instant::now());
         for guess in (0..5).cycle().take(100) {
             assert_eq!(attempts.begin(ann(), [guess; 32], now), Ok(()));
         }

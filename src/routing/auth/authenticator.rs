@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -22,10 +22,12 @@ use crate::api::{Error, Peer, User};
 use crate::executor::{Executor, Kinds, Options, Queue, SettingsError};
 use crate::routing::clients::ClientKey;
 
+/// Keys the digests of names and passwords.
+static KEY: LazyLock<[u8; 32]> = LazyLock::new(secret);
+
 type LoginResult = Result<Arc<User>, Denial>;
 
 /// A name and password as a client presented them.
-#[derive(Clone)]
 pub struct Credentials {
     /// The login name.
     pub name: String,
@@ -119,13 +121,13 @@ impl PasswordCheck {
 /// Checks credentials against a table of users. Clones share their state.
 #[derive(Clone)]
 pub struct Authenticator {
-    users: Users,
+    pub users: Users,
     shared: Arc<Shared>,
 }
 
 /// What outlives a reload.
+#[derive(Default)]
 struct Shared {
-    key: [u8; 32],
     /// A hash takes 19 MiB and a core, so it runs on neither an I/O thread nor an app's executor.
     /// This one starts with the first login.
     executor: Mutex<Option<Executor>>,
@@ -133,6 +135,7 @@ struct Shared {
     sessions: LoginSessions,
 }
 
+#[derive(Default)]
 struct History {
     attempts: Attempts,
     /// For each name, the digest of its right password. Only a user of the conf file gets an entry.
@@ -151,18 +154,8 @@ struct Attempt {
 impl Authenticator {
     /// Checks against `users`. Sessions, lock-outs and verified passwords carry over from `previous`.
     pub fn new(users: &Users, previous: Option<&Self>) -> Self {
-        let fresh = || {
-            let history = History { attempts: Attempts::new(), verified: HashMap::new() };
-            let (executor, sessions) = Default::default();
-            Arc::new(Shared { key: secret(), executor, history: history.into(), sessions })
-        };
-        let shared = previous.map_or_else(fresh, |previous| previous.shared.clone());
+        let shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
         Self { users: users.clone(), shared }
-    }
-
-    /// The users that it knows.
-    pub fn users(&self) -> &Users {
-        &self.users
     }
 
     /// Who has logged in through a form.
@@ -208,9 +201,9 @@ impl Authenticator {
 
     fn attempt(&self, credentials: Credentials, address: Option<IpAddr>) -> Attempt {
         let account = self.users.get(&credentials.name);
-        let keyed = || Sha256::new_with_prefix(self.shared.key);
+        let keyed = || Sha256::new_with_prefix(*KEY);
         let name = keyed().chain_update(&credentials.name).finalize().into();
-        let stored = account.map_or("", |account| account.password.as_str());
+        let stored = account.map_or("", |account| &account.password.0);
         let password = keyed().chain_update(stored).chain_update([0]);
         let password = password.chain_update(&credentials.password).finalize().into();
         let who =

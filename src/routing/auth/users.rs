@@ -71,16 +71,12 @@ pub fn hash_password(password: &str) -> String {
 
 /// A well-formed Argon2 hash.
 #[derive(Clone, PartialEq, Eq)]
-pub struct PasswordHash(Arc<str>);
+pub struct PasswordHash(pub(super) Arc<str>);
 
 impl PasswordHash {
     /// Whether this is the hash of `password`. It takes tens of milliseconds.
     pub(super) fn verify(&self, password: &str) -> bool {
         Argon2::default().verify_password(password.as_bytes(), &*self.0).is_ok()
-    }
-
-    pub(super) fn as_str(&self) -> &str {
-        &self.0
     }
 }
 

@@ -69,7 +69,7 @@ pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> config::Result<()
 impl Filter for FormLogin {
     fn on_request(&self, request: FilterRequest) -> Flow<'_> {
         let FilterRequest { exchange, base, authenticator } = request;
-        let (sessions, users) = (authenticator.sessions(), authenticator.users());
+        let (sessions, users) = (authenticator.sessions(), &authenticator.users);
         let from_cookie = || sessions.user(&exchange.head.headers, users, Instant::now());
         if let Some(user) = exchange.peer.user.clone().or_else(from_cookie) {
             return self.roles.admit(user, exchange).into();
@@ -133,7 +133,7 @@ impl LoginPages {
             (Credentials { name: name.clone(), password }, next(exchange, form, base));
         let user = authenticator.check(credentials, &exchange.peer).wait().await;
         let denial = match user
-            .and_then(|user| authenticator.users().get(&user.name).ok_or(Denial::Wrong))
+            .and_then(|user| authenticator.users.get(&user.name).ok_or(Denial::Wrong))
         {
             Ok(account) => {
                 let token = authenticator.sessions().start(account, self.timeouts, Instant::now());

@@ -43,7 +43,8 @@ const TYPES: &[(&str, Read)] = &[
 pub struct FiltersConfig {
     users: Users,
     filters: Vec<ScopedFilter>,
-    warnings: Vec<String>,
+    /// What is allowed, but may not be meant.
+    pub warnings: Vec<String>,
 }
 
 impl FiltersConfig {
@@ -65,11 +66,6 @@ impl FiltersConfig {
             }
         }
         Ok(())
-    }
-
-    /// What is allowed, but may not be meant.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
     }
 
     fn read_filter(&mut self, table: &mut Table) -> Result<()> {

@@ -22,13 +22,13 @@ const TRACKED_CLIENTS: usize = 50_000;
 struct RateLimit {
     requests: NonZeroU32,
     per: Duration,
-    full_at: Mutex<LruMap<ClientKey, Instant>>,
+    full_at: Mutex<LruMap<ClientKey, Instant, TRACKED_CLIENTS>>,
 }
 
 pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
     let requests = table.require("requests", "300")?;
     let per = table.timeout("per", Duration::from_secs(60))?;
-    builder.add(Phase::RateLimit, RateLimit::new(requests, per));
+    builder.add(Phase::RateLimit, RateLimit { requests, per, full_at: Mutex::default() });
     Ok(())
 }
 
@@ -49,10 +49,6 @@ impl Filter for RateLimit {
 }
 
 impl RateLimit {
-    fn new(requests: NonZeroU32, per: Duration) -> Self {
-        Self { requests, per, full_at: Mutex::new(LruMap::new(TRACKED_CLIENTS)) }
-    }
-
     /// Takes one request from the client's bucket, or says how long it is until there is one.
     fn take(&self, client: ClientKey, now: Instant) -> std::result::Result<(), Duration> {
         let Self { requests, per, .. } = *self;
@@ -74,7 +70,11 @@ mod tests {
     #[test]
     fn a_bucket_refills_evenly_and_no_further_than_full() {
         let second = Duration::from_secs(1);
-        let limiter = RateLimit::new(3.try_into().unwrap(), 30 * second);
+        let limiter = RateLimit {
+            requests: 3.try_into().unwrap(),
+            per: 30 * second,
+            full_at: Mutex::default(),
+        };
         let start = Instant::now();
         let take = |seconds: u32| limiter.take(ClientKey::new(None), start + seconds * second);
         assert_eq!([0, 0, 0, 0].map(take), [Ok(()), Ok(()), Ok(()), Err(10 * second)]);
