@@ -89,9 +89,9 @@ impl Representation {
         let lists_tag = |name: HeaderName| {
             let is_ours = |tag: &[u8]| match tag.strip_prefix(b"W/") {
                 Some(weak) => name == IF_NONE_MATCH && self.headers[ETAG] == weak,
-                None => tag == b"*" || self.headers[ETAG] == tag,
+                None => self.headers[ETAG] == tag,
             };
-            request.contains_key(&name).then(|| items(request, name.clone()).any(is_ours))
+            Some(request.get(&name)? == "*" || items(request, name.clone()).any(is_ours))
         };
         let is_unmodified = |name| date(request, name).map(|date| self.modified <= date);
         if lists_tag(IF_MATCH).or_else(|| is_unmodified(IF_UNMODIFIED_SINCE)) == Some(false) {

@@ -112,7 +112,7 @@ fn mistakes_name_their_cause() {
     for (toml, says) in [
         ("fallback = '../secret'", "cannot be served"),
         ("welcome = ['.hidden']", "cannot be served"),
-        (r#"cache_control = "a\r\nSet-Cookie: b""#, "cannot go in a header"),
+        (r#"cache_control = "a\r\nSet-Cookie: b""#, "is not a header's value"),
         ("types = { gpx = 'gpx' }", "is not an extension and its media type"),
         ("cache_control_for = { assets = 'no-store' }", "can match no file"),
     ] {
