@@ -43,8 +43,8 @@ pub(super) struct Sample {
     pub failures: u64,
     /// As the executor counted them.
     pub rejections: u64,
-    pub peak_threads: u64,
-    pub max_threads: u64,
+    pub peak_threads: usize,
+    pub max_threads: usize,
     /// Of one core.
     pub cpu_percent: f64,
     pub memory_mib: f64,
@@ -107,16 +107,17 @@ impl Level {
     pub fn new(connections: u32, rounds: Vec<Sample>) -> Self {
         let middle =
             |value: fn(&Sample) -> Option<f64>| median(rounds.iter().filter_map(value).collect());
-        let counts = |count: fn(&Sample) -> u64| rounds.iter().map(count);
+        let total = |count: fn(&Sample) -> u64| rounds.iter().map(count).sum();
+        let most = |count: fn(&Sample) -> usize| rounds.iter().map(count).max().unwrap_or(0);
         let summary = Sample {
             rate: middle(|run| Some(run.rate)).unwrap_or_default(),
             p50_ms: middle(|run| run.p50_ms),
             p99_ms: middle(|run| run.p99_ms),
-            successes: counts(|run| run.successes).sum(),
-            failures: counts(|run| run.failures).sum(),
-            rejections: counts(|run| run.rejections).sum(),
-            peak_threads: counts(|run| run.peak_threads).max().unwrap_or_default(),
-            max_threads: counts(|run| run.max_threads).max().unwrap_or_default(),
+            successes: total(|run| run.successes),
+            failures: total(|run| run.failures),
+            rejections: total(|run| run.rejections),
+            peak_threads: most(|run| run.peak_threads),
+            max_threads: most(|run| run.max_threads),
             cpu_percent: middle(|run| Some(run.cpu_percent)).unwrap_or_default(),
             memory_mib: middle(|run| Some(run.memory_mib)).unwrap_or_default(),
         };

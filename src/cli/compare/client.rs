@@ -5,20 +5,16 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
+use bytes::Bytes;
+use http::{Method, Response};
 
+use crate::apps::proxy::ResponseHead;
 use crate::cli::loadtest::{Result, check_interrupt};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const INTERRUPT_POLL: Duration = Duration::from_millis(100);
 /// More of a reply than this is read, but not kept.
 const MAX_REPLY_BYTES: usize = 16 << 20;
-
-pub(super) struct Reply {
-    pub status: StatusCode,
-    pub location: Option<String>,
-    pub body: Vec<u8>,
-}
 
 /// The request that is measured.
 pub(super) struct Request {
@@ -33,12 +29,8 @@ impl Request {
         Self { target: target.into(), headers: Vec::new(), body: None }
     }
 
-    pub fn method(&self) -> &'static str {
-        if self.body.is_some() { "POST" } else { "GET" }
-    }
-
-    pub fn has_host(&self) -> bool {
-        self.headers.iter().any(|header| name_of(header) == "Host")
+    pub fn method(&self) -> Method {
+        if self.body.is_some() { Method::POST } else { Method::GET }
     }
 }
 
@@ -56,9 +48,9 @@ pub(super) fn name_of(header: &str) -> &str {
 }
 
 /// Makes one request to a loopback port, and reads until the server closes the connection.
-pub(super) fn fetch(port: u16, request: &Request) -> Result<Reply> {
+pub(super) fn fetch(port: u16, request: &Request) -> Result<Response<Bytes>> {
     let mut head = format!("{} {} HTTP/1.1\r\n", request.method(), request.target);
-    if !request.has_host() {
+    if !request.headers.iter().any(|header| name_of(header) == "Host") {
         head += &format!("Host: 127.0.0.1:{port}\r\n");
     }
     if let Some(body) = &request.body {
@@ -80,18 +72,11 @@ pub(super) fn fetch(port: u16, request: &Request) -> Result<Reply> {
         received
     })?;
 
-    let mut headers = [httparse::EMPTY_HEADER; 256];
-    let mut parsed = httparse::Response::new(&mut headers);
-    let httparse::Status::Complete(length) = parsed.parse(&received)? else {
-        return Err("the connection closed early".into());
-    };
-    let location =
-        parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case("location"));
-    Ok(Reply {
-        status: StatusCode::from_u16(parsed.code.unwrap_or_default())?,
-        location: location.map(|header| String::from_utf8_lossy(header.value).into()),
-        body: received[length..].into(),
-    })
+    let (mut input, mut reply) = (Bytes::from(received), Response::new(()));
+    let head = ResponseHead::take(&mut input, &request.method(), reply.headers_mut(), false);
+    let head = head.map_err(|error| error.to_string())?.ok_or("the connection closed early")?;
+    *reply.status_mut() = head.status;
+    Ok(reply.map(|()| input))
 }
 
 fn receive(stream: &mut TcpStream) -> Result<Vec<u8>> {

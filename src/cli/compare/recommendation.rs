@@ -167,8 +167,8 @@ fn warnings(chosen: &Candidate) -> impl Iterator<Item = String> {
     let saturated = chosen.levels.last().filter(|level| {
         let Sample { peak_threads, max_threads, cpu_percent, .. } = level.summary;
         // An app that shares its executor gets only most of the threads.
-        peak_threads >= three_quarters(max_threads as usize) as u64
-            && u64::from(level.connections) > max_threads
+        peak_threads >= three_quarters(max_threads)
+            && level.connections as usize > max_threads
             && cpu_percent < 50.0
     });
     let saturated = saturated.map(|level| {

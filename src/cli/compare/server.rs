@@ -6,16 +6,21 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use bytes::Bytes;
+use http::Response;
+use http::header::LOCATION;
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::client::{Reply, Request, fetch};
+use super::client::{Request, fetch};
 use super::temp_server::PORTS;
+use crate::apps::blocking::{Dispatcher, ExecutorStats};
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Process, Result, check_interrupt};
+use crate::executor::Stats;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
-/// An isolated app reports its figures every 200 ms.
+/// An isolated app reports its stats every 200 ms.
 const REPORTING_LAG: Duration = Duration::from_millis(300);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -41,20 +46,8 @@ pub(super) struct Route {
 /// The part of `/status` that is used.
 #[derive(Deserialize)]
 struct Status {
-    executors: BTreeMap<String, ExecutorStatus>,
+    executors: BTreeMap<String, ExecutorStats>,
     apps: BTreeMap<String, AppStatus>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct ExecutorStatus {
-    pub kind: String,
-    pub dispatcher: String,
-    pub submitted_count: u64,
-    pub completed: u64,
-    pub rejected: u64,
-    pub expired: u64,
-    pub largest: u64,
-    pub max_threads: u64,
 }
 
 #[derive(Deserialize)]
@@ -100,8 +93,8 @@ impl TempServer {
         let latency = started.elapsed();
         let after = self.fresh_status()?;
 
-        let accepted = |executor: &ExecutorStatus| executor.completed + executor.submitted_count;
-        let has_new_request = |(name, now): &(&String, &ExecutorStatus)| {
+        let accepted = |of: &ExecutorStats| of.stats.completed + of.stats.submitted_count as u64;
+        let has_new_request = |(name, now): &(&String, &ExecutorStats)| {
             before.executors.get(*name).is_some_and(|then| accepted(now) > accepted(then))
         };
         if let Some((name, executor)) = after.executors.iter().find(has_new_request) {
@@ -110,11 +103,11 @@ impl TempServer {
             return Ok(Route {
                 executor: name.clone(),
                 section,
-                kind: executor.kind.clone(),
+                kind: executor.stats.kind.clone(),
                 latency,
             });
         }
-        let direct = after.executors.iter().find(|(_, executor)| executor.dispatcher == "direct");
+        let direct = after.executors.iter().find(|(_, executor)| executor.dispatcher == Dispatcher::Direct);
         let advice = direct.map_or(String::new(), |(name, _)| {
             format!("\nif it has a handler, add --set executor.{name}.dispatcher=all")
         });
@@ -131,17 +124,17 @@ impl TempServer {
         let reply = fetch(self.port, request).map_err(|error| {
             self.process.failure(&format!("gave no whole reply to {target}: {error}"))
         })?;
-        if reply.status.is_success() {
+        if reply.status().is_success() {
             return Ok(());
         }
         let advice = advice(&reply, &self.status()?);
-        Err(format!("{target} answers {}, and only 2xx is worth measuring\n{advice}", reply.status)
+        Err(format!("{target} answers {}, and only 2xx is worth measuring\n{advice}", reply.status())
             .into())
     }
 
     fn status(&self) -> Result<Status> {
         let reply = fetch(self.admin_port, &Request::get("/status"))?;
-        Ok(serde_json::from_slice(&reply.body)?)
+        Ok(serde_json::from_slice(reply.body())?)
     }
 
     /// As `status`, once isolated apps have reported all that has happened so far.
@@ -150,15 +143,15 @@ impl TempServer {
         self.status()
     }
 
-    /// An executor's figures, once it has finished what the last client left it.
-    pub fn idle_executor(&self, executor: &str) -> Result<ExecutorStatus> {
+    /// An executor's stats, once it has finished what the last client left it.
+    pub fn idle_executor(&self, executor: &str) -> Result<Stats> {
         let started = Instant::now();
         loop {
             let is_isolated = executor.contains('/');
             let mut status = if is_isolated { self.fresh_status() } else { self.status() }?;
-            let figures = status.executors.remove(executor).ok_or("no such executor")?;
-            if figures.submitted_count == 0 {
-                return Ok(figures);
+            let stats = status.executors.remove(executor).ok_or("no such executor")?.stats;
+            if stats.submitted_count == 0 {
+                return Ok(stats);
             }
             if started.elapsed() > DRAIN_TIMEOUT {
                 let stuck = format!("was still running requests {DRAIN_TIMEOUT:?} after wrk ended");
@@ -169,14 +162,14 @@ impl TempServer {
     }
 }
 
-fn advice(reply: &Reply, status: &Status) -> String {
+fn advice(reply: &Response<Bytes>, status: &Status) -> String {
     let login = "for a basic login, add -H 'Authorization: Basic ...'; \
                  to leave out every filter, logins too, add --set 'filter=[]'";
-    match (reply.status.as_u16(), &reply.location) {
+    match (reply.status().as_u16(), reply.headers().get(LOCATION)) {
         (300..=399, Some(location)) => format!(
             "it redirects to {}; compare that path instead\n\
              if the app insists on HTTPS, add -H 'X-Forwarded-Proto: https'\n{login}",
-            location.escape_debug()
+            String::from_utf8_lossy(location.as_bytes()).escape_debug()
         ),
         (401 | 403, _) => login.into(),
         (405, _) => "for a POST, add --body FILE".into(),
@@ -186,7 +179,7 @@ fn advice(reply: &Reply, status: &Status) -> String {
                 let error = app.error.as_ref().map(|error| format!(", not started: {error}"));
                 format!("\n  {}{}{}", app.path, host.unwrap_or_default(), error.unwrap_or_default())
             });
-            let body = String::from_utf8_lossy(&reply.body[..reply.body.len().min(200)]);
+            let body = String::from_utf8_lossy(&reply.body()[..reply.body().len().min(200)]);
             format!("it said {:?}\nthe apps are:{}", body.trim(), apps.collect::<String>())
         }
     }
