@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::blocking::Executors;
-use crate::config::Section;
+use crate::config::Document;
 use crate::exchange::compress::CompressionConfig;
 
 #[derive(Default)]
@@ -21,8 +21,8 @@ pub struct SharedConfig {
 /// The same, in the form that goes to an isolated app's process.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChildConfig {
-    pub executors: BTreeMap<String, Section>,
-    pub compression: Section,
+    pub executors: BTreeMap<String, Document>,
+    pub compression: Document,
     pub io_threads: usize,
     pub scheduling: bool,
     pub log_level: String,
@@ -30,7 +30,7 @@ pub struct ChildConfig {
 
 impl ChildConfig {
     /// A reload may drop an executor while a version that names it is still serving.
-    pub fn executor(&self, name: &str) -> &Section {
+    pub fn executor(&self, name: &str) -> &Document {
         self.executors.get(name).unwrap_or_else(|| &self.executors["default"])
     }
 }

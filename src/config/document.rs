@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::value::{Node, Value, expand};
 use super::{Result, Span, Table, parser};
 
-/// A parsed settings file.
-#[derive(Clone, Debug, PartialEq)]
+/// A parsed settings file, or a part of one.
+///
+/// It can be sent to a child process, which has the same environment for its `${NAME}` references.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Document {
     root: Node,
 }
@@ -40,6 +42,12 @@ impl Document {
     /// A copy of a section, to be read again later.
     pub fn of(table: &Table) -> Self {
         Self { root: table.node.clone() }
+    }
+
+    /// The same, for a section whose keys are checked only when the copy is read.
+    pub fn unchecked(table: &mut Table) -> Result<Self> {
+        table.each(|table, key| Ok(table.lookup(key)))?;
+        Ok(Self::of(table))
     }
 
     /// Applies `KEY=VALUE`, where the key is dotted and a text value needs no quotes.
@@ -104,31 +112,6 @@ impl Document {
     /// Reads the top level with `read`, then reports any key that it did not ask for.
     pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
         Table::read_node(&self.root, String::new(), read)
-    }
-}
-
-/// A copy of a section for a child process, which reads it with the code that read it here.
-///
-/// Its `${NAME}` references stay as written, since the child has the server's environment.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Section(Vec<(String, Node)>);
-
-impl Section {
-    /// Copies `table`, without counting any of its keys as known.
-    pub fn of(table: &Table) -> Result<Self> {
-        Ok(Self(table.node.entries().into()))
-    }
-
-    /// Copies a table whose keys something else checks.
-    pub fn copy(table: &mut Table) -> Result<Self> {
-        table.each(|table, key| Ok(table.lookup(key)))?;
-        Self::of(table)
-    }
-
-    /// Reads it, as [`Document::read`] does.
-    pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
-        let root = Node { span: Span::default(), value: Value::Table(self.0.clone()) };
-        Table::read_node(&root, String::new(), read)
     }
 }
 

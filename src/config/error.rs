@@ -50,7 +50,7 @@ impl Span {
     /// An error at this place.
     pub fn error(&self, problem: impl Into<String>, fix: impl Into<String>) -> ConfigError {
         let (problem, fix) = (problem.into(), fix.into());
-        ConfigError { kind: ErrorKind::Invalid, span: self.clone(), problem, fix }
+        ConfigError { kind: ErrorKind::Invalid, span: self.clone().into(), problem, fix }
     }
 }
 
@@ -58,7 +58,7 @@ impl Span {
 #[derive(Clone, Debug)]
 pub struct ConfigError {
     kind: ErrorKind,
-    span: Span,
+    span: Box<Span>,
     problem: String,
     fix: String,
 }
@@ -94,7 +94,8 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { span: Span { source, line, .. }, problem, fix, .. } = self;
+        let Self { span, problem, fix, .. } = self;
+        let Span { source, line, .. } = &**span;
         match line {
             Some((number, text)) if text.is_empty() => write!(f, "{source}:{number}: {problem}")?,
             Some((number, text)) => write!(f, "{source}:{number}: {problem}\n  {number} | {text}")?,

@@ -11,7 +11,7 @@ mod table;
 mod value;
 
 pub use bytesize::ByteSize;
-pub use document::{Document, Section};
+pub use document::Document;
 pub use error::{ConfigError, ErrorKind, Span, did_you_mean};
 pub use matching::{HostName, Networks, matches_glob};
 pub use table::Table;

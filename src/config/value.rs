@@ -29,6 +29,12 @@ pub(super) struct Node {
     pub(super) value: Value,
 }
 
+impl Default for Node {
+    fn default() -> Self {
+        Self { span: Span::default(), value: Value::Table(Vec::new()) }
+    }
+}
+
 impl Node {
     /// Empty unless this is a table.
     pub(super) fn entries(&self) -> &[(String, Self)] {

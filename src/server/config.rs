@@ -10,7 +10,7 @@ use super::admin_config::{ADMIN, AdminConfig};
 use crate::apps::blocking::{self, ExecutorConfig, Executors};
 use crate::apps::files;
 use crate::apps::{AppFactory, ChildConfig, SharedConfig};
-use crate::config::{ConfigError, Document, ErrorKind, Result, Section, Table};
+use crate::config::{ConfigError, Document, ErrorKind, Result, Table};
 use crate::connector;
 use crate::deploy;
 use crate::deploy::{AppName, DeployConfig};
@@ -102,7 +102,7 @@ pub(super) struct ServerConfig {
     pub deploy: Arc<DeployConfig>,
     pub filters: filters::FiltersConfig,
     pub compression: compress::CompressionConfig,
-    compression_section: Section,
+    compression_section: Document,
     pub sessions: sessions::SessionsConfig,
     pub log: LogConfig,
     pub access_log: Option<AccessLogConfig>,
@@ -127,7 +127,7 @@ impl ServerConfig {
             deploy: Arc::new(DeployConfig::read(table, &executor_names)?),
             filters: filters::FiltersConfig::read(table)?,
             compression: table.section("compression", compress::CompressionConfig::read)?,
-            compression_section: table.section("compression", Section::copy)?,
+            compression_section: table.section("compression", Document::unchecked)?,
             sessions: table.section("sessions", sessions::SessionsConfig::read)?,
             log: table.section("log", LogConfig::read)?,
             access_log: table.optional_section("access_log", AccessLogConfig::read)?,

@@ -1,7 +1,7 @@
 //! The conf's `[executor.NAME]` sections.
 
 use super::Dispatcher;
-use crate::config::{FromValue, ParseError, Result, Section, Span, Table, did_you_mean};
+use crate::config::{Document, FromValue, ParseError, Result, Span, Table, did_you_mean};
 use crate::executor::{self, Kinds, Options, Queue};
 
 /// One `[executor.NAME]`.
@@ -10,7 +10,7 @@ pub struct ExecutorConfig {
     pub pool: executor::Settings,
     pub dispatcher: Dispatcher,
     /// For the children that have an executor like it.
-    pub section: Section,
+    pub section: Document,
     pub(super) span: Span,
 }
 
@@ -46,7 +46,7 @@ pub fn read_executor(name: &str, table: &mut Table, kinds: &Kinds) -> Result<Exe
         name: name.into(),
         pool: pool.map_err(|error| table.span(error.key).error(error.problem, error.fix))?,
         dispatcher: table.choice("dispatcher", &dispatchers)?.unwrap_or_default(),
-        section: Section::of(table)?,
+        section: Document::of(table),
         span: table.span("kind"),
     })
 }

@@ -107,7 +107,8 @@ impl TempServer {
                 latency,
             });
         }
-        let direct = after.executors.iter().find(|(_, executor)| executor.dispatcher == Dispatcher::Direct);
+        let direct =
+            after.executors.iter().find(|(_, executor)| executor.dispatcher == Dispatcher::Direct);
         let advice = direct.map_or(String::new(), |(name, _)| {
             format!("\nif it has a handler, add --set executor.{name}.dispatcher=all")
         });
@@ -128,8 +129,11 @@ impl TempServer {
             return Ok(());
         }
         let advice = advice(&reply, &self.status()?);
-        Err(format!("{target} answers {}, and only 2xx is worth measuring\n{advice}", reply.status())
-            .into())
+        Err(format!(
+            "{target} answers {}, and only 2xx is worth measuring\n{advice}",
+            reply.status()
+        )
+        .into())
     }
 
     fn status(&self) -> Result<Status> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::apps::process::SupervisorConfig;
 use crate::apps::proxy::ProxyLimits;
-use crate::config::{Result, Section, Table};
+use crate::config::{Document, Result, Table};
 
 /// The settings of an app that has `isolation = "process"`.
 #[derive(Clone)]
@@ -12,7 +12,7 @@ pub struct IsolationConfig {
     pub(super) supervisor: SupervisorConfig,
     pub(super) limits: ProxyLimits,
     /// The app's `[files]`.
-    pub(super) files: Section,
+    pub(super) files: Document,
 }
 
 impl IsolationConfig {
@@ -30,7 +30,7 @@ impl IsolationConfig {
         Ok(Some(Self {
             supervisor: SupervisorConfig::read(table)?,
             limits: ProxyLimits::read(table, reply, stream)?,
-            files: table.section("files", Section::copy)?,
+            files: table.section("files", Document::unchecked)?,
         }))
     }
 }

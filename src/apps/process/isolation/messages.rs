@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::sessions::SessionCall;
 use crate::apps::blocking::ExecutorStats;
 use crate::apps::{AppSpec, Handlers};
-use crate::config::Section;
+use crate::config::Document;
 use crate::executor::Running;
 use crate::telemetry::LogEvent;
 
@@ -38,7 +38,7 @@ pub struct Setup {
     pub spec: AppSpec,
     pub handlers: Handlers,
     /// The app's `[files]`.
-    pub files: Section,
+    pub files: Document,
 }
 
 impl Setup {
