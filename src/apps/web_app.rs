@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -16,7 +16,6 @@ use super::blocking::ExecutorStats;
 use super::files::{FileService, FilesConfig, PublicFolder};
 use crate::api::{Environment, PublicFiles, SessionStore};
 use crate::connector::Address;
-use crate::exchange::compress::CompressionConfig;
 use crate::exchange::{Drain, InFlight, Service};
 use crate::routing::{Mount, Unavailable};
 use crate::telemetry::Telemetry;
@@ -96,24 +95,7 @@ pub struct StartContext {
     pub sessions: Arc<dyn SessionStore>,
     /// A private folder, which is removed when the version has stopped.
     pub scratch: Option<TempDir>,
-    public: Option<Public>,
-}
-
-/// An app's `public/` folder, with what it was opened with.
-struct Public {
-    folder: Arc<PublicFolder>,
-    path: PathBuf,
-    config: FilesConfig,
-    compression: CompressionConfig,
-}
-
-impl Public {
-    fn open(path: PathBuf, config: FilesConfig, shared: &SharedConfig) -> io::Result<Self> {
-        let compression = shared.compression.clone();
-        let folder = PublicFolder::open(&path, config.clone(), compression.clone())
-            .map_err(|error| io::Error::other(format!("cannot serve public/: {error}")))?;
-        Ok(Self { folder: Arc::new(folder), path, config, compression })
-    }
+    public: Option<Arc<PublicFolder>>,
 }
 
 impl StartContext {
@@ -127,8 +109,11 @@ impl StartContext {
     ) -> io::Result<Self> {
         let path = spec.root.as_ref().map(|root| Path::new(root).join("public"));
         let public = path.filter(|path| path.is_dir()).zip(files);
-        let public = public.map(|(path, files)| Public::open(path, files, shared));
-        Ok(Self { spec, sessions, scratch, public: public.transpose()? })
+        let public = public
+            .map(|(path, files)| PublicFolder::open(&path, files, shared.compression.clone()))
+            .transpose()
+            .map_err(|error| io::Error::other(format!("cannot serve public/: {error}")))?;
+        Ok(Self { spec, sessions, scratch, public: public.map(Arc::new) })
     }
 
     pub fn environment(&self) -> Environment {
@@ -142,7 +127,7 @@ impl StartContext {
             data_dir: data_dir.into(),
             temp_dir: temp_dir.into(),
             sessions: self.sessions.clone(),
-            public: self.public.as_ref().map(|it| it.folder.clone() as Arc<dyn PublicFiles>),
+            public: self.public.clone().map(|it| it as Arc<dyn PublicFiles>),
         }
     }
 
@@ -157,7 +142,7 @@ pub struct WebApp {
     spec: AppSpec,
     /// `None` for a static app, and once it has stopped.
     code: RwLock<Option<Box<dyn RunningCode>>>,
-    public: Mutex<Option<Public>>,
+    public: Mutex<Option<Arc<PublicFolder>>>,
     drain: Drain,
     /// After `code`, so that it outlives the app's stop hooks.
     scratch: Mutex<Option<TempDir>>,
@@ -239,16 +224,13 @@ impl WebApp {
         self.code.read().as_deref().and_then(ask)
     }
 
-    /// Opens `public/` again if the way that files are compressed has changed.
+    /// It opens nothing, so that a reload cannot fail here.
     fn public_folder(&self, shared: &SharedConfig) -> Option<Arc<PublicFolder>> {
         let mut public = self.public.lock();
         let public = public.as_mut()?;
-        if public.compression != shared.compression {
-            match Public::open(public.path.clone(), public.config.clone(), shared) {
-                Ok(reopened) => *public = reopened,
-                Err(error) => tracing::error!("{}: {error}", self.spec.name),
-            }
+        if let Some(changed) = public.with_compression(&shared.compression) {
+            *public = Arc::new(changed);
         }
-        Some(public.folder.clone())
+        Some(public.clone())
     }
 }

@@ -80,6 +80,7 @@ fn a_reload_that_runs_out_of_descriptors_changes_all_or_nothing() {
     let server = Site::new("").write("webapps/shop/public/index.html", "shop").start();
     let conf = "executor.default.kind = 'jetty'
                 max_body_size = 1
+                compression = { enabled = true, min_size = 1 }
                 access_log.file = 'access.log'
                 connector.second.listen = '127.0.0.1:0'
                 connector.third.listen = '127.0.0.1:0'
@@ -95,10 +96,11 @@ fn a_reload_that_runs_out_of_descriptors_changes_all_or_nothing() {
             status["connectors"]["second"].is_object(),
             status["connectors"]["third"].is_object(),
             page.header("x-added").is_some(),
+            page.header("vary").is_some(),
             client.post("/bench/echo", "hello").status == 413,
         ]
     };
-    assert_eq!(changes(), [false; 5]);
+    assert_eq!(changes(), [false; 6]);
 
     let (pid, usual) = (Pid::from_raw(server.pid() as i32), getrlimit(Resource::Nofile));
     let in_use = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count() as u64;
@@ -107,7 +109,7 @@ fn a_reload_that_runs_out_of_descriptors_changes_all_or_nothing() {
         let before = prlimit(pid, Resource::Nofile, lowered).unwrap();
         let is_reloaded = server.reload(conf);
         prlimit(pid, Resource::Nofile, before).unwrap();
-        assert_eq!(changes(), [is_reloaded; 5], "with a limit of {limit}");
+        assert_eq!(changes(), [is_reloaded; 6], "with a limit of {limit}");
         is_reloaded
     });
     assert!(steps_refused.unwrap() > 0);

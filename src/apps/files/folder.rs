@@ -101,16 +101,30 @@ impl PublicFolder {
         config: FilesConfig,
         compression: CompressionConfig,
     ) -> io::Result<Self> {
+        let (root, charge) = (Arc::new(Root::open(root)?), |bytes| FILES.charge(bytes));
+        Ok(Self::new(Loader { root, config, compression, charge }))
+    }
+
+    /// The same folder under `compression`, with nothing cached. `None` if that is no change.
+    pub fn with_compression(&self, compression: &CompressionConfig) -> Option<Self> {
+        let Loader { root, config, charge, .. } = &self.loader;
+        if self.loader.compression == *compression {
+            return None;
+        }
+        let (root, config, compression) = (root.clone(), config.clone(), compression.clone());
+        Some(Self::new(Loader { root, config, compression, charge: *charge }))
+    }
+
+    fn new(loader: Loader) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let charge = |bytes| FILES.charge(bytes);
-        Ok(Self {
-            loader: Loader { root: Root::open(root)?, config, compression, charge },
+        Self {
+            loader,
             id: NEXT_ID.fetch_add(1, Relaxed),
             hasher: RandomState::new(),
             opened: Instant::now(),
             load_locks: std::array::from_fn(|_| Arc::default()),
             batch: Mutex::default(),
-        })
+        }
     }
 
     /// Finds what answers a request for `path`, which is within the app.

@@ -78,7 +78,7 @@ impl Resource {
 
 /// Reads one folder's files. Everything here blocks.
 pub struct Loader {
-    pub root: Root,
+    pub root: Arc<Root>,
     pub config: FilesConfig,
     pub compression: CompressionConfig,
     /// Takes room in the cache for this many bytes.
