@@ -154,6 +154,20 @@ fn an_app_with_nothing_running_gets_a_thread_however_many_hang() {
 }
 
 #[test]
+fn an_app_that_hangs_does_not_starve_another_on_the_same_http2_connection() {
+    let server = start("connector.http.http2_running = 2", &["a", "b"]);
+    let (mut client, gate) = (Http2::connect(&server), Gate::default());
+    let _hung = [(); 2].map(|()| {
+        client.get(&gate.on("/a/hold"));
+        gate.arrival()
+    });
+    (0..3).for_each(|_| client.get(&gate.on("/b/hold")));
+    server.await_status("/executors/default/queued", 2);
+    (0..3).for_each(|_| drop(gate.arrival()));
+    server.await_status("/executors/default/completed", 3);
+}
+
+#[test]
 fn with_more_apps_than_threads_each_still_gets_one() {
     for kind in quaycat::executor::Kinds::default().names() {
         let conf = format!("[executor.default]\nkind = '{kind}'\nmax_threads = 2\nqueue = 0");

@@ -24,6 +24,8 @@ struct Share {
     long: usize,
     /// The ids of the tasks that wait here, by tier.
     waiting: [BTreeSet<u64>; 3],
+    /// Of a group: all its tasks that wait, here or at a source.
+    held: BTreeSet<u64>,
 }
 
 impl Share {
@@ -118,10 +120,9 @@ impl Shares {
         if self.registered.len() < 2 {
             return self.total.has_room_in_tier(tier);
         }
-        self.used_by(group) == 0
-            || (self.groups[group].has_room(tier)
-                && self.total.has_room_in_tier(tier)
-                && self.has_spare_thread())
+        self.groups[group].has_room(tier)
+            && self.total.has_room_in_tier(tier)
+            && self.has_spare_thread()
     }
 
     /// One thread is kept for each group with no task, up to a quarter of them all.
@@ -144,11 +145,9 @@ impl Shares {
     pub(super) fn hold(&mut self, entry: Entry) {
         let (id, class) = (entry.id, entry.class);
         self.held.insert(id, entry);
-        self.add_waiter(id, &class);
-    }
-
-    fn add_waiter(&mut self, id: u64, class: &Class) {
-        if let Some(source) = self.prepare(class) {
+        self.prepare(&class);
+        self.groups[class.group].held.insert(id);
+        if let Some(source) = self.prepare(&class) {
             if !source.has_room(class.tier) {
                 source.waiting[class.tier as usize].insert(id);
                 return;
@@ -164,12 +163,24 @@ impl Shares {
             return None;
         }
         let candidates = self.groups.iter().enumerate().filter_map(|(number, group)| {
-            Some((group.used, group.oldest(|tier| self.group_has_room(number, tier))?))
+            let id = if self.is_sharing_with(number, 0) {
+                group.held.first().copied()
+            } else {
+                group.oldest(|tier| self.group_has_room(number, tier))
+            };
+            Some((group.used, id?))
         });
         let (_, id) = candidates.min()?;
         let entry = self.held.remove(&id)?;
         let Class { group, tier, .. } = entry.class;
-        self.groups[group].waiting[tier as usize].remove(&id);
+        self.groups[group].held.remove(&id);
+        // A group's only task does not wait for its source, which other groups' tasks may fill.
+        if !self.groups[group].waiting[tier as usize].remove(&id)
+            && let Some(source) = self.prepare(&entry.class)
+        {
+            source.waiting[tier as usize].remove(&id);
+            source.acquire(tier);
+        }
         self.groups[group].acquire(tier);
         self.total.acquire(tier);
         Some(entry)
@@ -202,6 +213,7 @@ impl Shares {
     pub(super) fn remove(&mut self, id: u64) -> Option<Entry> {
         let entry = self.held.remove(&id)?;
         let class = &entry.class;
+        self.groups[class.group].held.remove(&id);
         if self.groups[class.group].waiting[class.tier as usize].remove(&id) {
             self.release_source(class);
         } else if let Some(source) = self.prepare(class) {
@@ -291,6 +303,8 @@ mod tests {
                 }
                 running.extend(std::iter::from_fn(|| Some(shares.pop()?.class)));
                 assert_eq!(shares.total.used, running.len(), "seed {seed}");
+                let is_starved = |entry: &Entry| shares.is_sharing_with(entry.class.group, 0);
+                assert!(!shares.held().any(is_starved), "seed {seed}");
             }
             while let Some(class) = running.pop() {
                 shares.release(&class);
