@@ -1,5 +1,7 @@
 //! What the binary, the fuzzer, the benchmarks and the tests need. It is no part of the API.
 
+pub use crate::api::internal::*;
+use crate::api::{Body, Bytes, RequestBody};
 pub use crate::apps::builtin::workload::app as workload;
 pub use crate::apps::files::range_spans;
 pub use crate::apps::native::check_elf;
@@ -12,3 +14,15 @@ pub use crate::connector::real_ip::{LONGEST_PROXY_HEADER, RealIpConfig, parse_he
 pub use crate::deploy::AppConfig;
 pub use crate::exchange::compress::{Accepted, Encoding};
 pub use crate::telemetry::{AccessLogConfig, ConnectionInfo, Telemetry};
+
+/// What a reply's body holds.
+pub fn content_of(body: Body) -> Content {
+    body.into_content()
+}
+
+/// A request body that arrives in these chunks.
+pub fn streaming_body(
+    chunks: impl Iterator<Item = std::io::Result<Bytes>> + Send + 'static,
+) -> RequestBody {
+    RequestBody::streaming(chunks)
+}

@@ -13,6 +13,7 @@ cfg_if::cfg_if! { if #[cfg(feature = "server")] {
     pub mod executor;
     pub use server::{Server, ServerBuilder, ServerError};
 
+    // It takes the place of `api::internal`, all of which it has.
     #[doc(hidden)]
     pub mod internal;
 

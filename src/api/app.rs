@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 
-use super::context::States;
-use super::instance::{Filter, Running, Settings, Started, StopHook};
+use super::context::{RequestLimits, States};
+use super::fault;
+use super::instance::{ErrorPages, Filter, StartedApp, StopHook};
 use super::pattern::UrlPattern;
 use super::router::{Declaration, Router};
-use super::{
-    Context, Environment, Error, Handler, Instance, Next, Request, Response, Result, fault,
-};
+use super::{Context, Environment, Error, Handler, Instance, Next, Request, Response, Result};
 
 /// A web application: routes, filters, hooks and state.
 ///
@@ -36,7 +35,8 @@ pub struct App {
     setups: Vec<Setup>,
     hooks: Vec<Hook>,
     states: States,
-    settings: Settings,
+    error_pages: ErrorPages,
+    limits: RequestLimits,
 }
 
 type Setup = Box<dyn FnOnce(App, &Context) -> Result<App> + Send>;
@@ -123,7 +123,7 @@ impl App {
     where
         F: Fn(&mut Request, &Error) -> Result<Response> + Send + Sync + 'static,
     {
-        self.settings.error_pages.insert(status, Box::new(page));
+        self.error_pages.insert(Some(status), Box::new(page));
         self
     }
 
@@ -132,7 +132,7 @@ impl App {
     where
         F: Fn(&mut Request, &Error) -> Result<Response> + Send + Sync + 'static,
     {
-        self.settings.default_error_page = Some(Box::new(page));
+        self.error_pages.insert(None, Box::new(page));
         self
     }
 
@@ -169,31 +169,24 @@ impl App {
 
     /// Sets the most bytes of a form, JSON, text or include that are held in memory: 2 MiB.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
-        self.settings.limits.memory = bytes;
+        self.limits.memory = bytes;
         self
     }
 
     /// Sets the most fields of a form, or parts of an upload: 1,000.
     pub fn field_limit(mut self, count: usize) -> Self {
-        self.settings.limits.fields = count;
+        self.limits.fields = count;
         self
     }
 
     /// Sets the most bytes of a multipart upload: 1 GiB. The server's own limit also applies.
     pub fn upload_limit(mut self, bytes: u64) -> Self {
-        self.settings.limits.upload = bytes;
+        self.limits.upload = bytes;
         self
     }
 
-    /// Checks the declarations and runs the start hooks. The error's `Display` says what failed.
-    #[doc(hidden)]
-    pub fn start(self, environment: Environment) -> Result<Box<dyn Instance>> {
-        fault::install_panic_hook();
-        fault::catch(|| Ok(Box::new(self.build(environment)?) as Box<dyn Instance>))
-    }
-
-    fn build(mut self, environment: Environment) -> Result<Started> {
-        let mut context = Context { environment, states: States::new() };
+    fn build(mut self, environment: Environment) -> Result<StartedApp> {
+        let mut context = Context { environment, states: States::new(), limits: self.limits };
         context.states.append(&mut self.states);
         while !self.setups.is_empty() {
             let setup = self.setups.remove(0);
@@ -206,14 +199,25 @@ impl App {
             Ok((UrlPattern::parse(&pattern).map_err(mistake)?, filter))
         });
         let filters = filters.collect::<Result<_>>()?;
-        let mut running = Running::new(context, router, filters, self.settings);
+        context.limits = self.limits;
+        let public = context.environment.public.as_ref();
+        let index_files = public.map(|public| public.index_files()).unwrap_or_default();
+        let (error_pages, stop_hooks) = (self.error_pages, Default::default());
+        let mut started =
+            StartedApp { context, router, error_pages, index_files, filters, stop_hooks };
         for hook in self.hooks {
             match hook {
                 // Caught here, so that the stop hooks do not run in the middle of an unwind.
-                Hook::Start(hook) => fault::catch(|| hook(&mut running.context))?,
-                Hook::Stop(hook) => running.on_stop(hook),
+                Hook::Start(hook) => fault::catch(|| hook(&mut started.context))?,
+                Hook::Stop(hook) => started.on_stop(hook),
             }
         }
-        Ok(Started(Arc::new(running)))
+        Ok(started)
     }
+}
+
+/// Checks an app's declarations and runs its start hooks. The error's `Display` says what failed.
+pub fn start_app(app: App, environment: Environment) -> Result<Box<dyn Instance>> {
+    fault::install_panic_hook();
+    Ok(Box::new(Arc::new(fault::catch(|| app.build(environment))?)))
 }

@@ -1,4 +1,4 @@
-//! Runs an app's callbacks for one connection, and is what its senders have in common.
+//! Runs an app's callbacks for one WebSocket or event stream, and gives them a sender.
 //!
 //! A fault closes that connection alone, and is logged once. The app outlives its callbacks, so
 //! the stop hooks come after every close callback.
@@ -7,83 +7,70 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::instance::Running;
+use super::request::RequestDispatcher;
 use super::{Body, Content, Request, Result, fault};
 use super::{Close, LiveCallbacks, LiveConnection, LiveLimits, LiveSender, Message};
 
 /// The most bytes of a reason that fit a close frame.
 const LONGEST_REASON: usize = 123;
 
-type OnOpen<S> = Box<dyn FnOnce(&S) -> Result<()> + Send>;
-type OnMessage<S> = Box<dyn FnMut(&S, Message<'_>) -> Result<()> + Send>;
-type OnClose<S> = Box<dyn FnOnce(&S, &Close) -> Result<()> + Send>;
+type OnOpen = Box<dyn FnOnce(&SocketSender) -> Result<()> + Send>;
+type OnMessage = Box<dyn FnMut(&SocketSender, Message<'_>) -> Result<()> + Send>;
+type OnClose = Box<dyn FnOnce(&SocketSender, &Close) -> Result<()> + Send>;
 
-/// The callbacks, which are given a sender of type `S`.
-pub(super) struct Callbacks<S> {
-    pub open: Option<OnOpen<S>>,
-    pub message: Option<OnMessage<S>>,
-    pub close: Option<OnClose<S>>,
+#[derive(Default)]
+pub(super) struct Callbacks {
+    pub open: Option<OnOpen>,
+    pub message: Option<OnMessage>,
+    pub close: Option<OnClose>,
+    /// The subprotocol that was chosen.
+    pub protocol: Option<String>,
 }
 
-/// A public face on a [`Channel`].
-pub(super) trait Sender: Send + 'static {
-    fn new(channel: Arc<Channel>) -> Self;
-    fn channel(&self) -> &Channel;
-}
-
-impl<S: Sender> Callbacks<S> {
-    pub const NONE: Self = Self { open: None, message: None, close: None };
-
+impl Callbacks {
     /// The body that has the container keep the connection open.
-    pub fn into_body(
-        self,
-        request: &Request,
-        limits: LiveLimits,
-        protocol: Option<String>,
-    ) -> Body {
-        let (path, _app) = (request.full_path().to_owned(), Arc::clone(request.running()));
-        let callbacks = Box::new(Adapter { callbacks: self, sender: None, protocol, path, _app });
+    pub fn into_body(self, request: &Request, limits: LiveLimits) -> Body {
+        let (path, _app) = (request.full_path().to_owned(), Arc::clone(request.app()));
+        let callbacks = Box::new(Adapter { callbacks: self, sender: None, path, _app });
         Body::from_content(Content::Live(Box::new(LiveConnection { limits, callbacks })))
     }
 }
 
-struct Adapter<S> {
-    callbacks: Callbacks<S>,
-    sender: Option<S>,
-    protocol: Option<String>,
+struct Adapter {
+    callbacks: Callbacks,
+    sender: Option<SocketSender>,
     path: String,
     /// Last, so that it is dropped after the callbacks.
-    _app: Arc<Running>,
+    _app: Arc<dyn RequestDispatcher>,
 }
 
-impl<S: Sender> Adapter<S> {
-    fn call(&mut self, name: &str, callback: impl FnOnce(&mut Callbacks<S>, &S) -> Result<()>) {
+impl Adapter {
+    fn call(&mut self, name: &str, run: impl FnOnce(&mut Callbacks, &SocketSender) -> Result<()>) {
         let Some(sender) = &self.sender else { return };
-        let Err(error) = fault::catch(|| callback(&mut self.callbacks, sender)) else { return };
-        let channel = sender.channel();
+        let Err(error) = fault::catch(|| run(&mut self.callbacks, sender)) else { return };
         match error.cause() {
-            Some(cause) if cause.is::<Closed>() && channel.queued().is_none() => {}
+            Some(cause) if cause.is::<Closed>() && !sender.is_open() => {}
             Some(_) => {
                 fault::report(format_args!("{name} of {}", self.path), &error);
-                channel.close(Close::FAULT, "");
+                sender.close(Close::FAULT, "");
             }
-            None => channel.close(Close::POLICY, error.message().unwrap_or_default()),
+            None => sender.close(Close::POLICY, error.message().unwrap_or_default()),
         }
     }
 }
 
-impl<S: Sender> LiveCallbacks for Adapter<S> {
+impl LiveCallbacks for Adapter {
     fn open(&mut self, sender: Arc<dyn LiveSender>) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (id, protocol) = (NEXT_ID.fetch_add(1, Relaxed), self.protocol.take());
+        let (id, protocol) = (NEXT_ID.fetch_add(1, Relaxed), self.callbacks.protocol.take());
         let channel = Channel { id, protocol, sender, is_closed_by_app: false.into() };
-        self.sender = Some(S::new(Arc::new(channel)));
+        self.sender = Some(SocketSender(Arc::new(channel)));
         self.call("on_open", |all, sender| all.open.take().map_or(Ok(()), |open| open(sender)));
     }
 
     fn message(&mut self, message: Message<'_>) {
         self.call("on_message", |all, sender| match &mut all.message {
-            Some(take) if !sender.channel().is_closed_by_app.load(Relaxed) => take(sender, message),
+            Some(take) if !sender.0.is_closed_by_app.load(Relaxed) => take(sender, message),
             _ => Ok(()),
         });
     }
@@ -93,29 +80,60 @@ impl<S: Sender> LiveCallbacks for Adapter<S> {
     }
 }
 
-/// One connection, as all the clones of its sender share it.
-pub(super) struct Channel {
-    pub id: u64,
-    pub protocol: Option<String>,
+/// Sends to the client of one [`WebSocket`](super::WebSocket).
+///
+/// It is cheap to clone, any thread may use it, and no method blocks.
+#[derive(Clone)]
+pub struct SocketSender(Arc<Channel>);
+
+struct Channel {
+    id: u64,
+    protocol: Option<String>,
     sender: Arc<dyn LiveSender>,
     /// The app itself closed it, and wants no more messages.
     is_closed_by_app: AtomicBool,
 }
 
-impl Channel {
-    pub fn send(&self, message: Message<'_>) -> Result<()> {
-        self.sender.send(message).then_some(()).ok_or_else(|| Closed.into())
+impl SocketSender {
+    /// Queues text or bytes. Fails if the connection is closed, or if its send buffer is full,
+    /// which closes it. After one failure, every send fails.
+    pub fn send<'a>(&self, message: impl Into<Message<'a>>) -> Result<()> {
+        if self.0.sender.send(message.into()) { Ok(()) } else { Err(Closed.into()) }
     }
 
+    /// Closes after what is queued, and delivers no more messages. A code that may not be sent
+    /// becomes 1000, and the reason is cut to 123 bytes.
     pub fn close(&self, code: u16, reason: &str) {
-        self.is_closed_by_app.store(true, Relaxed);
+        self.0.is_closed_by_app.store(true, Relaxed);
         let may_be_sent = matches!(code, 1000..=1003 | 1007..=1014 | 3000..=4999);
         let code = if may_be_sent { code } else { Close::NORMAL };
-        self.sender.close(code, &reason[..reason.floor_char_boundary(LONGEST_REASON)]);
+        self.0.sender.close(code, &reason[..reason.floor_char_boundary(LONGEST_REASON)]);
     }
 
-    pub fn queued(&self) -> Option<usize> {
-        self.sender.queued()
+    /// The subprotocol that was chosen, if any was.
+    pub fn protocol(&self) -> Option<&str> {
+        self.0.protocol.as_deref()
+    }
+
+    /// A number that no other connection of this app has, to keep it in a map by.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// Whether the connection still takes sends.
+    pub fn is_open(&self) -> bool {
+        self.0.sender.queued().is_some()
+    }
+
+    /// How many bytes wait for the client. A source that can slow down watches this.
+    pub fn queued(&self) -> usize {
+        self.0.sender.queued().unwrap_or(0)
+    }
+}
+
+impl fmt::Debug for SocketSender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SocketSender").field(&self.id()).finish()
     }
 }
 
@@ -130,48 +148,3 @@ impl fmt::Display for Closed {
         f.write_str("cannot send: the connection is closed")
     }
 }
-
-/// Defines a sender, with the methods that both kinds have.
-macro_rules! sender {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        ///
-        /// It is cheap to clone, any thread may use it, and no method blocks.
-        #[derive(Clone)]
-        pub struct $name(std::sync::Arc<$crate::api::callbacks::Channel>);
-
-        impl $name {
-            /// A number that no other connection of this app has, to keep it in a map by.
-            pub fn id(&self) -> u64 {
-                self.0.id
-            }
-
-            /// Whether the connection still takes sends.
-            pub fn is_open(&self) -> bool {
-                self.0.queued().is_some()
-            }
-
-            /// How many bytes wait for the client. A source that can slow down watches this.
-            pub fn queued(&self) -> usize {
-                self.0.queued().unwrap_or(0)
-            }
-        }
-
-        impl $crate::api::callbacks::Sender for $name {
-            fn new(channel: std::sync::Arc<$crate::api::callbacks::Channel>) -> Self {
-                Self(channel)
-            }
-
-            fn channel(&self) -> &$crate::api::callbacks::Channel {
-                &self.0
-            }
-        }
-
-        impl std::fmt::Debug for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_tuple(stringify!($name)).field(&self.id()).finish()
-            }
-        }
-    };
-}
-pub(super) use sender;

@@ -16,6 +16,21 @@ use super::{Error, Result, SessionStore};
 pub struct Context {
     pub(super) environment: Environment,
     pub(super) states: States,
+    pub(super) limits: RequestLimits,
+}
+
+/// How much of a request an app takes in.
+#[derive(Clone, Copy)]
+pub(super) struct RequestLimits {
+    pub memory: usize,
+    pub fields: usize,
+    pub upload: u64,
+}
+
+impl Default for RequestLimits {
+    fn default() -> Self {
+        Self { memory: 2 << 20, fields: 1000, upload: 1 << 30 }
+    }
 }
 
 pub(super) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;

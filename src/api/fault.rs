@@ -47,6 +47,14 @@ pub(crate) fn catch<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
+/// Runs code that has no caller to fail. A panic is logged, and gives the default value.
+pub(crate) fn contain<T: Default>(doing: &str, run: impl FnOnce() -> T) -> T {
+    catch(|| Ok(run())).unwrap_or_else(|error| {
+        report(format_args!("{doing}"), &error);
+        T::default()
+    })
+}
+
 /// Logs an error that has a cause. One without is an answer, not a fault.
 pub(crate) fn report(doing: fmt::Arguments<'_>, error: &Error) {
     if error.cause().is_some() {

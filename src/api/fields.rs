@@ -4,7 +4,6 @@ use std::fmt::{self, Debug, Display};
 use std::ops::Range;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode;
 use serde::de::DeserializeOwned;
 
 use super::{Error, Result};
@@ -19,31 +18,16 @@ pub struct Fields {
 
 impl Fields {
     pub(super) fn decode<'a>(encoded: impl IntoIterator<Item = &'a [u8]>, most: usize) -> Self {
-        let (mut fields, mut scratch) = (Self::default(), Vec::new());
-        for encoded in encoded {
-            fields.text.reserve(encoded.len());
-            let pairs = encoded.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty());
-            for pair in pairs.take(most - fields.len()) {
-                let mut halves = pair.splitn(2, |&byte| byte == b'=');
-                let spans =
-                    [(); 2].map(|()| fields.push(halves.next().unwrap_or_default(), &mut scratch));
-                fields.spans.push(spans);
-            }
+        let mut fields = Self::default();
+        for (name, value) in encoded.into_iter().flat_map(form_urlencoded::parse).take(most) {
+            let spans = [name, value].map(|part| {
+                let start = fields.text.len();
+                fields.text.push_str(&part);
+                start..fields.text.len()
+            });
+            fields.spans.push(spans);
         }
         fields
-    }
-
-    fn push(&mut self, encoded: &[u8], scratch: &mut Vec<u8>) -> Range<usize> {
-        scratch.clear();
-        scratch.reserve(encoded.len() + 1);
-        for word in encoded.split(|&byte| byte == b'+') {
-            scratch.extend(percent_decode(word));
-            scratch.push(b' ');
-        }
-        scratch.pop();
-        let start = self.text.len();
-        self.text.push_str(&String::from_utf8_lossy(scratch));
-        start..self.text.len()
     }
 
     /// The first value of this name.
@@ -96,24 +80,5 @@ impl Fields {
 impl Debug for Fields {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_text_decodes_as_the_url_standard_says() {
-        let atoms = ["&", "=", "+", "%", "%2B", "%26", "%3d", "%C3", "%A9", "%ff", "a", "7", "é"];
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..5000 {
-            let length = random.usize(..12);
-            let text: String = (0..length).map(|_| atoms[random.usize(..atoms.len())]).collect();
-            let most = random.usize(..5);
-            let wanted: Vec<_> = form_urlencoded::parse(text.as_bytes()).take(most).collect();
-            let wanted = wanted.iter().map(|(name, value)| (&**name, &**value));
-            assert!(Fields::decode([text.as_bytes()], most).iter().eq(wanted), "{text}");
-        }
     }
 }

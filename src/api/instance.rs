@@ -1,7 +1,7 @@
 //! A started app: takes a request through the filters to its handler, and finishes the reply.
 //!
 //! However a request ends, its session is let go, its pending headers reach the reply, and a fault
-//! is logged once. The stop hooks run when the last holder of [`Running`] is gone.
+//! is logged once. The stop hooks run when the last reference to [`StartedApp`] is gone.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -12,32 +12,25 @@ use http::header::{ALLOW, RETRY_AFTER};
 use http::{HeaderValue, Method, StatusCode};
 
 use super::pattern::{MatchMode, UrlPattern};
-use super::payload::Limits;
+use super::request::RequestDispatcher;
 use super::router::{RouteMatch, Router};
-use super::{
-    Body, BodyWriter, Content, Context, Error, Handler, IndexFiles, Instance, Request, Response,
-    Result,
-};
-use super::{aliases, fault, reply};
+use super::{Body, BodyWriter, Content, Context, Error, Handler, IndexFiles, Instance, Request};
+use super::{Response, Result, aliases, fault, reply};
 
 pub(super) type Filter = Box<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
 pub(super) type StopHook = Box<dyn FnOnce(&Context) -> Result<()> + Send>;
 type ErrorPage = Box<dyn Fn(&mut Request, &Error) -> Result<Response> + Send + Sync>;
+/// By status, with the default under `None`.
+pub(super) type ErrorPages = HashMap<Option<StatusCode>, ErrorPage>;
 
-#[derive(Default)]
-pub(super) struct Settings {
-    pub error_pages: HashMap<StatusCode, ErrorPage>,
-    pub default_error_page: Option<ErrorPage>,
-    pub limits: Limits,
-}
-
-pub(super) struct Running {
+/// An app that has started. Its streams and live connections share it with the container.
+pub(super) struct StartedApp {
     pub context: Context,
     pub router: Router,
-    pub settings: Settings,
+    pub error_pages: ErrorPages,
     pub index_files: IndexFiles,
-    filters: Vec<(UrlPattern, Filter)>,
-    stop_hooks: Mutex<Vec<StopHook>>,
+    pub filters: Vec<(UrlPattern, Filter)>,
+    pub stop_hooks: Mutex<Vec<StopHook>>,
 }
 
 /// The cause of an error reply, left in its extensions for the test client to show.
@@ -46,7 +39,7 @@ pub(super) struct Cause(pub String);
 
 /// The filters that are still to run, and then the handler.
 pub struct Next<'a> {
-    app: &'a Running,
+    app: &'a StartedApp,
     filters: &'a [(UrlPattern, Filter)],
     /// The files of `public/` that may answer the request.
     files: &'a [String],
@@ -68,41 +61,36 @@ impl Next<'_> {
     }
 }
 
-/// The container's handle on a [`Running`] app.
-pub(super) struct Started(pub Arc<Running>);
-
-impl Instance for Started {
+impl Instance for Arc<StartedApp> {
     fn stop(&self) {
-        self.0.stop();
+        self.run_stop_hooks();
     }
 
     fn has_route(&self, path: &str) -> bool {
-        let app = &self.0;
-        if app.router.matches(path) || is_private(path) {
+        if self.router.matches(path) || is_private(path) {
             return true;
         }
-        let fallback = app.index_files.fallback.as_deref();
-        app.filters.iter().any(|(pattern, _)| {
+        let fallback = self.index_files.fallback.as_deref();
+        self.filters.iter().any(|(pattern, _)| {
             let matches = |path: &str| pattern.matches(path, MatchMode::Strict);
-            matches(path) || once(path).chain(fallback).any(|path| app.any_alias(path, matches))
+            matches(path) || once(path).chain(fallback).any(|path| self.any_alias(path, matches))
         })
     }
 }
 
-impl Handler for Started {
+impl Handler for Arc<StartedApp> {
     fn handle(&self, request: &mut Request) -> Result<Response> {
-        let app = &self.0;
-        request.app = Some(Arc::clone(app));
+        request.app = Some(self.clone());
         let outcome = fault::catch(|| {
             let path = request.original_path();
             if is_private(path) {
                 return Err(Error::not_found());
             }
-            let all_apply = app.filters.iter().all(|(it, _)| it.matches(path, MatchMode::Strict));
-            let files = if all_apply { Vec::new() } else { app.files_for(request) };
-            Next { app, filters: &app.filters, files: &files }.run(request)
+            let all_apply = self.filters.iter().all(|(it, _)| it.matches(path, MatchMode::Strict));
+            let files = if all_apply { Vec::new() } else { self.files_for(request) };
+            Next { app: self, filters: &self.filters, files: &files }.run(request)
         });
-        let mut response = outcome.unwrap_or_else(|error| app.error_reply(request, &error));
+        let mut response = outcome.unwrap_or_else(|error| self.error_reply(request, &error));
         if let Err(error) = request.close_session() {
             report(request, &error);
             response = error.to_response();
@@ -112,7 +100,7 @@ impl Handler for Started {
         }
         if response.body().as_bytes().is_none() {
             response = response.map(|body| match body.into_content() {
-                Content::Stream(produce) => supervised(produce, request),
+                Content::Stream(writer) => supervised(writer, request),
                 content => Body::from_content(content),
             });
         }
@@ -121,35 +109,16 @@ impl Handler for Started {
     }
 }
 
-impl Running {
-    pub fn new(
-        context: Context,
-        router: Router,
-        filters: Vec<(UrlPattern, Filter)>,
-        settings: Settings,
-    ) -> Self {
-        let public = context.environment.public.as_ref();
-        let index_files = public.map(|public| public.index_files()).unwrap_or_default();
-        Self { context, router, settings, index_files, filters, stop_hooks: Mutex::default() }
+impl RequestDispatcher for StartedApp {
+    fn context(&self) -> &Context {
+        &self.context
     }
 
-    pub fn on_stop(&mut self, hook: StopHook) {
-        self.stop_hooks.get_mut().unwrap_or_else(PoisonError::into_inner).push(hook);
+    fn param<'p>(&self, route: usize, name: &str, path: &'p str) -> Option<&'p str> {
+        self.router.target(route).param(name, path)
     }
 
-    fn stop(&self) {
-        let hooks =
-            std::mem::take(&mut *self.stop_hooks.lock().unwrap_or_else(PoisonError::into_inner));
-        for hook in hooks.into_iter().rev() {
-            if let Err(error) = fault::catch(|| hook(&self.context)) {
-                let error = Error::internal(error.to_string());
-                fault::report(format_args!("a stop hook of {}", self.context.name()), &error);
-            }
-        }
-    }
-
-    /// Answers the request's target path from a route, a file or the default mapping.
-    pub fn dispatch(&self, request: &mut Request) -> Result<Response> {
+    fn dispatch(&self, request: &mut Request) -> Result<Response> {
         let (method, path) = (request.method(), request.target_path());
         if let Some(found) = self.router.find(method, path) {
             return self.call(found, request);
@@ -170,6 +139,23 @@ impl Running {
         match *method {
             Method::OPTIONS => Ok(reply::status(StatusCode::NO_CONTENT)),
             _ => Err(Error::from_status(StatusCode::METHOD_NOT_ALLOWED)),
+        }
+    }
+}
+
+impl StartedApp {
+    pub fn on_stop(&mut self, hook: StopHook) {
+        self.stop_hooks.get_mut().unwrap_or_else(PoisonError::into_inner).push(hook);
+    }
+
+    fn run_stop_hooks(&self) {
+        let hooks =
+            std::mem::take(&mut *self.stop_hooks.lock().unwrap_or_else(PoisonError::into_inner));
+        for hook in hooks.into_iter().rev() {
+            if let Err(error) = fault::catch(|| hook(&self.context)) {
+                let error = Error::internal(error.to_string());
+                fault::report(format_args!("a stop hook of {}", self.context.name()), &error);
+            }
         }
     }
 
@@ -231,8 +217,7 @@ impl Running {
     fn error_reply(&self, request: &mut Request, error: &Error) -> Response {
         report(request, error);
         let status = error.status();
-        let page = self.settings.error_pages.get(&status);
-        let page = page.or(self.settings.default_error_page.as_ref());
+        let page = self.error_pages.get(&Some(status)).or(self.error_pages.get(&None));
         let page = page.map(|page| request.as_get(|request| page(request, error)));
         let mut response = match page {
             Some(Ok(response)) => response,
@@ -256,9 +241,9 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for StartedApp {
     fn drop(&mut self) {
-        self.stop();
+        self.run_stop_hooks();
     }
 }
 
@@ -268,18 +253,18 @@ fn is_private(path: &str) -> bool {
 }
 
 fn report(request: &Request, error: &Error) {
-    fault::report(format_args!("{} {}", request.method, request.path), error);
+    fault::report(format_args!("{} {}", request.method(), request.full_path()), error);
 }
 
-/// Makes a producer keep the app alive, and log its own faults, but not the client's leaving.
-fn supervised(produce: BodyWriter, request: &Request) -> Body {
-    let doing = format!("{} {}", request.method, request.path);
-    // A tuple drops in order, so the app also outlives a producer that is never run.
-    let held = (produce, Arc::clone(request.running()));
+/// Makes a body writer keep the app alive, and log its own faults, but not the client's leaving.
+fn supervised(writer: BodyWriter, request: &Request) -> Body {
+    let doing = format!("{} {}", request.method(), request.full_path());
+    // A tuple drops in order, so the app also outlives a body writer that is never run.
+    let held = (writer, Arc::clone(request.app()));
     Body::stream(move |out| {
-        let (produce, _app) = { held };
-        let mut out = Watched { out, has_failed: false };
-        fault::catch(|| produce(&mut out)).map_err(|error| {
+        let (writer, _app) = { held };
+        let mut out = WatchedOutput { out, has_failed: false };
+        fault::catch(|| writer(&mut out)).map_err(|error| {
             if !out.has_failed {
                 fault::report(format_args!("{doing}"), &error);
             }
@@ -289,12 +274,12 @@ fn supervised(produce: BodyWriter, request: &Request) -> Body {
 }
 
 /// Remembers whether the client stopped taking the reply.
-struct Watched<'a> {
+struct WatchedOutput<'a> {
     out: &'a mut dyn Write,
     has_failed: bool,
 }
 
-impl Write for Watched<'_> {
+impl Write for WatchedOutput<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.out.write(bytes).inspect_err(|_| self.has_failed = true)
     }

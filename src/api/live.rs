@@ -105,12 +105,14 @@ pub struct LiveLimits {
     pub idle_ms: u32,
 }
 
-impl LiveLimits {
-    pub(super) const fn new(is_websocket: bool) -> Self {
-        let (message_limit, send_buffer) = (1 << 20, 4 << 20);
+impl Default for LiveLimits {
+    fn default() -> Self {
+        let (is_websocket, message_limit, send_buffer) = (false, 1 << 20, 4 << 20);
         Self { is_websocket, message_limit, send_buffer, heartbeat_ms: 15_000, idle_ms: 60_000 }
     }
+}
 
+impl LiveLimits {
     /// Whether a send is refused when `queued` bytes wait. A lone message of any size is not.
     pub fn is_full_at(&self, queued: usize) -> bool {
         queued >= self.send_buffer.max(1)

@@ -9,7 +9,6 @@ mod context;
 mod cookies;
 pub(crate) mod fault;
 mod fields;
-mod forward;
 mod handler;
 mod head;
 mod instance;
@@ -18,7 +17,6 @@ mod meta;
 mod multipart;
 mod path;
 pub(crate) mod pattern;
-mod payload;
 pub mod reply;
 mod request;
 mod request_body;
@@ -32,21 +30,16 @@ mod websocket;
 
 pub use app::App;
 pub use bytes::Bytes;
+pub use callbacks::SocketSender;
 pub use context::Context;
-#[doc(hidden)]
-pub use context::{Environment, IndexFiles, PublicFiles};
-pub use cookies::{Cookie, SameSite};
+pub use cookie::SameSite;
+pub use cookies::Cookie;
 pub use fields::Fields;
 pub use handler::Handler;
-#[doc(hidden)]
-pub use handler::Instance;
-pub(crate) use head::HeadSource;
 pub use http;
 pub use http::{Method, StatusCode};
 pub use instance::Next;
 pub use live::{Close, Message};
-#[doc(hidden)]
-pub use live::{LiveCallbacks, LiveConnection, LiveLimits, LiveSender};
 pub use log;
 pub use meta::{Peer, User};
 pub use multipart::{Multipart, Part};
@@ -55,9 +48,25 @@ pub use reply::{ResponseExt, escape_html};
 pub use request::Request;
 pub use request_body::RequestBody;
 pub use response::{Body, Error, Response, Result};
-#[doc(hidden)]
-pub use response::{BodyWriter, Content};
 pub use session::{Session, SessionView};
 pub use session_store::SessionStore;
 pub use sse::{Event, EventSender, EventStream};
-pub use websocket::{SocketSender, WebSocket};
+pub use websocket::WebSocket;
+
+pub(crate) use internal::*;
+
+/// What the container needs of this folder, and an app does not. It is no part of the API.
+#[doc(hidden)]
+pub mod internal {
+    pub use super::app::start_app;
+    pub use super::context::{Environment, IndexFiles, PublicFiles};
+    pub use super::cookies::split_cookies;
+    pub use super::handler::Instance;
+    pub use super::head::split_list;
+    pub use super::live::{LiveCallbacks, LiveConnection, LiveLimits, LiveSender};
+    pub use super::meta::RequestMeta;
+    pub use super::request::OwnedRequest;
+    pub use super::response::{BodyWriter, Content, ErrorParts};
+    pub use super::session_store::{RemoteStore, SessionOp};
+    pub use super::testing::client::start_client;
+}

@@ -15,13 +15,13 @@ use std::task::{self, Poll, Waker};
 use bytes::Bytes;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Context, Error, Request, RequestBody, Result};
+use super::{Context, Error, RequestBody, Result};
 
 /// An upload declared as no more than this stays in memory: a file would cost more than all else.
 const SMALL_UPLOAD: u64 = 1 << 20;
 /// In any other, a part larger than this goes to disk. It is also the most that the parser gets at
 /// once.
-const PIECE: usize = 64 * 1024;
+const CHUNK: usize = 64 * 1024;
 /// The most bytes in the names and type of one part.
 const MAX_LABELS: usize = 4096;
 
@@ -47,50 +47,6 @@ enum Data {
     Disk(TempPath),
 }
 
-impl Request {
-    /// Reads a whole `multipart/form-data` upload. A 415 for another type of body, and a 413 past
-    /// the app's [`upload_limit`](super::App::upload_limit) or
-    /// [`field_limit`](super::App::field_limit).
-    pub fn multipart(&mut self) -> Result<Multipart> {
-        self.expect_type("multipart/form-data")?;
-        let boundary = multer::parse_boundary(self.header("content-type").unwrap_or_default());
-        let boundary = boundary.map_err(malformed)?;
-        let limits = self.limits();
-        let declared = self.declared_length();
-        check_size(declared.unwrap_or(0), limits.upload)?;
-
-        let (sender, receiver) = mpsc::channel();
-        let pieces = futures_util::stream::poll_fn(move |_| match receiver.try_recv() {
-            Ok(piece) => Poll::Ready(Some(Ok::<Bytes, Infallible>(piece))),
-            Err(TryRecvError::Empty) => Poll::Pending,
-            Err(TryRecvError::Disconnected) => Poll::Ready(None),
-        });
-        let mut parser = multer::Multipart::new(pieces, boundary);
-        let body = self.take_body();
-        let mut feed = Feed { body, parser: Some(sender), total: 0, limit: limits.upload };
-
-        let mut parts = Vec::new();
-        let is_small = declared.is_some_and(|length| length <= SMALL_UPLOAD);
-        let largest_held = if is_small { SMALL_UPLOAD as usize } else { PIECE };
-        let mut memory_left = limits.memory;
-        while let Some(mut field) = feed.drive(parser.next_field())? {
-            if parts.len() == limits.fields {
-                return Err(Error::too_large("the upload", limits.fields, "parts"));
-            }
-            let mut part = Part::labelled(&field, limits.memory)?;
-            let next = || feed.drive(field.chunk());
-            (part.data, part.size) = receive(next, largest_held.min(memory_left), self.context())?;
-            if let Data::Memory(bytes) = &part.data {
-                memory_left -= bytes.len();
-            }
-            parts.push(part);
-        }
-        // Reading to the end keeps the connection usable.
-        while feed.next_piece()?.is_some() {}
-        Ok(Multipart(parts))
-    }
-}
-
 /// Gives the body to the parser.
 struct Feed {
     body: RequestBody,
@@ -111,7 +67,7 @@ impl Feed {
                 return result.map_err(malformed);
             }
             // Data comes out as it goes in, so only a preamble or headers can pile up.
-            if self.total - start > 2 * PIECE as u64 {
+            if self.total - start > 2 * CHUNK as u64 {
                 return Err(malformed("no part starts where one should"));
             }
             match (self.next_piece()?, &self.parser) {
@@ -123,7 +79,7 @@ impl Feed {
     }
 
     fn next_piece(&mut self) -> Result<Option<Bytes>> {
-        let piece = self.body.next_piece_within(PIECE)?;
+        let piece = self.body.next_piece_within(CHUNK)?;
         self.total += piece.as_ref().map_or(0, Bytes::len) as u64;
         check_size(self.total, self.limit)?;
         Ok(piece)
@@ -155,15 +111,53 @@ fn receive(
     Ok((Data::Memory(held), size))
 }
 
-fn check_size(size: u64, limit: u64) -> Result<()> {
+pub(super) fn check_size(size: u64, limit: u64) -> Result<()> {
     if size > limit { Err(Error::too_large("the upload", limit, "bytes")) } else { Ok(()) }
 }
 
-fn malformed(why: impl std::fmt::Display) -> Error {
+pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
     Error::bad_request(format!("the multipart body is malformed: {why}"))
 }
 
 impl Multipart {
+    /// Reads all of a body, whose length the client may have `declared`.
+    pub(super) fn read(
+        body: RequestBody,
+        boundary: String,
+        declared: Option<u64>,
+        context: &Context,
+    ) -> Result<Self> {
+        let limits = context.limits;
+        let (sender, receiver) = mpsc::channel();
+        let pieces = futures_util::stream::poll_fn(move |_| match receiver.try_recv() {
+            Ok(piece) => Poll::Ready(Some(Ok::<Bytes, Infallible>(piece))),
+            Err(TryRecvError::Empty) => Poll::Pending,
+            Err(TryRecvError::Disconnected) => Poll::Ready(None),
+        });
+        let mut parser = multer::Multipart::new(pieces, boundary);
+        let mut feed = Feed { body, parser: Some(sender), total: 0, limit: limits.upload };
+
+        let mut parts = Vec::new();
+        let is_small = declared.is_some_and(|length| length <= SMALL_UPLOAD);
+        let largest_held = if is_small { SMALL_UPLOAD as usize } else { CHUNK };
+        let mut memory_left = limits.memory;
+        while let Some(mut field) = feed.drive(parser.next_field())? {
+            if parts.len() == limits.fields {
+                return Err(Error::too_large("the upload", limits.fields, "parts"));
+            }
+            let mut part = Part::labelled(&field, limits.memory)?;
+            let next = || feed.drive(field.chunk());
+            (part.data, part.size) = receive(next, largest_held.min(memory_left), context)?;
+            if let Data::Memory(bytes) = &part.data {
+                memory_left -= bytes.len();
+            }
+            parts.push(part);
+        }
+        // Reading to the end keeps the connection usable.
+        while feed.next_piece()?.is_some() {}
+        Ok(Self(parts))
+    }
+
     /// The first part of this name.
     pub fn get(&self, name: &str) -> Option<&Part> {
         self.0.iter().find(|part| part.name == name)

@@ -28,7 +28,13 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 pub struct CleanPath {
     text: String,
     /// Whether each `%` in `text` starts an escape that [`EncodedSlash::Keep`] left there.
-    has_escapes: bool,
+    pub(super) has_escapes: bool,
+}
+
+impl Default for CleanPath {
+    fn default() -> Self {
+        Self { text: "/".into(), has_escapes: false }
+    }
 }
 
 /// What to do with `%2F` in a path.
@@ -101,10 +107,6 @@ impl CleanPath {
     pub fn encoded(&self) -> Cow<'_, str> {
         const BUT_ESCAPES: &AsciiSet = &ESCAPED.remove(b'%');
         utf8_percent_encode(&self.text, if self.has_escapes { BUT_ESCAPES } else { ESCAPED }).into()
-    }
-
-    pub(super) fn into_string(self) -> String {
-        self.text
     }
 }
 

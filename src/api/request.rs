@@ -1,100 +1,105 @@
 //! A request as a handler sees it.
-//!
-//! Reading the body, cookies, sessions and forwarding each add their methods in their own file.
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::fmt::Display;
+use std::io::{self, BufRead, ErrorKind, Write};
+use std::mem;
+use std::ops::{Deref, DerefMut};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http::header::SET_COOKIE;
 use http::request::Parts;
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
+use percent_encoding::percent_decode;
+use serde::de::DeserializeOwned;
 
-use super::forward::Dispatch;
-use super::head::{Head, HeadSource};
-use super::instance::Running;
-use super::session::SessionState;
-use super::{CleanPath, Context, Error, Peer, RequestBody, Result};
+use super::head::{Head, OwnedHead};
+use super::session::{self, SessionState};
+use super::{CleanPath, Content, Context, Cookie, Error, Fields, Multipart, Peer, RequestBody};
+use super::{RequestMeta, Response, Result, Session, SessionStore, SessionView};
+use super::{fault, multipart, path, reply, split_cookies};
+
+/// How deep forwards and includes may nest. It stops a loop long before the stack runs out.
+const MAX_DEPTH: usize = 16;
 
 /// A request: the `http` crate's head, the canonical path and a blocking body.
-pub struct Request {
-    pub(super) head: Head,
-    pub(super) method: Method,
-    /// Canonical, from the server's root.
-    pub(super) path: Cow<'static, str>,
-    /// How much of `path` names the app.
-    pub(super) context_length: usize,
-    pub(super) body: RequestBody,
+///
+/// In a native app the head is only lent, until the handler returns. So the type is unsized, and
+/// safe code can borrow a request but never move it out:
+///
+/// ```compile_fail,E0277
+/// fn keep(lent: &mut quaycat::Request, kept: &mut quaycat::Request) {
+///     std::mem::swap(lent, kept);
+/// }
+/// ```
+pub struct Request<H: ?Sized = dyn Head> {
+    method: Method,
+    version: Version,
+    /// How much of the path names the app.
+    context_length: usize,
+    body: RequestBody,
     /// Set while an app handles the request.
-    pub(super) app: Option<Arc<Running>>,
+    pub(super) app: Option<Arc<dyn RequestDispatcher>>,
     /// The router's number for the route that matched.
     pub(super) route: Option<usize>,
     /// Where the servlet path ends, if the mapping leaves some path info.
     pub(super) servlet_length: Option<usize>,
     /// The forwards and includes under way, outermost first.
     pub(super) dispatches: Vec<Dispatch>,
-    pub(super) session: RefCell<Option<Box<SessionState>>>,
+    session: OnceCell<Box<RefCell<SessionState>>>,
     pub(super) reply_headers: RefCell<Vec<(HeaderName, HeaderValue)>>,
     extensions: Extensions,
+    pub(crate) head: H,
 }
 
-impl Request {
-    #[doc(hidden)]
-    pub fn from_parts(
-        head: Parts,
-        path: CleanPath,
-        context_length: usize,
-        peer: Peer,
-        body: RequestBody,
-    ) -> Self {
-        let method = head.method.clone();
-        Self::new(Head::Owned(head, peer), method, path.into_string().into(), context_length, body)
-    }
+/// What a request needs of the app that is handling it.
+pub(super) trait RequestDispatcher: Send + Sync {
+    fn context(&self) -> &Context;
 
-    /// A request whose head stays with the container. `path` is canonical.
-    pub(crate) fn lent(
-        source: &'static dyn HeadSource,
-        method: Method,
-        path: &'static str,
-        context_length: usize,
-        body: RequestBody,
-    ) -> Self {
-        Self::new(Head::Lent(source, Default::default()), method, path.into(), context_length, body)
-    }
+    /// The part of `path` that stands for the parameter `name` of a route.
+    fn param<'p>(&self, route: usize, name: &str, path: &'p str) -> Option<&'p str>;
 
-    fn new(
-        head: Head,
+    /// Answers the request's target path from a route, a file or the default mapping.
+    fn dispatch(&self, request: &mut Request) -> Result<Response>;
+}
+
+/// A forward or an include that is under way.
+pub(super) struct Dispatch {
+    is_include: bool,
+    path: CleanPath,
+    query: String,
+}
+
+impl<H: Head> Request<H> {
+    pub(super) fn new(
+        head: H,
         method: Method,
-        path: Cow<'static, str>,
+        version: Version,
         context_length: usize,
         body: RequestBody,
     ) -> Self {
         Self {
-            head,
             method,
-            path,
+            version,
             context_length,
             body,
             app: None,
             route: None,
             servlet_length: None,
             dispatches: Vec::new(),
-            session: RefCell::default(),
+            session: OnceCell::new(),
             reply_headers: RefCell::default(),
             extensions: Extensions::new(),
+            head,
         }
     }
+}
 
-    /// Gives the head back to the container, which needs it to serve a file.
-    #[doc(hidden)]
-    pub fn into_head(self) -> Parts {
-        let mut head = self.head.into_parts();
-        head.method = self.method;
-        head
-    }
-
+impl Request {
     /// The method. Includes and error pages always see `GET`.
     pub fn method(&self) -> &Method {
         &self.method
@@ -107,7 +112,7 @@ impl Request {
 
     /// The version of HTTP.
     pub fn version(&self) -> Version {
-        self.head.version()
+        self.version
     }
 
     /// The first header of this name, in any letter case, if its value is UTF-8.
@@ -122,7 +127,7 @@ impl Request {
 
     /// Where the app is served, such as `/shop`. Empty for `ROOT`.
     pub fn context_path(&self) -> &str {
-        &self.path[..self.context_length]
+        &self.head.path()[..self.context_length]
     }
 
     /// The decoded, canonical path within the app. After a forward, it is the forward's target.
@@ -133,12 +138,12 @@ impl Request {
 
     /// The path within the app that the client asked for, whatever has been forwarded since.
     pub fn original_path(&self) -> &str {
-        &self.path[self.context_length..]
+        &self.head.path()[self.context_length..]
     }
 
     /// The context path and the [`original_path`](Self::original_path) together.
     pub fn full_path(&self) -> &str {
-        &self.path
+        self.head.path()
     }
 
     /// The part of the path that selected the handler: `/api` under the mapping `/api/*`.
@@ -155,7 +160,7 @@ impl Request {
     pub fn param(&self, name: &str) -> Result<&str> {
         let value = self.route.zip(self.app.as_ref());
         value
-            .and_then(|(route, app)| app.router.target(route).param(name, self.target_path()))
+            .and_then(|(route, app)| app.param(route, name, self.target_path()))
             .ok_or_else(|| Error::internal(format!("the route has no parameter {{{name}}}")))
     }
 
@@ -168,7 +173,7 @@ impl Request {
 
     /// Who sent the request.
     pub fn peer(&self) -> &Peer {
-        self.head.peer()
+        &self.head.meta().peer
     }
 
     /// The body, to read from.
@@ -178,12 +183,12 @@ impl Request {
 
     /// Moves the body out, for a streamed reply to read.
     pub fn take_body(&mut self) -> RequestBody {
-        std::mem::take(&mut self.body)
+        mem::take(&mut self.body)
     }
 
     /// The app's parameters, folders and state.
     pub fn context(&self) -> &Context {
-        &self.running().context
+        self.app().context()
     }
 
     /// The app's shared state of this type. A 500 if it has none.
@@ -206,7 +211,295 @@ impl Request {
         self.reply_headers.borrow_mut().push((name, value));
     }
 
-    pub(super) fn running(&self) -> &Arc<Running> {
+    /// The id of the last event that a reconnecting client received.
+    pub fn last_event_id(&self) -> Option<&str> {
+        self.header("last-event-id")
+    }
+
+    /// The value of each header of this name.
+    pub(super) fn header_lines(&self, name: &'static str) -> impl Iterator<Item = &[u8]> {
+        (0..).map_while(move |index| self.head.header(name, index))
+    }
+
+    pub(super) fn app(&self) -> &Arc<dyn RequestDispatcher> {
         self.app.as_ref().expect("handlers are only called through an App")
+    }
+
+    /// The query as the client wrote it, without its `?`.
+    pub fn query_string(&self) -> Option<&str> {
+        self.head.query()
+    }
+
+    /// The fields of the query, after those of any forward or include.
+    pub fn query(&self) -> Fields {
+        let added = self.dispatches.iter().rev().map(|dispatch| dispatch.query.as_str());
+        // The connector's limit on a target's length bounds the count.
+        Fields::decode(added.chain(self.query_string()).map(str::as_bytes), usize::MAX)
+    }
+
+    /// The whole body. A 413 past the app's [`memory_limit`](super::App::memory_limit).
+    ///
+    /// It is put back, so a filter and then a handler can both read it. One that was refused goes
+    /// on failing, so that nobody takes its tail for all of it.
+    pub fn bytes(&mut self) -> Result<Bytes> {
+        let limit = self.context().limits.memory;
+        let too_large = move || Error::too_large("the request body", limit, "bytes");
+        if self.declared_length().is_some_and(|length| length > limit as u64) {
+            return Err(too_large());
+        }
+        match self.body.read_all(limit)? {
+            Some(bytes) => {
+                self.body = bytes.clone().into();
+                Ok(bytes)
+            }
+            None => {
+                let failure = move || Err(too_large().into_io(ErrorKind::InvalidData));
+                self.body = RequestBody::streaming(std::iter::repeat_with(failure));
+                Err(too_large())
+            }
+        }
+    }
+
+    /// The whole body as text, without a byte order mark. A 400 if it is not UTF-8.
+    pub fn text(&mut self) -> Result<&str> {
+        self.bytes()?;
+        let text = str::from_utf8(self.body.fill_buf()?);
+        let text = text.map_err(|_| Error::bad_request("the request body is not UTF-8"))?;
+        Ok(text.trim_start_matches('\u{feff}'))
+    }
+
+    /// The fields of a URL-encoded form. A 415 for another type of body.
+    pub fn form(&mut self) -> Result<Fields> {
+        self.expect_type("application/x-www-form-urlencoded")?;
+        let limit = self.context().limits.fields;
+        let fields = Fields::decode([&*self.bytes()?], limit.saturating_add(1));
+        if fields.len() > limit {
+            return Err(Error::too_large("the form", limit, "fields"));
+        }
+        Ok(fields)
+    }
+
+    /// The body as JSON. A 415 for another type of body, and a 400 if it does not fit `T`.
+    pub fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let suffix = self.media_type().rsplit_once('+');
+        if !suffix.is_some_and(|(_, suffix)| suffix.eq_ignore_ascii_case("json")) {
+            self.expect_type("application/json")?;
+        }
+        serde_json::from_str(self.text()?)
+            .map_err(|error| Error::bad_request(format!("the JSON body: {error}")))
+    }
+
+    /// Reads a whole `multipart/form-data` upload. A 415 for another type of body, and a 413 past
+    /// the app's [`upload_limit`](super::App::upload_limit) or
+    /// [`field_limit`](super::App::field_limit).
+    pub fn multipart(&mut self) -> Result<Multipart> {
+        self.expect_type("multipart/form-data")?;
+        let boundary = multer::parse_boundary(self.header("content-type").unwrap_or_default());
+        let (boundary, declared) =
+            (boundary.map_err(multipart::malformed)?, self.declared_length());
+        multipart::check_size(declared.unwrap_or(0), self.context().limits.upload)?;
+        Multipart::read(self.take_body(), boundary, declared, self.context())
+    }
+
+    fn declared_length(&self) -> Option<u64> {
+        self.header("content-length")?.parse().ok()
+    }
+
+    fn expect_type(&self, expected: &str) -> Result<()> {
+        if self.media_type().eq_ignore_ascii_case(expected) {
+            return Ok(());
+        }
+        let message = format!("the Content-Type must be {expected}");
+        Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message))
+    }
+
+    fn media_type(&self) -> &str {
+        self.header("content-type").and_then(|value| value.split(';').next()).unwrap_or("").trim()
+    }
+
+    /// The decoded value of the first cookie of this name.
+    pub fn cookie(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.cookies().find(|(other, _)| other == name).map(|(_, value)| value)
+    }
+
+    /// The decoded name and value of every cookie, in the order sent.
+    pub fn cookies(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+        self.header_lines("cookie").flat_map(split_cookies).map(|(name, value)| {
+            let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
+            let decode = |text| percent_decode(text).decode_utf8_lossy();
+            (decode(name), decode(unquoted.unwrap_or(value)))
+        })
+    }
+
+    /// Sets a cookie on whichever reply is sent, even an error page.
+    ///
+    /// A 500 if its path or domain holds what a cookie cannot.
+    pub fn set_cookie(&self, cookie: Cookie) -> Result<()> {
+        let value = cookie.into_header(self.context_path(), self.peer().secure)?;
+        self.add_reply_header(SET_COOKIE, value);
+        Ok(())
+    }
+
+    /// Waits for the visitor's session and holds it. It is empty if there is none yet.
+    pub fn session(&self) -> Result<Session<'_>> {
+        let state = match self.session.get() {
+            Some(state) => state,
+            None => {
+                let state = SessionState::open(self.store(), session::ids(self.cookies()))?;
+                self.session.get_or_init(|| Box::new(state.into()))
+            }
+        };
+        Ok(Session { state, store: self.store() })
+    }
+
+    /// Reads the visitor's session without waiting for, or holding up, their other requests.
+    pub fn session_view(&self) -> Result<SessionView> {
+        match self.session.get() {
+            Some(state) => Ok(state.borrow().values.clone()),
+            None => SessionView::peek(self.store(), session::ids(self.cookies())),
+        }
+    }
+
+    /// Saves the session, lets go of it and brings the client's cookie up to date.
+    pub(super) fn close_session(&mut self) -> Result<()> {
+        let Some(state) = self.session.take().map(|state| state.into_inner()) else {
+            return Ok(());
+        };
+        let closed = state.close(self.store());
+        if let Some(cookie) = state.cookie() {
+            self.set_cookie(cookie)?;
+        }
+        closed
+    }
+
+    fn store(&self) -> &dyn SessionStore {
+        &*self.context().environment.sessions
+    }
+
+    /// Has another path of the app, a route or a file, answer this request.
+    ///
+    /// `target` is written as in a URL. Its query, if any, goes before the request's own.
+    pub fn forward(&mut self, target: &str) -> Result<Response> {
+        self.dispatch(target, false)
+    }
+
+    /// Gives the text that a `GET` of another path of the app, a route or a file, answers with.
+    ///
+    /// The target still sees this request's [`path`](Self::path). The headers and cookies that it
+    /// sets are ignored. Any answer but a success is a 500.
+    pub fn include(&mut self, target: &str) -> Result<String> {
+        let pending = self.reply_headers.get_mut().len();
+        let text = self.as_get(|request| {
+            let response = request.dispatch(target, true)?;
+            request.text_of(response)
+        });
+        self.reply_headers.get_mut().truncate(pending);
+        text.map_err(|error| Error::internal(format!("cannot include {target}: {error}")))
+    }
+
+    /// The target of the include that is being answered, if one is.
+    pub fn included_path(&self) -> Option<&str> {
+        Some(self.dispatches.last().filter(|dispatch| dispatch.is_include)?.path.as_str())
+    }
+
+    /// A 303 to a path of this app, such as `/cart?added=1`. It can never lead to another host.
+    pub fn redirect(&self, target: &str) -> Response {
+        let context = path::encode(self.context_path());
+        reply::redirect(&format!("{context}/{}", target.trim_start_matches('/')))
+    }
+
+    /// The path that the router is to match.
+    pub(super) fn target_path(&self) -> &str {
+        self.dispatches.last().map_or_else(|| self.original_path(), |last| last.path.as_str())
+    }
+
+    /// Runs app code that sees the request as a `GET`.
+    pub(super) fn as_get<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let method = mem::replace(&mut self.method, Method::GET);
+        let result = fault::catch(|| run(self));
+        self.method = method;
+        result
+    }
+
+    fn dispatch(&mut self, target: &str, is_include: bool) -> Result<Response> {
+        if self.dispatches.len() == MAX_DEPTH {
+            let cause = format!("forwards and includes are nested {MAX_DEPTH} deep at {target}");
+            return Err(Error::internal(cause));
+        }
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let path = CleanPath::parse(path)
+            .map_err(|error| Error::internal(format!("cannot go to {target}: {error}")))?;
+        let app = Arc::clone(self.app());
+        let outer = (self.route, self.servlet_length);
+        self.dispatches.push(Dispatch { is_include, path, query: query.to_owned() });
+        let result = fault::catch(|| app.dispatch(self));
+        self.dispatches.pop();
+        (self.route, self.servlet_length) = outer;
+        result
+    }
+
+    fn text_of(&self, response: Response) -> Result<String> {
+        if !response.status().is_success() {
+            return Err(Error::from_status(response.status()));
+        }
+        let mut text = LimitedBuffer { bytes: Vec::new(), limit: self.context().limits.memory };
+        match response.into_body().into_content() {
+            Content::Full(bytes) => text.write_all(&bytes)?,
+            Content::Stream(writer) => writer(&mut text)?,
+            Content::Public(path) => {
+                let public = self.context().environment.public.as_ref();
+                io::copy(&mut public.ok_or_else(Error::not_found)?.open(&path)?, &mut text)?;
+            }
+            Content::Live(_) => return Err(Error::internal("an event stream has no end")),
+        }
+        Ok(String::from_utf8(text.bytes)?.trim_start_matches('\u{feff}').to_owned())
+    }
+}
+
+/// A request that owns its head, and so may be moved.
+pub struct OwnedRequest(Request<OwnedHead>);
+
+impl OwnedRequest {
+    /// The request that a connector has read.
+    pub fn new(parts: Parts, meta: RequestMeta, body: RequestBody) -> Self {
+        let (method, version, length) = (parts.method.clone(), parts.version, meta.context_length);
+        Self(Request::new(OwnedHead { parts, meta }, method, version, length, body))
+    }
+
+    /// Gives the head back.
+    pub fn into_head(self) -> Parts {
+        self.0.head.parts
+    }
+}
+
+impl Deref for OwnedRequest {
+    type Target = Request;
+
+    fn deref(&self) -> &Request {
+        &self.0
+    }
+}
+
+impl DerefMut for OwnedRequest {
+    fn deref_mut(&mut self) -> &mut Request {
+        &mut self.0
+    }
+}
+
+struct LimitedBuffer {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Write for LimitedBuffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.len() > self.limit - self.bytes.len() {
+            return Err(io::Error::other(format!("it is over the limit of {} bytes", self.limit)));
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use bytes::{Buf, Bytes};
 
-type Pieces = Box<dyn Iterator<Item = io::Result<Bytes>> + Send>;
+type Chunks = Box<dyn Iterator<Item = io::Result<Bytes>> + Send>;
 
 /// The body of a request. A read blocks until the client has sent more.
 ///
@@ -12,15 +12,16 @@ type Pieces = Box<dyn Iterator<Item = io::Result<Bytes>> + Send>;
 /// `?` turns that error into the right status: 400, 408 or 413.
 #[derive(Default)]
 pub struct RequestBody {
-    in_hand: Bytes,
-    rest: Option<Pieces>,
+    buffered: Bytes,
+    rest: Option<Chunks>,
 }
 
 impl RequestBody {
-    /// A body that is still arriving. After an error, `pieces` must go on failing.
-    #[doc(hidden)]
-    pub fn streaming(pieces: impl Iterator<Item = io::Result<Bytes>> + Send + 'static) -> Self {
-        Self { in_hand: Bytes::new(), rest: Some(Box::new(pieces)) }
+    /// A body that is still arriving. After an error, `chunks` must go on failing.
+    pub(crate) fn streaming(
+        chunks: impl Iterator<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Self {
+        Self { buffered: Bytes::new(), rest: Some(Box::new(chunks)) }
     }
 
     /// Whether all of the body has arrived, so that no read will block.
@@ -36,31 +37,47 @@ impl RequestBody {
     /// As [`next_piece`](Self::next_piece), leaving what is past `most` bytes for later.
     pub(super) fn next_piece_within(&mut self, most: usize) -> io::Result<Option<Bytes>> {
         let length = self.fill_buf()?.len().min(most);
-        Ok((length > 0).then(|| self.in_hand.split_to(length)))
+        Ok((length > 0).then(|| self.buffered.split_to(length)))
+    }
+
+    /// All that is left, copied only if it comes in pieces. `None` past the limit.
+    pub(super) fn read_all(&mut self, limit: usize) -> io::Result<Option<Bytes>> {
+        let first = self.next_piece()?.unwrap_or_default();
+        let mut joined = Vec::new();
+        while joined.len().max(first.len()) <= limit {
+            let Some(piece) = self.next_piece()? else {
+                return Ok(Some(if joined.is_empty() { first } else { joined.into() }));
+            };
+            if joined.is_empty() {
+                joined.extend_from_slice(&first);
+            }
+            joined.extend_from_slice(&piece);
+        }
+        Ok(None)
     }
 }
 
 impl From<Bytes> for RequestBody {
-    fn from(in_hand: Bytes) -> Self {
-        Self { in_hand, rest: None }
+    fn from(buffered: Bytes) -> Self {
+        Self { buffered, rest: None }
     }
 }
 
 impl BufRead for RequestBody {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.in_hand.is_empty()
+        while self.buffered.is_empty()
             && let Some(rest) = &mut self.rest
         {
             match rest.next() {
-                Some(piece) => self.in_hand = piece?,
+                Some(piece) => self.buffered = piece?,
                 None => self.rest = None,
             }
         }
-        Ok(&self.in_hand)
+        Ok(&self.buffered)
     }
 
     fn consume(&mut self, amount: usize) {
-        self.in_hand.advance(amount);
+        self.buffered.advance(amount);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::error::Error as StdError;
 use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -49,16 +49,13 @@ impl Body {
     pub fn from_reader(reader: impl Read + Send + 'static) -> Self {
         Self::stream(move |out| {
             let mut reader = io::BufReader::with_capacity(64 * 1024, reader);
-            loop {
-                let piece = io::BufRead::fill_buf(&mut reader)?;
-                if piece.is_empty() {
-                    return Ok(());
-                }
-                let length = piece.len();
-                out.write_all(piece)?;
+            while let chunk @ [_, ..] = reader.fill_buf()? {
+                let length = chunk.len();
+                out.write_all(chunk)?;
                 out.flush()?;
-                io::BufRead::consume(&mut reader, length);
+                reader.consume(length);
             }
+            Ok(())
         })
     }
 
@@ -70,13 +67,11 @@ impl Body {
         }
     }
 
-    #[doc(hidden)]
-    pub fn from_content(content: Content) -> Self {
+    pub(crate) fn from_content(content: Content) -> Self {
         Self(content)
     }
 
-    #[doc(hidden)]
-    pub fn into_content(self) -> Content {
+    pub(crate) fn into_content(self) -> Content {
         self.0
     }
 }
@@ -110,10 +105,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a request failed, and the status that says so.
 ///
 /// `?` turns any standard error into a 500 whose cause is logged and never shown to the client.
-pub struct Error(Box<Failure>);
+pub struct Error(Box<ErrorInner>);
 
 #[derive(Debug)]
-struct Failure {
+struct ErrorInner {
     status: StatusCode,
     /// Meant for the client.
     message: Option<String>,
@@ -124,12 +119,12 @@ struct Failure {
 impl Error {
     /// An error with this status, whose message the client sees.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self(Box::new(Failure { status, message: Some(message.into()), cause: None }))
+        Self(Box::new(ErrorInner { status, message: Some(message.into()), cause: None }))
     }
 
     /// An error that says no more than its status.
     pub fn from_status(status: StatusCode) -> Self {
-        Self(Box::new(Failure { status, message: None, cause: None }))
+        Self(Box::new(ErrorInner { status, message: None, cause: None }))
     }
 
     /// A 400 whose message the client sees.
@@ -144,10 +139,8 @@ impl Error {
 
     /// A 413 that says what was too large, and the limit.
     pub(super) fn too_large(what: &str, limit: impl fmt::Display, unit: &str) -> Self {
-        Self::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("{what} is over the limit of {limit} {unit}"),
-        )
+        let message = format!("{what} is over the limit of {limit} {unit}");
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     }
 
     /// The same error with a cause, which goes to the log only.
@@ -160,13 +153,12 @@ impl Error {
     /// What is left of the error once its cause has been logged.
     pub(super) fn without_cause(&self) -> Self {
         let (status, message) = (self.0.status, self.0.message.clone());
-        Self(Box::new(Failure { status, message, cause: None }))
+        Self(Box::new(ErrorInner { status, message, cause: None }))
     }
 
     /// A 500 whose cause goes to the log only.
     pub fn internal(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        let status = StatusCode::INTERNAL_SERVER_ERROR;
-        Self(Box::new(Failure { status, message: None, cause: Some(cause.into()) }))
+        Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).with_cause(cause)
     }
 
     /// The status of the reply.
@@ -205,6 +197,28 @@ impl Error {
     /// Wraps this error for a `Read` or `Write`, so that `?` gives its status back.
     pub fn into_io(self, kind: io::ErrorKind) -> io::Error {
         io::Error::new(kind, Carried(self))
+    }
+}
+
+/// An [`Error`] as it crosses the ABI or an isolated child's socket.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct ErrorParts {
+    pub(super) status: u16,
+    pub(super) message: Option<String>,
+    pub(super) cause: Option<String>,
+}
+
+impl From<Error> for ErrorParts {
+    fn from(error: Error) -> Self {
+        let cause = error.cause().map(|_| error.to_string());
+        Self { status: error.status().as_u16(), message: error.0.message, cause }
+    }
+}
+
+impl From<ErrorParts> for Error {
+    fn from(ErrorParts { status, message, cause }: ErrorParts) -> Self {
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self(Box::new(ErrorInner { status, message, cause: cause.map(Into::into) }))
     }
 }
 

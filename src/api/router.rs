@@ -11,10 +11,12 @@
 //! So for `/users/new`, `/users/new` beats `/users/{id}`, which beats `/{kind}/new`. A route for
 //! another method is passed over. No look-up allocates, or takes longer for more routes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::Location;
 
+// The app chooses the keys, so no client can make them collide.
+use fnv::FnvHashMap as HashMap;
 use http::Method;
 
 use super::Handler;

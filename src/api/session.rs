@@ -1,18 +1,19 @@
 //! A visitor's session, as a handler sees it.
 //!
-//! From the first call of [`Request::session`] to the end of the request, the session is held in
+//! From the first call of `Request::session` to the end of the request, the session is held in
 //! the store. Nothing is stored, and no cookie is set, until a value is.
 //!
 //! The stored form is one byte, [`FORMAT`], and then a JSON object. No bytes at all is a session
 //! that has not been saved yet.
 
-use std::cell::RefMut;
+use std::borrow::Cow;
+use std::cell::RefCell;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Cookie, Request, Result, SessionStore};
+use super::{Cookie, Result, SessionStore};
 
 const COOKIE: &str = "QSESSIONID";
 const FORMAT: u8 = 1;
@@ -24,7 +25,10 @@ const MAX_ID_LENGTH: usize = 128;
 /// The session of a request, held until the handler returns: a `get` and then a `set` lose no
 /// update, because the visitor's other requests wait their turn.
 #[derive(Clone, Copy)]
-pub struct Session<'a>(&'a Request);
+pub struct Session<'a> {
+    pub(super) state: &'a RefCell<SessionState>,
+    pub(super) store: &'a dyn SessionStore,
+}
 
 /// The values of a session as last saved, to read only.
 #[derive(Clone, Debug, Default)]
@@ -34,83 +38,61 @@ pub struct SessionView(Map<String, Value>);
 pub(super) struct SessionState {
     /// The session that is held, if any.
     id: Option<String>,
-    values: SessionView,
+    pub values: SessionView,
     is_changed: bool,
     /// Whether the client's cookie no longer matches `id`.
     is_cookie_stale: bool,
 }
 
-impl Request {
-    /// Waits for the visitor's session and holds it. It is empty if there is none yet.
-    pub fn session(&self) -> Result<Session<'_>> {
-        if self.session.borrow().is_none() {
-            *self.session.borrow_mut() = Some(Box::new(self.open_session()?));
-        }
-        Ok(Session(self))
-    }
-
-    /// Reads the visitor's session without waiting for, or holding up, their other requests.
-    pub fn session_view(&self) -> Result<SessionView> {
-        if let Some(state) = &*self.session.borrow() {
-            return Ok(state.values.clone());
-        }
-        for id in self.session_ids() {
-            if let Some(values) = self.store().peek(&id)?.as_deref().and_then(decode) {
-                return Ok(values);
-            }
-        }
-        Ok(SessionView::default())
-    }
-
-    fn open_session(&self) -> Result<SessionState> {
-        for id in self.session_ids() {
-            let Some(stored) = self.store().open(&id)? else { continue };
+impl SessionState {
+    /// Waits for the first of these sessions that exists, and holds it.
+    pub fn open(store: &dyn SessionStore, ids: impl Iterator<Item = String>) -> Result<Self> {
+        for id in ids {
+            let Some(stored) = store.open(&id)? else { continue };
             match decode(&stored) {
-                Some(values) => {
-                    return Ok(SessionState { id: Some(id), values, ..SessionState::default() });
-                }
-                None => self.store().close(&id, None)?,
+                Some(values) => return Ok(Self { id: Some(id), values, ..Self::default() }),
+                None => store.close(&id, None)?,
             }
         }
-        Ok(SessionState::default())
+        Ok(Self::default())
     }
 
-    /// Saves the session, lets go of it and brings the client's cookie up to date.
-    pub(super) fn close_session(&mut self) -> Result<()> {
-        let Some(state) = self.session.get_mut().take() else { return Ok(()) };
-        let closed = state.id.as_ref().map_or(Ok(()), |id| {
-            self.store().close(id, state.is_changed.then(|| encode(&state.values)).as_deref())
-        });
-        if state.is_cookie_stale {
-            let cookie = state.id.map(|id| Cookie::new(COOKIE, id));
-            self.set_cookie(cookie.unwrap_or_else(|| Cookie::removal(COOKIE)))?;
-        }
-        closed
+    /// Saves the session, and lets go of it.
+    pub fn close(&self, store: &dyn SessionStore) -> Result<()> {
+        let Some(id) = &self.id else { return Ok(()) };
+        store.close(id, self.is_changed.then(|| encode(&self.values)).as_deref())
     }
 
-    fn session_ids(&self) -> impl Iterator<Item = String> {
-        let ids = self.cookies().filter(|(name, id)| name == COOKIE && id.len() <= MAX_ID_LENGTH);
-        ids.map(|(_, id)| id.into_owned()).take(MAX_CANDIDATES)
+    /// The cookie that brings the client up to date, if it needs one.
+    pub fn cookie(&self) -> Option<Cookie> {
+        self.is_cookie_stale.then(|| match &self.id {
+            Some(id) => Cookie::new(COOKIE, id),
+            None => Cookie::removal(COOKIE),
+        })
     }
+}
 
-    fn store(&self) -> &dyn SessionStore {
-        &*self.context().environment.sessions
-    }
+/// The ids among a request's cookies that are worth looking up.
+pub(super) fn ids<'a>(
+    cookies: impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)>,
+) -> impl Iterator<Item = String> {
+    let ids = cookies.filter(|(name, id)| name == COOKIE && id.len() <= MAX_ID_LENGTH);
+    ids.map(|(_, id)| id.into_owned()).take(MAX_CANDIDATES)
 }
 
 impl Session<'_> {
     /// The value under this key. `None` if there is none, or if it is not a `T`, as may happen
     /// when an earlier version of the app stored it.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        self.state().values.get(key)
+        self.state.borrow().values.get(key)
     }
 
     /// Stores a value, and starts a session if there was none. A 503 if the store is full.
     pub fn set(&self, key: &str, value: impl Serialize) -> Result<()> {
         let value = serde_json::to_value(value)?;
-        let mut state = self.state();
+        let mut state = self.state.borrow_mut();
         if state.id.is_none() {
-            state.id = Some(self.0.store().create()?);
+            state.id = Some(self.store.create()?);
             state.is_cookie_stale = true;
         }
         state.values.0.insert(key.to_owned(), value);
@@ -120,15 +102,15 @@ impl Session<'_> {
 
     /// Removes the value under this key.
     pub fn remove(&self, key: &str) {
-        let mut state = self.state();
+        let mut state = self.state.borrow_mut();
         state.is_changed |= state.values.0.remove(key).is_some();
     }
 
     /// Moves the session to a new id. Call it at login, so that an id known before is worthless.
     pub fn renew(&self) -> Result<()> {
-        let mut state = self.state();
+        let mut state = self.state.borrow_mut();
         if let Some(id) = &state.id {
-            state.id = Some(self.0.store().renew(id)?);
+            state.id = Some(self.store.renew(id)?);
             state.is_cookie_stale = true;
         }
         Ok(())
@@ -136,18 +118,27 @@ impl Session<'_> {
 
     /// Ends the session and removes its cookie. A later `set` starts another.
     pub fn invalidate(&self) -> Result<()> {
-        let mut state = self.state();
+        let mut state = self.state.borrow_mut();
         let Some(id) = state.id.take() else { return Ok(()) };
         *state = SessionState { is_cookie_stale: true, ..SessionState::default() };
-        self.0.store().destroy(&id)
-    }
-
-    fn state(&self) -> RefMut<'_, SessionState> {
-        RefMut::map(self.0.session.borrow_mut(), |state| &mut **state.get_or_insert_default())
+        self.store.destroy(&id)
     }
 }
 
 impl SessionView {
+    /// The first of these sessions that exists, as last saved.
+    pub(super) fn peek(
+        store: &dyn SessionStore,
+        ids: impl Iterator<Item = String>,
+    ) -> Result<Self> {
+        for id in ids {
+            if let Some(values) = store.peek(&id)?.as_deref().and_then(decode) {
+                return Ok(values);
+            }
+        }
+        Ok(Self::default())
+    }
+
     /// As [`Session::get`].
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         T::deserialize(self.0.get(key)?).ok()

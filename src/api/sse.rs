@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 
-use super::callbacks::{Callbacks, sender};
-use super::{Close, Error, LiveLimits, Message, Request, Response, ResponseExt, Result};
+use super::callbacks::Callbacks;
+use super::{Close, Error, LiveLimits, Request, Response, ResponseExt, Result, SocketSender};
 
 /// Answers a request with a stream of server-sent events.
 ///
@@ -23,17 +23,12 @@ use super::{Close, Error, LiveLimits, Message, Request, Response, ResponseExt, R
 ///
 /// The callbacks run on the app's executor. The stream stays open, holding no thread, until either
 /// side closes it.
+#[derive(Default)]
 #[must_use]
 pub struct EventStream {
-    callbacks: Callbacks<EventSender>,
+    callbacks: Callbacks,
     limits: LiveLimits,
     retry: Option<Duration>,
-}
-
-impl Default for EventStream {
-    fn default() -> Self {
-        Self { callbacks: Callbacks::NONE, limits: LiveLimits::new(false), retry: None }
-    }
 }
 
 impl EventStream {
@@ -47,7 +42,7 @@ impl EventStream {
     where
         F: FnOnce(&EventSender) -> Result<()> + Send + 'static,
     {
-        self.callbacks.open = Some(Box::new(callback));
+        self.callbacks.open = Some(Box::new(|sender| callback(&EventSender(sender.clone()))));
         self
     }
 
@@ -56,7 +51,7 @@ impl EventStream {
     where
         F: FnOnce(&EventSender) -> Result<()> + Send + 'static,
     {
-        self.callbacks.close = Some(Box::new(|events, _| callback(events)));
+        self.callbacks.close = Some(Box::new(|sender, _| callback(&EventSender(sender.clone()))));
         self
     }
 
@@ -84,39 +79,48 @@ impl EventStream {
             let open = self.callbacks.open.take();
             self = self.on_open(move |events| {
                 // A client that has gone already still gets both of its callbacks.
-                let _ = events.0.send(Message::Text(&format!("retry: {}\n\n", delay.as_millis())));
-                open.map_or(Ok(()), |open| open(events))
+                let _ = events.0.send(&format!("retry: {}\n\n", delay.as_millis()));
+                open.map_or(Ok(()), |open| open(&events.0))
             });
         }
-        Response::new(self.callbacks.into_body(request, self.limits, None))
+        Response::new(self.callbacks.into_body(request, self.limits))
             .with_header(CONTENT_TYPE, "text/event-stream")?
             .with_header(CACHE_CONTROL, "no-cache, no-transform")?
             .with_header("x-accel-buffering", "no")
     }
 }
 
-sender! {
-    /// Sends to the client of one [`EventStream`].
-    EventSender
-}
+/// Sends to the client of one [`EventStream`].
+///
+/// It is cheap to clone, any thread may use it, and no method blocks.
+#[derive(Clone, Debug)]
+pub struct EventSender(SocketSender);
 
 impl EventSender {
     /// Queues an event. Fails if the stream has ended, or if its send buffer is full, which ends
     /// it; every later send then fails too. Also fails if the name or the id has a line break.
     pub fn send(&self, event: &Event) -> Result<()> {
-        self.0.send(Message::Text(&event.written()?))
+        self.0.send(&event.encode()?)
     }
 
     /// Ends the stream after what is queued. A browser then reconnects.
     pub fn close(&self) {
         self.0.close(Close::NORMAL, "");
     }
-}
 
-impl Request {
-    /// The id of the last event that a reconnecting client received.
-    pub fn last_event_id(&self) -> Option<&str> {
-        self.header("last-event-id")
+    /// A number that no other connection of this app has, to keep it in a map by.
+    pub fn id(&self) -> u64 {
+        self.0.id()
+    }
+
+    /// Whether the stream still takes sends.
+    pub fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+
+    /// How many bytes wait for the client. A source that can slow down watches this.
+    pub fn queued(&self) -> usize {
+        self.0.queued()
     }
 }
 
@@ -154,7 +158,7 @@ impl Event {
     }
 
     /// Fails for a name or an id that the format cannot carry.
-    fn written(&self) -> Result<String> {
+    fn encode(&self) -> Result<String> {
         let mut text = String::with_capacity(self.data.len() + 64);
         for (field, value) in [("id", &self.id), ("event", &self.name)] {
             let Some(value) = value else { continue };
@@ -171,9 +175,9 @@ impl Event {
         Ok(text)
     }
 
-    /// The event that [`written`](Self::written) gave this text for. `None` if it holds none.
-    pub(super) fn read(written: &str) -> Option<Self> {
-        let fields = || written.split('\n').filter_map(|line| line.split_once(": "));
+    /// The event that [`encode`](Self::encode) gave this text for. `None` if it holds none.
+    pub(super) fn decode(text: &str) -> Option<Self> {
+        let fields = || text.split('\n').filter_map(|line| line.split_once(": "));
         let values =
             |wanted| fields().filter(move |(name, _)| *name == wanted).map(|field| field.1);
         let first = |wanted| values(wanted).next().map(str::to_owned);

@@ -1,12 +1,13 @@
-//! Accepts a WebSocket by the handshake of RFC 6455 section 4.2.1, and sends on it.
+//! Accepts a WebSocket by the handshake of RFC 6455 section 4.2.1.
 
 use std::time::Duration;
 
 use http::header::{CONNECTION, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE};
 use http::{HeaderValue, Method, StatusCode, Version};
 
-use super::callbacks::{Callbacks, sender};
+use super::callbacks::Callbacks;
 use super::{Close, Error, LiveLimits, Message, Request, Response, ResponseExt, Result};
+use super::{SocketSender, split_list};
 
 /// Turns a request into a WebSocket.
 ///
@@ -25,19 +26,13 @@ use super::{Close, Error, LiveLimits, Message, Request, Response, ResponseExt, R
 ///
 /// The callbacks of one connection run on the app's executor, one at a time and in order. An error
 /// or a panic closes that connection.
+#[derive(Default)]
 #[must_use]
 pub struct WebSocket {
-    callbacks: Callbacks<SocketSender>,
+    callbacks: Callbacks,
     limits: LiveLimits,
     protocols: Vec<String>,
     origins: Vec<String>,
-}
-
-impl Default for WebSocket {
-    fn default() -> Self {
-        let (protocols, origins) = (Vec::new(), Vec::new());
-        Self { callbacks: Callbacks::NONE, limits: LiveLimits::new(true), protocols, origins }
-    }
 }
 
 impl WebSocket {
@@ -115,11 +110,10 @@ impl WebSocket {
     pub fn accept(self, request: &Request) -> Result<Response> {
         check_handshake(request)?;
         check_origin(request, &self.origins)?;
-        let protocol = self
-            .protocols
-            .into_iter()
-            .find(|name| items(request, "sec-websocket-protocol").any(|offered| offered == name));
-        let body = self.callbacks.into_body(request, self.limits, protocol.clone());
+        let offered = || items(request, "sec-websocket-protocol");
+        let protocol = self.protocols.into_iter().find(|it| offered().any(|o| o == it.as_bytes()));
+        let callbacks = Callbacks { protocol: protocol.clone(), ..self.callbacks };
+        let body = callbacks.into_body(request, LiveLimits { is_websocket: true, ..self.limits });
         let response = Response::new(body).with_status(StatusCode::SWITCHING_PROTOCOLS);
         match protocol {
             Some(name) => response.with_header(SEC_WEBSOCKET_PROTOCOL, name),
@@ -128,43 +122,16 @@ impl WebSocket {
     }
 }
 
-sender! {
-    /// Sends to the client of one [`WebSocket`].
-    SocketSender
-}
-
-impl SocketSender {
-    /// Queues text or bytes. Fails if the connection is closed, or if its send buffer is full,
-    /// which closes it. After one failure, every send fails.
-    pub fn send<'a>(&self, message: impl Into<Message<'a>>) -> Result<()> {
-        self.0.send(message.into())
-    }
-
-    /// Closes after what is queued, and delivers no more messages. A code that may not be sent
-    /// becomes 1000, and the reason is cut to 123 bytes.
-    pub fn close(&self, code: u16, reason: &str) {
-        self.0.close(code, reason);
-    }
-
-    /// The subprotocol that was chosen, if any was.
-    pub fn protocol(&self) -> Option<&str> {
-        self.0.protocol.as_deref()
-    }
-}
-
 /// The items of a list header, over all of its lines.
-fn items<'a>(request: &'a Request, name: &'a str) -> impl Iterator<Item = &'a str> {
-    let lines = (0..).map_while(|index| request.head.header(name, index));
-    lines
-        .filter_map(|line| str::from_utf8(line).ok())
-        .flat_map(|line| line.split(','))
-        .map(str::trim)
+fn items<'a>(request: &'a Request, name: &'static str) -> impl Iterator<Item = &'a [u8]> {
+    request.header_lines(name).flat_map(|line| split_list(line, b','))
 }
 
 fn check_handshake(request: &Request) -> Result<()> {
-    let has = |name, item| items(request, name).any(|found| found.eq_ignore_ascii_case(item));
+    let has =
+        |name, item: &[u8]| items(request, name).any(|found| found.eq_ignore_ascii_case(item));
     let is_http11 = request.version() == Version::HTTP_11;
-    let is_upgrade = is_http11 && has("upgrade", "websocket") && has("connection", "upgrade");
+    let is_upgrade = is_http11 && has("upgrade", b"websocket") && has("connection", b"upgrade");
     if !is_upgrade || request.header("sec-websocket-version") != Some("13") {
         if is_http11 {
             request.add_reply_header(UPGRADE, HeaderValue::from_static("websocket"));
@@ -177,10 +144,10 @@ fn check_handshake(request: &Request) -> Result<()> {
     if request.method() != Method::GET {
         return Err(Error::bad_request("a WebSocket handshake is a GET"));
     }
-    match request.header("sec-websocket-key").is_some_and(is_key) {
-        true => Ok(()),
-        false => Err(Error::bad_request("Sec-WebSocket-Key must be 16 bytes in base64")),
+    if !request.header("sec-websocket-key").is_some_and(is_key) {
+        return Err(Error::bad_request("Sec-WebSocket-Key must be 16 bytes in base64"));
     }
+    Ok(())
 }
 
 fn is_key(key: &str) -> bool {

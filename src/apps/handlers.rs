@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::blocking::{BlockingService, Executors};
 use super::builtin::Builtin;
 use super::{RunningCode, SharedConfig, StartContext, native};
-use crate::api::{App, Instance};
+use crate::api::{App, Instance, start_app};
 use crate::exchange::{InFlight, Service};
 
 /// Makes an app that is compiled into the server, each time that it starts.
@@ -38,9 +38,9 @@ impl Handlers {
     pub fn start(&self, context: &StartContext) -> io::Result<Box<dyn RunningCode>> {
         let environment = context.environment();
         let instance = match self {
-            Self::Builtin(builtin) => builtin.app().start(environment),
+            Self::Builtin(builtin) => start_app(builtin.app(), environment),
             Self::Native(library) => native::load(library.as_ref(), environment),
-            Self::Embedded(factory) => factory().start(environment),
+            Self::Embedded(factory) => start_app(factory(), environment),
         };
         Ok(Box::new(RunningHandlers {
             name: context.spec.name.clone(),

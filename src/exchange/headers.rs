@@ -5,9 +5,11 @@
 use http::header::{AsHeaderName, CONTENT_LENGTH, COOKIE, Entry, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::api::{split_cookies, split_list};
+
 /// The items of a comma-separated header, over all its lines.
 pub(crate) fn items(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
-    split(headers, name, b',')
+    headers.get_all(name).into_iter().flat_map(|line| split_list(line.as_bytes(), b','))
 }
 
 /// Whether a comma-separated header has `word`, in any letter case.
@@ -17,8 +19,8 @@ pub(crate) fn has_token(headers: &HeaderMap, name: impl AsHeaderName, word: &str
 
 /// The value of each cookie of this name, as it was sent.
 pub(crate) fn cookies<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a [u8]> {
-    let pairs = split(headers, COOKIE, b';');
-    pairs.filter_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    let pairs = headers.get_all(COOKIE).into_iter().flat_map(|line| split_cookies(line.as_bytes()));
+    pairs.filter(|(other, _)| *other == name.as_bytes()).map(|(_, value)| value)
 }
 
 /// The `Content-Length`, if it is one plain number, however often that is repeated.
@@ -71,14 +73,4 @@ pub(crate) fn edit_values(
         }
     }
     has_changed
-}
-
-fn split(
-    headers: &HeaderMap,
-    name: impl AsHeaderName,
-    separator: u8,
-) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all(name).into_iter();
-    let parts = lines.flat_map(move |line| line.as_bytes().split(move |&byte| byte == separator));
-    parts.map(<[u8]>::trim_ascii)
 }

@@ -56,7 +56,8 @@ fn a_broken_body_keeps_its_status() {
             let stalled = || Error::new(StatusCode::REQUEST_TIMEOUT, "stalled");
             let pieces =
                 std::iter::repeat_with(move || Err(stalled().into_io(ErrorKind::TimedOut)));
-            let response = post(&client, target, content_type, RequestBody::streaming(pieces));
+            let response =
+                post(&client, target, content_type, quaycat::internal::streaming_body(pieces));
             assert_eq!(response.text(), "408 Request Timeout: stalled\n");
         }
     }

@@ -24,8 +24,18 @@ pub fn probe() -> &'static Path {
     &BUILT
 }
 
+/// `probe.rs`, exported by this source.
+pub fn probe_exported_by(name: &str, export: &str) -> PathBuf {
+    build(&package_with(name, export), name)
+}
+
 /// Writes a package around `probe.rs`.
 pub fn probe_package(name: &str) -> PathBuf {
+    package_with(name, "quaycat::export_app!(probe::app);")
+}
+
+/// Writes a package of `probe.rs` and this source.
+pub fn package_with(name: &str, export: &str) -> PathBuf {
     let package = target().join("packages").join(name);
     fs::create_dir_all(package.join("src")).unwrap();
     let manifest = format!(
@@ -37,7 +47,7 @@ pub fn probe_package(name: &str) -> PathBuf {
          [workspace]"
     );
     let probe = format!("{CHECKOUT}/tests/api/probe.rs");
-    let source = format!("#[path = {probe:?}] mod probe; quaycat::export_app!(probe::app);");
+    let source = format!("#[path = {probe:?}] mod probe; {export}");
     fs::write(package.join("Cargo.toml"), manifest).unwrap();
     fs::write(package.join("src/lib.rs"), source).unwrap();
     fs::copy(Path::new(CHECKOUT).join("Cargo.lock"), package.join("Cargo.lock")).unwrap();

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 
+use quaycat::internal::{self, Content};
 use quaycat::testing::Client;
-use quaycat::{Content, RequestBody, Response, internal};
+use quaycat::{RequestBody, Response};
 use tempfile::TempDir;
 
 use crate::libraries::{self, bare};
@@ -78,13 +79,65 @@ fn a_mismatched_table_is_refused_in_plain_words() {
 }
 
 #[test]
+fn a_longer_or_a_shorter_table_loads() {
+    for (name, size, after_stop) in [
+        ("longer", "size_of::<Table>()", "stop 2\nstop 1\n"),
+        // It ends before `stop`, which must not be called though it is there.
+        ("shorter", "AppTable::FIRST_SIZE", ""),
+    ] {
+        let export = format!(
+            r#"use quaycat::abi::*;
+            #[repr(C)] struct Table(AppTable, [usize; 8]);
+            #[unsafe(no_mangle)] extern "C" fn quaycat_app() -> &'static Table {{
+                let preamble = Preamble::of::<[u8; {{ {size} }}]>();
+                let table = AppTable {{ preamble, ..*app_table(probe::app) }};
+                Box::leak(Box::new(Table(table, [usize::MAX; 8])))
+            }}"#
+        );
+        let (library, folder) =
+            (libraries::probe_exported_by(name, &export), TempDir::new().unwrap());
+        let instance = internal::load_library(&library, environment(folder.path())).unwrap();
+        let response = instance.handle(&mut request("GET", "/starts", RequestBody::default()));
+        assert_eq!(response.unwrap().body().as_bytes().unwrap(), b"1");
+        let journal = || fs::read_to_string(folder.path().join("journal")).unwrap();
+        instance.stop();
+        assert_eq!(journal(), format!("start 1\nstart 2\n{after_stop}"));
+        drop(instance);
+        assert_eq!(journal(), "start 1\nstart 2\nstop 2\nstop 1\n");
+    }
+}
+
+/// A native app's head is only lent, so no handler may be able to keep its request.
+#[test]
+fn an_app_that_moves_a_request_out_of_its_handler_does_not_compile() {
+    let moves = [
+        "std::mem::swap(lent, kept)",
+        "std::mem::replace(lent, *other)",
+        "*kept = *lent",
+        "Box::new(*lent)",
+    ];
+    let arguments = "lent: &mut Request, kept: &mut Request, other: Box<Request>";
+    let functions =
+        moves.iter().zip(0..).map(|(code, n)| format!("fn f{n}({arguments}) {{ {code}; }}\n"));
+    let source = format!("use quaycat::Request;\n{}", String::from_iter(functions));
+    let package = libraries::package_with("moves", &source);
+    let output = libraries::compile(&package, &[]);
+    let errors = format!("\n{}", String::from_utf8_lossy(&output.stderr));
+    for (code, line) in moves.iter().zip(2..) {
+        let place = format!("src/lib.rs:{line}:");
+        let is_refusal = |error: &str| error.starts_with("[E0277]") && error.contains(&place);
+        assert!(errors.split("\nerror").any(is_refusal), "{code} compiles: {errors}");
+    }
+}
+
+#[test]
 fn an_app_that_aborts_on_panic_does_not_compile() {
     let output = libraries::compile(&libraries::probe_package("aborts"), &["-Cpanic=abort"]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("a native app must unwind"));
 }
 
 #[test]
-fn only_what_could_reach_app_code_is_claimed() {
+fn only_what_could_reach_app_code_has_a_route() {
     let folder = TempDir::new().unwrap();
     for instance in instances(folder.path()) {
         for path in ["/form", "/where/1", "/head/a", "/guarded/a.css", "/a.do", "/web-inf/a"] {
@@ -114,14 +167,15 @@ fn the_literals_of_a_library_are_not_copied() {
 }
 
 #[test]
-fn a_producer_keeps_its_app_alive_whether_or_not_it_runs() {
+fn a_body_writer_keeps_its_app_alive_whether_or_not_it_runs() {
     let folder = TempDir::new().unwrap();
     let journal = folder.path().join("journal");
     let has_stopped = || fs::read_to_string(&journal).unwrap().ends_with("stop 1\n");
     for runs in [true, false] {
         for instance in instances(folder.path()) {
             let response = instance.handle(&mut request("GET", "/stream", RequestBody::default()));
-            let Content::Stream(produce) = response.unwrap().into_body().into_content() else {
+            let Content::Stream(produce) = internal::content_of(response.unwrap().into_body())
+            else {
                 panic!("not a stream")
             };
             drop(instance);
@@ -166,7 +220,7 @@ fn a_client_that_leaves_is_not_a_fault() {
     let folder = TempDir::new().unwrap();
     for instance in instances(folder.path()) {
         let response = instance.handle(&mut request("GET", "/stream", RequestBody::default()));
-        let content = response.unwrap().into_body().into_content();
+        let content = internal::content_of(response.unwrap().into_body());
         let Content::Stream(produce) = content else { panic!("not a stream") };
         assert!(produce(&mut Gone).is_err());
         assert_eq!(logged("departed"), [""; 0]);

@@ -4,6 +4,7 @@ mod behaviour;
 mod bodies;
 mod libraries;
 mod loading;
+mod memcheck;
 mod paths;
 mod probe;
 mod routing;

@@ -4,8 +4,9 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Once};
 
+use quaycat::internal::{Environment, Instance, OwnedRequest, RequestMeta};
 use quaycat::testing::{Client, ClientBuilder, MemorySessions};
-use quaycat::{Bytes, CleanPath, Environment, Instance, Peer, Request, RequestBody, Result};
+use quaycat::{Bytes, CleanPath, RequestBody, Result};
 use quaycat::{http, internal, log};
 
 use crate::{libraries, probe};
@@ -21,7 +22,7 @@ pub fn both() -> [Client; 2] {
 }
 
 pub fn native(builder: ClientBuilder, library: &Path) -> Result<Client> {
-    builder.start_with(|environment| internal::load_library(library, environment))
+    internal::start_client(builder, |environment| internal::load_library(library, environment))
 }
 
 /// An environment inside `folder`, whose parameter `journal` names a file there.
@@ -42,13 +43,14 @@ pub fn environment(folder: &Path) -> Environment {
 pub fn instances(folder: &Path) -> impl Iterator<Item = Box<dyn Instance>> {
     [false, true].into_iter().map(|is_native| match is_native {
         true => internal::load_library(libraries::probe(), environment(folder)).unwrap(),
-        false => probe::app().start(environment(folder)).unwrap(),
+        false => internal::start_app(probe::app(), environment(folder)).unwrap(),
     })
 }
 
-pub fn request(method: &str, path: &str, body: RequestBody) -> Request {
+pub fn request(method: &str, path: &str, body: RequestBody) -> OwnedRequest {
     let head = http::Request::builder().method(method).uri(path).body(()).unwrap().into_parts().0;
-    Request::from_parts(head, CleanPath::parse(path).unwrap(), 0, Peer::default(), body)
+    let meta = RequestMeta { path: CleanPath::parse(path).unwrap(), ..RequestMeta::default() };
+    OwnedRequest::new(head, meta, body)
 }
 
 /// Why an app did not start.
@@ -60,7 +62,7 @@ pub fn refusal(started: Result<Client>) -> String {
 pub fn in_pieces(bytes: &[u8], size: usize) -> RequestBody {
     let pieces: Vec<io::Result<_>> =
         bytes.chunks(size).map(Bytes::copy_from_slice).map(Ok).collect();
-    RequestBody::streaming(pieces.into_iter())
+    internal::streaming_body(pieces.into_iter())
 }
 
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());

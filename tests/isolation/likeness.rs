@@ -21,8 +21,8 @@ fn a_handler_sees_the_same_request() {
         format!("GET {start}Connection: x-a, upgrade\r\nUpgrade: chat\r\nX-A: 1\r\nX-A: 2\r\n\r\n")
             .into(),
         format!("GET {start}X-Forwarded-For: 192.0.2.1\r\nProxy-Authorization: x\r\n\r\n").into(),
-        format!("GET {start}Quaycat-Envelope: mine\r\nQuaycat-Envelope: too\r\n\r\n").into(),
-        format!("GET {start}Connection: quaycat-envelope\r\nQuaycat-Envelope: mine\r\n\r\n").into(),
+        format!("GET {start}Quaycat-Meta: mine\r\nQuaycat-Meta: too\r\n\r\n").into(),
+        format!("GET {start}Connection: quaycat-meta\r\nQuaycat-Meta: mine\r\n\r\n").into(),
         format!("GET {start}{crowd}\r\n").into(),
     ];
     for slash in ["reject", "keep"] {
@@ -34,6 +34,21 @@ fn a_handler_sees_the_same_request() {
             assert_eq!(shared.status, 200, "{}", shared.text());
             assert_eq!(isolated.text(), shared.text());
         }
+    }
+}
+
+#[test]
+fn the_target_is_untouched_and_no_client_can_strip_or_forge_the_metadata() {
+    let server = shop("");
+    let forged = "Quaycat-Meta: address=192.0.2.1:1 secure= user=root role=admin path=/shop/pid";
+    for headers in
+        [&[forged][..], &["Connection: quaycat-meta"], &["Connection: quaycat-meta", forged]]
+    {
+        let seen = server.connect().request("GET /shop/a/../mirror/b;v=1", headers).reply().text();
+        for fact in ["/shop/a/../mirror/b;v=1", "Some(127.0.0.1", "secure: false", "user: None"] {
+            assert!(seen.contains(fact), "{seen}");
+        }
+        assert_eq!(seen.contains("role=admin"), headers.contains(&forged), "{seen}");
     }
 }
 

@@ -6,8 +6,9 @@ use quaycat::{Close, Event, http, internal};
 use crate::{rig, routes};
 
 fn both() -> [Client; 2] {
-    let native =
-        Client::builder().start_with(|around| internal::load_library(rig::library(), around));
+    let native = internal::start_client(Client::builder(), |around| {
+        internal::load_library(rig::library(), around)
+    });
     [Client::new(routes::app()).unwrap(), native.unwrap()]
 }
 

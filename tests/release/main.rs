@@ -13,6 +13,7 @@
 mod app;
 mod conf;
 mod links;
+mod memcheck;
 mod rig;
 mod sessions;
 #[path = "../support/mod.rs"]

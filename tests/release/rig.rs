@@ -27,6 +27,22 @@ pub fn v1_library() -> &'static Path {
     &LIBRARY
 }
 
+/// The same app, built against today's API.
+pub fn current_library() -> PathBuf {
+    let (checkout, target) = (env!("CARGO_MANIFEST_DIR"), env!("CARGO_TARGET_TMPDIR"));
+    let package = Path::new(target).join("release/current");
+    fs::create_dir_all(&package).unwrap();
+    let manifest = format!(
+        "package = {{ name = 'shop_current', edition = '2024' }}
+         lib.crate-type = ['cdylib']
+         dependencies.quaycat = {{ path = {checkout:?}, default-features = false }}
+         [workspace]"
+    );
+    fs::write(package.join("Cargo.toml"), manifest).unwrap();
+    fs::copy(Path::new(checkout).join("Cargo.lock"), package.join("Cargo.lock")).unwrap();
+    build(&package, "shop_current")
+}
+
 fn build(package: &Path, library: &str) -> PathBuf {
     fs::create_dir_all(package.join("src")).unwrap();
     fs::copy(fixture("app.rs"), package.join("src/lib.rs")).unwrap();

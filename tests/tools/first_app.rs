@@ -47,6 +47,8 @@ fn a_new_app_of_any_name_passes_its_own_checks() {
         run(share_builds(&mut cargo).current_dir(site.path("2 Café#v1")).args(arguments))
     };
     cargo(&["fmt", "--check"]);
+    assert!(!read(&site, "2 Café#v1/quaycat-api/Cargo.toml").contains("allow"));
+    assert!(!cargo(&["build", "--message-format=json"]).contains("compiler-message"), "a warning");
     assert!(cargo(&["test"]).contains("1 passed"));
     let tree = cargo(&["tree"]);
     assert!(tree.contains("quaycat") && !tree.contains("tokio") && !tree.contains("hyper"));

@@ -4,18 +4,15 @@
 
 use std::ffi::{OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::Method;
 
-use super::content;
-use super::host::{self, Arriving, LentHead, Out, Services};
-use super::{
-    AppTable, Buffer, Call, ForeignLive, Growable, Handle, HostTable, Outcome, Payload, Preamble,
-    Settings, Slice,
-};
-use crate::api::{App, BodyWriter, Content, Environment, Error, Instance, Request, RequestBody};
-use crate::api::{IndexFiles, Response, fault};
+use super::host::{self, LentHead, Output, Services, host};
+use super::{AppTable, Buffer, ForeignLive, Growable, HTTP_VERSIONS, Handle, HostTable, Outcome};
+use super::{Preamble, RawBody, RawEnvironment, RawRequest, Slice, content};
+use crate::api::{App, BodyWriter, Content, Environment, Error, IndexFiles, Instance, RemoteStore};
+use crate::api::{Request, Response, SessionOp, fault, start_app};
 
 /// Up to this size, copying a body costs less than handing it over.
 const COPIED_UP_TO: usize = 2048;
@@ -42,92 +39,69 @@ macro_rules! export_app {
         );
 
         const _: () = {
-            struct QuaycatExport;
-
-            impl $crate::abi::Export for QuaycatExport {
-                const APP: fn() -> $crate::App = $app;
-            }
-
             #[unsafe(export_name = "quaycat_app")]
-            extern "C" fn quaycat_entry() -> *const $crate::abi::AppTable {
-                static TABLE: $crate::abi::AppTable = $crate::abi::app_table::<QuaycatExport>();
-                &TABLE
+            extern "C" fn quaycat_entry() -> &'static $crate::abi::AppTable {
+                $crate::abi::app_table($app)
             }
         };
     };
 }
 
-/// Names the app that a library exports.
-pub trait Export {
-    const APP: fn() -> App;
+static APP: OnceLock<fn() -> App> = OnceLock::new();
+
+/// The table of this library, which serves `app`.
+pub fn app_table(app: fn() -> App) -> &'static AppTable {
+    const PREAMBLE: Preamble = Preamble::of::<AppTable>();
+    APP.get_or_init(|| app);
+    &AppTable { preamble: PREAMBLE, start, has_route, handle, write_body, stop: Some(stop) }
 }
 
-/// The table for one app.
-pub const fn app_table<E: Export>() -> AppTable {
-    AppTable {
-        preamble: Preamble::of::<AppTable>(),
-        start: start::<E>,
-        has_route,
-        handle,
-        produce,
-        stop: Some(stop),
-    }
-}
+/// What the container's handle on an instance points to.
+type Exported = Box<dyn Instance>;
 
-unsafe extern "C" fn start<E: Export>(
+unsafe extern "C" fn start(
     host: *const Preamble,
-    settings: *const Settings,
+    raw: *const RawEnvironment,
     services: Handle,
     instance: &mut Handle,
 ) -> Outcome {
     Outcome::of(|| {
         fault::install_panic_hook();
         // SAFETY: a table of any version starts with a preamble.
-        let table = unsafe { Preamble::read(host, "the server", "the app") };
-        let table = table.map_err(Error::internal)?;
-        static HOST: std::sync::OnceLock<HostTable> = std::sync::OnceLock::new();
-        let host = HOST.get_or_init(|| table);
-        // SAFETY: the table gives the size of the settings, which are lent for this call.
+        let table: HostTable =
+            unsafe { Preamble::read(host, "the server", "the app") }.map_err(Error::internal)?;
+        // SAFETY: the table gives the size of the environment, which is lent for this call.
         let environment =
-            unsafe { environment(&Settings::read(settings, host.settings_size), host, services) };
-        host::forward_logs(host, &environment.name);
-        *instance = Handle::new(Exported { host, instance: E::APP().start(environment)? });
+            unsafe { environment(&RawEnvironment::read(raw, table.environment_size), services) };
+        host::connect(table, &environment.name);
+        let app = APP.get().expect("only `app_table` gives out this entry");
+        *instance = Handle::new::<Exported>(start_app(app(), environment)?);
         Ok(())
     })
 }
 
-/// What the container's handle on an instance points to.
-struct Exported {
-    host: &'static HostTable,
-    instance: Box<dyn Instance>,
-}
-
 /// # Safety
-/// Everything that `settings` points to must be alive.
-unsafe fn environment(
-    settings: &Settings,
-    host: &'static HostTable,
-    handle: Handle,
-) -> Environment {
-    // SAFETY: the caller's promise, and `Settings` says which slices are UTF-8.
+/// Everything that `raw` points to must be alive.
+unsafe fn environment(raw: &RawEnvironment, handle: Handle) -> Environment {
+    // SAFETY: the caller's promise, and `RawEnvironment` says which slices are UTF-8.
     unsafe {
-        let welcome = std::slice::from_raw_parts(settings.welcome, settings.welcome_count).iter();
+        let welcome = std::slice::from_raw_parts(raw.welcome, raw.welcome_count).iter();
         let index_files = IndexFiles {
             welcome: welcome.map(|name| name.text().into()).collect(),
-            fallback: settings.fallback.get().map(|_| settings.fallback.text().into()),
+            fallback: raw.fallback.get().map(|_| raw.fallback.text().into()),
         };
-        let services = Arc::new(Services { host, handle, index_files });
+        let services = Arc::new(Services { handle, index_files });
         let folder = |path: Slice| OsStr::from_bytes(path.bytes()).into();
-        let params = std::slice::from_raw_parts(settings.params, settings.param_count).iter();
+        let params = std::slice::from_raw_parts(raw.params, raw.param_count).iter();
         Environment {
-            name: settings.name.text().into(),
-            context_path: settings.context_path.text().into(),
+            name: raw.name.text().into(),
+            context_path: raw.context_path.text().into(),
             params: params.map(|[name, value]| (name.text().into(), value.text().into())).collect(),
-            root: folder(settings.root),
-            data_dir: folder(settings.data_dir),
-            temp_dir: folder(settings.temp_dir),
-            sessions: services.clone(),
-            public: Some(services),
+            root: folder(raw.root),
+            data_dir: folder(raw.data_dir),
+            temp_dir: folder(raw.temp_dir),
+            public: Some(services.clone()),
+            sessions: Arc::new(RemoteStore(move |op: SessionOp<'_>| services.session(op))),
         }
     }
 }
@@ -136,89 +110,72 @@ unsafe extern "C" fn has_route(instance: *mut c_void, path: Slice) -> bool {
     // SAFETY: the container holds the handle that `start` made, and lends UTF-8 for this call.
     let (app, path) = unsafe { (&*instance.cast::<Exported>(), path.text()) };
     // If in doubt, the filters must get their say.
-    fault::catch(|| Ok(app.instance.has_route(path))).unwrap_or(true)
+    fault::catch(|| Ok(app.has_route(path))).unwrap_or(true)
 }
 
 unsafe extern "C" fn stop(instance: *mut c_void) -> Outcome {
     Outcome::of(|| {
         // SAFETY: the container holds the handle that `start` made.
-        unsafe { &*instance.cast::<Exported>() }.instance.stop();
+        unsafe { &*instance.cast::<Exported>() }.stop();
         Ok(())
     })
 }
 
 unsafe extern "C" fn handle(
     instance: *mut c_void,
-    call: *const Call,
+    raw: *const RawRequest,
     whole: Buffer,
-    arriving: Handle,
+    streaming: Handle,
 ) -> Outcome {
     Outcome::of(|| {
-        // SAFETY: the container holds the handle that `start` made.
-        let Exported { host, instance } = unsafe { &*instance.cast::<Exported>() };
-        // SAFETY: the host's table gives the size of what is lent for this call.
-        let call = &unsafe { Call::read(call, host.call_size) };
-        let body = match arriving.is_none() {
-            true => whole.into_bytes().into(),
-            false => RequestBody::streaming(Arriving { host, handle: arriving }),
+        // SAFETY: the container holds the handle that `start` made, and its table gives the size
+        // of what it lends for this call.
+        let (instance, raw) =
+            unsafe { (&*instance.cast::<Exported>(), RawRequest::read(raw, host().request_size)) };
+        let RawRequest { reply, method, context_length, version, .. } = raw;
+        let version = HTTP_VERSIONS.get(usize::from(version)).copied().unwrap_or_default();
+        let body = if streaming.is_none() {
+            whole.into_bytes().into()
+        } else {
+            host::streaming_body(streaming)
         };
-        let head = LentHead { host, call };
-        let head = &raw const head;
-        // SAFETY: all three last until this call returns. They are only called static inside
-        // `request`, which lends them for no longer than itself and is shown below to end here.
-        let (head, method, path): (&'static LentHead, _, &'static str) =
-            unsafe { (&*head, call.method.bytes(), call.path.text()) };
-        let method = Method::from_bytes(method)?;
-        let mut request = Request::lent(head, method, path, call.context_length, body);
-        let response = instance.handle(&mut request);
-        if request.context_path().as_ptr() != path.as_ptr() {
-            // The app has swapped the request for another, and could keep it past its loan.
-            std::process::abort();
-        }
-        send(host, call, response?);
+        // SAFETY: the method is lent for this call. The head ends with `request`, below: app code
+        // sees that only as an unsized `Request`, which it cannot move, swap or replace.
+        let (method, head) = unsafe { (Method::from_bytes(method.bytes())?, LentHead::new(raw)) };
+        let mut request = Request::new(head, method, version, context_length, body);
+        send(reply, instance.handle(&mut request)?);
         Ok(())
     })
 }
 
-fn send(host: &'static HostTable, call: &Call, response: Response) {
+fn send(reply: *mut c_void, response: Response) {
+    let host = host();
     for (name, value) in response.headers() {
         // SAFETY: the reply is lent until `handle` returns, and the slices outlive this call.
-        unsafe { (host.reply_header)(call.reply, Slice::new(name), Slice::new(value)) };
+        unsafe { (host.reply_header)(reply, Slice::new(name), Slice::new(value)) };
     }
     let status = response.status().as_u16();
     let finish = |kind, lent, given, object| {
         // SAFETY: as above.
-        unsafe { (host.reply_body)(call.reply, status, Payload { kind, lent, given, object }) };
+        unsafe { (host.reply_body)(reply, status, RawBody { kind, lent, given, object }) };
     };
+    let (no_slice, no_buffer, no_handle) = (Slice::NONE, Buffer::NONE, Handle::NONE);
     match response.into_body().into_content() {
         Content::Full(bytes) if bytes.len() <= COPIED_UP_TO => {
-            finish(content::LENT, Slice::new(&bytes), Buffer::NONE, Handle::NONE);
+            finish(content::LENT, Slice::new(&bytes), no_buffer, no_handle);
         }
-        Content::Full(bytes) => {
-            finish(content::GIVEN, Slice::NONE, Buffer::new(bytes), Handle::NONE)
-        }
-        Content::Stream(writer) => {
-            let pending = Pending { host, writer: Some(writer) };
-            finish(content::STREAM, Slice::NONE, Buffer::NONE, Handle::new(pending));
-        }
-        Content::Public(path) => {
-            finish(content::PUBLIC, Slice::new(&path), Buffer::NONE, Handle::NONE)
-        }
+        Content::Full(bytes) => finish(content::GIVEN, no_slice, Buffer::new(bytes), no_handle),
+        Content::Stream(it) => finish(content::STREAM, no_slice, no_buffer, Handle::new(Some(it))),
+        Content::Public(path) => finish(content::PUBLIC, Slice::new(&path), no_buffer, no_handle),
         // SAFETY: the reply is lent until `handle` returns.
         Content::Live(live) => unsafe {
-            (host.reply_live)(call.reply, status, ForeignLive::export(*live));
+            (host.reply_live)(reply, status, ForeignLive::export(*live));
         },
     }
 }
 
-/// What the container's handle on a writer points to. The writer keeps its instance alive.
-struct Pending {
-    host: &'static HostTable,
-    writer: Option<BodyWriter>,
-}
-
-unsafe extern "C" fn produce(writer: *mut c_void, out: *mut c_void) -> Outcome {
+unsafe extern "C" fn write_body(writer: *mut c_void, out: *mut c_void) -> Outcome {
     // SAFETY: the container holds the only handle on what `send` made.
-    let Pending { host, writer } = unsafe { &mut *writer.cast::<Pending>() };
-    Outcome::of(|| writer.take().map_or(Ok(()), |produce| produce(&mut Out { host, out })))
+    let writer = unsafe { &mut *writer.cast::<Option<BodyWriter>>() }.take();
+    Outcome::of(|| writer.map_or(Ok(()), |write| write(&mut Output(out))))
 }

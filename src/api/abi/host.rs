@@ -1,220 +1,175 @@
 //! The container as a native app sees it: its table, behind the traits of the app API.
 
+use std::cell::OnceCell;
 use std::ffi::c_void;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::FromRawFd;
-use std::sync::Arc;
+use std::sync::OnceLock;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use super::{Buffer, Call, HTTP_VERSIONS, Handle, HostTable, Slice, part, session};
-use crate::api::{HeadSource, IndexFiles, Peer, PublicFiles, Result, SessionStore, User};
+use super::{Buffer, Handle, HostTable, RawRequest, Slice, part};
+use crate::api::head::Head;
+use crate::api::{IndexFiles, PublicFiles, RequestBody, RequestMeta, Result, SessionOp};
 
-/// Sends this library's `log` records to the container. A library is only ever loaded for one name.
-pub(super) fn forward_logs(host: &'static HostTable, app: &str) {
-    // It fails on a redeploy of the same bytes, when the logger is already there.
-    if log::set_boxed_logger(Box::new(Logger { host, app: app.to_owned() })).is_ok() {
+static HOST: OnceLock<HostTable> = OnceLock::new();
+
+/// Keeps the container's table, and sends it this library's `log` records. A library is only ever
+/// loaded for one name, so a redeploy of the same bytes changes neither.
+pub(super) fn connect(table: HostTable, app: &str) {
+    if HOST.set(table).is_ok() && log::set_boxed_logger(Box::new(Logger(app.into()))).is_ok() {
         log::set_max_level(log::LevelFilter::Trace);
     }
 }
 
-struct Logger {
-    host: &'static HostTable,
-    app: String,
+pub(super) fn host() -> &'static HostTable {
+    HOST.get().expect("`start` comes before any other entry")
 }
+
+/// Has the app's name.
+struct Logger(String);
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        (self.host.log_enabled)(metadata.level() as u8)
+        (host().log_enabled)(metadata.level() as u8)
     }
 
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
             let (level, message) = (record.level() as u8, record.args().to_string());
             // SAFETY: both slices are UTF-8 and outlive the call.
-            unsafe { (self.host.log)(level, Slice::new(&self.app), Slice::new(&message)) };
+            unsafe { (host().log)(level, Slice::new(&self.0), Slice::new(&message)) };
         }
     }
 
     fn flush(&self) {}
 }
 
-/// The head of the request that is being handled. It exists only during `handle`.
+/// A head that stays with the container. Each part is copied when it is first asked for.
 pub(super) struct LentHead {
-    pub host: &'static HostTable,
-    pub call: *const Call,
+    raw: RawRequest,
+    uri: OnceCell<Box<Uri>>,
+    headers: OnceCell<Box<HeaderMap>>,
+    meta: OnceCell<Box<RequestMeta>>,
 }
 
 // SAFETY: it only reads a head that nothing changes while the container waits in `handle`.
-unsafe impl Sync for LentHead {}
+unsafe impl Send for LentHead {}
 
 impl LentHead {
-    fn call(&self) -> &Call {
-        // SAFETY: the call is lent until `handle` returns, which `self` does not outlive.
-        unsafe { &*self.call }
+    /// # Safety
+    /// It must be dropped before the call of `handle` that lent `raw` returns.
+    pub unsafe fn new(raw: RawRequest) -> Self {
+        Self { raw, uri: OnceCell::new(), headers: OnceCell::new(), meta: OnceCell::new() }
     }
 
-    /// `each` must not panic.
-    fn describe<F: FnMut(&[u8], &[u8])>(&self, part: u32, mut each: F) {
-        unsafe extern "C" fn visit<F: FnMut(&[u8], &[u8])>(each: *mut c_void, a: Slice, b: Slice) {
-            // SAFETY: `each` is the closure below, and both slices are lent for this call.
-            unsafe { (*each.cast::<F>())(a.bytes(), b.bytes()) }
+    /// Builds one of the [`part`]s from its names and values. `add` must not panic.
+    fn fetch<T: Default>(&self, part: u32, add: fn(&mut T, &str, &[u8])) -> Box<T> {
+        type Visitor<'a> = &'a mut dyn FnMut(&str, &[u8]);
+        unsafe extern "C" fn visit(visitor: *mut c_void, name: Slice, value: Slice) {
+            // SAFETY: it is the closure below. Both slices are lent, and the name is UTF-8.
+            unsafe { (*visitor.cast::<Visitor<'_>>())(name.text(), value.bytes()) }
         }
+        let mut built = Box::<T>::default();
+        let mut visitor: Visitor<'_> = &mut |name, value| add(&mut built, name, value);
         // SAFETY: the request is still lent, and `visit` is only used during the call.
-        unsafe {
-            (self.host.describe)(self.call().request, part, visit::<F>, (&raw mut each).cast())
-        }
+        unsafe { (host().describe)(self.raw.request, part, visit, (&raw mut visitor).cast()) };
+        built
     }
 }
 
-impl HeadSource for LentHead {
-    fn header(&self, name: &str, index: usize) -> Option<&[u8]> {
-        // SAFETY: the request and the value are lent until `handle` returns.
-        unsafe { (self.host.header)(self.call().request, Slice::new(name), index).get() }
+impl Head for LentHead {
+    fn path(&self) -> &str {
+        // SAFETY: it is UTF-8, and is lent for longer than `self` lives.
+        unsafe { self.raw.path.text() }
     }
 
     fn query(&self) -> Option<&str> {
-        // SAFETY: the query is lent until `handle` returns.
-        str::from_utf8(unsafe { self.call().query.get() }?).ok()
+        // SAFETY: as in `path`.
+        str::from_utf8(unsafe { self.raw.query.get() }?).ok()
     }
 
-    fn version(&self) -> Version {
-        HTTP_VERSIONS.get(usize::from(self.call().version)).copied().unwrap_or_default()
+    fn header(&self, name: &str, index: usize) -> Option<&[u8]> {
+        // SAFETY: the request and the value are lent for longer than `self` lives.
+        unsafe { (host().header)(self.raw.request, Slice::new(name), index).get() }
     }
 
-    fn uri(&self) -> Uri {
-        let mut uri = Uri::default();
-        self.describe(part::URI, |_, text| uri = text.try_into().unwrap_or_default());
-        uri
+    fn uri(&self) -> &Uri {
+        let add = |uri: &mut Uri, _: &str, text: &[u8]| *uri = text.try_into().unwrap_or_default();
+        self.uri.get_or_init(|| self.fetch(part::URI, add))
     }
 
-    fn headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        self.describe(part::HEADERS, |name, value| {
-            // They all came out of a map like this one, so they are valid and they fit.
-            if let (Ok(name), Ok(value)) =
-                (HeaderName::try_from(name), HeaderValue::try_from(value))
-            {
-                let _ = headers.try_append(name, value);
+    fn headers(&self) -> &HeaderMap {
+        // They all came out of a map like this one, so they are valid and they fit.
+        fn add(headers: &mut HeaderMap, name: &str, value: &[u8]) {
+            if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
+                let _ = HeaderMap::<HeaderValue>::try_append(headers, name, value);
             }
-        });
-        headers
+        }
+        self.headers.get_or_init(|| self.fetch(part::HEADERS, add))
     }
 
-    fn peer(&self) -> Peer {
-        let (mut peer, mut user) = (Peer::default(), None);
-        self.describe(part::PEER, |name, value| {
-            let text = || String::from_utf8_lossy(value);
-            match (name, &mut user) {
-                (b"address", _) => peer.address = text().parse().ok(),
-                (b"secure", _) => peer.secure = true,
-                (b"certificate", _) => peer.certificate = Some(value.into()),
-                (b"user", user) => *user = Some(User { name: text().into(), roles: Vec::new() }),
-                (b"role", Some(user)) => user.roles.push(text().into()),
-                _ => {}
-            }
-        });
-        Peer { user: user.map(Arc::new), ..peer }
+    fn meta(&self) -> &RequestMeta {
+        self.meta.get_or_init(|| self.fetch(part::META, RequestMeta::read_field))
     }
 }
 
 /// A request body that is still arriving. It may outlive its request.
-pub(super) struct Arriving {
-    pub host: &'static HostTable,
-    pub handle: Handle,
+pub(super) fn streaming_body(body: Handle) -> RequestBody {
+    RequestBody::streaming(std::iter::from_fn(move || {
+        let mut chunk = Buffer::NONE;
+        // SAFETY: this closure owns the handle, and is borrowed exclusively.
+        let outcome = unsafe { (host().read)(body.pointer(), &mut chunk) };
+        let chunk = chunk.get().is_some().then(|| chunk.into_bytes());
+        outcome.into_io_result().map(|()| chunk).transpose()
+    }))
 }
 
-impl Iterator for Arriving {
-    type Item = io::Result<Bytes>;
+/// Where a streamed reply goes. It exists only during `write_body`.
+pub(super) struct Output(pub *mut c_void);
 
-    fn next(&mut self) -> Option<Self::Item> {
-        let mut piece = Buffer::NONE;
-        // SAFETY: `self` owns the handle, and is borrowed exclusively.
-        let outcome = unsafe { (self.host.read)(self.handle.pointer(), &mut piece) };
-        let piece = piece.get().is_some().then(|| piece.into_bytes());
-        outcome.into_io_result().map(|()| piece).transpose()
-    }
-}
-
-/// Where a streamed reply goes. It exists only during `produce`.
-pub(super) struct Out {
-    pub host: &'static HostTable,
-    pub out: *mut c_void,
-}
-
-impl Out {
-    fn send(&mut self, bytes: Option<&[u8]>) -> io::Result<()> {
-        // SAFETY: the writer is lent until `produce` returns, and the bytes outlive this call.
-        unsafe { (self.host.write)(self.out, Slice::optional(bytes)) }.into_io_result()
-    }
-}
-
-impl Write for Out {
+impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.send(Some(bytes)).map(|()| bytes.len())
+        // SAFETY: the output is lent until `write_body` returns, and the bytes outlive this call.
+        unsafe { (host().write)(self.0, Slice::new(bytes)) }.into_io_result().map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.send(None)
+        // SAFETY: as in `write`.
+        unsafe { (host().write)(self.0, Slice::NONE) }.into_io_result()
     }
 }
 
 /// One instance's sessions and public files.
 pub(super) struct Services {
-    pub host: &'static HostTable,
     pub handle: Handle,
     pub index_files: IndexFiles,
 }
 
 impl Services {
-    fn session(&self, operation: u32, id: &str, changed: Option<&[u8]>) -> Result<Buffer> {
-        let (id, changed, mut answer) = (Slice::new(id), Slice::optional(changed), Buffer::NONE);
-        // SAFETY: `self` owns the handle, and the slices outlive the call.
-        unsafe { (self.host.session)(self.handle.pointer(), operation, id, changed, &mut answer) }
-            .into_result()?;
-        Ok(answer)
-    }
-}
-
-impl SessionStore for Services {
-    fn open(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.session(session::OPEN, id, None)?.get().map(Vec::from))
-    }
-
-    fn peek(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.session(session::PEEK, id, None)?.get().map(Vec::from))
-    }
-
-    fn create(&self) -> Result<String> {
-        Ok(self.session(session::CREATE, "", None)?.to_text())
-    }
-
-    fn renew(&self, id: &str) -> Result<String> {
-        Ok(self.session(session::RENEW, id, None)?.to_text())
-    }
-
-    fn close(&self, id: &str, changed: Option<&[u8]>) -> Result<()> {
-        self.session(session::CLOSE, id, changed).map(drop)
-    }
-
-    fn destroy(&self, id: &str) -> Result<()> {
-        self.session(session::DESTROY, id, None).map(drop)
+    pub fn session(&self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
+        operation.encode(|number, id, data| {
+            let (id, data, mut answer) = (Slice::new(id), Slice::optional(data), Buffer::NONE);
+            // SAFETY: `self` owns the handle, and the slices outlive the call.
+            unsafe { (host().session)(self.handle.pointer(), number, id, data, &mut answer) }
+                .into_result()?;
+            Ok(answer.get().map(Vec::from))
+        })
     }
 }
 
 impl PublicFiles for Services {
     fn contains(&self, path: &str) -> bool {
         // SAFETY: `self` owns the handle, and the path outlives the call.
-        unsafe { (self.host.public_contains)(self.handle.pointer(), Slice::new(path)) }
+        unsafe { (host().public_contains)(self.handle.pointer(), Slice::new(path)) }
     }
 
     fn open(&self, path: &str) -> io::Result<File> {
         let mut descriptor = -1;
         // SAFETY: as above. After a success, the descriptor is open and is ours alone.
         unsafe {
-            (self.host.public_open)(self.handle.pointer(), Slice::new(path), &mut descriptor)
+            (host().public_open)(self.handle.pointer(), Slice::new(path), &mut descriptor)
                 .into_io_result()?;
             Ok(File::from_raw_fd(descriptor))
         }

@@ -25,23 +25,16 @@ impl LentMessage {
     /// # Safety
     /// The loan must last for `'a`.
     unsafe fn get<'a>(self) -> Message<'a> {
+        let Self { bytes, is_text } = self;
         // SAFETY: the caller's promise, and `new` sets `is_text` only for a `str`.
         unsafe {
-            match self.is_text {
-                true => Message::Text(self.bytes.text()),
-                false => Message::Binary(self.bytes.bytes()),
-            }
+            if is_text { Message::Text(bytes.text()) } else { Message::Binary(bytes.bytes()) }
         }
     }
 }
 
-/// Keeps a panic on its own side.
-fn contained<T: Default>(run: impl FnOnce() -> T) -> T {
-    fault::catch(|| Ok(run())).unwrap_or_else(|error| {
-        fault::report(format_args!("a live connection"), &error);
-        T::default()
-    })
-}
+/// What the log blames for a panic.
+const LIVE: &str = "a live connection";
 
 /// A [`LiveConnection`] of the app's. It keeps the instance alive.
 #[repr(C)]
@@ -59,17 +52,17 @@ impl ForeignLive {
         unsafe extern "C" fn open(callbacks: *mut c_void, sender: ForeignSender) {
             // SAFETY: the caller owns the only handle on the callbacks, and has it exclusively.
             let callbacks = unsafe { &mut *callbacks.cast::<Own>() };
-            contained(|| callbacks.open(Arc::new(sender)));
+            fault::contain(LIVE, || callbacks.open(Arc::new(sender)));
         }
         unsafe extern "C" fn message(callbacks: *mut c_void, message: LentMessage) {
             // SAFETY: as in `open`, and the message is lent for this call.
             let (callbacks, message) = unsafe { (&mut *callbacks.cast::<Own>(), message.get()) };
-            contained(|| callbacks.message(message));
+            fault::contain(LIVE, || callbacks.message(message));
         }
         unsafe extern "C" fn close(callbacks: *mut c_void, code: u16, reason: Slice) {
             // SAFETY: as in `open`, and the reason is lent for this call, as UTF-8.
             let (callbacks, reason) = unsafe { (&mut *callbacks.cast::<Own>(), reason.text()) };
-            contained(|| callbacks.close(&Close::new(code, reason)));
+            fault::contain(LIVE, || callbacks.close(&Close::new(code, reason)));
         }
         Self { limits, callbacks: Handle::new::<Own>(callbacks), open, message, close }
     }
@@ -113,17 +106,17 @@ impl ForeignSender {
         unsafe extern "C" fn send(sender: *mut c_void, message: LentMessage) -> bool {
             // SAFETY: the caller holds the handle, a sender is `Sync`, and the message is lent.
             let (sender, message) = unsafe { (&*sender.cast::<Own>(), message.get()) };
-            contained(|| sender.send(message))
+            fault::contain(LIVE, || sender.send(message))
         }
         unsafe extern "C" fn close(sender: *mut c_void, code: u16, reason: Slice) {
             // SAFETY: as in `send`, and the reason is lent for this call, as UTF-8.
             let (sender, reason) = unsafe { (&*sender.cast::<Own>(), reason.text()) };
-            contained(|| sender.close(code, reason));
+            fault::contain(LIVE, || sender.close(code, reason));
         }
         unsafe extern "C" fn queued(sender: *mut c_void, bytes: &mut usize) -> bool {
             // SAFETY: as in `send`.
             let sender = unsafe { &*sender.cast::<Own>() };
-            contained(|| sender.queued()).map(|queued| *bytes = queued).is_some()
+            fault::contain(LIVE, || sender.queued()).map(|queued| *bytes = queued).is_some()
         }
         Self { sender: Handle::new::<Own>(sender), send, close, queued }
     }

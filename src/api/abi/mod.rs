@@ -12,7 +12,7 @@ mod live;
 mod tables;
 mod values;
 
-pub use entry::{Export, app_table};
+pub use entry::app_table;
 pub use live::ForeignLive;
 pub use tables::*;
 pub use values::{Buffer, Handle, Outcome, Slice};

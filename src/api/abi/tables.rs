@@ -96,11 +96,11 @@ unsafe impl Growable for HostTable {
     const FIRST_SIZE: usize = size_of::<Preamble>() + 12 * WORD;
 }
 // SAFETY: it has not grown.
-unsafe impl Growable for Settings {
+unsafe impl Growable for RawEnvironment {
     const FIRST_SIZE: usize = 16 * WORD;
 }
 // SAFETY: it has not grown.
-unsafe impl Growable for Call {
+unsafe impl Growable for RawRequest {
     const FIRST_SIZE: usize = 10 * WORD;
 }
 
@@ -110,7 +110,7 @@ const _: () = assert!(
         && size_of::<Handle>() == 2 * WORD
         && size_of::<Buffer>() == 4 * WORD
         && size_of::<Outcome>() == 5 * WORD
-        && size_of::<Payload>() == 9 * WORD,
+        && size_of::<RawBody>() == 9 * WORD,
     "a struct that crosses by value cannot grow"
 );
 
@@ -121,20 +121,20 @@ pub struct AppTable {
     /// Starts an instance, which stops when `instance` is released. The host's table is static.
     pub start: unsafe extern "C" fn(
         host: *const Preamble,
-        settings: *const Settings,
+        environment: *const RawEnvironment,
         services: Handle,
         instance: &mut Handle,
     ) -> Outcome,
     pub has_route: unsafe extern "C" fn(instance: *mut c_void, path: Slice) -> bool,
-    /// Answers through the host's `reply_` entries. The body is `whole`, unless `arriving` is given.
+    /// Answers through the host's `reply_` entries. The body is `whole`, unless `streaming` is given.
     pub handle: unsafe extern "C" fn(
         instance: *mut c_void,
-        call: *const Call,
+        request: *const RawRequest,
         whole: Buffer,
-        arriving: Handle,
+        streaming: Handle,
     ) -> Outcome,
     /// Runs a streamed reply's writer, at most once, writing through the host's `write`.
-    pub produce: unsafe extern "C" fn(writer: *mut c_void, out: *mut c_void) -> Outcome,
+    pub write_body: unsafe extern "C" fn(writer: *mut c_void, out: *mut c_void) -> Outcome,
     /// Runs the stop hooks now, unless they have run. Handlers may still be running.
     pub stop: Option<unsafe extern "C" fn(instance: *mut c_void) -> Outcome>,
 }
@@ -151,14 +151,14 @@ pub struct HostTable {
     /// Calls `visit` with each name and value of one of the parts in [`part`].
     pub describe:
         unsafe extern "C" fn(request: *mut c_void, part: u32, visit: Visit, visitor: *mut c_void),
-    /// Leaves `piece` as it is at the end of the body.
-    pub read: unsafe extern "C" fn(arriving: *mut c_void, piece: &mut Buffer) -> Outcome,
+    /// Leaves `chunk` as it is at the end of the body.
+    pub read: unsafe extern "C" fn(streaming: *mut c_void, chunk: &mut Buffer) -> Outcome,
     pub reply_header: unsafe extern "C" fn(reply: *mut c_void, name: Slice, value: Slice),
     /// Sets the status, and a body of one of the kinds in [`content`].
-    pub reply_body: unsafe extern "C" fn(reply: *mut c_void, status: u16, body: Payload),
+    pub reply_body: unsafe extern "C" fn(reply: *mut c_void, status: u16, body: RawBody),
     /// Writes all of `bytes`, or flushes if they are [`Slice::NONE`].
     pub write: unsafe extern "C" fn(out: *mut c_void, bytes: Slice) -> Outcome,
-    /// Does one of the operations in [`session`]. `answer` gets the data or the new id.
+    /// Applies an encoded [`SessionOp`](crate::api::SessionOp). `answer` gets the data or the new id.
     pub session: unsafe extern "C" fn(
         services: *mut c_void,
         operation: u32,
@@ -172,17 +172,17 @@ pub struct HostTable {
         unsafe extern "C" fn(services: *mut c_void, path: Slice, descriptor: &mut c_int) -> Outcome,
     /// As `reply_body`, for a WebSocket or an event stream.
     pub reply_live: unsafe extern "C" fn(reply: *mut c_void, status: u16, live: ForeignLive),
-    /// The size of the server's [`Settings`].
-    pub settings_size: usize,
-    /// The size of the server's [`Call`].
-    pub call_size: usize,
+    /// The size of the server's [`RawEnvironment`].
+    pub environment_size: usize,
+    /// The size of the server's [`RawRequest`].
+    pub request_size: usize,
 }
 
 pub type Visit = unsafe extern "C" fn(visitor: *mut c_void, name: Slice, value: Slice);
 
 /// An app's environment. The folders are raw bytes; everything else is UTF-8.
 #[repr(C)]
-pub struct Settings {
+pub struct RawEnvironment {
     pub name: Slice,
     pub context_path: Slice,
     pub root: Slice,
@@ -200,7 +200,7 @@ pub struct Settings {
 
 /// One request. Its slices are UTF-8, and all of it is lent until `handle` returns.
 #[repr(C)]
-pub struct Call {
+pub struct RawRequest {
     pub request: *mut c_void,
     pub reply: *mut c_void,
     pub method: Slice,
@@ -218,14 +218,14 @@ pub const HTTP_VERSIONS: [Version; 5] =
 
 /// The body of a reply. Its kind says which of the other fields counts.
 #[repr(C)]
-pub struct Payload {
+pub struct RawBody {
     pub kind: u32,
     pub lent: Slice,
     pub given: Buffer,
     pub object: Handle,
 }
 
-/// The kinds of [`Payload`].
+/// The kinds of [`RawBody`].
 pub mod content {
     /// All the bytes, in `lent`.
     pub const LENT: u32 = 0;
@@ -242,16 +242,6 @@ pub mod part {
     /// One value, with no name.
     pub const URI: u32 = 0;
     pub const HEADERS: u32 = 1;
-    /// Whichever apply of `address`, `secure`, `certificate`, `user`, and then each `role`.
-    pub const PEER: u32 = 2;
-}
-
-/// The methods of a [`SessionStore`](crate::api::SessionStore).
-pub mod session {
-    pub const OPEN: u32 = 0;
-    pub const PEEK: u32 = 1;
-    pub const CREATE: u32 = 2;
-    pub const RENEW: u32 = 3;
-    pub const CLOSE: u32 = 4;
-    pub const DESTROY: u32 = 5;
+    /// The fields of a [`RequestMeta`](crate::api::RequestMeta).
+    pub const META: u32 = 2;
 }

@@ -5,9 +5,8 @@ use std::io::{self, ErrorKind};
 use std::ptr;
 
 use bytes::Bytes;
-use http::StatusCode;
 
-use crate::api::{Error, Result, fault};
+use crate::api::{Error, ErrorParts, Result, fault};
 
 /// Bytes that are lent, for the length of the call unless its contract says more.
 #[repr(C)]
@@ -72,13 +71,7 @@ impl Handle {
         unsafe extern "C" fn release<T>(pointer: *mut c_void) {
             // SAFETY: only `drop` calls this, once, with the box that `new` made.
             let value = unsafe { Box::from_raw(pointer.cast::<T>()) };
-            let dropped = fault::catch(|| {
-                drop(value);
-                Ok(())
-            });
-            if let Err(error) = dropped {
-                fault::report(format_args!("dropping a value"), &error);
-            }
+            fault::contain("dropping a value", || drop(value));
         }
         Self { pointer: Box::into_raw(Box::new(value)).cast(), release: Some(release::<T>) }
     }
@@ -132,10 +125,6 @@ impl Buffer {
     pub fn into_bytes(self) -> Bytes {
         if self.as_ref().is_empty() { Bytes::new() } else { Bytes::from_owner(self) }
     }
-
-    pub fn to_text(&self) -> String {
-        String::from_utf8_lossy(self.as_ref()).into_owned()
-    }
 }
 
 impl AsRef<[u8]> for Buffer {
@@ -174,7 +163,7 @@ impl Outcome {
     pub fn of(run: impl FnOnce() -> Result<()>) -> Self {
         match fault::catch(run) {
             Ok(()) => Self { status: 0, kind: 0, is_cause: false, text: Buffer::NONE },
-            Err(error) => Self::failed(&error),
+            Err(error) => Self::failed(error),
         }
     }
 
@@ -186,23 +175,20 @@ impl Outcome {
     }
 
     #[cold]
-    fn failed(error: &Error) -> Self {
-        let is_cause = error.cause().is_some();
-        let text = if is_cause { Some(error.to_string()) } else { error.message().map(From::from) };
-        let text = text.map_or(Buffer::NONE, Buffer::new);
-        Self { status: error.status().as_u16(), kind: 0, is_cause, text }
+    fn failed(error: Error) -> Self {
+        let ErrorParts { status, message, cause } = error.into();
+        let is_cause = cause.is_some();
+        let text = cause.or(message).map_or(Buffer::NONE, Buffer::new);
+        Self { status, kind: 0, is_cause, text }
     }
 
     pub fn into_result(self) -> Result<()> {
         if self.status == 0 {
             return Ok(());
         }
-        let status = StatusCode::from_u16(self.status)?;
-        Err(match self.text.get() {
-            None => Error::from_status(status),
-            Some(_) if self.is_cause => Error::from_status(status).with_cause(self.text.to_text()),
-            Some(_) => Error::new(status, self.text.to_text()),
-        })
+        let text = self.text.get().map(|text| String::from_utf8_lossy(text).into_owned());
+        let (message, cause) = if self.is_cause { (None, text) } else { (text, None) };
+        Err(ErrorParts { status: self.status, message, cause }.into())
     }
 
     pub fn into_io_result(self) -> io::Result<()> {

@@ -9,15 +9,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
 use http::response::Parts;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
-use super::MemorySessions;
+use super::live::Connection;
+use super::{MemorySessions, TestEvents, TestSocket};
 use crate::api::instance::Cause;
 use crate::api::{App, Body, CleanPath, Content, Environment, Error, Instance, Peer, PublicFiles};
-use crate::api::{IndexFiles, Request, RequestBody, Response, Result, SessionStore, reply};
+use crate::api::{IndexFiles, RequestBody, RequestMeta, Response, Result, SessionStore};
+use crate::api::{OwnedRequest, reply, start_app};
 
 /// Sends requests straight to an app, and keeps its cookies as a browser does.
 ///
@@ -30,7 +32,8 @@ pub struct Client {
 
 struct Host {
     instance: Box<dyn Instance>,
-    environment: Environment,
+    context_path: String,
+    public: Arc<Folder>,
     peer: Peer,
     /// After `instance`, so that the stop hooks still find their folders.
     _folders: TempDir,
@@ -87,30 +90,31 @@ impl ClientBuilder {
 
     /// Starts the app, with data and temporary folders that are removed when it stops.
     pub fn start(self, app: App) -> Result<Client> {
-        self.start_with(|environment| app.start(environment))
+        start_client(self, |environment| start_app(app, environment))
     }
+}
 
-    #[doc(hidden)]
-    pub fn start_with(
-        self,
-        start: impl FnOnce(Environment) -> Result<Box<dyn Instance>>,
-    ) -> Result<Client> {
-        let folders = TempDir::new()?;
-        let root = self.root.map_or_else(std::env::current_dir, Ok)?;
-        let environment = Environment {
-            name: self.context_path.strip_prefix('/').unwrap_or("ROOT").to_owned(),
-            context_path: self.context_path,
-            params: self.params,
-            data_dir: folders.path().join("data"),
-            temp_dir: folders.path().join("temp"),
-            sessions: self.sessions.unwrap_or_else(|| Arc::new(MemorySessions::default())),
-            public: Some(Arc::new(Folder(root.join("public")))),
-            root,
-        };
-        let instance = start(environment.clone())?;
-        let host = Host { instance, environment, peer: self.peer, _folders: folders };
-        Ok(Client { host: Arc::new(host), jar: Mutex::default() })
-    }
+/// As [`ClientBuilder::start`], for an app that `start` starts in any way.
+pub fn start_client(
+    builder: ClientBuilder,
+    start: impl FnOnce(Environment) -> Result<Box<dyn Instance>>,
+) -> Result<Client> {
+    let folders = TempDir::new()?;
+    let root = builder.root.map_or_else(std::env::current_dir, Ok)?;
+    let public = Arc::new(Folder(root.join("public")));
+    let context_path = builder.context_path.clone();
+    let instance = start(Environment {
+        name: builder.context_path.strip_prefix('/').unwrap_or("ROOT").to_owned(),
+        context_path: builder.context_path,
+        params: builder.params,
+        data_dir: folders.path().join("data"),
+        temp_dir: folders.path().join("temp"),
+        sessions: builder.sessions.unwrap_or_else(|| Arc::new(MemorySessions::default())),
+        public: Some(public.clone()),
+        root,
+    })?;
+    let host = Host { instance, context_path, public, peer: builder.peer, _folders: folders };
+    Ok(Client { host: Arc::new(host), jar: Mutex::default() })
 }
 
 impl Client {
@@ -172,8 +176,48 @@ impl Client {
         response
     }
 
+    /// Opens a WebSocket. A refusal is an error with the reply's status and text.
+    pub fn web_socket(&self, target: &str) -> Result<TestSocket> {
+        self.web_socket_with(http::Request::get(target).body(())?)
+    }
+
+    /// As [`web_socket`](Self::web_socket), with headers such as `Origin`.
+    pub fn web_socket_with(&self, mut request: http::Request<()>) -> Result<TestSocket> {
+        for (name, value) in [
+            ("host", "localhost"),
+            ("connection", "upgrade"),
+            ("upgrade", "websocket"),
+            ("sec-websocket-version", "13"),
+            ("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA=="),
+        ] {
+            request.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        }
+        self.connect(request, true).map(TestSocket)
+    }
+
+    /// Opens an event stream. A refusal is an error with the reply's status and text.
+    pub fn event_stream(&self, target: &str) -> Result<TestEvents> {
+        self.event_stream_with(http::Request::get(target).body(())?)
+    }
+
+    /// As [`event_stream`](Self::event_stream), with headers such as `Last-Event-ID`.
+    pub fn event_stream_with(&self, request: http::Request<()>) -> Result<TestEvents> {
+        self.connect(request, false).map(TestEvents)
+    }
+
+    fn connect(&self, request: http::Request<()>, is_websocket: bool) -> Result<Connection> {
+        let (head, body) = self.respond(request.map(|()| Bytes::new())).into_parts();
+        match body.into_content() {
+            Content::Live(live) if live.limits.is_websocket == is_websocket => {
+                Ok(Connection::open(*live, head.headers, self.host.clone()))
+            }
+            Content::Full(text) => Err(Error::new(head.status, String::from_utf8_lossy(&text))),
+            _ => Err(Error::new(head.status, "the reply is of another kind")),
+        }
+    }
+
     /// The app's reply, with its body still unread.
-    pub(super) fn respond(&self, request: http::Request<impl Into<RequestBody>>) -> Response {
+    fn respond(&self, request: http::Request<impl Into<RequestBody>>) -> Response {
         let (mut head, body) = request.into_parts();
         if let Some(cookies) = self.jar().header(head.uri.path()) {
             head.headers.append(COOKIE, cookies.try_into().expect("cookies came in a header"));
@@ -193,33 +237,29 @@ impl Host {
     fn answer(&self, head: http::request::Parts, body: RequestBody) -> Result<Response> {
         let path = CleanPath::parse(head.uri.path());
         let path = path.map_err(|error| Error::bad_request(error.to_string()))?;
-        let context = &self.environment.context_path;
+        let context = &self.context_path;
         let within = match path.as_str().strip_prefix(context) {
             Some("") => return Ok(reply::redirect(&format!("{}/", path.encoded()))),
             Some(within) if within.starts_with('/') => within,
             _ => return Err(Error::not_found()),
         };
-        if !self.instance.has_route(within) && self.public()?.contains(within) {
+        if !self.instance.has_route(within) && self.public.contains(within) {
             return Ok(Response::new(Body::from_content(Content::Public(within.into()))));
         }
-        let mut request = Request::from_parts(head, path, context.len(), self.peer.clone(), body);
-        self.instance.handle(&mut request)
+        let meta = RequestMeta { path, context_length: context.len(), peer: self.peer.clone() };
+        self.instance.handle(&mut OwnedRequest::new(head, meta, body))
     }
 
     fn read(&self, content: Content, into: &mut Vec<u8>) -> Result<()> {
         match content {
             Content::Full(bytes) => into.extend_from_slice(&bytes),
-            Content::Stream(produce) => produce(into)?,
-            Content::Public(path) => drop(self.public()?.open(&path)?.read_to_end(into)?),
+            Content::Stream(writer) => writer(into)?,
+            Content::Public(path) => _ = self.public.open(&path)?.read_to_end(into)?,
             Content::Live(_) => {
                 return Err(Error::internal("open it with `event_stream` or `web_socket`"));
             }
         }
         Ok(())
-    }
-
-    fn public(&self) -> Result<&dyn PublicFiles> {
-        self.environment.public.as_deref().ok_or_else(Error::not_found)
     }
 }
 

@@ -6,68 +6,15 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 
-use super::Client;
-use crate::api::{
-    Close, Content, Error, Event, LiveCallbacks, LiveConnection, LiveLimits, LiveSender, Message,
-    Result,
-};
+use crate::api::{Close, Event, LiveCallbacks, LiveConnection, LiveLimits, LiveSender, Message};
 
 /// How long a receive waits, so that a missing message fails a test instead of hanging it.
-const PATIENCE: Duration = Duration::from_secs(30);
-
-impl Client {
-    /// Opens a WebSocket. A refusal is an error with the reply's status and text.
-    pub fn web_socket(&self, target: &str) -> Result<TestSocket> {
-        self.web_socket_with(http::Request::get(target).body(())?)
-    }
-
-    /// As [`web_socket`](Self::web_socket), with headers such as `Origin`.
-    pub fn web_socket_with(&self, mut request: http::Request<()>) -> Result<TestSocket> {
-        for (name, value) in [
-            ("host", "localhost"),
-            ("connection", "upgrade"),
-            ("upgrade", "websocket"),
-            ("sec-websocket-version", "13"),
-            ("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA=="),
-        ] {
-            request.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
-        }
-        self.connect(request, true).map(TestSocket)
-    }
-
-    /// Opens an event stream. A refusal is an error with the reply's status and text.
-    pub fn event_stream(&self, target: &str) -> Result<TestEvents> {
-        self.event_stream_with(http::Request::get(target).body(())?)
-    }
-
-    /// As [`event_stream`](Self::event_stream), with headers such as `Last-Event-ID`.
-    pub fn event_stream_with(&self, request: http::Request<()>) -> Result<TestEvents> {
-        self.connect(request, false).map(TestEvents)
-    }
-
-    fn connect(&self, request: http::Request<()>, is_websocket: bool) -> Result<Connection> {
-        let (head, body) = self.respond(request.map(|()| Bytes::new())).into_parts();
-        let LiveConnection { limits, mut callbacks } = match body.into_content() {
-            Content::Live(live) if live.limits.is_websocket == is_websocket => *live,
-            Content::Full(text) => {
-                return Err(Error::new(head.status, String::from_utf8_lossy(&text)));
-            }
-            _ => return Err(Error::new(head.status, "the reply is of another kind")),
-        };
-        let inbox = Arc::new(Inbox { limits, state: Mutex::default(), changed: Condvar::new() });
-        callbacks.open(inbox.clone());
-        let (headers, _client) = (head.headers, self.visitor());
-        let mut connection = Connection { callbacks: Some(callbacks), inbox, headers, _client };
-        connection.settle();
-        Ok(connection)
-    }
-}
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A WebSocket under test. Dropping it is a connection lost.
-pub struct TestSocket(Connection);
+pub struct TestSocket(pub(super) Connection);
 
 impl TestSocket {
     /// Sends a message, and runs the app's callback for it.
@@ -78,7 +25,7 @@ impl TestSocket {
         } else if let Some(callbacks) = &mut self.0.callbacks {
             callbacks.message(message);
         }
-        self.0.settle();
+        self.0.notify_if_closed();
     }
 
     /// Waits for the next message, which must be text. `None` once it is closed and all is read.
@@ -94,7 +41,7 @@ impl TestSocket {
     /// Closes it, and runs the app's callback for that.
     pub fn close(&mut self, code: u16, reason: &str) {
         self.0.inbox.close(code, reason);
-        self.0.settle();
+        self.0.notify_if_closed();
     }
 
     /// Why it closed, if it has.
@@ -109,13 +56,13 @@ impl TestSocket {
 }
 
 /// An event stream under test. Dropping it is a client that leaves.
-pub struct TestEvents(Connection);
+pub struct TestEvents(pub(super) Connection);
 
 impl TestEvents {
     /// Waits for the next event. `None` once the stream has ended and all is read.
     pub fn receive(&mut self) -> Option<Event> {
         std::iter::from_fn(|| self.0.receive(true))
-            .find_map(|written| Event::read(&String::from_utf8_lossy(&written)))
+            .find_map(|written| Event::decode(&String::from_utf8_lossy(&written)))
     }
 
     /// The headers of the reply.
@@ -124,18 +71,27 @@ impl TestEvents {
     }
 }
 
-struct Connection {
+pub(super) struct Connection {
     /// Until it has been told of the close.
     callbacks: Option<Box<dyn LiveCallbacks>>,
     inbox: Arc<Inbox>,
     headers: HeaderMap,
     /// Keeps the app's folders.
-    _client: Client,
+    _app: Arc<dyn Send + Sync>,
 }
 
 impl Connection {
+    pub fn open(live: LiveConnection, headers: HeaderMap, _app: Arc<dyn Send + Sync>) -> Self {
+        let LiveConnection { limits, mut callbacks } = live;
+        let inbox = Arc::new(Inbox { limits, state: Mutex::default(), changed: Condvar::new() });
+        callbacks.open(inbox.clone());
+        let mut connection = Self { callbacks: Some(callbacks), inbox, headers, _app };
+        connection.notify_if_closed();
+        connection
+    }
+
     /// Runs the close callback if it is due.
-    fn settle(&mut self) {
+    fn notify_if_closed(&mut self) {
         let close = self.inbox.lock().close.clone();
         if let Some(close) = close
             && let Some(mut callbacks) = self.callbacks.take()
@@ -145,14 +101,14 @@ impl Connection {
     }
 
     fn receive(&mut self, wants_text: bool) -> Option<Vec<u8>> {
-        let is_quiet = |state: &mut State| state.messages.is_empty() && state.close.is_none();
-        let waited = self.inbox.changed.wait_timeout_while(self.inbox.lock(), PATIENCE, is_quiet);
+        let is_quiet = |state: &mut InboxState| state.messages.is_empty() && state.close.is_none();
+        let waited = self.inbox.changed.wait_timeout_while(self.inbox.lock(), TIMEOUT, is_quiet);
         let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         let message = state.messages.pop_front();
         state.queued -= message.as_ref().map_or(0, |(_, bytes)| bytes.len());
         drop(state);
-        assert!(!wait.timed_out(), "the app sent nothing for {PATIENCE:?}");
-        self.settle();
+        assert!(!wait.timed_out(), "the app sent nothing for {TIMEOUT:?}");
+        self.notify_if_closed();
         let (is_text, bytes) = message?;
         assert!(is_text == wants_text, "the app sent a message of the other kind");
         Some(bytes)
@@ -162,18 +118,18 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.inbox.close(Close::LOST, "");
-        self.settle();
+        self.notify_if_closed();
     }
 }
 
 struct Inbox {
     limits: LiveLimits,
-    state: Mutex<State>,
+    state: Mutex<InboxState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct InboxState {
     /// Whether each is text, and its bytes.
     messages: VecDeque<(bool, Vec<u8>)>,
     queued: usize,
@@ -181,7 +137,7 @@ struct State {
 }
 
 impl Inbox {
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, InboxState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -12,7 +12,7 @@
 //! # Ok::<(), quaycat::Error>(())
 //! ```
 
-mod client;
+pub(super) mod client;
 mod live;
 mod sessions;
 

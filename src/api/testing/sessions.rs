@@ -10,7 +10,7 @@ use http::StatusCode;
 use crate::api::{Error, Result, SessionStore};
 
 /// How long a request waits for a session, so that a deadlock fails a test instead of hanging it.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Sessions in memory, for tests only: they never expire, and their ids are easy to guess.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl MemorySessions {
 impl SessionStore for MemorySessions {
     fn open(&self, id: &str) -> Result<Option<Vec<u8>>> {
         let is_held = |all: &mut HashMap<_, Entry>| all.get(id).is_some_and(|entry| entry.is_held);
-        let waited = self.released.wait_timeout_while(self.entries(), PATIENCE, is_held);
+        let waited = self.released.wait_timeout_while(self.entries(), TIMEOUT, is_held);
         let (mut entries, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         if wait.timed_out() {
             return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, "the session is busy"));

@@ -20,7 +20,7 @@ use super::app::{BlockingApp, clean_up};
 use super::live::LiveResponse;
 use super::pipe::Pipe;
 use super::response_writer::{self, ResponseWriter, Written};
-use crate::api::{BodyWriter, Content, Error, Request};
+use crate::api::{BodyWriter, Content, Error, OwnedRequest};
 use crate::exchange::compress::Negotiated;
 use crate::exchange::{PublicFile, Response, ResponseBody, refuse};
 use crate::executor::{Class, Outcome, Rejection, Task};
@@ -49,7 +49,7 @@ pub(super) struct Job {
 struct Input {
     /// After a whole response it stays here, so that it is freed on the thread that allocated it,
     /// and before hyper wants to reuse its buffer.
-    request: Option<Request>,
+    request: Option<OwnedRequest>,
     pending_body: Option<Box<(Parts, BodyWriter)>>,
 }
 
@@ -68,7 +68,7 @@ struct JobState {
 impl Job {
     pub fn new(
         app: &Arc<BlockingApp>,
-        request: Request,
+        request: OwnedRequest,
         encoding: Negotiated,
         class: Class,
         write_timeout: Duration,
@@ -265,7 +265,7 @@ fn internal_error() -> Output {
 
 /// hyper parses a connection's next request into the header map of the last response. So the
 /// response takes over the request's map if that is larger, which spares growing one again.
-fn free_request(request: &mut Option<Request>, response: &mut Response) {
+fn free_request(request: &mut Option<OwnedRequest>, response: &mut Response) {
     const LARGEST_KEPT: usize = 24;
     let larger = response.headers().capacity() + 1..=LARGEST_KEPT;
     if let Some(request) = request.take_if(|request| {

@@ -10,7 +10,7 @@ use super::admission::{self, Submission};
 use super::app::BlockingApp;
 use super::job::{Job, Output};
 use super::{Dispatcher, NamedExecutor, request_body};
-use crate::api::{Error, Instance, Request, RequestBody, Result};
+use crate::api::{Error, Instance, OwnedRequest, RequestBody, RequestMeta, Result};
 use crate::exchange::compress::{CompressionConfig, Negotiated};
 use crate::exchange::{ConnectionHandle, Exchange, InFlight, Response, Service, add_slash};
 use crate::executor::Class;
@@ -72,7 +72,7 @@ impl BlockingService {
             && encoding == Negotiated::default();
         let Exchange { head, path, context_length, peer, connection, write_timeout, .. } =
             *exchange;
-        let request = Request::from_parts(head, path, context_length, peer, body);
+        let request = OwnedRequest::new(head, RequestMeta { path, context_length, peer }, body);
         (Job::new(&self.0, request, encoding, class, write_timeout), connection, is_direct)
     }
 }

@@ -5,22 +5,97 @@
 mod callbacks;
 mod elf;
 mod library;
-mod native;
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use callbacks::{HOST, Reply};
 pub use elf::check as check_elf;
+use library::Library;
 pub use library::MAX_LIBRARIES;
 
-use crate::api::{Environment, Error, Instance, Result};
+use crate::api::abi::{Buffer, HTTP_VERSIONS, Handle, RawEnvironment, RawRequest, Slice};
+use crate::api::{Environment, Error, Handler, Instance, Request, RequestMeta, Response, Result};
 
 /// Loads a library and starts its app. It blocks. The error's `Display` says what is wrong.
 ///
 /// The file may be overwritten or removed as soon as this returns.
-pub fn load(library: &Path, environment: Environment) -> Result<Box<dyn Instance>> {
-    let opened = library::open(library, &environment).map_err(|why| {
-        let name = library.file_name().unwrap_or_default().display();
+pub fn load(file: &Path, environment: Environment) -> Result<Box<dyn Instance>> {
+    let library = library::open(file, &environment).map_err(|why| {
+        let name = file.file_name().unwrap_or_default().display();
         Error::internal(format!("cannot load {name}: {why}"))
     })?;
-    Ok(Box::new(native::NativeApp::start(opened, environment)?))
+    let folder = |path: &Path| Slice::new(path.as_os_str().as_bytes());
+    let params = environment.params.iter();
+    let params: Vec<_> = params.map(|(name, value)| [name, value].map(Slice::new)).collect();
+    let public = environment.public.as_ref();
+    let index_files = public.map(|public| public.index_files()).unwrap_or_default();
+    let welcome: Vec<_> = index_files.welcome.iter().map(Slice::new).collect();
+    let raw = RawEnvironment {
+        name: Slice::new(&environment.name),
+        context_path: Slice::new(&environment.context_path),
+        root: folder(&environment.root),
+        data_dir: folder(&environment.data_dir),
+        temp_dir: folder(&environment.temp_dir),
+        params: params.as_ptr(),
+        param_count: params.len(),
+        welcome: welcome.as_ptr(),
+        welcome_count: welcome.len(),
+        fallback: Slice::optional(index_files.fallback.as_ref()),
+    };
+    let (services, mut instance) = (Handle::new(environment.clone()), Handle::NONE);
+    // SAFETY: the table is static, and all that `raw` points to outlives the call.
+    unsafe { (library.table.start)((&raw const HOST).cast(), &raw, services, &mut instance) }
+        .into_result()?;
+    Ok(Box::new(NativeApp { library, instance }))
+}
+
+struct NativeApp {
+    library: &'static Library,
+    /// Releasing it stops the app, once the app's own writers are gone too.
+    instance: Handle,
+}
+
+impl Instance for NativeApp {
+    fn has_route(&self, path: &str) -> bool {
+        // SAFETY: `self` holds the instance, and the path outlives the call.
+        unsafe { (self.library.table.has_route)(self.instance.pointer(), Slice::new(path)) }
+    }
+
+    fn stop(&self) {
+        if let Some(stop) = self.library.table.stop {
+            // SAFETY: `self` holds the instance. The app has logged any failure.
+            let _ = unsafe { stop(self.instance.pointer()) };
+        }
+    }
+}
+
+impl Handler for NativeApp {
+    fn handle(&self, request: &mut Request) -> Result<Response> {
+        let mut body = request.take_body();
+        let (whole, streaming) = if body.is_complete() {
+            (body.next_piece()?.map_or(Buffer::NONE, Buffer::new), Handle::NONE)
+        } else {
+            (Buffer::NONE, Handle::new(body))
+        };
+        let request = &*request;
+        let mut reply = Reply { library: self.library, response: Ok(Response::default()) };
+        let version = HTTP_VERSIONS.iter().position(|&known| known == request.version());
+        // Every request needs these two. The app fetches all of the struct when it wants more.
+        let RequestMeta { path, context_length, peer: _ } = request.head.meta();
+        let raw = RawRequest {
+            request: (&raw const request).cast_mut().cast(),
+            reply: (&raw mut reply).cast(),
+            method: Slice::new(request.method().as_str()),
+            context_length: *context_length,
+            path: Slice::new(path.as_str()),
+            query: Slice::optional(request.query_string()),
+            version: version.unwrap_or(0) as u8,
+        };
+        // SAFETY: `self` holds the instance. All that `raw` points to outlives the call, and is
+        // left alone until it returns.
+        unsafe { (self.library.table.handle)(self.instance.pointer(), &raw, whole, streaming) }
+            .into_result()?;
+        reply.response
+    }
 }

@@ -44,9 +44,8 @@ fn manifest() -> Result<String> {
 
 {manifest}
 [lints.rust]
-# The server, which is left out, uses more of this code than an app does.
-unused = "allow"
-unexpected_cfgs = "allow"
+# The feature that adds the server, which this copy leaves out.
+unexpected_cfgs = {{ level = "warn", check-cfg = ['cfg(feature, values("server"))'] }}
 "#
     ))
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::error::Error;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,9 +13,8 @@ use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::messages::{REPORT_INTERVAL, Setup};
-use super::sessions::RemoteSessions;
-use super::{Call, Folder, Line, envelope, public_file};
+use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup};
+use super::{meta_header, public_file, sessions};
 use crate::apps::blocking::{self, Executors};
 use crate::apps::files::FilesConfig;
 use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
@@ -50,21 +49,21 @@ pub fn run(path: &Path) -> Result {
     rustix::thread::set_name(c"quaycat-app")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut terminate = runtime.block_on(async { listen_for_signals() })?;
-    let folder = Folder::open(path)?;
-    let log = Mutex::new(Line::open(&folder)?);
+    let folder = Folder(File::open(path)?);
+    let log = Mutex::new(folder.connect()?);
     // A line is sent before the call that logged it returns, so a crash loses none.
-    telemetry::subscribe(move |event| _ = log.lock().send(&Call::Log(event), &[]));
+    telemetry::subscribe(move |event| _ = log.lock().send(&ChildMessage::Log(event), None));
 
-    let mut server = Line::open(&folder)?;
-    let (setup, config) = server.call(&Call::Setup)?;
-    let mut child = Child::start(setup, &config, RemoteSessions::new(Folder::open(path)?))?;
-    server.call::<()>(&Call::Unrouted(child.unrouted_paths()))?;
+    let mut server = folder.connect()?;
+    let (setup, config) = server.call(&ChildMessage::Setup)?;
+    let mut child = Child::start(setup, &config, Folder(File::open(path)?))?;
+    server.call::<()>(&ChildMessage::Unrouted(child.unrouted_paths()))?;
     child.report(&mut server)?;
     let _connector = listen(&folder, child.context.clone())?;
     let mut trimmer = MemoryTrimmer::new();
     loop {
         let signal = async { tokio::time::timeout(REPORT_INTERVAL, terminate.recv()).await };
-        if runtime.block_on(signal).is_ok() && server.call(&Call::MayStop)? {
+        if runtime.block_on(signal).is_ok() && server.call(&ChildMessage::MayStop)? {
             break;
         }
         child.report(&mut server)?;
@@ -89,7 +88,7 @@ fn listen_for_signals() -> Result<Signal> {
 fn listen(folder: &Folder, context: ConnectorContext) -> Result<Connector> {
     let document = Document::parse("the private connector", CONNECTOR, PathBuf::new())?;
     let mut config = document.read(|table| connector::ConnectorConfig::read("child", table, 0))?;
-    config.listen = connector::Address::Unix(folder.requests());
+    config.listen = connector::Address::Unix(folder.http_socket());
     let listener = Listener::open(&config, false, &[], &[])?;
     let connector = Connector::new(listener, LoadedConfig::load(&config)?, context)?;
     connector.start();
@@ -105,7 +104,7 @@ struct Child {
 }
 
 impl Child {
-    fn start(setup: Setup, config: &ChildConfig, sessions: RemoteSessions) -> Result<Self> {
+    fn start(setup: Setup, config: &ChildConfig, folder: Folder) -> Result<Self> {
         scheduling::set_enabled(config.scheduling);
         let shared = configure(&setup, config, &Executors::default())?;
         let io_threads = Arc::new(IoThreads::start("io", config.io_threads, config.scheduling)?);
@@ -113,7 +112,8 @@ impl Child {
             ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
         let spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
         let files = Some(setup.files.read(FilesConfig::read)?);
-        let start = StartContext::new(spec, files, Arc::new(sessions), &shared, None)?;
+        let sessions = Arc::new(sessions::remote_store(folder));
+        let start = StartContext::new(spec, files, sessions, &shared, None)?;
         let code = setup.handlers.start(&start)?;
         let app = WebApp::new(start.without_files(), Some(code));
         let child = Self { setup, shared, app, context };
@@ -125,18 +125,18 @@ impl Child {
         let mut mount = self.app.mount(&self.shared, &self.context.telemetry);
         // The server has enforced the limit, and has matched the context path.
         mount.max_body_size = u64::MAX;
-        let context_length = std::mem::take(&mut mount.context_path).len();
-        mount.service = Box::new(FromServer { service: mount.service, context_length });
+        mount.context_path.clear();
+        mount.service = Box::new(FromServer(mount.service));
         let mut table = RoutingTable::default();
         table.default_host.add(mount);
         self.context.mapper.publish(table);
     }
 
     /// Sends the executor's figures, and takes up any change of settings.
-    fn report(&mut self, server: &mut Line) -> Result {
+    fn report(&mut self, server: &mut IpcConnection) -> Result {
         let mut figures = self.shared.executors.get(&self.setup.executor_name()).stats();
         let running = std::mem::take(&mut figures.running);
-        let config = server.call(&Call::Report(Box::new(figures), running))?;
+        let config = server.call(&ChildMessage::Report(Box::new(figures), running))?;
         if config != self.shared.child {
             match configure(&self.setup, &config, &self.shared.executors) {
                 Ok(shared) => self.shared = shared,
@@ -183,17 +183,13 @@ fn configure(setup: &Setup, config: &ChildConfig, running: &Executors) -> Result
 }
 
 /// Undoes the hop from the server on the way in, and hands files back to it on the way out.
-struct FromServer {
-    service: Box<dyn Service>,
-    context_length: usize,
-}
+struct FromServer(Box<dyn Service>);
 
 impl Service for FromServer {
     fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, crate::Result<Response>> {
         Box::pin(async {
-            envelope::open(&mut exchange)?;
-            exchange.context_length = self.context_length;
-            public_file::encode(self.service.call(exchange).await?)
+            meta_header::decode(&mut exchange)?;
+            public_file::encode(self.0.call(exchange).await?)
         })
     }
 }

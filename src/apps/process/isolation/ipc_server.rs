@@ -1,10 +1,10 @@
-//! The server's end of a child's calls, with a thread for each connection.
+//! The server's end of a child's messages, with a thread for each connection.
 //!
 //! A child has a connection for its log, one for its reports, and one for each handler that is
 //! using a session. One server answers every start of a version's child.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -16,10 +16,9 @@ use arc_swap::ArcSwap;
 use socket2::SockRef;
 use tokio::sync::{Semaphore, watch};
 
-use super::messages::Setup;
-use super::sessions::Holder;
-use super::{Call, Folder, Line};
-use crate::api::SessionStore;
+use super::ipc::{ChildMessage, Folder, IpcConnection, Setup};
+use super::sessions::SessionGuard;
+use crate::api::{ErrorParts, SessionOp, SessionStore};
 use crate::apps::ChildConfig;
 use crate::apps::blocking::ExecutorStats;
 use crate::executor::Stats;
@@ -30,7 +29,7 @@ const MAX_CONNECTIONS: usize = 4096;
 /// How soon to accept again when descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Answers calls. Drop it after the child has gone: that waits until its last line is logged.
+/// Answers messages. Drop it after the child has gone: that waits until its last line is logged.
 pub(super) struct IpcServer {
     listener: Arc<UnixListener>,
     /// Taken only on drop.
@@ -39,7 +38,7 @@ pub(super) struct IpcServer {
 
 impl IpcServer {
     pub fn start(folder: &Folder, state: Arc<ChildState>) -> io::Result<Self> {
-        let listener = Arc::new(UnixListener::bind(folder.calls())?);
+        let listener = Arc::new(UnixListener::bind(folder.ipc_socket())?);
         let shared = listener.clone();
         let acceptor =
             thread::Builder::new().name("child-accept".into()).spawn(move || state.accept(&shared));
@@ -87,7 +86,7 @@ impl ChildState {
                 let Ok(permit) = permits.try_acquire() else { continue };
                 let served = stream.and_then(|stream| {
                     thread::Builder::new().name("child-calls".into()).spawn_scoped(scope, || {
-                        self.serve(Line::new(stream));
+                        self.serve(IpcConnection(BufReader::new(stream)));
                         drop(permit);
                     })
                 });
@@ -101,25 +100,31 @@ impl ChildState {
         });
     }
 
-    fn serve(&self, mut line: Line) {
-        let mut holder = Holder::new(&*self.sessions);
+    fn serve(&self, mut child: IpcConnection) {
+        let mut session = SessionGuard { store: &*self.sessions, held: None };
         let mut has_reported = false;
-        while let Ok((call, data)) = line.receive() {
-            let answered = match call {
-                Call::Setup => line.send(&(&self.setup, &*self.config.load_full()), &[]),
-                Call::Unrouted(paths) => {
+        while let Ok((message, data)) = child.receive() {
+            let answered = match message {
+                ChildMessage::Setup => child.send(&(&self.setup, &*self.config.load_full()), None),
+                ChildMessage::Unrouted(paths) => {
                     self.unrouted.store(Arc::new(paths));
-                    line.send(&(), &[])
+                    child.send(&(), None)
                 }
-                Call::Report(figures, running) => {
+                ChildMessage::Report(figures, running) => {
                     has_reported = true;
                     self.report
                         .send_replace((ExecutorStats { running, ..*figures }, Instant::now()));
-                    line.send(&*self.config.load_full(), &[])
+                    child.send(&*self.config.load_full(), None)
                 }
-                Call::MayStop => line.send(&self.is_stopping.load(SeqCst), &[]),
-                Call::Session(call) => holder.answer(call, &data, &mut line),
-                Call::Log(event) => {
+                ChildMessage::MayStop => child.send(&self.is_stopping.load(SeqCst), None),
+                ChildMessage::Session { operation, id } => {
+                    let operation = SessionOp::decode(operation, &id, data.as_deref());
+                    match operation.and_then(|operation| session.apply(operation)) {
+                        Ok(data) => child.send(&Ok::<(), ()>(()), data.as_deref()),
+                        Err(error) => child.send(&Err::<(), _>(ErrorParts::from(error)), None),
+                    }
+                }
+                ChildMessage::Log(event) => {
                     telemetry::write_log(event);
                     Ok(())
                 }

@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 
+use super::ipc::{Folder, REPORT_INTERVAL, Setup};
 use super::ipc_server::{ChildState, IpcServer};
-use super::messages::{REPORT_INTERVAL, Setup};
-use super::{Folder, IsolationConfig, envelope, public_file};
+use super::{IsolationConfig, meta_header, public_file};
 use crate::api::Result;
 use crate::apps::blocking::ExecutorStats;
 use crate::apps::process::{ProcessSpec, Supervisor};
@@ -71,17 +71,21 @@ impl IsolatedApp {
             fs::copy(&library, &copy)?;
             *library = copy.into();
         }
-        let (app, folder) = (&context.spec.name, Folder::open(&path)?);
+        let (app, folder) = (&context.spec.name, Folder(fs::File::open(&path)?));
         let state = Arc::new(ChildState::new(setup, context.sessions.clone(), &shared.child));
         let ipc = IpcServer::start(&folder, state.clone())?;
-        let (name, address) = (app.clone(), Address::Unix(folder.requests()));
+        let (name, address) = (app.clone(), Address::Unix(folder.http_socket()));
         let supervisor = Supervisor::start(app, config.supervisor, move || {
             let mut command = Command::new(THIS_PROGRAM);
             command.arg0("quaycat").args([SUBCOMMAND, "--", &name]).arg(&path).stdin(Stdio::null());
             Ok(ProcessSpec { command, address: address.clone() })
         })?;
-        let proxy =
-            Proxy::to_child(app, supervisor.subscribe(), config.limits.clone(), envelope::seal);
+        let proxy = Proxy::to_child(
+            app,
+            supervisor.subscribe(),
+            config.limits.clone(),
+            meta_header::encode,
+        );
         Ok(Box::new(Self { supervisor, proxy, state, _ipc: ipc, _folder: folder }))
     }
 }

@@ -1,109 +1,45 @@
 //! Lets a child use sessions that stay in the server's store.
 //!
-//! A session is held by the line that opened it, and that line carries nothing else until it is
-//! let go. So when a child dies, the end of each line releases exactly what the child held.
+//! A session is held by the connection that opened it, which carries nothing else until it is let
+//! go. So when a child dies, the end of each connection releases exactly what the child held.
 
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io;
 
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
 
-use super::{Call, Folder, Line};
-use crate::api::{Error, Result, SessionStore};
+use super::ipc::{ChildMessage, Folder, IpcConnection};
+use crate::api::{Error, ErrorParts, RemoteStore, Result, SessionOp, SessionStore};
 
-/// Each line that is kept for another request keeps a thread in the server.
-const IDLE_LINES: usize = 64;
+/// Each connection that is kept for another request keeps a thread in the server.
+const MAX_IDLE: usize = 64;
 
-/// A method of [`SessionStore`], and the session's id.
-#[derive(Serialize, Deserialize)]
-pub enum SessionCall {
-    Open(String),
-    Peek(String),
-    Create,
-    Renew(String),
-    Close { id: String, is_changed: bool },
-    Destroy(String),
-}
-
-/// What the store said. The session's data, if it was found, comes with it.
-#[derive(Serialize, Deserialize)]
-struct Answer {
-    /// What the line holds now.
-    held: Option<String>,
-    is_found: Result<bool, Refusal>,
-}
-
-/// An [`Error`] on its way.
-#[derive(Serialize, Deserialize)]
-struct Refusal {
-    status: u16,
-    message: Option<String>,
-    cause: Option<String>,
-}
-
-impl Refusal {
-    fn of(error: &Error) -> Self {
-        Self {
-            status: error.status().as_u16(),
-            message: error.message().map(Into::into),
-            cause: error.cause().map(|_| error.to_string()),
-        }
-    }
-
-    fn into_error(self) -> Error {
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_GATEWAY);
-        let error = match self.message {
-            Some(message) => Error::new(status, message),
-            None => Error::from_status(status),
-        };
-        self.cause.into_iter().fold(error, Error::with_cause)
+/// The id of the session that a connection holds after `operation` gave `result`.
+fn held_after(operation: SessionOp<'_>, result: &Result<Option<Vec<u8>>>) -> Option<String> {
+    use SessionOp::{Create, Open, Renew};
+    match (operation, result) {
+        (Open { id }, Ok(Some(_))) | (Renew { id }, Err(_)) => Some(id.into()),
+        (Create | Renew { .. }, Ok(Some(id))) => Some(String::from_utf8_lossy(id).into()),
+        _ => None,
     }
 }
 
-/// The server's end of one line. Dropping it lets go of the session, unchanged.
-pub(super) struct Holder<'a> {
-    store: &'a dyn SessionStore,
-    held: Option<String>,
+/// The session that one connection holds in the server. Dropping it lets go, with no change.
+pub(super) struct SessionGuard<'a> {
+    pub store: &'a dyn SessionStore,
+    pub held: Option<String>,
 }
 
-impl<'a> Holder<'a> {
-    pub fn new(store: &'a dyn SessionStore) -> Self {
-        Self { store, held: None }
-    }
-
-    pub fn answer(&mut self, call: SessionCall, data: &[u8], line: &mut Line) -> io::Result<()> {
-        let found = self.perform(call, data);
-        let is_found = found.as_ref().map(Option::is_some).map_err(Refusal::of);
-        let answer = Answer { held: self.held.clone(), is_found };
-        line.send(&answer, &found.ok().flatten().unwrap_or_default())
-    }
-
-    fn perform(&mut self, call: SessionCall, data: &[u8]) -> Result<Option<Vec<u8>>> {
-        match call {
-            SessionCall::Open(id) => {
-                let found = self.store.open(&id)?;
-                self.held = found.is_some().then_some(id);
-                return Ok(found);
-            }
-            SessionCall::Peek(id) => return self.store.peek(&id),
-            SessionCall::Create => self.held = Some(self.store.create()?),
-            SessionCall::Renew(id) => self.held = Some(self.store.renew(&id)?),
-            SessionCall::Close { id, is_changed } => {
-                self.held = None;
-                self.store.close(&id, is_changed.then_some(data))?;
-            }
-            SessionCall::Destroy(id) => {
-                self.held = None;
-                self.store.destroy(&id)?;
-            }
-        }
-        Ok(None)
+impl SessionGuard<'_> {
+    pub fn apply(&mut self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
+        let result = operation.apply(self.store);
+        self.held = held_after(operation, &result);
+        result
     }
 }
 
-impl Drop for Holder<'_> {
+impl Drop for SessionGuard<'_> {
     fn drop(&mut self) {
         if let Some(id) = &self.held {
             // It is let go even if this fails.
@@ -112,79 +48,40 @@ impl Drop for Holder<'_> {
     }
 }
 
-/// The server's store, as a child uses it.
-pub struct RemoteSessions {
-    folder: Folder,
-    lines: Mutex<Lines>,
-}
-
-#[derive(Default)]
-struct Lines {
-    idle: Vec<Line>,
-    /// By the id of the session that each holds.
-    holding: HashMap<String, Line>,
-}
-
-impl RemoteSessions {
-    /// Connects only when a session is first used.
-    pub fn new(folder: Folder) -> Self {
-        Self { folder, lines: Mutex::default() }
-    }
-
-    fn free_line(&self) -> Result<Line> {
-        let idle = self.lines.lock().idle.pop();
-        idle.map_or_else(|| Line::open(&self.folder), Ok).map_err(unreachable_store)
-    }
-
-    fn line_holding(&self, id: &str) -> Result<Line> {
-        let line = self.lines.lock().holding.remove(id);
-        line.ok_or_else(|| Error::internal("the session is not held"))
-    }
-
-    /// Gives the id of the session that is now held, and the data that was found.
-    fn call(
-        &self,
-        mut line: Line,
-        call: SessionCall,
-        data: &[u8],
-    ) -> Result<(String, Option<Vec<u8>>)> {
-        let answer = line.send(&Call::Session(call), data).and_then(|()| line.receive());
-        let (Answer { held, is_found }, data) = answer.map_err(unreachable_store)?;
-        let mut lines = self.lines.lock();
-        match &held {
-            Some(id) => drop(lines.holding.insert(id.clone(), line)),
-            None if lines.idle.len() < IDLE_LINES => lines.idle.push(line),
-            None => {}
+/// The server's store, as a child uses it. It connects only when a session is first used.
+pub(super) fn remote_store(folder: Folder) -> impl SessionStore {
+    let idle = Mutex::new(Vec::new());
+    let by_held_id = Mutex::new(HashMap::new());
+    RemoteStore(move |operation: SessionOp<'_>| {
+        let mut connection = match operation {
+            SessionOp::Open { .. } | SessionOp::Peek { .. } | SessionOp::Create => {
+                let kept = idle.lock().pop();
+                kept.map_or_else(|| folder.connect(), Ok).map_err(unreachable_store)?
+            }
+            SessionOp::Renew { id } | SessionOp::Close { id, .. } | SessionOp::Destroy { id } => {
+                let holding = by_held_id.lock().remove(id);
+                holding.ok_or_else(|| Error::internal("the session is not held"))?
+            }
+        };
+        let result = call(&mut connection, operation).map_err(unreachable_store)?;
+        if let Some(id) = held_after(operation, &result) {
+            by_held_id.lock().insert(id, connection);
+        } else if let mut idle = idle.lock()
+            && idle.len() < MAX_IDLE
+        {
+            idle.push(connection);
         }
-        Ok((held.unwrap_or_default(), is_found.map_err(Refusal::into_error)?.then_some(data)))
-    }
+        result
+    })
 }
 
-impl SessionStore for RemoteSessions {
-    fn open(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.call(self.free_line()?, SessionCall::Open(id.into()), &[])?.1)
-    }
-
-    fn peek(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.call(self.free_line()?, SessionCall::Peek(id.into()), &[])?.1)
-    }
-
-    fn create(&self) -> Result<String> {
-        Ok(self.call(self.free_line()?, SessionCall::Create, &[])?.0)
-    }
-
-    fn renew(&self, id: &str) -> Result<String> {
-        Ok(self.call(self.line_holding(id)?, SessionCall::Renew(id.into()), &[])?.0)
-    }
-
-    fn close(&self, id: &str, changed: Option<&[u8]>) -> Result<()> {
-        let call = SessionCall::Close { id: id.into(), is_changed: changed.is_some() };
-        self.call(self.line_holding(id)?, call, changed.unwrap_or_default()).map(drop)
-    }
-
-    fn destroy(&self, id: &str) -> Result<()> {
-        self.call(self.line_holding(id)?, SessionCall::Destroy(id.into()), &[]).map(drop)
-    }
+/// The outer error is the connection's, and the inner one the store's.
+fn call(server: &mut IpcConnection, op: SessionOp<'_>) -> io::Result<Result<Option<Vec<u8>>>> {
+    op.encode(|operation, id, data| {
+        server.send(&ChildMessage::Session { operation, id: id.into() }, data)
+    })?;
+    let (result, data) = server.receive::<Result<(), ErrorParts>>()?;
+    Ok(result.map(|()| data).map_err(Error::from))
 }
 
 fn unreachable_store(error: io::Error) -> Error {

@@ -1,0 +1,88 @@
+//! Carries to a child, in one header, all of a request that a hop of HTTP/1.1 would lose.
+//!
+//! The header is a list of `name=value`: the fields of [`RequestMeta`], and then what the proxy
+//! changes in the head. The server always writes it. One that a client sent travels inside it, like
+//! any other header that cannot go as it is, and so reaches the app as mere text.
+
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+
+use crate::api::abi::HTTP_VERSIONS;
+use crate::api::{Error, RequestMeta, Result};
+use crate::apps::proxy::HopHeaders;
+use crate::exchange::Exchange;
+
+const META: HeaderName = HeaderName::from_static("quaycat-meta");
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+/// The child's connector takes 100 headers, some of which the proxy adds. More go inside.
+const MAX_PLAIN_HEADERS: usize = 90;
+
+/// Adds the header, in the server.
+pub fn encode(exchange: &mut Exchange) {
+    // The body crosses as HTTP. The rest belongs to the client's connection, and stays here.
+    let Exchange {
+        head,
+        path,
+        context_length,
+        peer,
+        body: _,
+        connection: _,
+        write_timeout: _,
+        guards: _,
+    } = exchange;
+    let meta =
+        RequestMeta { path: path.clone(), context_length: *context_length, peer: peer.clone() };
+    let mut text = String::with_capacity(256);
+    let mut write = |name: &str, value: &[u8]| {
+        text.extend([name, "="].into_iter().chain(percent_encode(value, ESCAPED)).chain([" "]));
+    };
+    meta.write_fields(&mut write);
+    let version = HTTP_VERSIONS.iter().position(|&known| known == head.version);
+    write("version", &[version.unwrap_or(0) as u8]);
+    if head.uri.authority().is_some() {
+        write("uri", head.uri.to_string().as_bytes());
+    }
+    if !head.headers.contains_key(HOST) {
+        write("no-host", b"");
+    }
+    // These are the headers that the proxy has dropped, or would write anew.
+    let HopHeaders(mut moved) = head.extensions.remove().unwrap_or_default();
+    let is_crowded = head.headers.len() > MAX_PLAIN_HEADERS;
+    for (name, value) in &head.headers {
+        if (is_crowded && name != HOST) || [META, EXPECT, CONTENT_LENGTH].contains(name) {
+            moved.push((name.clone(), value.clone()));
+        }
+    }
+    for (name, value) in moved {
+        write(&format!(":{name}"), value.as_bytes());
+        head.headers.remove(name);
+    }
+    head.headers.insert(META, text.try_into().expect("it is all visible ASCII"));
+}
+
+/// Takes the header off, in the child.
+pub fn decode(exchange: &mut Exchange) -> Result<()> {
+    let head = &mut exchange.head;
+    let text = head.headers.remove(META).ok_or_else(|| Error::bad_request("no metadata"))?;
+    for added_by_proxy in [CONNECTION, UPGRADE, CONTENT_LENGTH, TRANSFER_ENCODING] {
+        head.headers.remove(added_by_proxy);
+    }
+    let mut meta = RequestMeta::default();
+    for (name, value) in text.to_str()?.split(' ').filter_map(|field| field.split_once('=')) {
+        let value = &*Vec::from_iter(percent_decode_str(value));
+        match (name, value) {
+            ("version", &[index]) => head.version = HTTP_VERSIONS[usize::from(index)],
+            ("uri", _) => head.uri = value.try_into()?,
+            ("no-host", _) => _ = head.headers.remove(HOST),
+            _ if let Some(header) = name.strip_prefix(':') => {
+                head.headers.append(HeaderName::try_from(header)?, HeaderValue::try_from(value)?);
+            }
+            _ => meta.read_field(name, value),
+        }
+    }
+    let RequestMeta { path, context_length, peer } = meta;
+    (exchange.path, exchange.context_length, exchange.peer) = (path, context_length, peer);
+    Ok(())
+}
