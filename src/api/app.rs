@@ -40,12 +40,8 @@ pub struct App {
 }
 
 type Setup = Box<dyn FnOnce(App, &Context) -> Result<App> + Send>;
-type StartHook = Box<dyn FnOnce(&mut Context) -> Result<()> + Send>;
-
-enum Hook {
-    Start(StartHook),
-    Stop(StopHook),
-}
+/// Runs a start hook, or registers a stop hook.
+type Hook = Box<dyn FnOnce(&mut Context, &mut Vec<StopHook>) -> Result<()> + Send>;
 
 macro_rules! method_routes {
     ($($name:ident $method:ident),*) => {$(
@@ -156,14 +152,17 @@ impl App {
         mut self,
         hook: impl FnOnce(&mut Context) -> Result<()> + Send + 'static,
     ) -> Self {
-        self.hooks.push(Hook::Start(Box::new(hook)));
+        self.hooks.push(Box::new(|context, _| hook(context)));
         self
     }
 
     /// Runs after the last request, in reverse order. If a start hook fails, the stop hooks
     /// declared before it run.
     pub fn on_stop(mut self, hook: impl FnOnce(&Context) -> Result<()> + Send + 'static) -> Self {
-        self.hooks.push(Hook::Stop(Box::new(hook)));
+        self.hooks.push(Box::new(|_, stop_hooks| {
+            stop_hooks.push(Box::new(hook));
+            Ok(())
+        }));
         self
     }
 
@@ -200,19 +199,15 @@ impl App {
         });
         let filters = filters.collect::<Result<_>>()?;
         context.limits = self.limits;
-        let public = context.environment.public.as_ref();
-        let index_files = public.map(|public| public.index_files()).unwrap_or_default();
         let (error_pages, stop_hooks) = (self.error_pages, Default::default());
-        let mut started =
-            StartedApp { context, router, error_pages, index_files, filters, stop_hooks };
+        let mut app = StartedApp { context, router, error_pages, filters, stop_hooks };
         for hook in self.hooks {
-            match hook {
-                // Caught here, so that the stop hooks do not run in the middle of an unwind.
-                Hook::Start(hook) => fault::catch(|| hook(&mut started.context))?,
-                Hook::Stop(hook) => started.on_stop(hook),
-            }
+            // Caught here, so that the stop hooks do not run in the middle of an unwind.
+            fault::catch(|| {
+                hook(&mut app.context, app.stop_hooks.get_mut().expect("never locked"))
+            })?;
         }
-        Ok(started)
+        Ok(app)
     }
 }
 

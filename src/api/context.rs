@@ -112,6 +112,8 @@ pub struct Environment {
     pub sessions: Arc<dyn SessionStore>,
     /// The app's `public/` folder, if it has one.
     pub public: Option<Arc<dyn PublicFiles>>,
+    /// Its welcome files and fallback.
+    pub index_files: IndexFiles,
 }
 
 /// An app's `public/` folder. Paths are canonical and within the app. Its methods may block.
@@ -121,9 +123,6 @@ pub trait PublicFiles: Send + Sync {
 
     /// Opens the file at `path`.
     fn open(&self, path: &str) -> io::Result<File>;
-
-    /// The welcome files and the fallback. They never change.
-    fn index_files(&self) -> IndexFiles;
 }
 
 /// The files of `public/` that answer for a folder, and for a missing path.

@@ -14,8 +14,8 @@ use http::{HeaderValue, Method, StatusCode};
 use super::pattern::{MatchMode, UrlPattern};
 use super::request::RequestDispatcher;
 use super::router::{RouteMatch, Router};
-use super::{Body, BodyWriter, Content, Context, Error, Handler, IndexFiles, Instance, Request};
-use super::{Response, Result, aliases, fault, reply};
+use super::{Body, BodyWriter, Content, Context, Error, Handler, Instance, Request};
+use super::{IndexFiles, Response, Result, aliases, fault, reply};
 
 pub(super) type Filter = Box<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
 pub(super) type StopHook = Box<dyn FnOnce(&Context) -> Result<()> + Send>;
@@ -28,7 +28,6 @@ pub(super) struct StartedApp {
     pub context: Context,
     pub router: Router,
     pub error_pages: ErrorPages,
-    pub index_files: IndexFiles,
     pub filters: Vec<(UrlPattern, Filter)>,
     pub stop_hooks: Mutex<Vec<StopHook>>,
 }
@@ -70,7 +69,7 @@ impl Instance for Arc<StartedApp> {
         if self.router.matches(path) || is_private(path) {
             return true;
         }
-        let fallback = self.index_files.fallback.as_deref();
+        let fallback = self.index_files().fallback.as_deref();
         self.filters.iter().any(|(pattern, _)| {
             let matches = |path: &str| pattern.matches(path, MatchMode::Strict);
             matches(path) || once(path).chain(fallback).any(|path| self.any_alias(path, matches))
@@ -144,8 +143,8 @@ impl RequestDispatcher for StartedApp {
 }
 
 impl StartedApp {
-    pub fn on_stop(&mut self, hook: StopHook) {
-        self.stop_hooks.get_mut().unwrap_or_else(PoisonError::into_inner).push(hook);
+    fn index_files(&self) -> &IndexFiles {
+        &self.context.environment.index_files
     }
 
     fn run_stop_hooks(&self) {
@@ -164,7 +163,7 @@ impl StartedApp {
     fn any_alias(&self, path: &str, test: impl Fn(&str) -> bool) -> bool {
         let is_routed_folder = |alias: &str| alias.ends_with('/') && self.router.matches(alias);
         let test = |alias: &str| test(alias) && !is_routed_folder(alias);
-        aliases::any_alias(path, self.index_files.welcome(), MatchMode::Strict, test)
+        aliases::any_alias(path, self.index_files().welcome(), MatchMode::Strict, test)
     }
 
     /// The file that is to answer this request, after any tried before it that could not be
@@ -176,8 +175,8 @@ impl StartedApp {
         if self.router.find(request.method(), path).is_some() || !self.has_file_for(request) {
             return files;
         }
-        let paths = once(path).chain(self.index_files.fallback.as_deref());
-        for file in paths.flat_map(|path| aliases::candidates(path, self.index_files.welcome())) {
+        let paths = once(path).chain(self.index_files().fallback.as_deref());
+        for file in paths.flat_map(|path| aliases::candidates(path, self.index_files().welcome())) {
             match public.open(&file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(_) => files.push(file.into()),
@@ -199,7 +198,7 @@ impl StartedApp {
                 && request.header("accept").is_some_and(|accept| accept.contains("text/html"))
         };
         self.context.environment.public.as_ref().is_some_and(|public| {
-            let page = self.index_files.fallback.as_ref();
+            let page = self.index_files().fallback.as_ref();
             public.contains(request.target_path())
                 || page.is_some_and(|page| is_navigation() && public.contains(page))
         })

@@ -12,6 +12,8 @@ mod fields;
 mod handler;
 mod head;
 mod instance;
+#[doc(hidden)]
+pub mod internal;
 mod live;
 mod meta;
 mod multipart;
@@ -39,6 +41,7 @@ pub use handler::Handler;
 pub use http;
 pub use http::{Method, StatusCode};
 pub use instance::Next;
+pub(crate) use internal::*;
 pub use live::{Close, Message};
 pub use log;
 pub use meta::{Peer, User};
@@ -49,24 +52,6 @@ pub use request::Request;
 pub use request_body::RequestBody;
 pub use response::{Body, Error, Response, Result};
 pub use session::{Session, SessionView};
-pub use session_store::SessionStore;
+pub use session_store::{SessionOp, SessionStore};
 pub use sse::{Event, EventSender, EventStream};
 pub use websocket::WebSocket;
-
-pub(crate) use internal::*;
-
-/// What the container needs of this folder, and an app does not. It is no part of the API.
-#[doc(hidden)]
-pub mod internal {
-    pub use super::app::start_app;
-    pub use super::context::{Environment, IndexFiles, PublicFiles};
-    pub use super::cookies::split_cookies;
-    pub use super::handler::Instance;
-    pub use super::head::split_list;
-    pub use super::live::{LiveCallbacks, LiveConnection, LiveLimits, LiveSender};
-    pub use super::meta::RequestMeta;
-    pub use super::request::OwnedRequest;
-    pub use super::response::{BodyWriter, Content, ErrorParts};
-    pub use super::session_store::{RemoteStore, SessionOp};
-    pub use super::testing::client::start_client;
-}

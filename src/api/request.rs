@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 use super::head::{Head, OwnedHead};
 use super::session::{self, SessionState};
-use super::{CleanPath, Content, Context, Cookie, Error, Fields, Multipart, Peer, RequestBody};
+use super::{CleanPath, Context, Cookie, Error, Fields, Multipart, Peer, RequestBody};
 use super::{RequestMeta, Response, Result, Session, SessionStore, SessionView};
 use super::{fault, multipart, path, reply, split_cookies};
 
@@ -443,15 +443,8 @@ impl Request {
             return Err(Error::from_status(response.status()));
         }
         let mut text = LimitedBuffer { bytes: Vec::new(), limit: self.context().limits.memory };
-        match response.into_body().into_content() {
-            Content::Full(bytes) => text.write_all(&bytes)?,
-            Content::Stream(writer) => writer(&mut text)?,
-            Content::Public(path) => {
-                let public = self.context().environment.public.as_ref();
-                io::copy(&mut public.ok_or_else(Error::not_found)?.open(&path)?, &mut text)?;
-            }
-            Content::Live(_) => return Err(Error::internal("an event stream has no end")),
-        }
+        let public = self.context().environment.public.as_ref().ok_or(ErrorKind::NotFound);
+        response.into_body().write_to(&mut text, |path| public?.open(path))?;
         Ok(String::from_utf8(text.bytes)?.trim_start_matches('\u{feff}').to_owned())
     }
 }

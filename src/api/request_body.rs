@@ -40,20 +40,14 @@ impl RequestBody {
         Ok((length > 0).then(|| self.buffered.split_to(length)))
     }
 
-    /// All that is left, copied only if it comes in pieces. `None` past the limit.
+    /// All that is left, copied only if some is still to arrive. `None` past the limit.
     pub(super) fn read_all(&mut self, limit: usize) -> io::Result<Option<Bytes>> {
-        let first = self.next_piece()?.unwrap_or_default();
-        let mut joined = Vec::new();
-        while joined.len().max(first.len()) <= limit {
-            let Some(piece) = self.next_piece()? else {
-                return Ok(Some(if joined.is_empty() { first } else { joined.into() }));
-            };
-            if joined.is_empty() {
-                joined.extend_from_slice(&first);
-            }
-            joined.extend_from_slice(&piece);
+        if !self.is_complete() {
+            let mut all = Vec::new();
+            self.take((limit as u64).saturating_add(1)).read_to_end(&mut all)?;
+            self.buffered = all.into();
         }
-        Ok(None)
+        Ok(Some(std::mem::take(&mut self.buffered)).filter(|all| all.len() <= limit))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 
 use bytes::Bytes;
@@ -64,6 +65,20 @@ impl Body {
         match &self.0 {
             Content::Full(bytes) => Some(bytes),
             _ => None,
+        }
+    }
+
+    /// Writes all of it, with `open` to read a file of `public/`.
+    pub(super) fn write_to(
+        self,
+        out: &mut dyn Write,
+        open: impl FnOnce(&str) -> io::Result<File>,
+    ) -> Result<()> {
+        match self.0 {
+            Content::Full(bytes) => Ok(out.write_all(&bytes)?),
+            Content::Stream(writer) => writer(out),
+            Content::Public(path) => Ok(io::copy(&mut open(&path)?, out).map(drop)?),
+            Content::Live(_) => Err(Error::internal("an event stream or a WebSocket has no end")),
         }
     }
 

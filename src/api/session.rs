@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Cookie, Result, SessionStore};
+use super::{Cookie, Result, SessionOp, SessionStore};
 
 const COOKIE: &str = "QSESSIONID";
 const FORMAT: u8 = 1;
@@ -48,10 +48,10 @@ impl SessionState {
     /// Waits for the first of these sessions that exists, and holds it.
     pub fn open(store: &dyn SessionStore, ids: impl Iterator<Item = String>) -> Result<Self> {
         for id in ids {
-            let Some(stored) = store.open(&id)? else { continue };
+            let Some(stored) = store.apply(SessionOp::Open(&id))? else { continue };
             match decode(&stored) {
                 Some(values) => return Ok(Self { id: Some(id), values, ..Self::default() }),
-                None => store.close(&id, None)?,
+                None => _ = store.apply(SessionOp::Close(&id, None))?,
             }
         }
         Ok(Self::default())
@@ -60,7 +60,8 @@ impl SessionState {
     /// Saves the session, and lets go of it.
     pub fn close(&self, store: &dyn SessionStore) -> Result<()> {
         let Some(id) = &self.id else { return Ok(()) };
-        store.close(id, self.is_changed.then(|| encode(&self.values)).as_deref())
+        let changed = self.is_changed.then(|| encode(&self.values));
+        store.apply(SessionOp::Close(id, changed.as_deref())).map(drop)
     }
 
     /// The cookie that brings the client up to date, if it needs one.
@@ -92,7 +93,7 @@ impl Session<'_> {
         let value = serde_json::to_value(value)?;
         let mut state = self.state.borrow_mut();
         if state.id.is_none() {
-            state.id = Some(self.store.create()?);
+            state.id = Some(self.new_id(SessionOp::Create)?);
             state.is_cookie_stale = true;
         }
         state.values.0.insert(key.to_owned(), value);
@@ -110,7 +111,7 @@ impl Session<'_> {
     pub fn renew(&self) -> Result<()> {
         let mut state = self.state.borrow_mut();
         if let Some(id) = &state.id {
-            state.id = Some(self.store.renew(id)?);
+            state.id = Some(self.new_id(SessionOp::Renew(id))?);
             state.is_cookie_stale = true;
         }
         Ok(())
@@ -121,7 +122,11 @@ impl Session<'_> {
         let mut state = self.state.borrow_mut();
         let Some(id) = state.id.take() else { return Ok(()) };
         *state = SessionState { is_cookie_stale: true, ..SessionState::default() };
-        self.store.destroy(&id)
+        self.store.apply(SessionOp::Destroy(&id)).map(drop)
+    }
+
+    fn new_id(&self, operation: SessionOp<'_>) -> Result<String> {
+        Ok(String::from_utf8(self.store.apply(operation)?.unwrap_or_default())?)
     }
 }
 
@@ -132,7 +137,7 @@ impl SessionView {
         ids: impl Iterator<Item = String>,
     ) -> Result<Self> {
         for id in ids {
-            if let Some(values) = store.peek(&id)?.as_deref().and_then(decode) {
+            if let Some(values) = store.apply(SessionOp::Peek(&id))?.as_deref().and_then(decode) {
                 return Ok(values);
             }
         }

@@ -128,6 +128,7 @@ impl StartContext {
             temp_dir: temp_dir.into(),
             sessions: self.sessions.clone(),
             public: self.public.clone().map(|it| it as Arc<dyn PublicFiles>),
+            index_files: self.public.as_ref().map(|it| it.index_files()).unwrap_or_default(),
         }
     }
 

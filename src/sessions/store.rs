@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::backend::{Backend, Id, SHARDS, Storage, busy, lost, unavailable};
 use super::config::SessionsConfig;
-use crate::api::{Error, Result, SessionStore};
+use crate::api::{Error, Result, SessionOp, SessionStore};
 use crate::sys::Periodic;
 use crate::telemetry::Throttle;
 
@@ -81,6 +81,19 @@ pub struct Store {
 }
 
 impl SessionStore for Store {
+    fn apply(&self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
+        match operation {
+            SessionOp::Open(id) => self.open(id),
+            SessionOp::Peek(id) => self.peek(id),
+            SessionOp::Create => Ok(Some(self.create()?.into())),
+            SessionOp::Renew(id) => Ok(Some(self.renew(id)?.into())),
+            SessionOp::Close(id, changed) => self.close(id, changed).map(|()| None),
+            SessionOp::Destroy(id) => self.destroy(id).map(|()| None),
+        }
+    }
+}
+
+impl Store {
     fn open(&self, id: &str) -> Result<Option<Vec<u8>>> {
         let Some(id) = Id::parse(id) else { return Ok(None) };
         let deadline = Instant::now() + self.config.wait;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use quaycat::testing::{Client, MemorySessions, TestResponse};
-use quaycat::{Bytes, Peer, SessionStore, http};
+use quaycat::{Bytes, Peer, SessionOp, SessionStore, http};
 
 use crate::support::{both, both_with};
 
@@ -77,11 +77,14 @@ fn the_view_does_not_wait_and_the_stored_form_is_versioned() {
     let store = Arc::new(MemorySessions::default());
     for client in both_with(|| Client::builder().sessions(store.clone())) {
         let id = id_in(&client.get("/session/add/reply"));
-        assert_eq!(store.open(&id).unwrap().unwrap(), b"\x01{\"n\":1}");
+        assert_eq!(store.apply(SessionOp::Open(&id)).unwrap().unwrap(), b"\x01{\"n\":1}");
         assert_eq!(client.get("/session/view").text(), "1");
 
-        store.close(&id, Some(b"\x02from a later version")).unwrap();
+        store.apply(SessionOp::Close(&id, Some(b"\x02from a later version"))).unwrap();
         assert_ne!(id_in(&client.get("/session/add/reply")), id);
-        assert_eq!(store.open(&id).unwrap().unwrap(), b"\x02from a later version");
+        assert_eq!(
+            store.apply(SessionOp::Open(&id)).unwrap().unwrap(),
+            b"\x02from a later version"
+        );
     }
 }

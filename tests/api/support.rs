@@ -36,6 +36,7 @@ pub fn environment(folder: &Path) -> Environment {
         temp_dir: folder.join("temp"),
         sessions: Arc::new(MemorySessions::default()),
         public: None,
+        index_files: Default::default(),
     }
 }
 

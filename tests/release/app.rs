@@ -39,10 +39,15 @@ fn its_folder_runs() {
 }
 
 /// Uses all of the app, and stops the server.
-pub fn check_everything(mut server: Server) {
+fn check_everything(server: Server) {
+    check_files(&server);
+    check_all_but_files(server);
+}
+
+/// Uses all that needs no `public/`, and stops the server.
+pub fn check_all_but_files(mut server: Server) {
     check_heads(&server);
     check_bodies(&server);
-    check_files(&server);
     check_sessions(&server);
     check_live_connections(&server);
     check_log(&server);

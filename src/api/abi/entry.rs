@@ -11,8 +11,8 @@ use http::Method;
 use super::host::{self, LentHead, Output, Services, host};
 use super::{AppTable, Buffer, ForeignLive, Growable, HTTP_VERSIONS, Handle, HostTable, Outcome};
 use super::{Preamble, RawBody, RawEnvironment, RawRequest, Slice, content};
-use crate::api::{App, BodyWriter, Content, Environment, Error, IndexFiles, Instance, RemoteStore};
-use crate::api::{Request, Response, SessionOp, fault, start_app};
+use crate::api::{App, BodyWriter, Content, Environment, Error, IndexFiles, Instance};
+use crate::api::{Request, Response, fault, start_app};
 
 /// Up to this size, copying a body costs less than handing it over.
 const COPIED_UP_TO: usize = 2048;
@@ -86,11 +86,7 @@ unsafe fn environment(raw: &RawEnvironment, handle: Handle) -> Environment {
     // SAFETY: the caller's promise, and `RawEnvironment` says which slices are UTF-8.
     unsafe {
         let welcome = std::slice::from_raw_parts(raw.welcome, raw.welcome_count).iter();
-        let index_files = IndexFiles {
-            welcome: welcome.map(|name| name.text().into()).collect(),
-            fallback: raw.fallback.get().map(|_| raw.fallback.text().into()),
-        };
-        let services = Arc::new(Services { handle, index_files });
+        let services = Arc::new(Services(handle));
         let folder = |path: Slice| OsStr::from_bytes(path.bytes()).into();
         let params = std::slice::from_raw_parts(raw.params, raw.param_count).iter();
         Environment {
@@ -101,7 +97,11 @@ unsafe fn environment(raw: &RawEnvironment, handle: Handle) -> Environment {
             data_dir: folder(raw.data_dir),
             temp_dir: folder(raw.temp_dir),
             public: Some(services.clone()),
-            sessions: Arc::new(RemoteStore(move |op: SessionOp<'_>| services.session(op))),
+            sessions: services,
+            index_files: IndexFiles {
+                welcome: welcome.map(|name| name.text().into()).collect(),
+                fallback: raw.fallback.get().map(|_| raw.fallback.text().into()),
+            },
         }
     }
 }

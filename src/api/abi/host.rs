@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::{Buffer, Handle, HostTable, RawRequest, Slice, part};
 use crate::api::head::Head;
-use crate::api::{IndexFiles, PublicFiles, RequestBody, RequestMeta, Result, SessionOp};
+use crate::api::{PublicFiles, RequestBody, RequestMeta, Result, SessionOp, SessionStore};
 
 static HOST: OnceLock<HostTable> = OnceLock::new();
 
@@ -142,17 +142,14 @@ impl Write for Output {
 }
 
 /// One instance's sessions and public files.
-pub(super) struct Services {
-    pub handle: Handle,
-    pub index_files: IndexFiles,
-}
+pub(super) struct Services(pub Handle);
 
-impl Services {
-    pub fn session(&self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
+impl SessionStore for Services {
+    fn apply(&self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
         operation.encode(|number, id, data| {
             let (id, data, mut answer) = (Slice::new(id), Slice::optional(data), Buffer::NONE);
             // SAFETY: `self` owns the handle, and the slices outlive the call.
-            unsafe { (host().session)(self.handle.pointer(), number, id, data, &mut answer) }
+            unsafe { (host().session)(self.0.pointer(), number, id, data, &mut answer) }
                 .into_result()?;
             Ok(answer.get().map(Vec::from))
         })
@@ -162,20 +159,16 @@ impl Services {
 impl PublicFiles for Services {
     fn contains(&self, path: &str) -> bool {
         // SAFETY: `self` owns the handle, and the path outlives the call.
-        unsafe { (host().public_contains)(self.handle.pointer(), Slice::new(path)) }
+        unsafe { (host().public_contains)(self.0.pointer(), Slice::new(path)) }
     }
 
     fn open(&self, path: &str) -> io::Result<File> {
         let mut descriptor = -1;
         // SAFETY: as above. After a success, the descriptor is open and is ours alone.
         unsafe {
-            (host().public_open)(self.handle.pointer(), Slice::new(path), &mut descriptor)
+            (host().public_open)(self.0.pointer(), Slice::new(path), &mut descriptor)
                 .into_io_result()?;
             Ok(File::from_raw_fd(descriptor))
         }
-    }
-
-    fn index_files(&self) -> IndexFiles {
-        self.index_files.clone()
     }
 }

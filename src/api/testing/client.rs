@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -111,6 +111,7 @@ pub fn start_client(
         temp_dir: folders.path().join("temp"),
         sessions: builder.sessions.unwrap_or_else(|| Arc::new(MemorySessions::default())),
         public: Some(public.clone()),
+        index_files: IndexFiles { welcome: vec![WELCOME.into()], fallback: None },
         root,
     })?;
     let host = Host { instance, context_path, public, peer: builder.peer, _folders: folders };
@@ -166,7 +167,9 @@ impl Client {
         let is_head = request.method() == Method::HEAD;
         let (mut head, body) = self.respond(request).into_parts();
         let mut bytes = Vec::new();
-        if !is_head && let Err(error) = self.host.read(body.into_content(), &mut bytes) {
+        if !is_head
+            && let Err(error) = body.write_to(&mut bytes, |path| self.host.public.open(path))
+        {
             head.extensions.insert(Cause(format!("the reply was cut short: {error}")));
         }
         let response = TestResponse { head, body: bytes.into() };
@@ -249,18 +252,6 @@ impl Host {
         let meta = RequestMeta { path, context_length: context.len(), peer: self.peer.clone() };
         self.instance.handle(&mut OwnedRequest::new(head, meta, body))
     }
-
-    fn read(&self, content: Content, into: &mut Vec<u8>) -> Result<()> {
-        match content {
-            Content::Full(bytes) => into.extend_from_slice(&bytes),
-            Content::Stream(writer) => writer(into)?,
-            Content::Public(path) => _ = self.public.open(&path)?.read_to_end(into)?,
-            Content::Live(_) => {
-                return Err(Error::internal("open it with `event_stream` or `web_socket`"));
-            }
-        }
-        Ok(())
-    }
 }
 
 impl TestResponse {
@@ -319,10 +310,6 @@ impl PublicFiles for Folder {
 
     fn open(&self, path: &str) -> io::Result<File> {
         File::open(self.file(path))
-    }
-
-    fn index_files(&self) -> IndexFiles {
-        IndexFiles { welcome: vec![WELCOME.into()], fallback: None }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::api::{Error, Result, SessionStore};
+use crate::api::{Error, Result, SessionOp, SessionStore};
 
 /// How long a request waits for a session, so that a deadlock fails a test instead of hanging it.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -15,10 +15,12 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Sessions in memory, for tests only: they never expire, and their ids are easy to guess.
 #[derive(Default)]
 pub struct MemorySessions {
-    entries: Mutex<HashMap<String, Entry>>,
+    entries: Mutex<Entries>,
     released: Condvar,
     made: AtomicU64,
 }
+
+type Entries = HashMap<String, Entry>;
 
 struct Entry {
     data: Vec<u8>,
@@ -31,59 +33,42 @@ impl MemorySessions {
         self.entries().len()
     }
 
-    fn entries(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn hold_new(&self, data: Vec<u8>) -> String {
-        let id = format!("test-{}", self.made.fetch_add(1, Relaxed));
-        self.entries().insert(id.clone(), Entry { data, is_held: true });
-        id
     }
 }
 
 impl SessionStore for MemorySessions {
-    fn open(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        let is_held = |all: &mut HashMap<_, Entry>| all.get(id).is_some_and(|entry| entry.is_held);
-        let waited = self.released.wait_timeout_while(self.entries(), TIMEOUT, is_held);
-        let (mut entries, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        if wait.timed_out() {
-            return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, "the session is busy"));
-        }
-        Ok(entries.get_mut(id).map(|entry| {
-            entry.is_held = true;
-            entry.data.clone()
-        }))
-    }
-
-    fn peek(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.entries().get(id).map(|entry| entry.data.clone()))
-    }
-
-    fn create(&self) -> Result<String> {
-        Ok(self.hold_new(Vec::new()))
-    }
-
-    fn renew(&self, id: &str) -> Result<String> {
-        let data = self.peek(id)?.unwrap_or_default();
-        self.destroy(id)?;
-        Ok(self.hold_new(data))
-    }
-
-    fn close(&self, id: &str, changed: Option<&[u8]>) -> Result<()> {
-        if let Some(entry) = self.entries().get_mut(id) {
-            entry.is_held = false;
-            if let Some(changed) = changed {
-                entry.data = changed.to_vec();
+    fn apply(&self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
+        let mut entries = self.entries();
+        // Waiters wake once the lock is free again, and so see what this operation does.
+        self.released.notify_all();
+        let data = match operation {
+            SessionOp::Open(id) => {
+                let is_held = |all: &mut Entries| all.get(id).is_some_and(|entry| entry.is_held);
+                let waited = self.released.wait_timeout_while(entries, TIMEOUT, is_held);
+                let (mut entries, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+                if wait.timed_out() {
+                    return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, "the session is busy"));
+                }
+                let Some(entry) = entries.get_mut(id) else { return Ok(None) };
+                entry.is_held = true;
+                return Ok(Some(entry.data.clone()));
             }
-        }
-        self.released.notify_all();
-        Ok(())
-    }
-
-    fn destroy(&self, id: &str) -> Result<()> {
-        self.entries().remove(id);
-        self.released.notify_all();
-        Ok(())
+            SessionOp::Peek(id) => return Ok(entries.get(id).map(|entry| entry.data.clone())),
+            SessionOp::Close(id, changed) => {
+                if let Some(Entry { data, .. }) = entries.remove(id) {
+                    let data = changed.map_or(data, Vec::from);
+                    entries.insert(id.into(), Entry { data, is_held: false });
+                }
+                return Ok(None);
+            }
+            SessionOp::Destroy(id) => return Ok(entries.remove(id).and(None)),
+            SessionOp::Create => Vec::new(),
+            SessionOp::Renew(id) => entries.remove(id).map(|entry| entry.data).unwrap_or_default(),
+        };
+        let id = format!("test-{}", self.made.fetch_add(1, Relaxed));
+        entries.insert(id.clone(), Entry { data, is_held: true });
+        Ok(Some(id.into()))
     }
 }

@@ -341,6 +341,10 @@ impl PublicFolder {
     fn now(&self) -> u64 {
         self.opened.elapsed().as_millis() as u64
     }
+
+    pub fn index_files(&self) -> IndexFiles {
+        self.loader.config.index_files.clone()
+    }
 }
 
 impl PublicFiles for PublicFolder {
@@ -354,10 +358,6 @@ impl PublicFiles for PublicFolder {
             Node::Unreadable => Err(io::ErrorKind::PermissionDenied.into()),
             Node::Folder | Node::Missing => Err(io::ErrorKind::NotFound.into()),
         }
-    }
-
-    fn index_files(&self) -> IndexFiles {
-        self.loader.config.index_files.clone()
     }
 }
 

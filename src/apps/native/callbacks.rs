@@ -168,7 +168,7 @@ unsafe extern "C" fn session(
     let (environment, id, changed) =
         unsafe { (&*services.cast::<Environment>(), id.text(), changed.get()) };
     Outcome::of(|| {
-        let data = SessionOp::decode(operation, id, changed)?.apply(&*environment.sessions)?;
+        let data = environment.sessions.apply(SessionOp::decode(operation, id, changed)?)?;
         *answer = data.map_or(Buffer::NONE, Buffer::new);
         Ok(())
     })

@@ -5,6 +5,7 @@
 
 use std::env::consts::ARCH;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 const MACHINES: [(u64, &str); 6] = [
@@ -23,8 +24,9 @@ const SECTION_HEADER_SIZE: u64 = 64;
 
 const INCOMPLETE: &str = "it is cut short or damaged; was it still being copied?";
 
-/// The error says what the file is instead.
-pub fn check(file: &File) -> Result<(), String> {
+/// Gives the addresses of its read-only segments, from wherever it is loaded. The error says what
+/// the file is instead.
+pub fn check(file: &File) -> Result<Vec<Range<u64>>, String> {
     let start: [u8; 6] = read(file, 0, 0)?;
     match start {
         [0x7f, b'E', b'L', b'F', ..] => {}
@@ -49,10 +51,16 @@ pub fn check(file: &File) -> Result<(), String> {
 
     let reaches = |start, length: u64| read::<1>(file, start, length.saturating_sub(1));
     let (segments, segment_count) = (u64_at(0, 32)?, u16_at(0, 56)?);
+    let mut constants = Vec::new();
     for header in (0..segment_count).map(|index| index * SEGMENT_HEADER_SIZE) {
         let length = u64_at(segments, header + 32)?;
         if length > 0 {
             reaches(u64_at(segments, header + 8)?, length)?;
+        }
+        let (kind, flags) = (u32_at(segments, header)?, u32_at(segments, header + 4)?);
+        if kind == u64::from(libc::PT_LOAD) && flags & u64::from(libc::PF_W) == 0 {
+            let start = u64_at(segments, header + 16)?;
+            constants.push(start..start.saturating_add(length));
         }
     }
     // The table of sections comes last. A copy that set the length first has only zeros there.
@@ -63,7 +71,7 @@ pub fn check(file: &File) -> Result<(), String> {
             return Err(INCOMPLETE.into());
         }
     }
-    Ok(())
+    Ok(constants)
 }
 
 fn read<const N: usize>(file: &File, base: u64, offset: u64) -> Result<[u8; N], &'static str> {

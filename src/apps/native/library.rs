@@ -6,20 +6,20 @@
 //! - Nothing is unloaded, because pool threads hold destructors that point into it. So each library
 //!   may keep a thread-local key for good, and `std` aborts when the 1,024 keys run out.
 
-use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::ffi::{c_int, c_void};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use bytes::Bytes;
 use libloading::os::unix::{self as dl, RTLD_LOCAL, RTLD_NOW};
+use parking_lot::Mutex;
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use sha2::{Digest, Sha256};
-use tempfile::TempDir;
 
 use super::elf;
 use crate::api::Environment;
@@ -32,8 +32,6 @@ pub const MAX_LIBRARIES: usize = 400;
 /// for each library that has not taken its own yet, and a hundred to spare.
 const MAX_KEYS_IN_USE: libc::pthread_key_t = 512;
 
-type Why = Box<dyn Error>;
-
 /// Every library that was mapped, by hash, with the reason if it then proved to be no app.
 static MAPPED: Mutex<BTreeMap<String, Result<&'static Library, String>>> =
     Mutex::new(BTreeMap::new());
@@ -41,15 +39,18 @@ static MAPPED: Mutex<BTreeMap<String, Result<&'static Library, String>>> =
 /// A library that is mapped and speaks our version of the ABI.
 pub(super) struct Library {
     pub table: AppTable,
-    /// The addresses of its read-only segments.
-    constants: Vec<Range<usize>>,
+    /// Where it is loaded.
+    base: usize,
+    /// Its read-only segments, from `base`.
+    constants: Vec<Range<u64>>,
 }
 
 impl Library {
     /// Keeps bytes that the app has only lent. Its literals need no copy, since they never go away.
     pub fn keep(&self, bytes: &[u8]) -> Bytes {
-        let start = bytes.as_ptr().addr();
-        let holds = |range: &Range<_>| range.start <= start && start + bytes.len() <= range.end;
+        let start = bytes.as_ptr().addr().wrapping_sub(self.base) as u64;
+        let holds =
+            |range: &Range<u64>| range.contains(&start) && bytes.len() as u64 <= range.end - start;
         if self.constants.iter().any(holds) {
             // SAFETY: they lie in a read-only segment of a library that is never unloaded.
             Bytes::from_static(unsafe { &*std::ptr::from_ref(bytes) })
@@ -59,16 +60,21 @@ impl Library {
     }
 }
 
-pub(super) fn open(original: &Path, environment: &Environment) -> Result<&'static Library, Why> {
+pub(super) fn open(
+    original: &Path,
+    environment: &Environment,
+) -> Result<&'static Library, Box<dyn Error>> {
     let temp_dir = &environment.temp_dir;
-    let folder = fs::create_dir_all(temp_dir).and_then(|()| private_folder(temp_dir));
+    let mut private = tempfile::Builder::new();
+    private.prefix("library-").permissions(PermissionsExt::from_mode(0o700));
+    let folder = fs::create_dir_all(temp_dir).and_then(|()| private.tempdir_in(temp_dir));
     let folder =
         folder.map_err(|error| format!("cannot write in {}: {error}", temp_dir.display()))?;
-    let draft = folder.path().join("draft");
-    let hash = copy_and_hash(original, &draft, &environment.name)?;
-    elf::check(&File::open(&draft)?)?;
+    let unchecked = folder.path().join("unchecked");
+    let hash = copy_and_hash(original, &unchecked, &environment.name)?;
+    let constants = elf::check(&File::open(&unchecked)?)?;
     let copy = folder.path().join(format!("{hash}.so"));
-    fs::rename(draft, &copy)?;
+    fs::rename(unchecked, &copy)?;
 
     let mut mapped = MAPPED.lock();
     if let Some(known) = mapped.get(&hash) {
@@ -86,12 +92,7 @@ pub(super) fn open(original: &Path, environment: &Environment) -> Result<&'stati
     let handle = unsafe { dl::Library::open(Some(&copy), RTLD_NOW | RTLD_LOCAL) };
     let handle = ManuallyDrop::new(handle.map_err(|error| explain(&error, &copy))?);
     // The mapping keeps the copy's contents, so `folder` can go.
-    Ok(mapped.entry(hash).or_insert(inspect(&handle)).clone()?)
-}
-
-fn private_folder(parent: &Path) -> io::Result<TempDir> {
-    let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    tempfile::Builder::new().prefix("library-").permissions(owner_only).tempdir_in(parent)
+    Ok(mapped.entry(hash).or_insert(inspect(handle, constants)).clone()?)
 }
 
 fn copy_and_hash(original: &Path, copy: &Path, app: &str) -> io::Result<String> {
@@ -122,14 +123,17 @@ fn has_spare_keys() -> bool {
 fn explain(error: &libloading::Error, copy: &Path) -> String {
     let said = error.source().map_or_else(|| error.to_string(), ToString::to_string);
     let said = said.replace(&format!("{}: ", copy.display()), "");
-    if said.contains("failed to map segment") {
-        let folder = copy.ancestors().nth(2).unwrap_or(copy).display();
-        return format!("{said}; is {folder} on a file system mounted noexec?");
+    let folder = copy.ancestors().nth(2).unwrap_or(copy);
+    if statvfs(folder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
+        return format!("{said}; {} is on a file system mounted noexec", folder.display());
     }
     said
 }
 
-fn inspect(handle: &dl::Library) -> Result<&'static Library, String> {
+fn inspect(
+    handle: ManuallyDrop<dl::Library>,
+    constants: Vec<Range<u64>>,
+) -> Result<&'static Library, String> {
     // SAFETY: the symbol has this type in every version of the ABI.
     let entry = unsafe { handle.get::<extern "C" fn() -> *const Preamble>(ENTRY_SYMBOL) };
     let entry =
@@ -140,39 +144,13 @@ fn inspect(handle: &dl::Library) -> Result<&'static Library, String> {
     }
     // SAFETY: a table of any version starts with a preamble.
     let table = unsafe { Preamble::read(table, "the library", "the server") }?;
-    Ok(Box::leak(Box::new(Library { table, constants: constants_around(entry as usize) })))
-}
-
-/// The read-only segments of the object whose code is at `address`.
-fn constants_around(address: usize) -> Vec<Range<usize>> {
-    type Search = (usize, Vec<Range<usize>>);
-
-    unsafe extern "C" fn visit(
-        object: *mut libc::dl_phdr_info,
-        _: usize,
-        search: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the C library lends the object and its headers, and passes back our `search`.
-        let (object, headers, (address, found)) = unsafe {
-            let object = &*object;
-            let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
-            (object, headers, &mut *search.cast::<Search>())
-        };
-        let read_only = headers
-            .iter()
-            .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W == 0);
-        let ranges = read_only.map(|header| {
-            let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
-            start..start + header.p_memsz as usize
-        });
-        if ranges.clone().any(|range| range.contains(address)) {
-            found.extend(ranges);
-        }
-        c_int::from(!found.is_empty())
-    }
-
-    let mut search: Search = (address, Vec::new());
-    // SAFETY: `visit` expects a `Search`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    search.1
+    let handle = ManuallyDrop::into_inner(handle).into_raw();
+    // A `link_map` starts with the address at which its library was loaded.
+    let mut link_map = std::ptr::null::<usize>();
+    // SAFETY: the handle is open, and a request that succeeds leaves a pointer to a live map.
+    let base = unsafe {
+        let found = libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut link_map).cast());
+        link_map.as_ref().filter(|_| found == 0).copied().ok_or("its address is unknown")?
+    };
+    Ok(Box::leak(Box::new(Library { table, base, constants })))
 }

@@ -28,9 +28,7 @@ pub fn load(file: &Path, environment: Environment) -> Result<Box<dyn Instance>> 
     let folder = |path: &Path| Slice::new(path.as_os_str().as_bytes());
     let params = environment.params.iter();
     let params: Vec<_> = params.map(|(name, value)| [name, value].map(Slice::new)).collect();
-    let public = environment.public.as_ref();
-    let index_files = public.map(|public| public.index_files()).unwrap_or_default();
-    let welcome: Vec<_> = index_files.welcome.iter().map(Slice::new).collect();
+    let welcome: Vec<_> = environment.index_files.welcome.iter().map(Slice::new).collect();
     let raw = RawEnvironment {
         name: Slice::new(&environment.name),
         context_path: Slice::new(&environment.context_path),
@@ -41,7 +39,7 @@ pub fn load(file: &Path, environment: Environment) -> Result<Box<dyn Instance>> 
         param_count: params.len(),
         welcome: welcome.as_ptr(),
         welcome_count: welcome.len(),
-        fallback: Slice::optional(index_files.fallback.as_ref()),
+        fallback: Slice::optional(environment.index_files.fallback.as_ref()),
     };
     let (services, mut instance) = (Handle::new(environment.clone()), Handle::NONE);
     // SAFETY: the table is static, and all that `raw` points to outlives the call.

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::SessionStore;
 use crate::config::{self, Document, Table};
 use crate::sessions::{AppSessionsConfig, Sessions, SessionsConfig};
+use crate::{SessionOp, SessionStore};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -27,6 +27,33 @@ pub fn open(toml: &str, work: &Path) -> Sessions {
 
 pub fn shop(sessions: &Sessions) -> Arc<dyn SessionStore> {
     sessions.store("shop", AppSessionsConfig::default())
+}
+
+/// Each operation, with the type of what it gives.
+impl dyn SessionStore + '_ {
+    pub(crate) fn open(&self, id: &str) -> crate::Result<Option<Vec<u8>>> {
+        self.apply(SessionOp::Open(id))
+    }
+
+    pub(crate) fn peek(&self, id: &str) -> crate::Result<Option<Vec<u8>>> {
+        self.apply(SessionOp::Peek(id))
+    }
+
+    pub(crate) fn create(&self) -> crate::Result<String> {
+        Ok(String::from_utf8(self.apply(SessionOp::Create)?.unwrap())?)
+    }
+
+    pub(crate) fn renew(&self, id: &str) -> crate::Result<String> {
+        Ok(String::from_utf8(self.apply(SessionOp::Renew(id))?.unwrap())?)
+    }
+
+    pub(crate) fn close(&self, id: &str, changed: Option<&[u8]>) -> crate::Result<()> {
+        self.apply(SessionOp::Close(id, changed)).map(drop)
+    }
+
+    pub(crate) fn destroy(&self, id: &str) -> crate::Result<()> {
+        self.apply(SessionOp::Destroy(id)).map(drop)
+    }
 }
 
 /// Makes a session that holds `data`, and lets go of it.

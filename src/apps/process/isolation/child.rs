@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup};
-use super::{meta_header, public_file, sessions};
+use super::sessions::RemoteSessions;
+use super::{meta_header, public_file};
 use crate::apps::blocking::{self, Executors};
 use crate::apps::files::FilesConfig;
 use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
@@ -112,7 +113,11 @@ impl Child {
             ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
         let spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
         let files = Some(setup.files.read(FilesConfig::read)?);
-        let sessions = Arc::new(sessions::remote_store(folder));
+        let sessions = Arc::new(RemoteSessions {
+            folder,
+            idle: Mutex::default(),
+            by_held_id: Mutex::default(),
+        });
         let start = StartContext::new(spec, files, sessions, &shared, None)?;
         let code = setup.handlers.start(&start)?;
         let app = WebApp::new(start.without_files(), Some(code));

@@ -35,7 +35,7 @@ pub enum ChildMessage {
     /// Answered with whether the server is stopping this child.
     MayStop,
     /// An encoded `SessionOp`. Answered with a `Result<(), ErrorParts>`, and what the store gave.
-    Session { operation: u32, id: String },
+    Session { number: u32, id: String },
     /// Not answered.
     Log(LogEvent),
 }

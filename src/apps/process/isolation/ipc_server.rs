@@ -117,8 +117,8 @@ impl ChildState {
                     child.send(&*self.config.load_full(), None)
                 }
                 ChildMessage::MayStop => child.send(&self.is_stopping.load(SeqCst), None),
-                ChildMessage::Session { operation, id } => {
-                    let operation = SessionOp::decode(operation, &id, data.as_deref());
+                ChildMessage::Session { number, id } => {
+                    let operation = SessionOp::decode(number, &id, data.as_deref());
                     match operation.and_then(|operation| session.apply(operation)) {
                         Ok(data) => child.send(&Ok::<(), ()>(()), data.as_deref()),
                         Err(error) => child.send(&Err::<(), _>(ErrorParts::from(error)), None),

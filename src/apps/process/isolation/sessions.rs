@@ -10,17 +10,17 @@ use http::StatusCode;
 use parking_lot::Mutex;
 
 use super::ipc::{ChildMessage, Folder, IpcConnection};
-use crate::api::{Error, ErrorParts, RemoteStore, Result, SessionOp, SessionStore};
+use crate::api::SessionOp::{self, Close, Create, Destroy, Open, Peek, Renew};
+use crate::api::{Error, ErrorParts, Result, SessionStore};
 
 /// Each connection that is kept for another request keeps a thread in the server.
 const MAX_IDLE: usize = 64;
 
 /// The id of the session that a connection holds after `operation` gave `result`.
 fn held_after(operation: SessionOp<'_>, result: &Result<Option<Vec<u8>>>) -> Option<String> {
-    use SessionOp::{Create, Open, Renew};
     match (operation, result) {
-        (Open { id }, Ok(Some(_))) | (Renew { id }, Err(_)) => Some(id.into()),
-        (Create | Renew { .. }, Ok(Some(id))) => Some(String::from_utf8_lossy(id).into()),
+        (Open(id), Ok(Some(_))) | (Renew(id), Err(_)) => Some(id.into()),
+        (Create | Renew(_), Ok(Some(id))) => Some(String::from_utf8_lossy(id).into()),
         _ => None,
     }
 }
@@ -33,7 +33,7 @@ pub(super) struct SessionGuard<'a> {
 
 impl SessionGuard<'_> {
     pub fn apply(&mut self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
-        let result = operation.apply(self.store);
+        let result = self.store.apply(operation);
         self.held = held_after(operation, &result);
         result
     }
@@ -43,45 +43,44 @@ impl Drop for SessionGuard<'_> {
     fn drop(&mut self) {
         if let Some(id) = &self.held {
             // It is let go even if this fails.
-            let _ = self.store.close(id, None);
+            let _ = self.store.apply(Close(id, None));
         }
     }
 }
 
 /// The server's store, as a child uses it. It connects only when a session is first used.
-pub(super) fn remote_store(folder: Folder) -> impl SessionStore {
-    let idle = Mutex::new(Vec::new());
-    let by_held_id = Mutex::new(HashMap::new());
-    RemoteStore(move |operation: SessionOp<'_>| {
-        let mut connection = match operation {
-            SessionOp::Open { .. } | SessionOp::Peek { .. } | SessionOp::Create => {
-                let kept = idle.lock().pop();
-                kept.map_or_else(|| folder.connect(), Ok).map_err(unreachable_store)?
+pub(super) struct RemoteSessions {
+    pub folder: Folder,
+    pub idle: Mutex<Vec<IpcConnection>>,
+    pub by_held_id: Mutex<HashMap<String, IpcConnection>>,
+}
+
+impl SessionStore for RemoteSessions {
+    fn apply(&self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
+        let mut server = match operation {
+            Open(_) | Peek(_) | Create => {
+                let kept = self.idle.lock().pop();
+                kept.map_or_else(|| self.folder.connect(), Ok).map_err(unreachable_store)?
             }
-            SessionOp::Renew { id } | SessionOp::Close { id, .. } | SessionOp::Destroy { id } => {
-                let holding = by_held_id.lock().remove(id);
+            Renew(id) | Close(id, _) | Destroy(id) => {
+                let holding = self.by_held_id.lock().remove(id);
                 holding.ok_or_else(|| Error::internal("the session is not held"))?
             }
         };
-        let result = call(&mut connection, operation).map_err(unreachable_store)?;
-        if let Some(id) = held_after(operation, &result) {
-            by_held_id.lock().insert(id, connection);
-        } else if let mut idle = idle.lock()
-            && idle.len() < MAX_IDLE
-        {
-            idle.push(connection);
+        let sent = operation.encode(|number, id, data| {
+            server.send(&ChildMessage::Session { number, id: id.into() }, data)
+        });
+        let answer = sent.and_then(|()| server.receive::<Result<(), ErrorParts>>());
+        let (result, data) = answer.map_err(unreachable_store)?;
+        let result = result.map(|()| data).map_err(Error::from);
+        let mut idle = self.idle.lock();
+        match held_after(operation, &result) {
+            Some(id) => _ = self.by_held_id.lock().insert(id, server),
+            None if idle.len() < MAX_IDLE => idle.push(server),
+            None => {}
         }
         result
-    })
-}
-
-/// The outer error is the connection's, and the inner one the store's.
-fn call(server: &mut IpcConnection, op: SessionOp<'_>) -> io::Result<Result<Option<Vec<u8>>>> {
-    op.encode(|operation, id, data| {
-        server.send(&ChildMessage::Session { operation, id: id.into() }, data)
-    })?;
-    let (result, data) = server.receive::<Result<(), ErrorParts>>()?;
-    Ok(result.map(|()| data).map_err(Error::from))
+    }
 }
 
 fn unreachable_store(error: io::Error) -> Error {

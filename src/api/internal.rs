@@ -1,0 +1,12 @@
+//! What the container needs of this folder, and an app does not. It is no part of the API.
+
+pub use super::app::start_app;
+pub use super::context::{Environment, IndexFiles, PublicFiles};
+pub use super::cookies::split_cookies;
+pub use super::handler::Instance;
+pub use super::head::split_list;
+pub use super::live::{LiveCallbacks, LiveConnection, LiveLimits, LiveSender};
+pub use super::meta::RequestMeta;
+pub use super::request::OwnedRequest;
+pub use super::response::{BodyWriter, Content, ErrorParts};
+pub use super::testing::client::start_client;
