@@ -144,7 +144,7 @@ impl Proxy {
         }
         let mut response = Response::default();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
-            client.upgrade(tunnel::open(request.connection, request.permit, &headers));
+            client.upgrade(tunnel::open(*request.connection, request.permit, &headers));
         } else {
             *response.body_mut() = request.into_body(&answer, &headers);
         }

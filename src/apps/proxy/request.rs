@@ -36,10 +36,10 @@ pub(super) struct UpstreamRequest {
     /// The part of the body that has not been read from the client.
     body: Option<Box<IncomingBody>>,
     is_chunked: bool,
+    /// False once we have closed our side, or the upstream has said that it will close.
     keeps_alive: bool,
-    has_write_failed: bool,
-    is_reset: bool,
-    is_half_closed: bool,
+    /// A write failed, or the connection was reset.
+    is_broken: bool,
     /// Whether the upstream has sent anything.
     pub has_received: bool,
     first_wait: Option<Instant>,
@@ -61,10 +61,8 @@ impl UpstreamRequest {
             timeout: permit.group.limits.reply_timeout,
             is_chunked: body.as_ref().is_some_and(|body| body.remaining().is_none()),
             body,
-            keeps_alive: false,
-            has_write_failed: false,
-            is_reset: false,
-            is_half_closed: false,
+            keeps_alive: true,
+            is_broken: false,
             has_received: false,
             first_wait: None,
             waiting_since: None,
@@ -89,7 +87,8 @@ impl UpstreamRequest {
         while poll_fn(|cx| self.poll_receive_watching(cx, watched)).await? {
             let input = &mut self.connection.input;
             if let Some(head) = ResponseHead::take(input, method, headers, may_upgrade)? {
-                (self.keeps_alive, self.waiting_since) = (head.keeps_alive, None);
+                self.keeps_alive &= head.keeps_alive;
+                self.waiting_since = None;
                 return Ok(head);
             }
         }
@@ -128,7 +127,7 @@ impl UpstreamRequest {
     /// On a Unix socket, whether the upstream closed without answering or reading the whole
     /// request. Linux resets such a connection, and merely ends one on which all was read.
     pub fn is_unread(&self) -> bool {
-        !self.has_received && (self.has_write_failed || self.is_reset)
+        !self.has_received && self.is_broken
     }
 
     /// Waits for more input. Gives false when the upstream has closed in an orderly way.
@@ -137,7 +136,7 @@ impl UpstreamRequest {
         let Poll::Ready(received) = self.connection.poll_receive(cx) else {
             return self.poll_timeouts(cx).map(Err);
         };
-        self.is_reset =
+        self.is_broken |=
             matches!(&received, Err(error) if error.kind() == ErrorKind::ConnectionReset);
         let is_open = received.map_err(|_| UpstreamError::Closed)? > 0;
         self.has_received |= is_open;
@@ -156,20 +155,22 @@ impl UpstreamRequest {
         {
             // If this fails, the upstream has gone, which the next read will say.
             let _ = shutdown(&self.connection.stream, Shutdown::Write);
-            self.is_half_closed = true;
+            self.keeps_alive = false;
         }
         received
     }
 
     /// Whether all of the request was sent, and the connection could carry another.
     fn is_sent_and_writable(&self) -> bool {
-        let is_sent = self.body.is_none() && self.connection.output.is_empty();
-        is_sent && !self.has_write_failed && !self.is_half_closed
+        self.body.is_none()
+            && self.connection.output.is_empty()
+            && self.keeps_alive
+            && !self.is_broken
     }
 
     /// Pools the connection, if all of the request was sent and nothing has come beyond the response.
     fn release(self) {
-        if self.keeps_alive && self.is_sent_and_writable() && self.connection.input.is_empty() {
+        if self.is_sent_and_writable() && self.connection.input.is_empty() {
             pool::put(&self.permit.upstream().pool_key, self.connection);
         }
     }
@@ -197,10 +198,10 @@ impl UpstreamRequest {
     }
 
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), UpstreamError>> {
-        while !self.has_write_failed {
+        while !self.is_broken {
             if !self.connection.output.is_empty() {
                 // An upstream that stops reading may have answered, so this is not yet an error.
-                self.has_write_failed = ready!(self.connection.poll_send(cx)).is_err();
+                self.is_broken = ready!(self.connection.poll_send(cx)).is_err();
             } else if self.body.is_some() {
                 ready!(self.poll_body(cx))?;
             } else {

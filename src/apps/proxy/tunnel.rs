@@ -32,9 +32,9 @@ const SERVER_GOING_AWAY: &[u8] = &[0x88, 0x02, 0x03, 0xe9];
 const CLIENT_GOING_AWAY: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
 
 /// What takes over the client's connection, given the headers of the upstream's 101.
-pub(super) fn open(upstream: Box<Connection>, permit: Permit, headers: &HeaderMap) -> Protocol {
+pub(super) fn open(upstream: Connection, permit: Permit, headers: &HeaderMap) -> Protocol {
     let is_websocket = has_token(headers, UPGRADE, "websocket");
-    let Connection { stream: mut server, input: server_early, .. } = *upstream;
+    let Connection { stream: mut server, input: server_early, .. } = upstream;
     Box::new(move |Tunnel { stream, early }| {
         Box::pin(async move {
             let (from_server, to_server) = server.split();
