@@ -42,8 +42,13 @@ pub fn with_shop(conf: &str) -> Server {
 
 /// The zip of a static app whose front page is `text`.
 pub fn app_zip(text: &str) -> Vec<u8> {
+    zip_of("public/index.html", text)
+}
+
+/// A zip of one file.
+pub fn zip_of(name: &str, text: &str) -> Vec<u8> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    zip.start_file("public/index.html", SimpleFileOptions::default()).unwrap();
+    zip.start_file(name, SimpleFileOptions::default()).unwrap();
     zip.write_all(text.as_bytes()).unwrap();
     zip.finish().unwrap().into_inner()
 }

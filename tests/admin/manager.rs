@@ -3,7 +3,9 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::fixtures::{OPS, PASSWORD, app_zip, ask, command, connect, with_shop, with_user};
+use crate::fixtures::{
+    OPS, PASSWORD, app_zip, ask, command, connect, with_shop, with_user, zip_of,
+};
 use crate::support::{Gate, Server, run};
 
 static CLIENT: LazyLock<String> = LazyLock::new(|| {
@@ -143,4 +145,22 @@ fn stopping_an_app_lets_its_running_request_finish() {
     assert_eq!(server.get("/probe/hello").status, 503);
     drop(held);
     assert_eq!(waiting.reply().text(), "released");
+}
+
+#[test]
+fn a_program_that_the_manager_or_a_reload_starts_is_scheduled_like_any_other() {
+    let program =
+        "command = ['/usr/bin/python3', '-m', 'http.server', '-b', '127.0.0.1', '{port}']";
+    let conf = format!("deploy.watch = false\n{}", with_user(""));
+    let server = Server::start(&conf);
+    server.site.write("webapps/reloaded/app.toml", program);
+    assert_eq!(ask(&server, "POST /reload", &[&OPS]).status, 200);
+    let zip = zip_of("app.toml", program);
+    assert!(put(&server, "path=/uploaded", &zip).starts_with("OK"));
+    for app in ["reloaded", "uploaded"] {
+        let pid = server.status()["apps"][app]["process"]["pid"].as_u64().unwrap();
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        let policy = stat.split(' ').nth(40).unwrap();
+        assert_eq!(policy, libc::SCHED_OTHER.to_string(), "{app}");
+    }
 }

@@ -6,6 +6,7 @@ pub mod support;
 mod conf;
 mod copies;
 mod deploy;
+mod drain;
 mod embedded;
 mod native;
 mod overrides;
