@@ -168,6 +168,15 @@ fn an_app_that_hangs_does_not_starve_another_on_the_same_http2_connection() {
 }
 
 #[test]
+fn without_a_queue_an_http2_connection_is_not_refused_beside_idle_threads() {
+    let server = start("[executor.default]\nkind = 'fixed'\nmax_threads = 40", &["a"]);
+    let (mut client, gate) = (Http2::connect(&server), Gate::default());
+    (0..41).for_each(|_| client.get(&gate.on("/a/hold")));
+    let _held: Vec<Held> = (0..40).map(|_| gate.arrival()).collect();
+    server.await_status("/executors/default/rejected", 1);
+}
+
+#[test]
 fn with_more_apps_than_threads_each_still_gets_one() {
     for kind in quaycat::executor::Kinds::default().names() {
         let conf = format!("[executor.default]\nkind = '{kind}'\nmax_threads = 2\nqueue = 0");

@@ -68,6 +68,8 @@ pub(crate) struct Shares {
     /// Only those with a task.
     sources: BTreeMap<u64, Share>,
     held: BTreeMap<u64, Entry>,
+    /// Without a queue a source has no limit of its own, which would refuse it beside idle threads.
+    pub(super) has_queue: bool,
 }
 
 impl Shares {
@@ -105,7 +107,8 @@ impl Shares {
         }
         let source = class.source?;
         let share = self.sources.entry(source.id).or_default();
-        share.limit = source.limit.min(self.total.limit / 2).max(1);
+        let threads = self.total.limit;
+        share.limit = if self.has_queue { source.limit.min(threads / 2).max(1) } else { threads };
         Some(share)
     }
 
@@ -283,6 +286,7 @@ mod tests {
             let (mut random, mut shares) = (fastrand::Rng::with_seed(seed), Shares::default());
             let mut running: Vec<Class> = Vec::new();
             shares.set_threads(8);
+            shares.has_queue = seed % 4 != 0;
             for id in 1..300 {
                 let chosen = random.usize(..running.len().max(1));
                 match random.u8(..12) {

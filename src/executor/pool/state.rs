@@ -91,6 +91,7 @@ impl PoolState {
 
     pub fn resize(&mut self, settings: Settings) {
         self.shares.set_threads(settings.threads_before_queueing());
+        self.shares.has_queue = settings.queue.capacity() > 0;
         self.settings = settings;
         self.expiry_check = None;
         if let Some(sampler) = &mut self.sampler {
