@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -47,14 +47,12 @@ impl Body {
     }
 
     /// A body copied from `reader`, each piece sent as soon as it is read.
-    pub fn from_reader(reader: impl Read + Send + 'static) -> Self {
+    pub fn from_reader(mut reader: impl Read + Send + 'static) -> Self {
         Self::stream(move |out| {
-            let mut reader = io::BufReader::with_capacity(64 * 1024, reader);
-            while let chunk @ [_, ..] = reader.fill_buf()? {
-                let length = chunk.len();
-                out.write_all(chunk)?;
+            let mut buffer = vec![0; 64 * 1024];
+            while let length @ 1.. = reader.read(&mut buffer)? {
+                out.write_all(&buffer[..length])?;
                 out.flush()?;
-                reader.consume(length);
             }
             Ok(())
         })
@@ -120,6 +118,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a request failed, and the status that says so.
 ///
 /// `?` turns any standard error into a 500 whose cause is logged and never shown to the client.
+#[derive(Debug)]
 pub struct Error(Box<ErrorInner>);
 
 #[derive(Debug)]
@@ -277,11 +276,5 @@ impl fmt::Display for Error {
             (None, Some(message)) => write!(f, "{}: {message}", self.status()),
             (None, None) => self.status().fmt(f),
         }
-    }
-}
-
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

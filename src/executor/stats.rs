@@ -1,6 +1,6 @@
 //! What an executor tells of itself: its figures, and what its threads are running.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -128,11 +128,7 @@ pub struct Running {
 
 impl fmt::Display for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} for {:.1?}: ", self.thread, self.age)?;
-        for c in self.task.chars() {
-            if c.is_control() { write!(f, "{}", c.escape_default())? } else { f.write_char(c)? }
-        }
-        Ok(())
+        write!(f, "{} for {:.1?}: {}", self.thread, self.age, self.task.escape_debug())
     }
 }
 

@@ -66,7 +66,6 @@ unsafe extern "C" fn start(
     instance: &mut Handle,
 ) -> Outcome {
     Outcome::of(|| {
-        fault::install_panic_hook();
         // SAFETY: a table of any version starts with a preamble.
         let table: HostTable =
             unsafe { Preamble::read(host, "the server", "the app") }.map_err(Error::internal)?;

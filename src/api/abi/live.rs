@@ -143,7 +143,7 @@ impl LiveSender for ForeignSender {
 
 const _: () = assert!(
     size_of::<LentMessage>() == 3 * size_of::<usize>()
-        && size_of::<ForeignLive>() == 8 * size_of::<usize>() + 8
+        && size_of::<ForeignLive>() == size_of::<[usize; 8]>() + 8
         && size_of::<ForeignSender>() == 5 * size_of::<usize>(),
     "a struct that crosses by value cannot grow"
 );

@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
@@ -96,14 +96,12 @@ pub(super) fn open(
 }
 
 fn copy_and_hash(original: &Path, copy: &Path, app: &str) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(256 * 1024, File::open(original)?);
-    let mut copy = File::create_new(copy)?;
+    let (mut original, mut copy) = (File::open(original)?, File::create_new(copy)?);
     let mut hash = Sha256::new().chain_update(app).chain_update([0]);
-    while let piece @ [_, ..] = reader.fill_buf()? {
-        hash.update(piece);
-        copy.write_all(piece)?;
-        let length = piece.len();
-        reader.consume(length);
+    let mut buffer = vec![0; 256 * 1024];
+    while let length @ 1.. = original.read(&mut buffer)? {
+        hash.update(&buffer[..length]);
+        copy.write_all(&buffer[..length])?;
     }
     Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 
+use super::hop;
 use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup};
 use super::sessions::RemoteSessions;
-use super::{meta_header, public_file};
 use crate::apps::blocking::{self, Executors};
 use crate::apps::files::FilesConfig;
 use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
@@ -49,7 +49,10 @@ pub fn run(path: &Path) -> Result {
     // The kernel would call it `exe`, after the link that it was started through.
     rustix::thread::set_name(c"quaycat-app")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut terminate = runtime.block_on(async { listen_for_signals() })?;
+    let catch = |number| runtime.block_on(async { signal(SignalKind::from_raw(number)) });
+    let mut terminate = catch(libc::SIGTERM)?;
+    // These only cease to be fatal.
+    let _ignored = [catch(libc::SIGINT)?, catch(libc::SIGHUP)?, catch(libc::SIGXFSZ)?];
     let folder = Folder(File::open(path)?);
     let log = Mutex::new(folder.connect()?);
     // A line is sent before the call that logged it returns, so a crash loses none.
@@ -58,7 +61,7 @@ pub fn run(path: &Path) -> Result {
     let mut server = folder.connect()?;
     let (setup, config) = server.call(&ChildMessage::Setup)?;
     let mut child = Child::start(setup, &config, Folder(File::open(path)?))?;
-    server.call::<()>(&ChildMessage::Unrouted(child.unrouted_paths()))?;
+    server.send(&ChildMessage::Unrouted(child.unrouted_paths()), None)?;
     child.report(&mut server)?;
     let _connector = listen(&folder, child.context.clone())?;
     let mut trimmer = MemoryTrimmer::new();
@@ -76,14 +79,6 @@ pub fn run(path: &Path) -> Result {
     runtime.block_on(child.app.drained());
     child.app.stop();
     Ok(())
-}
-
-/// Gives SIGTERM. The others only cease to be fatal.
-fn listen_for_signals() -> Result<Signal> {
-    for ignored in [libc::SIGINT, libc::SIGHUP, libc::SIGXFSZ] {
-        let _ = signal(SignalKind::from_raw(ignored))?;
-    }
-    Ok(signal(SignalKind::terminate())?)
 }
 
 fn listen(folder: &Folder, context: ConnectorContext) -> Result<Connector> {
@@ -113,11 +108,8 @@ impl Child {
             ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
         let spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
         let files = Some(setup.files.read(FilesConfig::read)?);
-        let sessions = Arc::new(RemoteSessions {
-            folder,
-            idle: Mutex::default(),
-            by_held_id: Mutex::default(),
-        });
+        let (idle, by_held_id) = Default::default();
+        let sessions = Arc::new(RemoteSessions { folder, idle, by_held_id });
         let start = StartContext::new(spec, files, sessions, &shared, None)?;
         let code = setup.handlers.start(&start)?;
         let app = WebApp::new(start.without_files(), Some(code));
@@ -137,11 +129,11 @@ impl Child {
         self.context.mapper.publish(table);
     }
 
-    /// Sends the executor's figures, and takes up any change of settings.
+    /// Sends the executor's stats, and takes up any change of settings.
     fn report(&mut self, server: &mut IpcConnection) -> Result {
-        let mut figures = self.shared.executors.get(&self.setup.executor_name()).stats();
-        let running = std::mem::take(&mut figures.running);
-        let config = server.call(&ChildMessage::Report(Box::new(figures), running))?;
+        let mut report = self.shared.executors.get(&self.setup.executor_name()).stats();
+        let running = std::mem::take(&mut report.running);
+        let config = server.call(&ChildMessage::Report { report: Box::new(report), running })?;
         if config != self.shared.child {
             match configure(&self.setup, &config, &self.shared.executors) {
                 Ok(shared) => self.shared = shared,
@@ -193,8 +185,8 @@ struct FromServer(Box<dyn Service>);
 impl Service for FromServer {
     fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, crate::Result<Response>> {
         Box::pin(async {
-            meta_header::decode(&mut exchange)?;
-            public_file::encode(self.0.call(exchange).await?)
+            hop::decode_request(&mut exchange)?;
+            hop::encode_file(self.0.call(exchange).await?)
         })
     }
 }

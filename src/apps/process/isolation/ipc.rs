@@ -28,10 +28,10 @@ pub const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 pub enum ChildMessage {
     /// Answered with a [`Setup`] and a `ChildConfig`.
     Setup,
-    /// These paths of `public/` may be served without asking the app. Answered with `()`.
+    /// These paths of `public/` may be served without asking the app. Not answered.
     Unrouted(HashSet<String>),
-    /// Its executor's figures. Answered with the `ChildConfig` in force.
-    Report(Box<ExecutorStats>, Vec<Running>),
+    /// Its executor's stats. Answered with the `ChildConfig` in force.
+    Report { report: Box<ExecutorStats>, running: Vec<Running> },
     /// Answered with whether the server is stopping this child.
     MayStop,
     /// An encoded `SessionOp`. Answered with a `Result<(), ErrorParts>`, and what the store gave.

@@ -17,7 +17,7 @@ use socket2::SockRef;
 use tokio::sync::{Semaphore, watch};
 
 use super::ipc::{ChildMessage, Folder, IpcConnection, Setup};
-use super::sessions::SessionGuard;
+use super::sessions::held_after;
 use crate::api::{ErrorParts, SessionOp, SessionStore};
 use crate::apps::ChildConfig;
 use crate::apps::blocking::ExecutorStats;
@@ -101,25 +101,26 @@ impl ChildState {
     }
 
     fn serve(&self, mut child: IpcConnection) {
-        let mut session = SessionGuard { store: &*self.sessions, held: None };
-        let mut has_reported = false;
+        let (mut held, mut has_reported) = (None, false);
         while let Ok((message, data)) = child.receive() {
             let answered = match message {
                 ChildMessage::Setup => child.send(&(&self.setup, &*self.config.load_full()), None),
                 ChildMessage::Unrouted(paths) => {
                     self.unrouted.store(Arc::new(paths));
-                    child.send(&(), None)
+                    Ok(())
                 }
-                ChildMessage::Report(figures, running) => {
+                ChildMessage::Report { report, running } => {
                     has_reported = true;
                     self.report
-                        .send_replace((ExecutorStats { running, ..*figures }, Instant::now()));
+                        .send_replace((ExecutorStats { running, ..*report }, Instant::now()));
                     child.send(&*self.config.load_full(), None)
                 }
                 ChildMessage::MayStop => child.send(&self.is_stopping.load(SeqCst), None),
                 ChildMessage::Session { number, id } => {
-                    let operation = SessionOp::decode(number, &id, data.as_deref());
-                    match operation.and_then(|operation| session.apply(operation)) {
+                    let Ok(op) = SessionOp::decode(number, &id, data.as_deref()) else { break };
+                    let result = self.sessions.apply(op);
+                    held = held_after(op, &result);
+                    match result {
                         Ok(data) => child.send(&Ok::<(), ()>(()), data.as_deref()),
                         Err(error) => child.send(&Err::<(), _>(ErrorParts::from(error)), None),
                     }
@@ -133,6 +134,10 @@ impl ChildState {
                 break;
             }
         }
+        if let Some(id) = held {
+            // It is let go even if this fails.
+            let _ = self.sessions.apply(SessionOp::Close(&id, None));
+        }
         if has_reported {
             self.note_exit();
         }
@@ -140,11 +145,11 @@ impl ChildState {
 
     /// A child that has gone has no threads and runs nothing. Its totals stand until the next's.
     fn note_exit(&self) {
-        self.report.send_modify(|(figures, _)| {
-            let ExecutorStats { stats, dispatcher, .. } = std::mem::take(figures);
+        self.report.send_modify(|(report, _)| {
+            let ExecutorStats { stats, dispatcher, .. } = std::mem::take(report);
             let stats =
                 Stats { threads: 0, idle: 0, active: 0, queued: 0, submitted_count: 0, ..stats };
-            *figures = ExecutorStats { stats, dispatcher, ..ExecutorStats::default() };
+            *report = ExecutorStats { stats, dispatcher, ..ExecutorStats::default() };
         });
     }
 }

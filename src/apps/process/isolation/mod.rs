@@ -2,17 +2,14 @@
 //!
 //! The child is this program again. The two share a private folder with a socket for each way.
 //! Requests go to the child as HTTP, with a header for what HTTP would lose. Everything else is a
-//! message from the child, so the server never waits for it: settings, sessions, log lines and figures.
+//! message from the child, so the server never waits for it: settings, sessions, log lines and stats.
 
 mod child;
-mod config;
+mod hop;
 mod ipc;
 mod ipc_server;
-mod meta_header;
 mod parent;
-mod public_file;
 mod sessions;
 
 pub use child::run as run_child;
-pub use config::IsolationConfig;
-pub use parent::{IsolatedApp, SUBCOMMAND, allow_children};
+pub use parent::{IsolatedApp, IsolationConfig, SUBCOMMAND, allow_children};

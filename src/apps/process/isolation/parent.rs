@@ -8,17 +8,19 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 
+use super::hop;
 use super::ipc::{Folder, REPORT_INTERVAL, Setup};
 use super::ipc_server::{ChildState, IpcServer};
-use super::{IsolationConfig, meta_header, public_file};
 use crate::api::Result;
 use crate::apps::blocking::ExecutorStats;
-use crate::apps::process::{ProcessSpec, Supervisor};
-use crate::apps::proxy::Proxy;
+use crate::apps::process::{ProcessSpec, Supervisor, SupervisorConfig};
+use crate::apps::proxy::{Proxy, ProxyLimits};
 use crate::apps::{Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
+use crate::config::{self, Document, Table};
 use crate::connector::Address;
 use crate::exchange::{Exchange, InFlight, Response, Service};
 
@@ -33,6 +35,35 @@ static ARE_CHILDREN_ALLOWED: AtomicBool = AtomicBool::new(false);
 /// Declares that this program understands [`SUBCOMMAND`]. Any other would only start itself again.
 pub fn allow_children() {
     ARE_CHILDREN_ALLOWED.store(true, SeqCst);
+}
+
+/// The settings of an app that has `isolation = "process"`.
+#[derive(Clone)]
+pub struct IsolationConfig {
+    supervisor: SupervisorConfig,
+    limits: ProxyLimits,
+    /// The app's `[files]`.
+    files: Document,
+}
+
+impl IsolationConfig {
+    /// Reads an app's table. `None` if the app is not isolated.
+    pub fn read(table: &mut Table) -> config::Result<Option<Self>> {
+        if table.choice("isolation", &[("none", false), ("process", true)])? != Some(true) {
+            return Ok(None);
+        }
+        if table.has("upstream") || table.has("command") {
+            let problem = "is set for an upstream app, which has a process of its own already";
+            return Err(table.error("isolation", problem, "remove it"));
+        }
+        // In the server's own process a handler may take any time, so these are generous.
+        let (reply, stream) = (Duration::from_secs(3600), Duration::from_secs(24 * 3600));
+        Ok(Some(Self {
+            supervisor: SupervisorConfig::read(table)?,
+            limits: ProxyLimits::read(table, reply, stream)?,
+            files: table.section("files", Document::unchecked)?,
+        }))
+    }
 }
 
 /// An app's supervised process. Dropping it runs the app's stop hooks, and blocks until it is gone.
@@ -80,12 +111,8 @@ impl IsolatedApp {
             command.arg0("quaycat").args([SUBCOMMAND, "--", &name]).arg(&path).stdin(Stdio::null());
             Ok(ProcessSpec { command, address: address.clone() })
         })?;
-        let proxy = Proxy::to_child(
-            app,
-            supervisor.subscribe(),
-            config.limits.clone(),
-            meta_header::encode,
-        );
+        let limits = config.limits.clone();
+        let proxy = Proxy::to_child(app, supervisor.subscribe(), limits, hop::encode_request);
         Ok(Box::new(Self { supervisor, proxy, state, _ipc: ipc, _folder: folder }))
     }
 }
@@ -112,11 +139,11 @@ impl RunningCode for IsolatedApp {
 
     /// Requests go on ageing between reports, so those of a frozen child are seen to be stuck.
     fn executor_stats(&self) -> Option<ExecutorStats> {
-        let (mut figures, reported) = self.state.report.borrow().clone();
-        for running in &mut figures.running {
+        let (mut report, reported) = self.state.report.borrow().clone();
+        for running in &mut report.running {
             running.age += reported.elapsed();
         }
-        Some(figures)
+        Some(report)
     }
 
     /// A handler may still be at work for a client that has left.
@@ -125,8 +152,8 @@ impl RunningCode for IsolatedApp {
         Box::pin(async move {
             // The last report may be older than the last request. A child that is down sends none.
             let _ = tokio::time::timeout(2 * REPORT_INTERVAL, reports.changed()).await;
-            let is_idle = |(figures, _): &(ExecutorStats, _)| {
-                figures.stats.submitted_count == 0 && figures.running.is_empty()
+            let is_idle = |(report, _): &(ExecutorStats, _)| {
+                report.stats.submitted_count == 0 && report.running.is_empty()
             };
             let _ = reports.wait_for(is_idle).await;
         })
@@ -148,7 +175,7 @@ impl Service for ToChild {
     fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
         let head = exchange.head.clone();
         let response = self.proxy.call(exchange);
-        Box::pin(async { public_file::decode(response.await?, head) })
+        Box::pin(async { hop::decode_file(response.await?, head) })
     }
 
     fn has_route(&self, path: &str) -> bool {

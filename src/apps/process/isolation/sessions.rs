@@ -17,34 +17,11 @@ use crate::api::{Error, ErrorParts, Result, SessionStore};
 const MAX_IDLE: usize = 64;
 
 /// The id of the session that a connection holds after `operation` gave `result`.
-fn held_after(operation: SessionOp<'_>, result: &Result<Option<Vec<u8>>>) -> Option<String> {
+pub fn held_after(operation: SessionOp<'_>, result: &Result<Option<Vec<u8>>>) -> Option<String> {
     match (operation, result) {
         (Open(id), Ok(Some(_))) | (Renew(id), Err(_)) => Some(id.into()),
         (Create | Renew(_), Ok(Some(id))) => Some(String::from_utf8_lossy(id).into()),
         _ => None,
-    }
-}
-
-/// The session that one connection holds in the server. Dropping it lets go, with no change.
-pub(super) struct SessionGuard<'a> {
-    pub store: &'a dyn SessionStore,
-    pub held: Option<String>,
-}
-
-impl SessionGuard<'_> {
-    pub fn apply(&mut self, operation: SessionOp<'_>) -> Result<Option<Vec<u8>>> {
-        let result = self.store.apply(operation);
-        self.held = held_after(operation, &result);
-        result
-    }
-}
-
-impl Drop for SessionGuard<'_> {
-    fn drop(&mut self) {
-        if let Some(id) = &self.held {
-            // It is let go even if this fails.
-            let _ = self.store.apply(Close(id, None));
-        }
     }
 }
 

@@ -1,26 +1,31 @@
-//! Carries to a child, in one header, all of a request that a hop of HTTP/1.1 would lose.
+//! Carries, in one header each way, what the hop of HTTP/1.1 to a child would lose.
 //!
-//! The header is a list of `name=value`: the fields of [`RequestMeta`], and then what the proxy
-//! changes in the head. The server always writes it. One that a client sent travels inside it, like
-//! any other header that cannot go as it is, and so reaches the app as mere text.
+//! A request's header is a list of `name=value`: the fields of [`RequestMeta`], and then what the
+//! proxy changes in the head. The server always writes it. One that a client sent travels inside
+//! it, like any other header that cannot go as it is, and so reaches the app as mere text.
+//!
+//! The server sends every [`PublicFile`] itself. It comes back as an empty 200 with the handler's
+//! headers, and one more that gives the status and the path.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderName, HeaderValue};
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use crate::api::abi::HTTP_VERSIONS;
 use crate::api::{Error, RequestMeta, Result};
 use crate::apps::proxy::HopHeaders;
-use crate::exchange::Exchange;
+use crate::exchange::{Exchange, PublicFile, Response};
 
 const META: HeaderName = HeaderName::from_static("quaycat-meta");
+const PUBLIC_FILE: HeaderName = HeaderName::from_static("quaycat-public-file");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// The child's connector takes 100 headers, some of which the proxy adds. More go inside.
 const MAX_PLAIN_HEADERS: usize = 90;
 
 /// Adds the header, in the server.
-pub fn encode(exchange: &mut Exchange) {
+pub fn encode_request(exchange: &mut Exchange) {
     // The body crosses as HTTP. The rest belongs to the client's connection, and stays here.
     let Exchange {
         head,
@@ -63,7 +68,7 @@ pub fn encode(exchange: &mut Exchange) {
 }
 
 /// Takes the header off, in the child.
-pub fn decode(exchange: &mut Exchange) -> Result<()> {
+pub fn decode_request(exchange: &mut Exchange) -> Result<()> {
     let head = &mut exchange.head;
     let text = head.headers.remove(META).ok_or_else(|| Error::bad_request("no metadata"))?;
     for added_by_proxy in [CONNECTION, UPGRADE, CONTENT_LENGTH, TRANSFER_ENCODING] {
@@ -85,4 +90,35 @@ pub fn decode(exchange: &mut Exchange) -> Result<()> {
     let RequestMeta { path, context_length, peer } = meta;
     (exchange.path, exchange.context_length, exchange.peer) = (path, context_length, peer);
     Ok(())
+}
+
+/// In the child. Any other response passes unchanged.
+pub fn encode_file(mut response: Response) -> Result<Response> {
+    let Some(PublicFile { path, overlay, .. }) = response.extensions_mut().remove() else {
+        response.headers_mut().remove(PUBLIC_FILE);
+        return Ok(response);
+    };
+    let path = percent_encode(path.as_bytes(), ESCAPED);
+    let named = format!("{} {path}", overlay.status.as_str());
+    let mut response = Response::default();
+    *response.headers_mut() = overlay.headers;
+    response.headers_mut().insert(PUBLIC_FILE, named.try_into()?);
+    Ok(response)
+}
+
+/// In the server, for the request as it was before it went to the child.
+pub fn decode_file(response: Response, request: Parts) -> Result<Response> {
+    let Some(named) = response.headers().get(PUBLIC_FILE).map(HeaderValue::to_str) else {
+        return Ok(response);
+    };
+    let (status, path) =
+        named?.split_once(' ').ok_or(Error::from_status(StatusCode::BAD_GATEWAY))?;
+    let (mut overlay, ()) = http::Response::builder().status(status).body(())?.into_parts();
+    for (name, value) in response.headers() {
+        if ![PUBLIC_FILE, CONTENT_LENGTH, DATE].contains(name) {
+            overlay.headers.append(name, value.clone());
+        }
+    }
+    let path = percent_decode_str(path).decode_utf8()?.into();
+    Ok(PublicFile { path, request, overlay }.into())
 }
