@@ -15,7 +15,7 @@ use super::pattern::{MatchMode, UrlPattern};
 use super::request::RequestDispatcher;
 use super::router::{RouteMatch, Router};
 use super::{Body, BodyWriter, Content, Context, Error, Handler, Instance, Request};
-use super::{IndexFiles, Response, Result, aliases, fault, reply};
+use super::{IndexFiles, Response, Result, fault, pattern, reply};
 
 pub(super) type Filter = Box<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
 pub(super) type StopHook = Box<dyn FnOnce(&Context) -> Result<()> + Send>;
@@ -163,7 +163,7 @@ impl StartedApp {
     fn any_alias(&self, path: &str, test: impl Fn(&str) -> bool) -> bool {
         let is_routed_folder = |alias: &str| alias.ends_with('/') && self.router.matches(alias);
         let test = |alias: &str| test(alias) && !is_routed_folder(alias);
-        aliases::any_alias(path, self.index_files().welcome(), MatchMode::Strict, test)
+        pattern::any_alias(path, self.index_files().welcome(), MatchMode::Strict, test)
     }
 
     /// The file that is to answer this request, after any tried before it that could not be
@@ -176,7 +176,7 @@ impl StartedApp {
             return files;
         }
         let paths = once(path).chain(self.index_files().fallback.as_deref());
-        for file in paths.flat_map(|path| aliases::candidates(path, self.index_files().welcome())) {
+        for file in paths.flat_map(|path| pattern::candidates(path, self.index_files().welcome())) {
             match public.open(&file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(_) => files.push(file.into()),

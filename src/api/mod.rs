@@ -2,7 +2,6 @@
 
 #[doc(hidden)]
 pub mod abi;
-pub(crate) mod aliases;
 mod app;
 mod callbacks;
 mod context;

@@ -11,10 +11,9 @@ mod handlers;
 pub mod native;
 pub mod process;
 pub mod proxy;
-mod shared;
 mod web_app;
 
 pub use code::Code;
 pub use handlers::{AppFactory, Handlers};
-pub use shared::{ChildConfig, SharedConfig};
 pub use web_app::{AppSpec, ProcessState, ProcessStatus, RunningCode, StartContext, WebApp};
+pub use web_app::{ChildConfig, SharedConfig};

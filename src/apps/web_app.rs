@@ -1,4 +1,4 @@
-//! One started version of an app, whatever its kind: its code, its files and its drain.
+//! One started version of an app, whatever its kind, and what the server gives it.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,11 +11,12 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::SharedConfig;
-use super::blocking::ExecutorStats;
+use super::blocking::{ExecutorStats, Executors};
 use super::files::{FileService, FilesConfig, PublicFolder};
 use crate::api::{Environment, PublicFiles, SessionStore};
+use crate::config::Document;
 use crate::connector::Address;
+use crate::exchange::compress::CompressionConfig;
 use crate::exchange::{Drain, InFlight, Service};
 use crate::routing::{Mount, Unavailable};
 use crate::telemetry::Telemetry;
@@ -233,5 +234,32 @@ impl WebApp {
             *public = Arc::new(changed);
         }
         Some(public.clone())
+    }
+}
+
+#[derive(Default)]
+pub struct SharedConfig {
+    /// `default` is always there.
+    pub executors: Executors,
+    pub compression: CompressionConfig,
+    /// For an app that sets no limit of its own.
+    pub max_body_size: u64,
+    pub child: ChildConfig,
+}
+
+/// The same, in the form that goes to an isolated app's process.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChildConfig {
+    pub executors: BTreeMap<String, Document>,
+    pub compression: Document,
+    pub io_threads: usize,
+    pub scheduling: bool,
+    pub log_level: String,
+}
+
+impl ChildConfig {
+    /// A reload may drop an executor while a version that names it is still serving.
+    pub fn executor(&self, name: &str) -> &Document {
+        self.executors.get(name).unwrap_or_else(|| &self.executors["default"])
     }
 }

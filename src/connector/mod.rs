@@ -5,7 +5,6 @@
 //! [`Mapper`], which is all that a connector knows of apps.
 
 mod acceptor;
-mod address;
 mod config;
 mod connection;
 mod handshake;
@@ -25,9 +24,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use address::Address;
 pub use config::{ConnectorConfig, LoadedConfig};
 pub use io_threads::IoThreads;
+pub use listener::Address;
 pub use listener::Listener;
 pub use timeouts::LazyTimer;
 

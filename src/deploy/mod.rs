@@ -4,13 +4,10 @@
 //! requests go to it. The old one then drains, and is stopped when its last request has ended or
 //! at `deploy.drain_timeout`. A version that fails changes nothing but the app's status.
 
-mod app_config;
 mod archive;
 mod config;
-mod debounce;
 mod deployer;
 mod deployment;
-mod layout;
 mod name;
 mod registry;
 mod scan;
@@ -18,7 +15,7 @@ mod status;
 mod version;
 mod work;
 
-pub use app_config::AppConfig;
+pub use config::AppConfig;
 pub use config::DeployConfig;
 pub use deployer::Deployer;
 pub use name::AppName;

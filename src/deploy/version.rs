@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::scan::{Source, Sources};
-use super::{AppConfig, AppName, DeployConfig, WorkFolder, archive, layout};
+use super::{AppConfig, AppName, DeployConfig, WorkFolder, archive, scan};
 use crate::apps::{AppFactory, AppSpec, Code, Handlers, SharedConfig, StartContext, WebApp};
 use crate::config::Document;
 use crate::sessions::Sessions;
@@ -147,16 +147,16 @@ impl Starter {
     ) -> Result<Option<PathBuf>, StartError> {
         let root = root.ok_or("there is no folder or zip for it")?;
         let is_folder = self.sources.source.as_ref().is_some_and(|source| !source.is_zip);
-        if is_folder && layout::is_unbuilt(root) {
+        if is_folder && scan::is_unbuilt(root) {
             let advice = format!("it is source code; try `quaycat dev {}`", root.display());
             return Err(StartError::Unbuilt(advice));
         }
-        match layout::library(root, config.library.as_deref())? {
+        match scan::library(root, config.library.as_deref())? {
             // Serving its files alone would drop the filters that guard them.
             None if is_folder && self.replaces_library => {
                 Err("its library is gone; to make it a static app, remove the folder first".into())
             }
-            None if !root.join("public").is_dir() => Err(layout::what_is_missing(root).into()),
+            None if !root.join("public").is_dir() => Err(scan::what_is_missing(root).into()),
             library => Ok(library),
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::state::ServerState;
-use super::{ConfSource, ServerError, admin, connectors, housekeeping, signals};
+use super::{ConfSource, ServerError, admin, connectors, housekeeping, run};
 use crate::api::App;
 use crate::apps::AppFactory;
 use crate::config::Span;
@@ -138,7 +138,7 @@ impl ServerBuilder {
     /// Serves as the `quaycat` command does: takes any sockets that systemd passed, prints the
     /// addresses, reloads on SIGHUP, and drains and returns on SIGTERM or SIGINT.
     pub fn run(self) -> Result<(), ServerError> {
-        signals::run(|inherited| {
+        run::run(|inherited| {
             let server = self.begin_start(inherited)?;
             Ok((server.state.clone(), server))
         })

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use socket2::Socket;
 
-use super::admin_config::ADMIN;
+use super::config::ADMIN;
 use super::config::ServerConfig;
 use crate::config::Result;
 use crate::connector::{

@@ -1,14 +1,12 @@
 //! The server as a whole: the one place where its parts are wired, reloaded and stopped.
 
 mod admin;
-mod admin_config;
-mod banner;
 mod builder;
 mod config;
 mod connectors;
 mod error;
 mod housekeeping;
-mod signals;
+mod run;
 mod state;
 mod table;
 

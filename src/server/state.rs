@@ -13,7 +13,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use socket2::Socket;
 
-use super::admin_config::ADMIN;
+use super::config::ADMIN;
 use super::config::{ConfSource, ServerConfig};
 use super::connectors::{self, Connectors, Endpoint};
 use super::{ServerError, table};

@@ -3,7 +3,6 @@
 #![expect(unsafe_code, reason = "this is where it is fenced in")]
 
 mod file_stamp;
-mod memory;
 mod periodic;
 mod process;
 pub(crate) mod scheduling;
@@ -12,8 +11,8 @@ pub(crate) mod sync;
 mod thread;
 
 pub(crate) use file_stamp::FileStamp;
-pub(crate) use memory::MemoryTrimmer;
 pub(crate) use periodic::Periodic;
+pub(crate) use process::MemoryTrimmer;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{ProcessUsage, announce_before_exec, end_with_parent, group_of};
 pub(crate) use socket::{defer_accept, inherited_sockets, readable};

@@ -1,9 +1,10 @@
-//! This process and its children.
+//! This process, its memory and its children.
 
 use std::io::{self, Cursor, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -80,5 +81,43 @@ impl ProcessUsage {
     /// Resident memory now, in MiB.
     pub fn resident_mib(&self) -> f64 {
         self.resident_bytes as f64 / f64::from(1 << 20)
+    }
+}
+
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
+/// A process that ends more requests than this in an interval will soon use the memory again.
+const BUSY: u64 = 1000;
+
+/// Gives back the memory that a burst has left free, once the process is quiet.
+pub struct MemoryTrimmer {
+    checked: Instant,
+    /// How many requests had ended by then.
+    requests: u64,
+}
+
+impl MemoryTrimmer {
+    pub fn new() -> Self {
+        Self { checked: Instant::now(), requests: 0 }
+    }
+
+    /// Does nothing until an interval has passed. It may block.
+    pub fn trim_if_quiet(&mut self, count_requests: impl FnOnce() -> u64) {
+        if self.checked.elapsed() < TRIM_INTERVAL {
+            return;
+        }
+        let requests = count_requests();
+        if requests.saturating_sub(self.requests) <= BUSY {
+            release_free_memory();
+        }
+        *self = Self { checked: Instant::now(), requests };
+    }
+}
+
+/// glibc keeps what is freed in the middle of its heaps until it is asked.
+fn release_free_memory() {
+    // SAFETY: the call takes the allocator's own locks, and touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

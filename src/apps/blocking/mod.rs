@@ -6,7 +6,6 @@
 
 mod admission;
 mod app;
-mod executor_config;
 mod executors;
 mod job;
 mod live;
@@ -16,7 +15,7 @@ mod request_body;
 mod response_writer;
 mod service;
 
-pub use executor_config::{ExecutorConfig, read_executor, read_executors};
 pub use executors::Executors;
 pub use named_executor::{Dispatcher, ExecutorStats, NamedExecutor};
+pub use named_executor::{ExecutorConfig, read_executor, read_executors};
 pub use service::BlockingService;

@@ -16,7 +16,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::api::IndexFiles;
-use crate::api::aliases::candidates;
+use crate::api::pattern::candidates;
 use crate::sys::FileStamp;
 
 /// As many as Linux follows for one path.

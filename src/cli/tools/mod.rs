@@ -6,7 +6,6 @@ pub(super) mod dev;
 pub(super) mod new;
 pub(super) mod pack;
 pub(super) mod passwd;
-mod vendored;
 
 use std::fs::{self, File};
 use std::io::Write;

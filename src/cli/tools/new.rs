@@ -1,9 +1,14 @@
 //! `quaycat init` and `quaycat new`: an instance or a native app that works with no editing.
+//!
+//! Quaycat is on no registry, and the checkout that this binary came from may be gone. So the binary
+//! carries the app API's sources, as `build.rs` lists them, and writes them into each app as a crate.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Result, cannot, create, pack, quaycat, quoted, vendored};
+use toml::{Table, Value};
+
+use super::{Result, cannot, create, pack, quaycat, quoted};
 
 const SHIPPED_CONF: &str = include_str!("../../../conf/server.toml");
 const WELCOME_PAGE: &str = include_str!("../../../webapps-example/ROOT/public/index.html");
@@ -56,7 +61,7 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
     if *refresh {
         return refresh_api(dir);
     }
-    let paths = FILES.iter().map(|(path, _)| *path).chain([vendored::FOLDER]);
+    let paths = FILES.iter().map(|(path, _)| *path).chain([FOLDER]);
     // A fresh clone of an empty project may well have its own .gitignore.
     let mut taken = paths.filter(|path| *path != ".gitignore").map(|path| dir.join(path));
     if let Some(taken) = taken.find(|path| path.exists()) {
@@ -70,7 +75,7 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
         let text = template.replace("@PACKAGE@", &package);
         create(&dir.join(path), &text.replace("@CRATE@", &package.replace('-', "_")))?;
     }
-    vendored::write(dir)?;
+    write(dir)?;
     let (quaycat, folder, zip) =
         (quaycat(), quoted(dir), PathBuf::from(format!("{}.zip", name.base())));
     println!("Wrote the app {name}. Its code is in {}", dir.join("src/lib.rs").display());
@@ -80,12 +85,12 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
 }
 
 fn refresh_api(app: &Path) -> Result {
-    let copy = app.join(vendored::FOLDER);
+    let copy = app.join(FOLDER);
     if !copy.is_dir() {
         let fix = "name the folder of an app that `quaycat new` wrote";
         return Err(format!("there is no {} to refresh: {fix}", copy.display()).into());
     }
-    vendored::write(app)?;
+    write(app)?;
     println!("{} is now the API of Quaycat {}", copy.display(), env!("CARGO_PKG_VERSION"));
     println!("Next:\n  {} dev {}", quaycat(), quoted(app));
     Ok(())
@@ -99,4 +104,44 @@ fn package_name(app: &str) -> String {
         return name;
     }
     format!("app-{name}").trim_end_matches('-').into()
+}
+
+/// Not under `vendor/`, which `cargo vendor` empties.
+pub(super) const FOLDER: &str = "quaycat-api";
+
+const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/api_sources.rs"));
+const MANIFEST: &str = include_str!("../../../Cargo.toml");
+const LICENSE: &str = include_str!("../../../LICENSE");
+
+/// Writes the crate into an app's folder, in place of any earlier copy.
+pub(super) fn write(app: &Path) -> Result {
+    let folder = app.join(FOLDER);
+    if folder.exists() {
+        fs::remove_dir_all(&folder).map_err(cannot("replace", &folder))?;
+    }
+    create(&folder.join("Cargo.toml"), &manifest()?)?;
+    create(&folder.join("LICENSE"), LICENSE)?;
+    SOURCES.iter().try_for_each(|(path, source)| create(&folder.join(path), source))
+}
+
+/// Quaycat's own manifest, less all that only the server needs.
+fn manifest() -> Result<String> {
+    let mut manifest: Table = MANIFEST.parse()?;
+    manifest.retain(|key, _| matches!(key, "package" | "dependencies"));
+    if let Some(Value::Table(package)) = manifest.get_mut("package") {
+        let kept = ["name", "version", "edition", "rust-version", "license"];
+        package.retain(|key, _| kept.contains(&key));
+    }
+    if let Some(Value::Table(dependencies)) = manifest.get_mut("dependencies") {
+        dependencies.retain(|_, dependency| dependency.get("optional").is_none());
+    }
+    Ok(format!(
+        r#"# Quaycat's app API. Do not edit it: `quaycat new --refresh` replaces this whole folder.
+
+{manifest}
+[lints.rust]
+# The feature that adds the server, which this copy leaves out.
+unexpected_cfgs = {{ level = "warn", check-cfg = ['cfg(feature, values("server"))'] }}
+"#
+    ))
 }

@@ -15,7 +15,7 @@ use crate::api::{Error, Request, Result, User};
 use crate::routing::auth::{
     Authenticator, Credentials, Denial, PasswordCheck, Users, basic_challenge,
 };
-use crate::server::admin_config::AdminConfig;
+use crate::server::config::AdminConfig;
 
 /// Tomcat's role for the text API. A user who has roles needs it for any change.
 const MANAGER_ROLE: &str = "manager-script";

@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use self::access::{Access, AdminAuth};
 use self::manager::Manager;
 use self::status::{SessionCounter, Status, is_serving};
-use super::admin_config::ADMIN;
+use super::config::ADMIN;
 use super::state::ServerState;
 use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};
 use crate::apps::blocking::Executors;

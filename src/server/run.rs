@@ -1,5 +1,6 @@
-//! Runs a server as a process of its own: limits, signals, and telling systemd.
+//! Runs a server as a process of its own: limits, signals, the banner, and telling systemd.
 
+use std::fmt::Write as _;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -7,8 +8,13 @@ use sd_notify::NotifyState;
 use socket2::Socket;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::ServerError;
+use super::config::ADMIN;
+use super::connectors::Endpoint;
 use super::state::ServerState;
-use super::{ServerError, banner};
+use crate::apps::blocking::Dispatcher;
+use crate::connector::Address;
+use crate::deploy::AppState;
 use crate::{sys, telemetry};
 
 /// `begin_start` is given the inherited sockets. Dropping the value that it gives stops the server.
@@ -36,7 +42,7 @@ pub(super) fn run<S: Send + 'static>(
                     started.map_err(std::io::Error::other)?;
                     is_up = true;
                     // Nobody may be reading, and that is no reason to stop.
-                    let _ = std::io::stdout().write_all(banner::render(&state).as_bytes());
+                    let _ = std::io::stdout().write_all(banner(&state).as_bytes());
                     notify(&[NotifyState::Ready]);
                 }
                 _ = terminate.recv() => break,
@@ -74,5 +80,62 @@ fn reload(server: &Arc<ServerState>) {
 fn notify(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+/// What the server prints once it is up.
+fn banner(server: &ServerState) -> String {
+    let conf = server
+        .source
+        .file
+        .as_ref()
+        .map_or("the default conf".into(), |file| file.display().to_string());
+    let mut banner = format!("Quaycat {} with {conf}\n", env!("CARGO_PKG_VERSION"));
+    let mut line = |label: &str, text: &str| _ = writeln!(banner, "  {label:<9} {text}");
+    let config = &server.current.load_full().config;
+    let endpoints = server.endpoints();
+    for endpoint in &endpoints {
+        line(&endpoint.name, &base_url(endpoint));
+    }
+    for executor in &config.executors {
+        let direct =
+            if executor.dispatcher == Dispatcher::Direct { ", dispatcher direct" } else { "" };
+        line("executor", &format!("{}: {}{direct}", executor.name, executor.pool));
+    }
+    let mut apps = server.deployer.snapshot().apps.clone();
+    apps.retain(|app| app.state == AppState::Running && app.host.is_none());
+    let paths: Vec<&str> = apps.iter().map(|app| &*app.path).collect();
+    match paths.len() {
+        0 if !config.deploy.has_webapps() => {
+            line("apps", "none: `webapps` is not set, so no folder is searched for them");
+        }
+        0 => line("apps", "none yet"),
+        1..=12 => line("apps", &paths.join(" ")),
+        count => line("apps", &format!("{count}, listed in /status")),
+    }
+    let is_public =
+        |endpoint: &&Endpoint| endpoint.name != ADMIN && endpoint.address.socket_addr().is_some();
+    if let Some(endpoint) = endpoints.iter().find(is_public) {
+        let path = match config
+            .deploy
+            .workloads()
+            .find(|name| apps.iter().any(|app| app.name == **name))
+        {
+            Some(workload) => format!("{}/hello", workload.context_path()),
+            None => {
+                format!("{}/", apps.first().map(|app| app.name.context_path()).unwrap_or_default())
+            }
+        };
+        let url = base_url(endpoint).replace("/0.0.0.0:", "/127.0.0.1:").replace("[::]", "[::1]");
+        line("try", &format!("wrk -t1 -c64 -d10s {url}{path}"));
+    }
+    banner
+}
+
+fn base_url(endpoint: &Endpoint) -> String {
+    match &endpoint.address {
+        Address::Tcp(address) if endpoint.is_tls => format!("https://{address}"),
+        Address::Tcp(address) => format!("http://{address}"),
+        unix => unix.to_string(),
     }
 }
