@@ -168,7 +168,9 @@ impl WebApp {
             max_body_size: self.spec.max_body_size.unwrap_or(shared.max_body_size),
             index_files: files.as_ref().map(|files| files.index_files()).unwrap_or_default(),
             service: match files {
-                Some(files) => Box::new(FileService { files, code }),
+                Some(files) => {
+                    Box::new(FileService { files, code, _in_flight: self.drain.guard() })
+                }
                 None => code.unwrap_or(Box::new(Unavailable("this app has nothing to serve"))),
             },
         }
@@ -261,5 +263,34 @@ impl ChildConfig {
     /// A reload may drop an executor while a version that names it is still serving.
     pub fn executor(&self, name: &str) -> &Document {
         self.executors.get(name).unwrap_or_else(|| &self.executors["default"])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_static_app_has_not_drained_while_a_request_holds_its_mount() {
+        let (root, shared) = (tempfile::tempdir().unwrap(), SharedConfig::default());
+        std::fs::create_dir(root.path().join("public")).unwrap();
+        let spec = AppSpec { root: Some(root.path().into()), ..AppSpec::default() };
+        let files = Some(FilesConfig::default());
+        let context = StartContext::new(spec, files, Arc::new(NoSessions), &shared, None).unwrap();
+        let app = WebApp::new(context, None);
+        let mount = app.mount(&shared, &Telemetry::default());
+        assert!(app.drained().now_or_never().is_none());
+        drop(mount);
+        assert!(app.drained().now_or_never().is_some());
+    }
+
+    struct NoSessions;
+
+    impl SessionStore for NoSessions {
+        fn apply(&self, _: crate::SessionOp<'_>) -> crate::Result<Option<Vec<u8>>> {
+            Ok(None)
+        }
     }
 }

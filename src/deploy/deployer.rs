@@ -20,18 +20,8 @@ use super::{AppName, AppState, AppStatus, DeployConfig, DeployContext, Snapshot,
 const CATCH_UP_INTERVAL: Duration = Duration::from_millis(100);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
-enum Command {
-    Reconfigure(Reconfigure),
-    /// Look at the disk now.
-    Scan,
-    /// Take what is on disk for this app as complete.
-    Refresh(AppName),
-    /// As `Refresh`, and start a new version even if nothing has changed.
-    Restart(AppName),
-    Stop(AppName),
-    Close,
-    RemoveAll,
-}
+/// Its sender is dropped once the snapshot shows its effect.
+type Command = (Box<dyn FnOnce(&mut Registry) + Send>, std::sync::mpsc::Sender<()>);
 
 #[derive(Default)]
 struct Published {
@@ -42,7 +32,7 @@ struct Published {
 /// Deploys, redeploys and undeploys. Dropping it ends its thread.
 pub struct Deployer {
     /// Each sender waits for its command, so the length is at most the number of their threads.
-    commands: mpsc::UnboundedSender<(Command, std::sync::mpsc::Sender<()>)>,
+    commands: mpsc::UnboundedSender<Command>,
     published: Arc<Published>,
     context: Arc<DeployContext>,
     config: Mutex<Arc<DeployConfig>>,
@@ -59,7 +49,7 @@ impl Deployer {
         thread::Builder::new().name("deploy".into()).spawn(move || {
             runtime.block_on(run(Registry::new(context, first), inbox, &published))
         })?;
-        deployer.call(Command::Scan);
+        deployer.call(|registry| _ = registry.scan(&|_| Some(false)));
         Ok(deployer)
     }
 
@@ -79,7 +69,7 @@ impl Deployer {
     /// Routes by a new conf, and begins to start the apps that it changes.
     pub fn reconfigure(&self, next: Reconfigure) {
         *self.config.lock() = next.config.clone();
-        self.call(Command::Reconfigure(next));
+        self.call(|registry| registry.reconfigure(next));
     }
 
     /// Waits a while for the changes that were last seen on disk to end, and deploys them.
@@ -87,7 +77,7 @@ impl Deployer {
         let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         let is_settled = |now: &Snapshot| !now.apps.iter().any(|app| app.is_changing);
         while !self.wait_until(Some(CATCH_UP_INTERVAL), is_settled) && Instant::now() < deadline {
-            self.call(Command::Scan);
+            self.call(|registry| _ = registry.scan(&|_| Some(false)));
         }
         for AppStatus { name, .. } in self.snapshot().apps.iter().filter(|app| app.is_changing) {
             tracing::warn!("the files of {name} are still changing, so they are not deployed yet");
@@ -102,12 +92,13 @@ impl Deployer {
 
     /// Stops an app until it is [restarted](Self::restart) or removed.
     pub fn stop(&self, name: &AppName) {
-        self.call(Command::Stop(name.clone()));
+        let name = name.clone();
+        self.call(move |registry| registry.stop(&name));
     }
 
     /// Starts a new version of an app from what is there now.
     pub fn restart(&self, name: &AppName) -> Result<(), String> {
-        self.deploy(Command::Restart, name);
+        self.deploy(name, Registry::restart);
         match self.app(name) {
             Some(AppStatus { state: AppState::Running, error: None, .. }) => Ok(()),
             app => Err(app.and_then(|app| app.error).unwrap_or("it is gone".into())),
@@ -123,7 +114,7 @@ impl Deployer {
         let deployed = self.restart(name);
         if deployed.is_err() {
             swap.undo().map_err(|error| format!("cannot put the old zip back: {error}"))?;
-            self.deploy(Command::Refresh, name);
+            self.deploy(name, Registry::refresh);
         }
         deployed
     }
@@ -141,7 +132,7 @@ impl Deployer {
                 fs::remove_dir_all(&source)
             };
             removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
-            self.deploy(Command::Refresh, name);
+            self.deploy(name, Registry::refresh);
         }
         let forgotten = self.context.sessions.forget(&name.to_string());
         forgotten.map_err(|error| format!("its sessions remain: {error}"))
@@ -149,12 +140,12 @@ impl Deployer {
 
     /// Deploys nothing more, and asks long-lived responses to end.
     pub fn begin_shutdown(&self) {
-        self.call(Command::Close);
+        self.call(Registry::close);
     }
 
     /// Stops every app that drains within `timeout`, and waits as long for their stop hooks.
     pub fn finish_shutdown(&self, timeout: Duration) {
-        self.call(Command::RemoveAll);
+        self.call(Registry::remove_all);
         if !self.wait_until(Some(timeout), |now| now.draining.is_empty()) {
             tracing::warn!("not every app had stopped by the deadline");
         }
@@ -166,16 +157,16 @@ impl Deployer {
     }
 
     /// Gives a command about one app, and waits until any start of it is over.
-    fn deploy(&self, command: fn(AppName) -> Command, name: &AppName) {
-        self.call(command(name.clone()));
+    fn deploy(&self, name: &AppName, command: fn(&mut Registry, &AppName)) {
+        let app = name.clone();
+        self.call(move |registry| command(registry, &app));
         self.wait_until(None, |now| !now.apps.iter().any(|it| it.is_starting && it.name == *name));
     }
 
     /// Returns once the snapshot shows the command's effect.
-    fn call(&self, command: Command) {
+    fn call(&self, command: impl FnOnce(&mut Registry) + Send + 'static) {
         let (done, wait) = std::sync::mpsc::channel();
-        let _ = self.commands.send((command, done));
-        // The thread drops `done` once it has published.
+        let _ = self.commands.send((Box::new(command), done));
         let _ = wait.recv();
     }
 
@@ -188,7 +179,7 @@ impl Deployer {
 
 async fn run(
     mut registry: Registry,
-    mut inbox: mpsc::UnboundedReceiver<(Command, std::sync::mpsc::Sender<()>)>,
+    mut inbox: mpsc::UnboundedReceiver<Command>,
     published: &Published,
 ) {
     let mut scanned = Instant::now();
@@ -200,7 +191,7 @@ async fn run(
             received = inbox.recv() => {
                 let Some((command, done)) = received else { return };
                 caller = Some(done);
-                obey(&mut registry, command);
+                command(&mut registry);
             }
             Some(event) = registry.next_event() => registry.handle(event),
             () = tokio::time::sleep(next_scan.unwrap_or(Duration::MAX)) => {
@@ -219,21 +210,5 @@ async fn run(
         *published.snapshot.lock() = snapshot;
         published.changed.notify_all();
         drop(caller);
-    }
-}
-
-fn obey(registry: &mut Registry, command: Command) {
-    if let Command::Restart(name) = &command {
-        registry.restart(name);
-    }
-    match command {
-        Command::Reconfigure(next) => registry.reconfigure(next),
-        Command::Scan => _ = registry.scan(&|_| Some(false)),
-        Command::Refresh(name) | Command::Restart(name) => {
-            registry.scan(&|other| (*other == name).then_some(true));
-        }
-        Command::Stop(name) => registry.stop(&name),
-        Command::Close => registry.close(),
-        Command::RemoveAll => registry.remove_all(),
     }
 }

@@ -113,11 +113,17 @@ impl Registry {
         is_changed
     }
 
-    /// Has an app started again at its next step, even if nothing has changed.
+    /// Takes what is on disk for this app as complete.
+    pub fn refresh(&mut self, name: &AppName) {
+        self.scan(&|other| (other == name).then_some(true));
+    }
+
+    /// As [`refresh`](Self::refresh), and starts a new version even if nothing has changed.
     pub fn restart(&mut self, name: &AppName) {
         if let Some(app) = self.apps.get_mut(name) {
             (app.is_stopped, app.tried) = (false, None);
         }
+        self.refresh(name);
     }
 
     pub fn stop(&mut self, name: &AppName) {
@@ -157,7 +163,8 @@ impl Registry {
         match event {
             Event::Started(name, started) => self.finish_start(&name, *started),
             Event::Aborted(app) => self.pending.push(Box::pin(drain(app, Duration::MAX))),
-            Event::Stopped(_) => {}
+            // The counters of an app that is gone are dropped with the next table.
+            Event::Stopped(_) => self.is_table_stale = true,
         }
     }
 

@@ -222,10 +222,10 @@ impl ServerState {
         let serving = snapshot.apps.iter().filter_map(|app| app.app.as_ref());
         let versions = serving.chain(snapshot.draining.iter().map(|draining| &draining.app));
         for (name, figures) in versions.filter_map(|app| app.executor_stats()) {
-            match all.get_mut(&name) {
-                Some(newer) => newer.running.extend(figures.running),
-                None => _ = all.insert(name, figures),
-            }
+            let newer = all.remove(&name).into_iter();
+            all.extend(
+                newer.chain([figures]).reduce(ExecutorStats::with_older).map(|it| (name, it)),
+            );
         }
         all
     }

@@ -17,7 +17,7 @@ pub(super) fn build(
     telemetry: &Telemetry,
 ) -> RoutingTable {
     let mut hosts: HashMap<Option<&String>, Host> = HashMap::new();
-    let mut names = HashSet::new();
+    let mut names: HashSet<_> = snapshot.draining.iter().map(|it| it.name.to_string()).collect();
     for app in &snapshot.apps {
         if let Some(mount) = mount(app, shared, telemetry) {
             names.insert(mount.name.clone());

@@ -149,7 +149,7 @@ fn an_app_with_nothing_running_gets_a_thread_however_many_hang() {
     let _first: Vec<_> = (0..150).map(|_| occupy(&server, &gate, "/a/hold")).collect();
     let _second = send(&server, &gate.on("/b/hold"), 60);
     server.await_status("/executors/default/submitted_count", 210);
-    assert_eq!(figures(&server, ["active"]), [199]);
+    assert_eq!(figures(&server, ["active"]), [200]);
     assert_eq!(server.get("/c/hello").status, 200);
 }
 
@@ -174,6 +174,17 @@ fn without_a_queue_an_http2_connection_is_not_refused_beside_idle_threads() {
     (0..41).for_each(|_| client.get(&gate.on("/a/hold")));
     let _held: Vec<Held> = (0..40).map(|_| gate.arrival()).collect();
     server.await_status("/executors/default/rejected", 1);
+}
+
+#[test]
+fn an_app_beside_others_that_hold_every_thread_runs_one_request_after_another() {
+    let server = start("[executor.default]\nmax_threads = 2", &["a", "b", "c"]);
+    let gate = Gate::default();
+    let _hung = ["/a/hold", "/b/hold"].map(|path| occupy(&server, &gate, path));
+    let mut clients = send(&server, &gate.on("/c/hold"), 3);
+    server.await_status("/executors/default/queued", 2);
+    (0..3).for_each(|_| drop(gate.arrival()));
+    assert!(clients.iter_mut().all(|client| client.reply().status == 200));
 }
 
 #[test]

@@ -61,6 +61,10 @@ fn an_old_version_is_listed_until_its_request_ends() {
             server.await_status("/draining/0/app", "shop");
             let listed = &server.status()["draining"][0];
             assert_eq!(listed["version"], 1);
+            assert_eq!(server.status()["requests"]["in_flight"], 1);
+            if keys == ISOLATED {
+                server.await_status("/executors/default~1shop/active", 1);
+            }
             assert_eq!(listed["process"]["pid"].as_u64(), pid);
             drop(held);
             server.await_status("/draining", serde_json::json!([]));
@@ -76,8 +80,7 @@ fn an_old_version_that_hangs_is_stopped_at_the_drain_timeout() {
             assert_eq!(pid.is_none(), keys == IN_PROCESS);
             replace(&server.site);
             server.await_log("(deploy.drain_timeout)");
-            let status = client.reply().status;
-            assert!((502..=504).contains(&status), "{keys}: {status}");
+            assert_eq!(client.reply().status, 504, "{keys}");
             match pid {
                 Some(pid) => eventually("its process is gone", || {
                     !Path::new(&format!("/proc/{pid}")).exists()

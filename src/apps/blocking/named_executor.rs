@@ -99,6 +99,20 @@ pub struct ExecutorStats {
     pub running: Vec<Running>,
 }
 
+impl ExecutorStats {
+    /// Counts in the threads and tasks of an executor that this one has replaced.
+    pub fn with_older(mut self, Self { stats: old, running, .. }: Self) -> Self {
+        self.stats.threads += old.threads;
+        self.stats.idle += old.idle;
+        self.stats.active += old.active;
+        self.stats.queued += old.queued;
+        self.stats.held_back += old.held_back;
+        self.stats.submitted_count += old.submitted_count;
+        self.running.extend(running);
+        self
+    }
+}
+
 /// The pool that a name stands for, the pools that it has replaced, and the apps that use it.
 pub struct NamedExecutor {
     current: ArcSwap<Executor>,
@@ -151,19 +165,10 @@ impl NamedExecutor {
 
     /// The current pool's figures, with the threads and tasks of the replaced ones counted in.
     pub fn stats(&self) -> ExecutorStats {
-        let pools = self.pools();
-        let mut all = pools.iter().rev().map(Executor::stats);
-        let mut stats = all.next().unwrap_or_default();
-        for old in all {
-            stats.threads += old.threads;
-            stats.idle += old.idle;
-            stats.active += old.active;
-            stats.queued += old.queued;
-            stats.held_back += old.held_back;
-            stats.submitted_count += old.submitted_count;
-        }
-        let running = pools.iter().flat_map(Executor::running).collect();
-        ExecutorStats { stats, dispatcher: self.dispatcher(), running }
+        let dispatcher = self.dispatcher();
+        let of =
+            |it: Executor| ExecutorStats { stats: it.stats(), dispatcher, running: it.running() };
+        self.pools().into_iter().rev().map(of).reduce(ExecutorStats::with_older).unwrap_or_default()
     }
 
     /// Counts an app among those that share the threads, and gives its group.

@@ -87,6 +87,11 @@ pub struct Lookup {
 }
 
 impl Lookup {
+    /// Whether a file is sent for this request's method.
+    pub fn answers(&self, head: &Parts) -> bool {
+        self.status.is_some() || is_read(head)
+    }
+
     /// The paths that links led through to the file that answers, if one does.
     pub fn file_links(&self) -> &[String] {
         let Entry { node, links, .. } = &**self.fallback.as_ref().unwrap_or(&self.entry);
@@ -156,7 +161,7 @@ impl PublicFolder {
         let Lookup { entry, fallback, status } = lookup;
         let file = fallback.as_ref().unwrap_or(entry);
         let resource = match &file.node {
-            Node::File(resource) if status.is_some() || is_read(head) => resource,
+            Node::File(resource) if lookup.answers(head) => resource,
             Node::File(_) => {
                 let mut response =
                     error_response(&Error::from_status(StatusCode::METHOD_NOT_ALLOWED));

@@ -13,12 +13,14 @@ use http::{Method, StatusCode};
 use super::folder::{Lookup, PublicFolder};
 use super::root::is_hidden;
 use crate::api::{CleanPath, Result};
-use crate::exchange::{Exchange, PublicFile, Response, Service, add_slash, not_found};
+use crate::exchange::{Exchange, InFlight, PublicFile, Response, Service, add_slash, not_found};
 
 /// Serves the files that `code` has no route for, and those that it asks for.
 pub struct FileService {
     pub files: Arc<PublicFolder>,
     pub code: Option<Box<dyn Service>>,
+    /// Keeps an unpacked zip on the disk.
+    pub _in_flight: InFlight,
 }
 
 impl Service for FileService {
@@ -102,7 +104,8 @@ impl FileService {
                 }
             }
         }
-        let Some(code) = self.code.as_ref().filter(|_| is_requested) else { return Ok(None) };
+        let is_sent = is_requested && lookup.answers(&exchange.head);
+        let Some(code) = self.code.as_ref().filter(|_| is_sent) else { return Ok(None) };
         // An app refuses all that is in a hidden folder, whatever its filters say.
         let is_visible = |path: &str| !is_hidden(path.split('/').nth(1).unwrap_or_default());
         for path in lookup.file_links().iter().filter(|it| is_visible(it) && code.has_route(it)) {

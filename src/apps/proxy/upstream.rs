@@ -154,6 +154,8 @@ impl Permit {
         use UpstreamError::{Client, DrainTimeout, Restarting, Timeout};
         let fail_timeout = match error {
             Client(_) | Restarting | DrainTimeout => return error.into_error(),
+            // The version's process has just been killed.
+            _ if self.in_flight.is_expired() => return DrainTimeout.into_error(),
             Timeout => HUNG_FAIL_TIMEOUT,
             _ => FAIL_TIMEOUT,
         };

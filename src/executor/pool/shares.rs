@@ -123,16 +123,7 @@ impl Shares {
         if self.registered.len() < 2 {
             return self.total.has_room_in_tier(tier);
         }
-        self.groups[group].has_room(tier)
-            && self.total.has_room_in_tier(tier)
-            && self.has_spare_thread()
-    }
-
-    /// One thread is kept for each group with no task, up to a quarter of them all.
-    fn has_spare_thread(&self) -> bool {
-        let idle = self.registered.iter().filter(|group| self.used_by(**group) == 0);
-        let Share { used, limit, .. } = self.total;
-        used < three_quarters(limit) || used + idle.count() < limit
+        self.groups[group].has_room(tier) && self.total.has_room(tier)
     }
 
     /// Counts in a new task that has room.

@@ -231,9 +231,10 @@ impl PoolState {
             let queue_capacity = if load.can_grow() { load.queue_capacity } else { usize::MAX };
             policy.admit(&Load { queue_capacity, ..*load })
         });
-        let needs_thread = is_first && self.submitted() >= self.threads;
-        let extra_threads =
-            if needs_thread { (self.threads + 1).saturating_sub(self.max_threads()) } else { 0 };
+        // A thread beyond `max_threads` is about to retire, unless this task keeps it.
+        let needs_thread = is_first && self.submitted() >= self.threads.min(self.max_threads());
+        let extra_threads = usize::from(needs_thread)
+            * (self.submitted().min(self.threads) + 1).saturating_sub(self.max_threads());
         self.extra_threads += extra_threads;
         let overtakes = is_first && self.waiting() > 0;
         let is_ahead =

@@ -21,7 +21,6 @@ use super::sessions::held_after;
 use crate::api::{ErrorParts, SessionOp, SessionStore};
 use crate::apps::ChildConfig;
 use crate::apps::blocking::ExecutorStats;
-use crate::executor::Stats;
 use crate::telemetry;
 
 /// Any further connection is closed at once, and the request that wanted it gets 503.
@@ -145,11 +144,10 @@ impl ChildState {
 
     /// A child that has gone has no threads and runs nothing. Its totals stand until the next's.
     fn note_exit(&self) {
-        self.report.send_modify(|(report, _)| {
-            let ExecutorStats { stats, dispatcher, .. } = std::mem::take(report);
-            let stats =
-                Stats { threads: 0, idle: 0, active: 0, queued: 0, submitted_count: 0, ..stats };
-            *report = ExecutorStats { stats, dispatcher, ..ExecutorStats::default() };
+        self.report.send_modify(|(ExecutorStats { stats, running, .. }, _)| {
+            (stats.threads, stats.idle, stats.active) = (0, 0, 0);
+            (stats.queued, stats.held_back, stats.submitted_count) = (0, 0, 0);
+            running.clear();
         });
     }
 }
