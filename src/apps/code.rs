@@ -30,7 +30,7 @@ impl Code {
     ) -> io::Result<Option<Box<dyn RunningCode>>> {
         Ok(Some(match self {
             Self::Static => return Ok(None),
-            Self::InProcess(handlers) => handlers.start(context)?,
+            Self::InProcess(handlers) => handlers.start(context, shared)?,
             Self::Isolated(handlers, config) => {
                 IsolatedApp::start(handlers, config, context, shared)?
             }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +35,11 @@ impl Handlers {
     }
 
     /// Runs the app's start hooks, and so blocks.
-    pub fn start(&self, context: &StartContext) -> io::Result<Box<dyn RunningCode>> {
+    pub fn start(
+        &self,
+        context: &StartContext,
+        shared: &SharedConfig,
+    ) -> io::Result<Box<dyn RunningCode>> {
         let environment = context.environment();
         let instance = match self {
             Self::Builtin(builtin) => start_app(builtin.app(), environment),
@@ -45,7 +49,7 @@ impl Handlers {
         Ok(Box::new(RunningHandlers {
             name: context.spec.name.clone(),
             executor: context.spec.executor.clone(),
-            executors: OnceLock::new(),
+            executors: shared.executors.clone(),
             is_placeholder: matches!(self, Self::Builtin(Builtin::Welcome)),
             instance: instance.map_err(|error| io::Error::other(error.to_string()))?.into(),
         }))
@@ -55,8 +59,7 @@ impl Handlers {
 struct RunningHandlers {
     name: String,
     executor: String,
-    /// Set when it is first mounted.
-    executors: OnceLock<Executors>,
+    executors: Executors,
     /// The welcome page takes no share of the threads from an app beside it.
     is_placeholder: bool,
     instance: Arc<dyn Instance>,
@@ -64,7 +67,6 @@ struct RunningHandlers {
 
 impl RunningCode for RunningHandlers {
     fn service(&self, shared: &SharedConfig, in_flight: InFlight) -> Box<dyn Service> {
-        self.executors.get_or_init(|| shared.executors.clone());
         Box::new(BlockingService::new(
             &self.name,
             self.instance.clone(),
@@ -80,9 +82,7 @@ impl RunningCode for RunningHandlers {
     }
 
     fn abort(&self) {
-        if let Some(executors) = self.executors.get() {
-            executors.abort_expired();
-        }
+        self.executors.abort_expired();
         self.instance.stop();
     }
 }

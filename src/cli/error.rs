@@ -3,11 +3,9 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::sync::{Arc, LazyLock};
 
-use tokio::signal::unix::{SignalKind, signal};
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Why a command failed.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -21,21 +19,9 @@ pub(super) fn cannot<E: Display>(verb: &str, path: &Path) -> impl Fn(E) -> Strin
 
 /// From now on, SIGINT, SIGTERM and SIGHUP make [`check_interrupt`] fail, and do not end the process.
 pub fn catch_interrupts() -> Result {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let _context = runtime.enter();
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    thread::spawn(move || {
-        runtime.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-                _ = hang_up.recv() => {}
-            }
-        });
-        INTERRUPTED.store(true, Ordering::Relaxed);
-    });
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        signal_hook::flag::register(signal, INTERRUPTED.clone())?;
+    }
     Ok(())
 }
 

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use toml::de::{DeTable, DeValue};
 
 use super::value::{Node, Value, expand};
-use super::{Result, Span, Table, parser};
+use super::{Result, Span, Table};
 
 /// A parsed settings file, or a part of one.
 ///
@@ -36,7 +37,7 @@ impl Document {
 
     /// Parses `text`, which messages call `name`, and whose relative paths start at `folder`.
     pub fn parse(name: &str, text: &str, folder: PathBuf) -> Result<Self> {
-        Ok(Self { root: parser::parse_file(text, Span::new(name).within(&folder))? })
+        Ok(Self { root: parse_file(text, Span::new(name).within(&folder))? })
     }
 
     /// A copy of a section, to be read again later.
@@ -52,7 +53,7 @@ impl Document {
 
     /// Applies `KEY=VALUE`, where the key is dotted and a text value needs no quotes.
     pub fn set(&mut self, assignment: &str) -> Result<()> {
-        let node = parser::parse_assignment(assignment, &self.root.span.folder)?;
+        let node = parse_assignment(assignment, &self.root.span.folder)?;
         overlay(&mut self.root, &node);
         Ok(())
     }
@@ -135,4 +136,135 @@ fn overlay(under: &mut Node, over: &Node) {
             None => entries.push((key.clone(), other.clone())),
         }
     }
+}
+
+/// `span` is that of the whole file.
+pub(super) fn parse_file(text: &str, span: Span) -> Result<Node> {
+    let source = Source::new(span, text);
+    let table = DeTable::parse(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = source.line_at(offset).map_or("", |(_, line)| line.text);
+        source.span(offset).error(error.message(), syntax_fix(line))
+    })?;
+    let value = source.convert(DeValue::Table(table.into_inner()));
+    Ok(Node { span: source.whole, value })
+}
+
+/// Parses `a.b=VALUE` into the nested tables that hold only that key.
+pub(super) fn parse_assignment(assignment: &str, folder: &Path) -> Result<Node> {
+    let shown = match assignment.split_once('=') {
+        Some((key, _)) if sets_secret(assignment) => key,
+        _ => assignment,
+    };
+    let span = Span::new(format!("--set {shown}")).within(folder);
+    let malformed =
+        || span.error("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
+    let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
+    let source = Source { whole: span.clone(), lines: Vec::new() };
+    let value = match DeValue::parse(text.trim()) {
+        Ok(value) => source.convert(value.into_inner()),
+        Err(_) => Value::Text(text.trim().into()),
+    };
+    // TOML's own parser splits the key, so that quoted parts may hold dots.
+    let line = format!("{key} = 0");
+    let keys = DeTable::parse(&line).map_err(|_| malformed())?;
+    let mut root =
+        Node { span: span.clone(), value: source.convert(DeValue::Table(keys.into_inner())) };
+    let mut leaf = &mut root.value;
+    while let Value::Table(entries) = leaf {
+        leaf = &mut entries.first_mut().ok_or_else(malformed)?.1.value;
+    }
+    *leaf = value;
+    Ok(root)
+}
+
+/// A line pasted from a page may hold a character that cannot be seen, and so look right.
+fn syntax_fix(line: &str) -> String {
+    let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
+    let is_invisible =
+        |c: char| is_odd_space(c) || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}');
+    match line.chars().zip(1..).find(|&(c, _)| is_invisible(c)) {
+        Some((c, column)) => format!(
+            "column {column} has the invisible character U+{:04X}; type that part again",
+            u32::from(c)
+        ),
+        None => r#"write TOML: key = "text in straight quotes", key = 123, or [a.section]"#.into(),
+    }
+}
+
+struct Source<'a> {
+    whole: Span,
+    lines: Vec<Line<'a>>,
+}
+
+struct Line<'a> {
+    offset: usize,
+    text: &'a str,
+    /// Whether it may hold a password, so that no message may quote it.
+    is_secret: bool,
+}
+
+impl<'a> Source<'a> {
+    /// Secrets are found by text alone, since lines that are not valid TOML get quoted too.
+    fn new(whole: Span, text: &'a str) -> Self {
+        let (mut lines, mut offset, mut is_in_users) = (Vec::new(), 0, false);
+        for text in text.split('\n') {
+            let trimmed = text.trim_start_matches('\u{feff}').trim_start();
+            if trimmed.starts_with('[') {
+                is_in_users = names_secret(trimmed.split(']').next().unwrap_or_default());
+            }
+            lines.push(Line { offset, text, is_secret: is_in_users || sets_secret(trimmed) });
+            offset += text.len() + 1;
+        }
+        Self { whole, lines }
+    }
+
+    /// The line's number, and the line. `None` for a source with no lines.
+    fn line_at(&self, offset: usize) -> Option<(usize, &Line<'a>)> {
+        let number = self.lines.partition_point(|line| line.offset <= offset);
+        Some((number, &self.lines[number.checked_sub(1)?]))
+    }
+
+    fn span(&self, offset: usize) -> Span {
+        let Some((number, line)) = self.line_at(offset) else { return self.whole.clone() };
+        self.whole.at_line(number, if line.is_secret { "" } else { line.text })
+    }
+
+    fn convert(&self, value: DeValue) -> Value {
+        let node = |offset, value| Node { span: self.span(offset), value: self.convert(value) };
+        match value {
+            DeValue::String(text) => Value::Text(text.into()),
+            DeValue::Integer(number) => {
+                let decimal = i64::from_str_radix(number.as_str(), number.radix());
+                Value::Text(decimal.map_or(number.to_string(), |number| number.to_string()))
+            }
+            DeValue::Float(number) => Value::Text(number.as_str().into()),
+            DeValue::Boolean(flag) => Value::Text(flag.to_string()),
+            DeValue::Datetime(time) => Value::Text(time.to_string()),
+            DeValue::Array(items) => Value::List(
+                items.into_iter().map(|item| node(item.span().start, item.into_inner())).collect(),
+            ),
+            DeValue::Table(table) => Value::Table(
+                table
+                    .into_iter()
+                    .map(|(key, item)| {
+                        let item = node(key.span().start, item.into_inner());
+                        (key.into_inner().into_owned(), item)
+                    })
+                    .collect(),
+            ),
+        }
+    }
+}
+
+/// Whether any `key =` in this line is for users or a password.
+fn sets_secret(line: &str) -> bool {
+    let mut keys = line.rsplit('=').skip(1).filter_map(|before| before.split_whitespace().last());
+    keys.any(names_secret)
+}
+
+fn names_secret(key: &str) -> bool {
+    let is_secret =
+        |word: &str| ["user", "users", "password"].iter().any(|it| word.eq_ignore_ascii_case(it));
+    key.split(|c: char| !c.is_alphanumeric()).any(is_secret)
 }

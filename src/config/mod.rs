@@ -6,7 +6,6 @@
 mod document;
 mod error;
 mod matching;
-mod parser;
 mod table;
 mod value;
 

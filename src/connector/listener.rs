@@ -1,77 +1,16 @@
-//! Addresses, and listening sockets: TCP, Unix, or inherited from systemd.
+//! Listening sockets: TCP, Unix, or inherited from systemd.
 
 use std::fs::{self, Permissions};
-use std::net::SocketAddr;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::{fmt, io};
+use std::path::Path;
 
-use socket2::{SockAddr, Socket, Type};
+use socket2::{Socket, Type};
 
-use super::ConnectorConfig;
-use crate::config::{FromValue, ParseError};
-use crate::{config, sys};
-
-/// Where something listens. `Address<String>` has a `host:port` that is still to be resolved.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address<T = SocketAddr> {
-    Tcp(T),
-    Unix(PathBuf),
-}
-
-impl Address {
-    /// Where `socket` is bound.
-    pub fn of(socket: &Socket) -> io::Result<Self> {
-        let address = socket.local_addr()?;
-        Ok(match address.as_socket() {
-            Some(address) => Self::Tcp(address),
-            None => Self::Unix(address.as_pathname().map(PathBuf::from).unwrap_or_default()),
-        })
-    }
-
-    /// The address, unless it is a Unix socket's.
-    pub fn socket_addr(&self) -> Option<SocketAddr> {
-        match self {
-            Self::Tcp(address) => Some(*address),
-            Self::Unix(_) => None,
-        }
-    }
-
-    /// The address as `bind` and `connect` take it.
-    pub fn to_sock_addr(&self) -> io::Result<SockAddr> {
-        match self {
-            Self::Tcp(address) => Ok((*address).into()),
-            Self::Unix(path) => SockAddr::unix(path),
-        }
-    }
-
-    /// Whether the two could not both be bound.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        let (Self::Tcp(a), Self::Tcp(b)) = (self, other) else { return self == other };
-        let is_any = a.ip().is_unspecified() || b.ip().is_unspecified();
-        let shares_ip = a.ip() == b.ip() || (is_any && a.is_ipv4() == b.is_ipv4());
-        a.port() == b.port() && a.port() != 0 && shares_ip
-    }
-}
-
-impl FromValue for Address {
-    fn from_text(text: &str) -> Result<Self, ParseError> {
-        match text.strip_prefix("unix:") {
-            Some(path) => Ok(Self::Unix(path.into())),
-            None => SocketAddr::from_text(text).map(Self::Tcp),
-        }
-    }
-}
-
-impl<T: fmt::Display> fmt::Display for Address<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => address.fmt(f),
-            Self::Unix(path) => write!(f, "unix:{}", path.display()),
-        }
-    }
-}
+use super::{Address, ConnectorConfig};
+use crate::config;
+use crate::sys;
 
 /// The kernel takes no more from us while it holds this much unsent. That bounds what a client
 /// that never reads can pin. Any less, and a large reply to a fast client costs several wake-ups.

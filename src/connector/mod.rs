@@ -5,6 +5,7 @@
 //! [`Mapper`], which is all that a connector knows of apps.
 
 mod acceptor;
+mod address;
 mod config;
 mod connection;
 mod handshake;
@@ -18,15 +19,14 @@ mod socket;
 mod state;
 mod timeouts;
 mod tls;
-mod validation;
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use address::Address;
 pub use config::{ConnectorConfig, LoadedConfig};
 pub use io_threads::IoThreads;
-pub use listener::Address;
 pub use listener::Listener;
 pub use timeouts::LazyTimer;
 

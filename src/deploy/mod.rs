@@ -11,16 +11,14 @@ mod deployment;
 mod name;
 mod registry;
 mod scan;
-mod status;
 mod version;
 mod work;
 
-pub use config::AppConfig;
-pub use config::DeployConfig;
+pub use config::{AppConfig, DeployConfig};
 pub use deployer::Deployer;
+pub use deployment::{AppState, AppStatus, DrainingStatus, Snapshot};
 pub use name::AppName;
 pub use registry::Reconfigure;
 pub use scan::dry_run;
-pub use status::{AppState, AppStatus, DrainingStatus, Snapshot};
 pub use version::DeployContext;
 pub use work::WorkFolder;

@@ -10,8 +10,7 @@ use std::time::Instant;
 
 use socket2::Socket;
 
-use super::config::ADMIN;
-use super::config::ServerConfig;
+use super::config::{ADMIN, ServerConfig};
 use crate::config::Result;
 use crate::connector::{
     Address, Connector, ConnectorConfig, ConnectorContext, Listener, LoadedConfig,

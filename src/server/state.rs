@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -13,8 +14,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use socket2::Socket;
 
-use super::config::ADMIN;
-use super::config::{ConfSource, ServerConfig};
+use super::config::{ADMIN, ConfSource, ServerConfig};
 use super::connectors::{self, Connectors, Endpoint};
 use super::{ServerError, table};
 use crate::apps::blocking::{ExecutorStats, Executors};

@@ -6,7 +6,6 @@ mod backend;
 mod config;
 mod file;
 mod memory;
-mod pool;
 mod redis;
 mod store;
 #[cfg(test)]

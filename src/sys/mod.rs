@@ -8,12 +8,12 @@ mod process;
 pub(crate) mod scheduling;
 mod socket;
 pub(crate) mod sync;
-mod thread;
 
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use periodic::Periodic;
-pub(crate) use process::MemoryTrimmer;
 pub use process::raise_descriptor_limit;
-pub(crate) use process::{ProcessUsage, announce_before_exec, end_with_parent, group_of};
+pub(crate) use process::{
+    MemoryTrimmer, ProcessUsage, announce_before_exec, end_with_parent, group_of,
+};
+pub(crate) use scheduling::ThreadProbe;
 pub(crate) use socket::{defer_accept, inherited_sockets, readable};
-pub(crate) use thread::ThreadProbe;

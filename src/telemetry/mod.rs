@@ -4,7 +4,6 @@
 //! a bounded buffer to a writer thread, and counters belong to one thread each.
 
 mod access_log;
-mod counters;
 mod escape;
 mod line;
 mod output;
@@ -17,8 +16,8 @@ mod throttle;
 mod writer;
 
 pub use access_log::AccessLogConfig;
-pub use counters::{AppCounters, RequestStats};
 pub use line::ConnectionInfo;
+pub use requests::{AppCounters, RequestStats};
 pub use requests::{RequestRecord, Telemetry};
 pub use server_log::{
     LogConfig, LogEvent, SERVER_LOG, install_log, set_log_level, subscribe, write_log,

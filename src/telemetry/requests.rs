@@ -2,18 +2,27 @@
 //!
 //! A request is counted and logged when its [`RequestRecord`] drops, and nowhere else. So it is counted
 //! and logged exactly once, however it ends.
+//!
+//! Each thread has a shard of its own and is its only writer, so counting is a plain load and store
+//! on memory that no other thread writes. Readers add the shards up. A thread takes a lock only for
+//! its first request to an app, and the shard of a thread that has ended passes to the next new one.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use http::{StatusCode, request, response};
 use parking_lot::Mutex;
+use serde::Serialize;
 
 use super::access_log::{AccessLog, AccessLogEntry};
-use super::counters::{AppCounters, LocalShard, RequestStats};
 use super::line::{Completion, ConnectionInfo};
 use crate::api::Peer;
+use crate::executor::Histogram;
 
 /// The label of requests that reached no app.
 pub const NO_APP: &str = "(none)";
@@ -139,5 +148,185 @@ impl Drop for RequestRecord {
         }
         self.shard.count_request(status, duration);
         self.shard.leave();
+    }
+}
+
+const BOUNDS_IN_MICROS: [u64; 18] = [
+    100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
+    1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000, 60_000_000,
+];
+const BUCKETS: usize = BOUNDS_IN_MICROS.len() + 1;
+
+/// How requests end: with a status of each class, where one above 599 is 5xx, or with no reply.
+const STATUS_CLASSES: [&str; 6] = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
+
+/// Request counts at one moment, in the form that `/status` shows.
+#[derive(Clone, Serialize)]
+pub struct RequestStats {
+    /// All finished requests, abandoned ones included.
+    pub total: u64,
+    /// The same, by how they ended: `1xx` to `5xx`, or `abandoned`.
+    pub by_status: BTreeMap<&'static str, u64>,
+    /// Requests begun and not finished.
+    pub in_flight: u64,
+    /// Bytes of reply bodies, counted as they are sent.
+    pub bytes_sent: u64,
+    /// How long finished requests took.
+    pub(crate) latency: Histogram,
+}
+
+impl Default for RequestStats {
+    fn default() -> Self {
+        Self::of(&[])
+    }
+}
+
+impl RequestStats {
+    /// The sum over `apps`.
+    pub(super) fn of(apps: &[&AppCounters]) -> Self {
+        let shards: Vec<_> = apps.iter().flat_map(|app| app.shards.lock().clone()).collect();
+        let sum = |counter: &dyn Fn(&Shard) -> &Counter| -> u64 {
+            shards.iter().map(|shard| counter(shard).get()).sum()
+        };
+        let counts: Vec<u64> = (0..BUCKETS).map(|i| sum(&|shard| &shard.latency[i])).collect();
+        let classes = STATUS_CLASSES.into_iter().enumerate();
+        Self {
+            total: counts.iter().sum(),
+            by_status: classes.map(|(i, name)| (name, sum(&|shard| &shard.classes[i]))).collect(),
+            in_flight: sum(&|shard| &shard.in_flight),
+            bytes_sent: sum(&|shard| &shard.bytes_sent),
+            latency: Histogram {
+                bounds_seconds: BOUNDS_IN_MICROS.map(|micros| micros as f64 / 1e6).into(),
+                counts,
+                sum_seconds: sum(&|shard| &shard.latency_micros) as f64 / 1e6,
+            },
+        }
+    }
+}
+
+/// The counters of one app.
+#[derive(Debug)]
+pub struct AppCounters {
+    id: u64,
+    shards: Mutex<Vec<Arc<Shard>>>,
+}
+
+/// A thread's handle to its shard. The `Rc` keeps it on that thread, and is cloned without atomics.
+pub(super) type LocalShard = Rc<Arc<Shard>>;
+
+thread_local! {
+    /// Sorted by the id of the app's counters.
+    static SHARDS: RefCell<Vec<(u64, LocalShard)>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Default for AppCounters {
+    fn default() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self { id: NEXT_ID.fetch_add(1, Relaxed), shards: Mutex::default() }
+    }
+}
+
+impl AppCounters {
+    /// Counts a request as in flight on the calling thread's shard.
+    pub(super) fn enter(&self) -> LocalShard {
+        let shard = SHARDS.with_borrow_mut(|held| {
+            match held.binary_search_by_key(&self.id, |(id, _)| *id) {
+                Ok(found) => held[found].1.clone(),
+                Err(_) => self.add_thread(held),
+            }
+        });
+        shard.in_flight.add(1);
+        shard
+    }
+
+    #[cold]
+    fn add_thread(&self, held: &mut Vec<(u64, LocalShard)>) -> LocalShard {
+        let mut shards = self.shards.lock();
+        // `get_mut` succeeds once the last owner has gone, and orders its writes before ours.
+        let vacant = shards.iter_mut().position(|shard| Arc::get_mut(shard).is_some());
+        let index = vacant.unwrap_or_else(|| {
+            shards.push(Arc::default());
+            shards.len() - 1
+        });
+        let shard = Rc::new(shards[index].clone());
+        // Forget the shards of apps that are gone.
+        held.retain(|(_, shard)| Arc::strong_count(shard) > 1);
+        held.insert(held.partition_point(|(id, _)| *id < self.id), (self.id, shard.clone()));
+        shard
+    }
+}
+
+/// Aligned to the pair of cache lines that processors fetch together.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub(super) struct Shard {
+    in_flight: Counter,
+    bytes_sent: Counter,
+    /// Nanoseconds would overflow within weeks on a server that holds many streams open.
+    latency_micros: Counter,
+    classes: [Counter; STATUS_CLASSES.len()],
+    latency: [Counter; BUCKETS],
+}
+
+impl Shard {
+    pub(super) fn leave(&self) {
+        self.in_flight.0.store(self.in_flight.get() - 1, Relaxed);
+    }
+
+    pub(super) fn count_bytes(&self, bytes: u64) {
+        self.bytes_sent.add(bytes);
+    }
+
+    pub(super) fn count_request(&self, status: Option<StatusCode>, duration: Duration) {
+        let class = status.map_or(5, |status| usize::from(status.as_u16() / 100).min(5) - 1);
+        self.classes[class].add(1);
+        let micros =
+            duration.as_secs() * 1_000_000 + u64::from((duration.subsec_nanos() + 500) / 1000);
+        let bucket = BOUNDS_IN_MICROS.iter().take_while(|bound| micros > **bound).count();
+        self.latency[bucket].add(1);
+        self.latency_micros.add(micros);
+    }
+}
+
+/// A number with one writer.
+#[derive(Debug, Default)]
+struct Counter(AtomicU64);
+
+impl Counter {
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bound_belongs_to_its_own_bucket() {
+        for (bucket, bound) in BOUNDS_IN_MICROS.map(Duration::from_micros).into_iter().enumerate() {
+            let counters = AppCounters::default();
+            let just_over = bound + Duration::from_micros(1);
+            counters.enter().count_request(None, bound);
+            counters.enter().count_request(None, just_over);
+            let latency = RequestStats::of(&[&counters]).latency;
+            assert_eq!(latency.counts[bucket..][..2], [1, 1]);
+            assert_eq!(Duration::from_secs_f64(latency.sum_seconds), bound + just_over);
+        }
+    }
+
+    #[test]
+    fn threads_that_come_and_go_share_one_shard() {
+        let counters = Arc::new(AppCounters::default());
+        for _ in 0..5 {
+            let counters = counters.clone();
+            std::thread::spawn(move || counters.enter().count_bytes(2)).join().unwrap();
+        }
+        assert_eq!(counters.shards.lock().len(), 1);
+        assert_eq!(RequestStats::of(&[&counters]).bytes_sent, 10);
     }
 }

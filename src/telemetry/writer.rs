@@ -4,11 +4,10 @@
 //! each is either written or counted as lost. The writer is woken by the first line of a batch, lets
 //! more gather, and writes at once only for a large batch or a flush, reopen or redirect.
 
-use std::io;
-use std::mem;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 

@@ -14,8 +14,6 @@
 
 pub(super) mod client;
 mod live;
-mod sessions;
 
-pub use client::{Client, ClientBuilder, TestResponse};
+pub use client::{Client, ClientBuilder, MemorySessions, TestResponse};
 pub use live::{TestEvents, TestSocket};
-pub use sessions::MemorySessions;

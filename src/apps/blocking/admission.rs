@@ -12,8 +12,8 @@ use std::time::Instant;
 use http::StatusCode;
 
 use super::app::BlockingApp;
+use super::executors::wake_soon;
 use super::job::{Job, Output};
-use super::named_executor::wake_soon;
 use crate::api::Error;
 use crate::exchange::ConnectionHandle;
 use crate::executor::{Class, Executor, Rejection, Source, Ticket, Tier};

@@ -1,15 +1,243 @@
-//! The executors by name, and changing them while they serve.
+//! The conf's executors, by name. The pool behind a name can be replaced under load.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::{Dispatcher, ExecutorConfig, NamedExecutor};
-use crate::config::Result;
-use crate::executor::{Executor, Scheduler, Settings};
+use crate::config::{self, Document, FromValue, ParseError, Span, Table, did_you_mean};
+use crate::executor::{
+    Class, Executor, Kinds, Options, Queue, Rejection, Running, Scheduler, Settings, Stats, Task,
+    Ticket,
+};
 use crate::sys::scheduling;
+
+/// One `[executor.NAME]`.
+pub struct ExecutorConfig {
+    pub name: String,
+    pub pool: Settings,
+    pub dispatcher: Dispatcher,
+    /// For the children that have an executor like it.
+    pub section: Document,
+    pub(super) span: Span,
+}
+
+/// Reads every section, and adds `default` if it is left out.
+pub fn read_executors(table: &mut Table, kinds: &Kinds) -> config::Result<Vec<ExecutorConfig>> {
+    let mut executors =
+        table.named_sections("executor", |name, table| read_executor(name, table, kinds))?;
+    if executors.iter().all(|executor| executor.name != "default") {
+        executors.insert(0, table.defaults(|table| read_executor("default", table, kinds))?);
+    }
+    Ok(executors)
+}
+
+pub fn read_executor(
+    name: &str,
+    table: &mut Table,
+    kinds: &Kinds,
+) -> config::Result<ExecutorConfig> {
+    let word = table.get_or("kind", String::from("tomcat"))?;
+    let kind = kinds.get(word.trim()).ok_or_else(|| {
+        table.error("kind", format!("cannot be `{word}`"), did_you_mean(&word, &kinds.names()))
+    })?;
+    let options = Options {
+        min_threads: table.get("min_threads")?,
+        max_threads: table.get("max_threads")?,
+        queue: table.get("queue")?,
+        idle_timeout: table.get("idle_timeout")?,
+        queue_timeout: table.get("queue_timeout")?,
+        core_timeout: table.get("core_timeout")?,
+        reserved_threads: table.get("reserved_threads")?,
+        max_evict_count: table.get("max_evict_count")?,
+        low_threads_threshold: table.get("low_threads_threshold")?,
+    };
+    let pool = kind.settings(&options);
+    let dispatchers = [("all", Dispatcher::All), ("direct", Dispatcher::Direct)];
+    Ok(ExecutorConfig {
+        name: name.into(),
+        pool: pool.map_err(|error| table.span(error.key).error(error.problem, error.fix))?,
+        dispatcher: table.choice("dispatcher", &dispatchers)?.unwrap_or_default(),
+        section: Document::of(table),
+        span: table.span("kind"),
+    })
+}
+
+impl FromValue for Queue {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        if text.trim().eq_ignore_ascii_case("unbounded") {
+            return Ok(Self::Unbounded);
+        }
+        let fix = r#"write how many requests may wait, 0 for direct hand-off, or "unbounded""#;
+        text.trim()
+            .parse()
+            .map(Self::Bounded)
+            .map_err(|_| ParseError::new("is not a queue length", fix))
+    }
+}
+
+/// Where handlers run: Dubbo's dispatcher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dispatcher {
+    /// On the executor.
+    #[default]
+    All,
+    /// On the I/O thread, unless that would mean waiting for a client.
+    Direct,
+}
+
+/// One executor at one instant.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ExecutorStats {
+    #[serde(flatten)]
+    pub stats: Stats,
+    pub dispatcher: Dispatcher,
+    #[serde(skip)]
+    pub running: Vec<Running>,
+}
+
+impl ExecutorStats {
+    /// Counts in the threads and tasks of an executor that this one has replaced.
+    pub fn with_older(mut self, Self { stats: old, running, .. }: Self) -> Self {
+        self.stats.threads += old.threads;
+        self.stats.idle += old.idle;
+        self.stats.active += old.active;
+        self.stats.queued += old.queued;
+        self.stats.held_back += old.held_back;
+        self.stats.submitted_count += old.submitted_count;
+        self.running.extend(running);
+        self
+    }
+}
+
+/// The pool that a name stands for, the pools that it has replaced, and the apps that use it.
+pub struct NamedExecutor {
+    current: ArcSwap<Executor>,
+    is_direct: AtomicBool,
+    /// Closed, and kept until their last task has ended.
+    replaced: Mutex<Vec<Executor>>,
+    /// Each app's name, and how many services it has here. Its group is its index plus one. So a
+    /// new version of a hung app gets no second share.
+    apps: Mutex<Vec<(String, usize)>>,
+}
+
+impl NamedExecutor {
+    pub(super) fn new(executor: Executor) -> Arc<Self> {
+        Arc::new(Self {
+            current: ArcSwap::from_pointee(executor),
+            is_direct: AtomicBool::new(false),
+            replaced: Mutex::default(),
+            apps: Mutex::default(),
+        })
+    }
+
+    /// Sends new requests to `executor`, which may be the present one.
+    pub(super) fn replace(&self, executor: Executor, dispatcher: Dispatcher) {
+        self.is_direct.store(dispatcher == Dispatcher::Direct, Relaxed);
+        let (apps, old) = (self.apps.lock(), self.current());
+        if !executor.same_as(&old) {
+            set_groups(&executor, &apps);
+            let mut replaced = self.replaced.lock();
+            self.current.store(Arc::new(executor));
+            old.close();
+            replaced.push(old);
+        }
+    }
+
+    /// The pool that takes new requests.
+    pub(super) fn current(&self) -> Executor {
+        Executor::clone(&self.current.load())
+    }
+
+    /// The replaced pools that still have a thread, and then the current one.
+    pub(super) fn pools(&self) -> Vec<Executor> {
+        let mut replaced = self.replaced.lock();
+        replaced.retain(|pool| pool.stats().threads > 0);
+        replaced.iter().cloned().chain([self.current()]).collect()
+    }
+
+    pub(super) fn dispatcher(&self) -> Dispatcher {
+        if self.is_direct.load(Relaxed) { Dispatcher::Direct } else { Dispatcher::All }
+    }
+
+    /// The current pool's figures, with the threads and tasks of the replaced ones counted in.
+    pub fn stats(&self) -> ExecutorStats {
+        let dispatcher = self.dispatcher();
+        let of =
+            |it: Executor| ExecutorStats { stats: it.stats(), dispatcher, running: it.running() };
+        self.pools().into_iter().rev().map(of).reduce(ExecutorStats::with_older).unwrap_or_default()
+    }
+
+    /// Counts an app among those that share the threads, and gives its group.
+    pub(super) fn register(&self, app: &str) -> usize {
+        let mut apps = self.apps.lock();
+        let known = apps.iter().position(|(name, _)| name == app);
+        let index = known.or(apps.iter().position(|(_, count)| *count == 0)).unwrap_or_else(|| {
+            apps.push(Default::default());
+            apps.len() - 1
+        });
+        apps[index] = (app.into(), apps[index].1 + 1);
+        set_groups(&self.current.load(), &apps);
+        index + 1
+    }
+
+    pub(super) fn unregister(&self, group: usize) {
+        let mut apps = self.apps.lock();
+        apps[group - 1].1 -= 1;
+        set_groups(&self.current.load(), &apps);
+    }
+
+    /// Gives the pool that took the task. The caller must wake it, or have [`wake_soon`] do so.
+    pub(super) fn submit(
+        &self,
+        task: &Arc<impl Task + 'static>,
+        class: &Class,
+    ) -> Result<(Guard<Arc<Executor>>, Ticket), Rejection> {
+        loop {
+            let pool = self.current.load();
+            match pool.submit_as(task.clone(), Some(class), false) {
+                Ok(ticket) => return Ok((pool, ticket)),
+                // A reload replaced it just now.
+                Err(Rejection::ShutDown) if !self.current.load().same_as(&pool) => {}
+                Err(rejection) => return Err(rejection),
+            }
+        }
+    }
+}
+
+fn set_groups(pool: &Executor, apps: &[(String, usize)]) {
+    let groups = (1..=apps.len()).filter(|group| apps[group - 1].1 > 0).collect();
+    pool.with_shares(|shares| shares.set_groups(groups));
+}
+
+/// Wakes `pool` once for all the requests that this I/O thread has just read.
+///
+/// A wake-up for each request would cost a context switch for each. It is put off until the runtime
+/// has run out of work or has polled its sockets again, which it does every 61 tasks, so the delay
+/// is bounded even on a thread that is never idle.
+pub(super) fn wake_soon(pool: &Executor) {
+    thread_local! {
+        static UNWOKEN: RefCell<Vec<Executor>> = const { RefCell::new(Vec::new()) };
+    }
+    UNWOKEN.with_borrow_mut(|pools| {
+        if pools.is_empty() {
+            tokio::task::spawn_local(async {
+                tokio::task::yield_now().await;
+                UNWOKEN.with_borrow_mut(|pools| pools.drain(..).for_each(|pool| pool.wake()));
+            });
+        }
+        if !pools.iter().any(|known| known.same_as(pool)) {
+            pools.push(pool.clone());
+        }
+    });
+}
 
 const SCHEDULER: Scheduler = Scheduler {
     is_contended: scheduling::is_contended,
@@ -52,7 +280,7 @@ impl Executors {
 
     /// Starts the executors that are new, or of a new kind. Nothing else changes until the closure
     /// is called, which puts them in force.
-    pub fn prepare(&self, configs: &[ExecutorConfig]) -> Result<impl FnOnce() + use<>> {
+    pub fn prepare(&self, configs: &[ExecutorConfig]) -> config::Result<impl FnOnce() + use<>> {
         let (executors, present) = (self.clone(), self.all());
         let mut prepared = Vec::new();
         for ExecutorConfig { name, pool, dispatcher, span, .. } in configs {

@@ -9,13 +9,13 @@ mod app;
 mod executors;
 mod job;
 mod live;
-mod named_executor;
 mod pipe;
 mod request_body;
 mod response_writer;
 mod service;
 
-pub use executors::Executors;
-pub use named_executor::{Dispatcher, ExecutorStats, NamedExecutor};
-pub use named_executor::{ExecutorConfig, read_executor, read_executors};
+pub use executors::{
+    Dispatcher, ExecutorConfig, ExecutorStats, Executors, NamedExecutor, read_executor,
+    read_executors,
+};
 pub use service::BlockingService;

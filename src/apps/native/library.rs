@@ -5,23 +5,28 @@
 //!   code. The same bytes under the same name reuse the mapping; two apps never share statics.
 //! - Nothing is unloaded, because pool threads hold destructors that point into it. So each library
 //!   may keep a thread-local key for good, and `std` aborts when the 1,024 keys run out.
+//!
+//! `dlopen` maps a file without looking at its length, so one that is half copied would end the
+//! server with SIGBUS.
 
 use std::collections::BTreeMap;
+use std::env::consts::ARCH;
 use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use bytes::Bytes;
-use libloading::os::unix::{self as dl, RTLD_LOCAL, RTLD_NOW};
+use libloading::os::unix::{
+    RTLD_LOCAL, RTLD_NOW, {self as dl},
+};
 use parking_lot::Mutex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use sha2::{Digest, Sha256};
 
-use super::elf;
 use crate::api::Environment;
 use crate::api::abi::{AppTable, ENTRY_SYMBOL, Preamble};
 
@@ -72,7 +77,7 @@ pub(super) fn open(
         folder.map_err(|error| format!("cannot write in {}: {error}", temp_dir.display()))?;
     let unchecked = folder.path().join("unchecked");
     let hash = copy_and_hash(original, &unchecked, &environment.name)?;
-    let constants = elf::check(&File::open(&unchecked)?)?;
+    let constants = check(&File::open(&unchecked)?)?;
     let copy = folder.path().join(format!("{hash}.so"));
     fs::rename(unchecked, &copy)?;
 
@@ -151,4 +156,76 @@ fn inspect(
         link_map.as_ref().filter(|_| found == 0).copied().ok_or("its address is unknown")?
     };
     Ok(Box::leak(Box::new(Library { table, base, constants })))
+}
+
+const MACHINES: [(u64, &str); 6] = [
+    (21, "powerpc64"),
+    (22, "s390x"),
+    (62, "x86_64"),
+    (183, "aarch64"),
+    (243, "riscv64"),
+    (258, "loongarch64"),
+];
+const CLASS_AND_BYTE_ORDER: [u8; 2] = [2, if cfg!(target_endian = "little") { 1 } else { 2 }];
+const SHARED_OBJECT: u64 = 3;
+const STRING_TABLE: u64 = 3;
+const SEGMENT_HEADER_SIZE: u64 = 56;
+const SECTION_HEADER_SIZE: u64 = 64;
+
+const INCOMPLETE: &str = "it is cut short or damaged; was it still being copied?";
+
+/// Gives the addresses of its read-only segments, from wherever it is loaded. The error says what
+/// the file is instead.
+pub fn check(file: &File) -> Result<Vec<Range<u64>>, String> {
+    let start: [u8; 6] = read(file, 0, 0)?;
+    match start {
+        [0x7f, b'E', b'L', b'F', ..] => {}
+        [b'M', b'Z', ..] => return Err("it was built for Windows, not Linux".into()),
+        [0xcf, 0xfa, 0xed, 0xfe, ..] => return Err("it was built for macOS, not Linux".into()),
+        _ => return Err("it is not an ELF library".into()),
+    }
+    let u16_at = |base, offset| read(file, base, offset).map(u16::from_ne_bytes).map(u64::from);
+    let u32_at = |base, offset| read(file, base, offset).map(u32::from_ne_bytes).map(u64::from);
+    let u64_at = |base, offset| read(file, base, offset).map(u64::from_ne_bytes);
+
+    let machine = u16_at(0, 18)?;
+    let machine = MACHINES.iter().find(|(number, _)| *number == machine);
+    let machine = machine.filter(|_| start[4..] == CLASS_AND_BYTE_ORDER);
+    let machine = machine.map_or("another processor", |(_, name)| name);
+    if machine != ARCH {
+        return Err(format!("it was built for {machine}, but this machine is {ARCH}"));
+    }
+    if u16_at(0, 16)? != SHARED_OBJECT {
+        return Err("it is not a shared library: set crate-type = [\"cdylib\"]".into());
+    }
+
+    let reaches = |start, length: u64| read::<1>(file, start, length.saturating_sub(1));
+    let (segments, segment_count) = (u64_at(0, 32)?, u16_at(0, 56)?);
+    let mut constants = Vec::new();
+    for header in (0..segment_count).map(|index| index * SEGMENT_HEADER_SIZE) {
+        let length = u64_at(segments, header + 32)?;
+        if length > 0 {
+            reaches(u64_at(segments, header + 8)?, length)?;
+        }
+        let (kind, flags) = (u32_at(segments, header)?, u32_at(segments, header + 4)?);
+        if kind == u64::from(libc::PT_LOAD) && flags & u64::from(libc::PF_W) == 0 {
+            let start = u64_at(segments, header + 16)?;
+            constants.push(start..start.saturating_add(length));
+        }
+    }
+    // The table of sections comes last. A copy that set the length first has only zeros there.
+    let (sections, section_count, names) = (u64_at(0, 40)?, u16_at(0, 60)?, u16_at(0, 62)?);
+    if section_count > 0 {
+        reaches(sections, section_count * SECTION_HEADER_SIZE)?;
+        if u32_at(sections, names * SECTION_HEADER_SIZE + 4)? != STRING_TABLE {
+            return Err(INCOMPLETE.into());
+        }
+    }
+    Ok(constants)
+}
+
+fn read<const N: usize>(file: &File, base: u64, offset: u64) -> Result<[u8; N], &'static str> {
+    let mut bytes = [0; N];
+    file.read_exact_at(&mut bytes, base.saturating_add(offset)).map_err(|_| INCOMPLETE)?;
+    Ok(bytes)
 }

@@ -3,16 +3,14 @@
 #![allow(unsafe_code)]
 
 mod callbacks;
-mod elf;
 mod library;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use callbacks::{HOST, Reply};
-pub use elf::check as check_elf;
 use library::Library;
-pub use library::MAX_LIBRARIES;
+pub use library::{MAX_LIBRARIES, check as check_elf};
 
 use crate::api::abi::{Buffer, HTTP_VERSIONS, Handle, RawEnvironment, RawRequest, Slice};
 use crate::api::{Environment, Error, Handler, Instance, Request, RequestMeta, Response, Result};

@@ -3,12 +3,10 @@
 //! The user's conf and apps run in temporary servers, one at a time. See `docs/compare.md`.
 
 mod candidate;
-mod client;
 mod recommendation;
 mod report;
 mod schedule;
 mod server;
-mod temp_server;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -20,12 +18,11 @@ use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use self::candidate::Candidate;
-use self::client::{Request, name_of};
 use self::recommendation::Recommendation;
 use self::report::Report;
 use self::schedule::Schedule;
-use self::server::TempServer;
-pub(super) use self::temp_server::TempServerOptions;
+pub(super) use self::server::TempServerOptions;
+use self::server::{Request, TempServer, name_of};
 use super::conf::ConfOptions;
 use super::error::{Result, cannot};
 use super::loadtest::{self, Wrk};
@@ -84,7 +81,7 @@ pub(super) fn run(options: &CompareOptions) -> Result {
     let request = options.request()?;
     let wrk = Wrk::version()?;
     options.conf.server().check()?;
-    let notes = temp_server::changes(&options.conf.server().source.document()?).notes;
+    let notes = server::changes(&options.conf.server().source.document()?).notes;
     for note in &notes {
         eprintln!("note: {note}");
     }

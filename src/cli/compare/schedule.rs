@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::candidate::{Candidate, Sample};
-use super::client::Request;
-use super::server::TempServer;
+use super::server::{Request, TempServer};
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Result, Totals, Wrk, WrkOptions};
 

@@ -1,22 +1,27 @@
-//! Starts temporary servers as child processes, probes them and reads their `/status`.
+//! A temporary server: the user's conf in a child process that shares nothing with their real one.
+//!
+//! The child changes the conf itself, since other users of the machine can read a command line.
 
 use std::collections::BTreeMap;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fmt, fs, thread};
 
 use bytes::Bytes;
-use http::Response;
 use http::header::LOCATION;
+use http::{Method, Response};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::client::{Request, fetch};
-use super::temp_server::PORTS;
 use crate::apps::blocking::{Dispatcher, ExecutorStats};
+use crate::apps::proxy::ResponseHead;
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Process, Result, check_interrupt};
+use crate::config::Document;
 use crate::executor::Stats;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -187,4 +192,169 @@ fn advice(reply: &Response<Bytes>, status: &Status) -> String {
             format!("it said {:?}\nthe apps are:{}", body.trim(), apps.collect::<String>())
         }
     }
+}
+
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const INTERRUPT_POLL: Duration = Duration::from_millis(100);
+/// More of a reply than this is read, but not kept.
+const MAX_REPLY_BYTES: usize = 16 << 20;
+
+/// The request that is measured.
+pub(super) struct Request {
+    pub target: String,
+    /// Each as `Name: value`.
+    pub headers: Vec<String>,
+    pub body: Option<Vec<u8>>,
+}
+
+impl Request {
+    pub fn get(target: &str) -> Self {
+        Self { target: target.into(), headers: Vec::new(), body: None }
+    }
+
+    pub fn method(&self) -> Method {
+        if self.body.is_some() { Method::POST } else { Method::GET }
+    }
+}
+
+/// Leaves out headers' values, which may be secrets: reports get passed around.
+impl fmt::Display for Request {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", self.method(), self.target)?;
+        let names: Vec<&str> = self.headers.iter().map(|header| name_of(header)).collect();
+        if names.is_empty() { Ok(()) } else { write!(out, " (with {})", names.join(", ")) }
+    }
+}
+
+pub(super) fn name_of(header: &str) -> &str {
+    header.split(':').next().unwrap_or(header)
+}
+
+/// Makes one request to a loopback port, and reads until the server closes the connection.
+pub(super) fn fetch(port: u16, request: &Request) -> Result<Response<Bytes>> {
+    let mut head = format!("{} {} HTTP/1.1\r\n", request.method(), request.target);
+    if !request.headers.iter().any(|header| name_of(header) == "Host") {
+        head += &format!("Host: 127.0.0.1:{port}\r\n");
+    }
+    if let Some(body) = &request.body {
+        head += &format!("Content-Length: {}\r\n", body.len());
+    }
+    head.extend(request.headers.iter().map(|header| format!("{header}\r\n")));
+    head += "Connection: close\r\n\r\n";
+
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    stream.set_read_timeout(Some(INTERRUPT_POLL))?;
+    stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
+    let mut sender = stream.try_clone()?;
+    let received = std::thread::scope(|scope| {
+        // Sent on another thread, since an app may answer before it has read the body.
+        let parts = [head.as_bytes(), request.body.as_deref().unwrap_or_default()];
+        scope.spawn(move || parts.iter().try_for_each(|part| sender.write_all(part)));
+        let received = receive(&mut stream);
+        let _ = stream.shutdown(std::net::Shutdown::Both);
+        received
+    })?;
+
+    let (mut input, mut reply) = (Bytes::from(received), Response::new(()));
+    let head = ResponseHead::take(&mut input, &request.method(), reply.headers_mut(), false);
+    let head = head.map_err(|error| error.to_string())?.ok_or("the connection closed early")?;
+    *reply.status_mut() = head.status;
+    Ok(reply.map(|()| input))
+}
+
+fn receive(stream: &mut TcpStream) -> Result<Vec<u8>> {
+    let started = Instant::now();
+    let (mut received, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
+    while started.elapsed() < REPLY_TIMEOUT {
+        check_interrupt()?;
+        match stream.read(&mut chunk) {
+            Ok(0) => return Ok(received),
+            Ok(length) if received.len() < MAX_REPLY_BYTES => received.extend(&chunk[..length]),
+            Ok(_) => {}
+            Err(error) => match error.kind() {
+                ErrorKind::WouldBlock | ErrorKind::Interrupted => {}
+                ErrorKind::ConnectionReset => return Ok(received),
+                _ => return Err(error.into()),
+            },
+        }
+    }
+    Err(format!("it had not ended after {REPLY_TIMEOUT:?}").into())
+}
+
+/// The file, in its folder, in which a server gives its two ports once it is up.
+pub(super) const PORTS: &str = "ports";
+const CONNECTOR: &str = "compare";
+
+/// Filters that would turn away one client sending plain HTTP from loopback as fast as it can.
+const REMOVED_FILTERS: [&str; 3] = ["https", "rate_limit", "address"];
+
+#[derive(clap::Args)]
+pub struct TempServerOptions {
+    folder: PathBuf,
+    #[command(flatten)]
+    conf: ConfOptions,
+}
+
+/// How a temporary server differs from the real one, wherever its folder is.
+pub(super) struct Changes {
+    assignments: Vec<String>,
+    /// Those changes that bear on the figures.
+    pub notes: Vec<String>,
+}
+
+impl TempServerOptions {
+    /// Serves until a signal ends the process.
+    pub fn serve(&self) -> Result {
+        let mut builder = self.conf.server();
+        let document = builder.source.document()?;
+        let assignments = &mut builder.source.assignments;
+        assignments.extend(changes(&document).assignments);
+        // In a conf, `$${` stands for `${`.
+        let inside =
+            |name| toml::Value::from(self.folder.join(name).to_string_lossy().replace("${", "$${"));
+        assignments.push(format!("work={}", inside("work")));
+        if document.part("access_log").is_some() {
+            assignments.push(format!("access_log.file={}", inside("access.log")));
+        }
+        let server = builder.start()?;
+        crate::telemetry::SERVER_LOG.flush();
+        let port = |name| server.address(name).map(|address| address.port()).ok_or("no port");
+        fs::write(self.folder.join(PORTS), format!("{} {}\n", port(CONNECTOR)?, port("admin")?))?;
+        loop {
+            thread::park();
+        }
+    }
+}
+
+pub(super) fn changes(conf: &Document) -> Changes {
+    let mut notes = Vec::new();
+    let mut assignments = Vec::new();
+    // Sections are merged, but a single value replaces one whole.
+    let mut replace = |key: &str, section: &str| {
+        assignments.extend([format!("{key}=0"), format!("{key}={section}")]);
+    };
+    let listen = r#"listen = "127.0.0.1:0""#;
+    // Trusted, so that -H can give the app the scheme and address that it expects.
+    let trust = r#"trusted_proxies = ["127.0.0.1"]"#;
+    replace("connector", &format!("{{ {CONNECTOR} = {{ {listen}, {trust} }} }}"));
+    replace("admin", &format!("{{ {listen} }}"));
+    replace("log", "{}");
+    assignments.extend(["deploy.watch=false".into(), "deploy.upstream_apps=false".into()]);
+
+    let store = conf.part("sessions").and_then(|sessions| sessions.word("store"));
+    if store.is_some_and(|store| store != "memory" && store != "embedded") {
+        assignments.push("sessions.store=embedded".into());
+        notes.push("Sessions are kept in a scratch file, not in the shared store.".into());
+    }
+
+    let mut filters = conf.part("filter").map(|list| list.items()).unwrap_or_default();
+    for kind in REMOVED_FILTERS {
+        let is_of_kind = |filter: &mut Document| filter.word("type").as_deref() == Some(kind);
+        if filters.extract_if(.., is_of_kind).count() > 0 {
+            notes.push(format!("Filters of type `{kind}` are left out."));
+        }
+    }
+    let kept = toml::Value::Array(filters.iter().map(Document::to_toml).collect());
+    assignments.push(format!("filter={kept}"));
+    Changes { assignments, notes }
 }

@@ -12,9 +12,8 @@ use std::{env, fs, thread};
 
 use zip::CompressionMethod;
 
-use super::cargo::{self, Profile};
 use super::contents::{CACHE_TAG, Contents, FileSelection};
-use super::pack::Project;
+use super::pack::{self, Profile, Project};
 use super::{Result, cannot, create};
 use crate::api::{App, reply};
 use crate::cli::error::{catch_interrupts, check_interrupt};
@@ -78,7 +77,7 @@ pub fn run(options: &DevOptions) -> Result {
 /// Makes the folder that the server may write in.
 fn make_dev_folder(project: &Project) -> Result<PathBuf> {
     let target = if project.is_cargo_package() {
-        cargo::target_folder(&project.folder)?
+        pack::target_folder(&project.folder)?
     } else {
         project.folder.join("target")
     };

@@ -1,6 +1,5 @@
 //! The commands that make instances, apps and password hashes.
 
-mod cargo;
 mod contents;
 pub(super) mod dev;
 pub(super) mod new;

@@ -61,7 +61,7 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
     if *refresh {
         return refresh_api(dir);
     }
-    let paths = FILES.iter().map(|(path, _)| *path).chain([FOLDER]);
+    let paths = FILES.iter().map(|(path, _)| *path).chain([API_FOLDER]);
     // A fresh clone of an empty project may well have its own .gitignore.
     let mut taken = paths.filter(|path| *path != ".gitignore").map(|path| dir.join(path));
     if let Some(taken) = taken.find(|path| path.exists()) {
@@ -75,7 +75,7 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
         let text = template.replace("@PACKAGE@", &package);
         create(&dir.join(path), &text.replace("@CRATE@", &package.replace('-', "_")))?;
     }
-    write(dir)?;
+    write_api(dir)?;
     let (quaycat, folder, zip) =
         (quaycat(), quoted(dir), PathBuf::from(format!("{}.zip", name.base())));
     println!("Wrote the app {name}. Its code is in {}", dir.join("src/lib.rs").display());
@@ -85,12 +85,12 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
 }
 
 fn refresh_api(app: &Path) -> Result {
-    let copy = app.join(FOLDER);
+    let copy = app.join(API_FOLDER);
     if !copy.is_dir() {
         let fix = "name the folder of an app that `quaycat new` wrote";
         return Err(format!("there is no {} to refresh: {fix}", copy.display()).into());
     }
-    write(app)?;
+    write_api(app)?;
     println!("{} is now the API of Quaycat {}", copy.display(), env!("CARGO_PKG_VERSION"));
     println!("Next:\n  {} dev {}", quaycat(), quoted(app));
     Ok(())
@@ -107,15 +107,15 @@ fn package_name(app: &str) -> String {
 }
 
 /// Not under `vendor/`, which `cargo vendor` empties.
-pub(super) const FOLDER: &str = "quaycat-api";
+const API_FOLDER: &str = "quaycat-api";
 
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/api_sources.rs"));
 const MANIFEST: &str = include_str!("../../../Cargo.toml");
 const LICENSE: &str = include_str!("../../../LICENSE");
 
 /// Writes the crate into an app's folder, in place of any earlier copy.
-pub(super) fn write(app: &Path) -> Result {
-    let folder = app.join(FOLDER);
+fn write_api(app: &Path) -> Result {
+    let folder = app.join(API_FOLDER);
     if folder.exists() {
         fs::remove_dir_all(&folder).map_err(cannot("replace", &folder))?;
     }

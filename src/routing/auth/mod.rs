@@ -1,6 +1,5 @@
 //! Users, their hashed passwords, and the checking of what a client presents.
 
-mod attempts;
 mod authenticator;
 mod sessions;
 mod users;

@@ -1,8 +1,7 @@
 //! Which requests a filter is for.
 
 use crate::api::CleanPath;
-use crate::api::pattern::any_alias;
-use crate::api::pattern::{MatchMode, UrlPattern};
+use crate::api::pattern::{MatchMode, UrlPattern, any_alias};
 use crate::config::{FromValue, HostName, ParseError, Result, Span, Table, did_you_mean};
 use crate::routing::Mount;
 

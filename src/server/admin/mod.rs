@@ -66,7 +66,7 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
     // It opens no session, and no app's name starts with a dot.
     let sessions = server.sessions.store(".admin", Default::default());
     let start = StartContext::new(spec, None, sessions, &shared, None)?;
-    let code = Handlers::Embedded(Arc::new(move || admin.app())).start(&start)?;
+    let code = Handlers::Embedded(Arc::new(move || admin.app())).start(&start, &shared)?;
     let app = WebApp::new(start, Some(code));
     let io_threads = Arc::new(IoThreads::start("admin-io", 1, false)?);
     let context =

@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::Message as Received;
 use super::outbox::Outbox;
 use crate::api::{Close, LiveCallbacks, LiveConnection, LiveSender, Message};
 use crate::apps::blocking::app::{BlockingApp, clean_up};
-use crate::apps::blocking::named_executor::wake_soon;
+use crate::apps::blocking::executors::wake_soon;
 use crate::executor::{Class, Executor, Outcome, Source, Task};
 
 /// An emptied list of messages keeps room for this many.

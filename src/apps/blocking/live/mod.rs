@@ -9,7 +9,6 @@
 //! closes the connection. Between callbacks, a connection is only a task on its I/O thread.
 
 mod callbacks;
-mod decoder;
 mod events;
 mod outbox;
 mod socket;

@@ -14,8 +14,7 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::hop;
-use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup};
-use super::sessions::RemoteSessions;
+use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, RemoteSessions, Setup};
 use crate::apps::blocking::{self, Executors};
 use crate::apps::files::FilesConfig;
 use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
@@ -111,7 +110,7 @@ impl Child {
         let (idle, by_held_id) = Default::default();
         let sessions = Arc::new(RemoteSessions { folder, idle, by_held_id });
         let start = StartContext::new(spec, files, sessions, &shared, None)?;
-        let code = setup.handlers.start(&start)?;
+        let code = setup.handlers.start(&start, &shared)?;
         let app = WebApp::new(start.without_files(), Some(code));
         let child = Self { setup, shared, app, context };
         child.publish();

@@ -7,9 +7,7 @@
 mod child;
 mod hop;
 mod ipc;
-mod ipc_server;
 mod parent;
-mod sessions;
 
 pub use child::run as run_child;
 pub use parent::{IsolatedApp, IsolationConfig, SUBCOMMAND, allow_children};

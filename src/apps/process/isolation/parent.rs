@@ -1,28 +1,39 @@
-//! One version of an isolated app, as the server holds it.
+//! The server's end of an isolated app: its process, and a thread for each connection from it.
+//!
+//! A child has a connection for its log, one for its reports, and one for each handler that is
+//! using a session. One server answers every start of a version's child.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
-use std::io;
+use std::io::{self, BufReader};
+use std::net::Shutdown;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
+use socket2::SockRef;
+use tokio::sync::{Semaphore, watch};
 
 use super::hop;
-use super::ipc::{Folder, REPORT_INTERVAL, Setup};
-use super::ipc_server::{ChildState, IpcServer};
-use crate::api::Result;
+use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup, held_after};
+use crate::api::{ErrorParts, Result, SessionOp, SessionStore};
 use crate::apps::blocking::ExecutorStats;
 use crate::apps::process::{ProcessSpec, Supervisor, SupervisorConfig};
 use crate::apps::proxy::{Proxy, ProxyLimits};
-use crate::apps::{Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
+use crate::apps::{ChildConfig, Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
 use crate::config::{self, Document, Table};
 use crate::connector::Address;
 use crate::exchange::{Exchange, InFlight, Response, Service};
+use crate::telemetry;
 
 /// Makes this program a child. The app's name, for `ps`, and the private folder follow it.
 pub const SUBCOMMAND: &str = "isolated";
@@ -180,5 +191,134 @@ impl Service for ToChild {
 
     fn has_route(&self, path: &str) -> bool {
         !self.state.unrouted.load().contains(path)
+    }
+}
+
+/// Any further connection is closed at once, and the request that wanted it gets 503.
+const MAX_CONNECTIONS: usize = 4096;
+/// How soon to accept again when descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Answers messages. Drop it after the child has gone: that waits until its last line is logged.
+pub(super) struct IpcServer {
+    listener: Arc<UnixListener>,
+    /// Taken only on drop.
+    acceptor: Option<JoinHandle<()>>,
+}
+
+impl IpcServer {
+    pub fn start(folder: &Folder, state: Arc<ChildState>) -> io::Result<Self> {
+        let listener = Arc::new(UnixListener::bind(folder.ipc_socket())?);
+        let shared = listener.clone();
+        let acceptor =
+            thread::Builder::new().name("child-accept".into()).spawn(move || state.accept(&shared));
+        Ok(Self { listener, acceptor: Some(acceptor?) })
+    }
+}
+
+impl Drop for IpcServer {
+    fn drop(&mut self) {
+        let _ = SockRef::from(&*self.listener).shutdown(Shutdown::Both);
+        if let Some(acceptor) = self.acceptor.take() {
+            let _ = acceptor.join();
+        }
+    }
+}
+
+/// What the child is told, and what it has said.
+pub(super) struct ChildState {
+    pub setup: Setup,
+    sessions: Arc<dyn SessionStore>,
+    pub config: ArcSwap<ChildConfig>,
+    pub is_stopping: AtomicBool,
+    /// The paths of `public/` that none of the app's routes and filters wants.
+    pub unrouted: ArcSwap<HashSet<String>>,
+    /// The last report, and when it came.
+    pub report: watch::Sender<(ExecutorStats, Instant)>,
+}
+
+impl ChildState {
+    pub fn new(setup: Setup, sessions: Arc<dyn SessionStore>, config: &ChildConfig) -> Self {
+        Self {
+            setup,
+            sessions,
+            config: ArcSwap::from_pointee(config.clone()),
+            is_stopping: AtomicBool::new(false),
+            unrouted: ArcSwap::default(),
+            report: watch::Sender::new((ExecutorStats::default(), Instant::now())),
+        }
+    }
+
+    fn accept(&self, listener: &UnixListener) {
+        let permits = Semaphore::new(MAX_CONNECTIONS);
+        thread::scope(|scope| {
+            for stream in listener.incoming() {
+                let Ok(permit) = permits.try_acquire() else { continue };
+                let served = stream.and_then(|stream| {
+                    thread::Builder::new().name("child-calls".into()).spawn_scoped(scope, || {
+                        self.serve(IpcConnection(BufReader::new(stream)));
+                        drop(permit);
+                    })
+                });
+                match served {
+                    Ok(_) => {}
+                    // The listener has been shut down.
+                    Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+                    Err(_) => thread::sleep(ACCEPT_PAUSE),
+                }
+            }
+        });
+    }
+
+    fn serve(&self, mut child: IpcConnection) {
+        let (mut held, mut has_reported) = (None, false);
+        while let Ok((message, data)) = child.receive() {
+            let answered = match message {
+                ChildMessage::Setup => child.send(&(&self.setup, &*self.config.load_full()), None),
+                ChildMessage::Unrouted(paths) => {
+                    self.unrouted.store(Arc::new(paths));
+                    Ok(())
+                }
+                ChildMessage::Report { report, running } => {
+                    has_reported = true;
+                    self.report
+                        .send_replace((ExecutorStats { running, ..*report }, Instant::now()));
+                    child.send(&*self.config.load_full(), None)
+                }
+                ChildMessage::MayStop => child.send(&self.is_stopping.load(SeqCst), None),
+                ChildMessage::Session { number, id } => {
+                    let Ok(op) = SessionOp::decode(number, &id, data.as_deref()) else { break };
+                    let result = self.sessions.apply(op);
+                    held = held_after(op, &result);
+                    match result {
+                        Ok(data) => child.send(&Ok::<(), ()>(()), data.as_deref()),
+                        Err(error) => child.send(&Err::<(), _>(ErrorParts::from(error)), None),
+                    }
+                }
+                ChildMessage::Log(event) => {
+                    telemetry::write_log(event);
+                    Ok(())
+                }
+            };
+            if answered.is_err() {
+                break;
+            }
+        }
+        if let Some(id) = held {
+            // It is let go even if this fails.
+            let _ = self.sessions.apply(SessionOp::Close(&id, None));
+        }
+        if has_reported {
+            self.note_exit();
+        }
+    }
+
+    /// A child that has gone has no threads and runs nothing. Its totals stand until the next's.
+    fn note_exit(&self) {
+        self.report.send_modify(|(ExecutorStats { stats, running, .. }, _)| {
+            (stats.threads, stats.idle, stats.active) = (0, 0, 0);
+            (stats.queued, stats.held_back, stats.submitted_count) = (0, 0, 0);
+            running.clear();
+        });
     }
 }
