@@ -78,6 +78,11 @@ impl SupervisorConfig {
             memory_limit,
         })
     }
+
+    /// This long to start and to stop, and no memory limit.
+    pub fn with_timeouts(timeout: Duration) -> Self {
+        Self { start_timeout: timeout, stop_timeout: timeout, memory_limit: None }
+    }
 }
 
 /// A program that is kept running. Dropping this stops it, and blocks until it is gone.

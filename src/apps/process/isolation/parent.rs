@@ -75,6 +75,18 @@ impl IsolationConfig {
             files: table.section("files", Document::unchecked)?,
         }))
     }
+
+    /// For the child that an in-process app passes through when it is redeployed. The app must not
+    /// notice, so there are no keys and no limits, and it has the server's whole environment.
+    pub fn for_redeploy(table: &mut Table) -> config::Result<Self> {
+        let forever = Duration::from_secs(365 * 24 * 3600);
+        let limits = table.defaults(|table| ProxyLimits::read(table, forever, forever))?;
+        Ok(Self {
+            supervisor: SupervisorConfig::with_timeouts(forever),
+            limits: ProxyLimits { connect_timeout: forever, max_requests: usize::MAX, ..limits },
+            files: table.section("files", Document::unchecked)?,
+        })
+    }
 }
 
 /// An app's supervised process. Dropping it runs the app's stop hooks, and blocks until it is gone.
