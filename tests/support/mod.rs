@@ -8,6 +8,7 @@ mod gate;
 pub mod links;
 mod programs;
 mod server;
+mod tmpfs;
 
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ pub use gate::{Gate, Held};
 pub use programs::{Daemon, certify, hash_password, nginx, openssl};
 pub use rustix::process::Signal;
 pub use server::{Server, Site};
+pub use tmpfs::Tmpfs;
 
 /// Far longer than anything takes. Reaching it means that a test has failed.
 pub const PATIENCE: Duration = Duration::from_secs(40);
