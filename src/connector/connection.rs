@@ -6,6 +6,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -50,6 +51,8 @@ pub(super) struct Connection {
     pub needs_linger: Cell<bool>,
     /// The current reply ends where the connection does, so only a reset can mark it as cut short.
     pub is_close_delimited: Cell<bool>,
+    /// Set by an HTTP/1 request that is not to outlast its client.
+    pub closed_timeout: Cell<Option<Duration>>,
     pub next_protocol: RefCell<Option<Protocol>>,
     permit: ConnectionPermit,
 }
@@ -71,6 +74,7 @@ impl Connection {
             is_pipelining: false.into(),
             needs_linger: false.into(),
             is_close_delimited: false.into(),
+            closed_timeout: None.into(),
             next_protocol: None.into(),
             permit,
         }
@@ -92,6 +96,7 @@ impl Connection {
 
     pub fn end_request(&self, body: Option<BodyProgress>) {
         self.active_requests.update(|count| count - 1);
+        self.closed_timeout.set(None);
         self.socket.forget_input();
         if body.as_ref().is_some_and(|body| !body.is_finished()) {
             self.needs_linger.set(true);
@@ -119,6 +124,14 @@ impl Connection {
 impl ConnectionHandle for Connection {
     fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
         if self.is_http1() { self.socket.stream().poll_input_ended(cx) } else { Poll::Pending }
+    }
+
+    fn set_closed_timeout(&self, timeout: Duration) {
+        self.closed_timeout.set(self.is_http1().then_some(timeout));
+    }
+
+    fn id(&self) -> u64 {
+        self.info.id
     }
 
     fn http2_limit(&self) -> Option<(u64, usize)> {

@@ -188,6 +188,8 @@ pub(super) struct Stream {
     unregistered: Option<Socket>,
     registered: Option<TcpStream>,
     has_tried_reading: bool,
+    /// Whether the last look for the end of input found unread bytes, and so left no waker.
+    pub must_poll_again: bool,
     /// Set if the next write is to be tried without waiting for readiness, with these flags.
     direct_write: Option<libc::c_int>,
 }
@@ -199,6 +201,7 @@ impl Stream {
             unregistered: Some(socket),
             registered: None,
             has_tried_reading: false,
+            must_poll_again: false,
             direct_write: Some(0),
         }
     }
@@ -263,12 +266,14 @@ impl Stream {
 
     /// Ready once the client has closed its side. A close behind unread input may be missed.
     pub fn poll_input_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.must_poll_again = false;
         let Ok(stream) = self.register() else { return Poll::Ready(()) };
         let is_ended = match ready!(stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
             Ok(0) | Err(_) => true,
             // This interest is the one that a close satisfies and ordinary input does not.
             Ok(_) => stream.try_io(Interest::PRIORITY, || Ok(())).is_ok(),
         };
+        self.must_poll_again = !is_ended;
         if is_ended { Poll::Ready(()) } else { Poll::Pending }
     }
 

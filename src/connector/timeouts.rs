@@ -49,6 +49,8 @@ pub(super) async fn with_timeouts<T>(
         last_retry: now,
         head_since: None,
         delayed_since: None,
+        closed_since: None,
+        closed_timer: LazyTimer::default(),
     };
     let mut stage = pin!(stage);
     let mut changed = pin!(state.changed.notified());
@@ -122,6 +124,9 @@ struct Timeouts<'a> {
     head_since: Option<(u32, Instant)>,
     /// When buffered replies began to wait for a pipelined one.
     delayed_since: Option<Instant>,
+    /// When the client was seen to have closed its side.
+    closed_since: Option<Instant>,
+    closed_timer: LazyTimer,
 }
 
 impl Timeouts<'_> {
@@ -138,6 +143,9 @@ impl Timeouts<'_> {
         }
         if socket.take_progress() {
             self.last_write = Instant::now();
+        }
+        if !socket.is_stalled() && self.poll_abandoned(cx).is_ready() {
+            return Poll::Ready(Timeout::Abort);
         }
 
         let drain = self.connection.state().drain.get();
@@ -161,6 +169,20 @@ impl Timeouts<'_> {
             }
         }
         self.timer.poll_until(cx, deadline).map(|()| timeout)
+    }
+
+    /// Ready once the request's `closed_timeout` has passed, if it has one.
+    fn poll_abandoned(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(timeout) = self.connection.closed_timeout.get() else { return Poll::Pending };
+        let mut stream = self.connection.socket.stream();
+        if stream.poll_input_ended(cx).is_pending() {
+            if stream.must_poll_again {
+                let _ = self.closed_timer.poll_until(cx, Instant::now() + RETRY_INTERVAL);
+            }
+            return Poll::Pending;
+        }
+        let since = *self.closed_since.get_or_insert_with(Instant::now);
+        self.closed_timer.poll_until(cx, since.max(self.last_write) + timeout)
     }
 
     fn stage_deadline(&mut self, draining_since: Option<Instant>) -> Option<(Instant, Timeout)> {

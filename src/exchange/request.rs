@@ -83,6 +83,13 @@ pub trait ConnectionHandle {
     /// Never ready on HTTP/2, where a client that leaves has its request's future dropped.
     fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()>;
 
+    /// Has this request dropped once its HTTP/1 client has closed its side, and has then been sent
+    /// nothing for `timeout`. Without this, it is answered however long that takes.
+    fn set_closed_timeout(&self, timeout: Duration);
+
+    /// No other connection to this process has had it.
+    fn id(&self) -> u64;
+
     /// On HTTP/2, the connection's id and how many of its requests may run at once.
     fn http2_limit(&self) -> Option<(u64, usize)>;
 

@@ -142,3 +142,21 @@ fn the_sockets_are_private_however_long_the_path_of_work() {
     assert!(folder.contains(&work), "{folder}");
     assert_eq!(fs::metadata(folder).unwrap().permissions().mode() & 0o777, 0o700);
 }
+
+#[test]
+fn a_request_to_a_frozen_child_is_dropped_when_its_client_leaves() {
+    let server = shop("");
+    let child = child_pid(&server);
+    signal(child, Signal::STOP);
+    for protocol in ["--http1.1", "--http2-prior-knowledge"] {
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["-s", "--noproxy", "*", protocol, &server.url("/shop/pid")]);
+        let client = crate::support::Daemon::start(&mut curl);
+        server.await_status("/apps/shop/requests/in_flight", 1);
+        drop(client);
+        server.await_status("/apps/shop/requests/in_flight", 0);
+    }
+    signal(child, Signal::CONT);
+    assert_eq!(child_pid(&server), child);
+    assert!(!server.log().contains("its program"));
+}

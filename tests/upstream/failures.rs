@@ -1,6 +1,9 @@
 //! Upstreams that are down, slow or wrong.
 
 use std::io::Write;
+use std::process::{Command, Stdio};
+
+use socket2::SockRef;
 
 use crate::rig::{await_some, connect, proxying};
 use crate::support::{Server, eventually};
@@ -177,4 +180,29 @@ fn requests_over_the_limit_get_503_until_one_ends() {
     first.ask("GET /shop/", &[]);
     server.answer(OK);
     assert_eq!(first.status(), 200);
+}
+
+#[test]
+fn the_head_reaches_the_client_before_a_dying_upstreams_cut() {
+    let (front, upstream) = proxying("", "");
+    let long = "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n";
+    for reply in [long.into(), format!("{long}ok"), format!("{CHUNKED}zz\r\n")] {
+        for protocol in ["--http1.1", "--http2-prior-knowledge"] {
+            let mut curl = Command::new("curl");
+            curl.args(["-si", "--noproxy", "*", "-d", "x", protocol, &front.url("/shop/")]);
+            let curl = curl.stdout(Stdio::piped()).spawn().unwrap();
+            let mut server = upstream.accept();
+            server.message();
+            // So that the reply and the close arrive together.
+            SockRef::from(server.0.get_ref()).set_tcp_cork(true).unwrap();
+            server.send(&reply);
+            drop(server);
+            let output = curl.wait_with_output().unwrap();
+            let text = String::from_utf8_lossy(&output.stdout);
+            assert!(
+                text.contains(" 200") && !output.status.success(),
+                "{protocol} {reply}: {text}"
+            );
+        }
+    }
 }

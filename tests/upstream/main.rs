@@ -2,6 +2,8 @@
 
 mod failures;
 mod forwarding;
+mod leaving;
+mod logins;
 mod programs;
 mod rig;
 mod streaming;

@@ -94,6 +94,52 @@ fn an_event_stream_outlasts_the_reply_timeout_and_ends_cleanly_at_retirement() {
     assert_eq!(server.rest(), b"");
 }
 
+#[test]
+fn the_event_stream_of_a_post_runs_to_its_end_through_a_stop() {
+    let (mut front, upstream) = proxying("", "");
+    let (mut getter, mut poster) = (connect(&front), connect(&front));
+    let [_idle, mut server] =
+        [(&mut getter, "GET"), (&mut poster, "POST")].map(|(client, method)| {
+            client.ask(&format!("{method} /shop/events"), &[]);
+            let mut server = upstream.accept();
+            server.answer("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n");
+            client.head();
+            server
+        });
+    front.signal(Signal::TERM);
+    assert_eq!(getter.chunk(), None);
+    server.send("data: last\n\n");
+    drop(server);
+    assert_eq!(poster.chunk().unwrap(), b"data: last\n\n");
+    assert_eq!(poster.chunk(), None);
+    drop((getter, poster));
+    assert!(front.wait().success());
+}
+
+#[test]
+fn an_upstream_that_accepts_first_and_reads_later_gets_the_whole_body() {
+    const SIZE: usize = 24 << 20;
+    let (front, upstream) = proxying("", "idle_connections = 0");
+    front.site.write("upload", vec![7; SIZE]);
+    for (reply, text) in [
+        ("202 Accepted\r\nContent-Length: 0\r\n\r\n", ""),
+        ("204 No Content\r\nConnection: close\r\n\r\n", ""),
+        ("202 Accepted\r\nContent-Length: 2\r\n\r\nok", "ok"),
+        ("202 Accepted\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n", "ok"),
+    ] {
+        for protocol in ["--http1.1", "--http2-prior-knowledge"] {
+            let (path, url) = (front.site.path("upload"), front.url("/shop/jobs"));
+            let output =
+                thread::spawn(move || curl(&[protocol, "-T", path.to_str().unwrap(), &url]));
+            let mut server = upstream.accept();
+            server.head();
+            server.send(format!("HTTP/1.1 {reply}"));
+            assert_eq!(server.rest().len(), SIZE, "{protocol} {reply}");
+            assert_eq!(output.join().unwrap(), text);
+        }
+    }
+}
+
 /// Both ends of a tunnel. Each has already sent an empty frame straight after its head.
 fn tunnel(front: &Server, upstream: &Upstream, protocol: &str) -> (Wire, Wire) {
     let headers = format!("Connection: Upgrade\r\nUpgrade: {protocol}\r\nX-Key: k\r\n\r\n");

@@ -64,8 +64,12 @@ pub struct ProxyLimits {
     pub reply_timeout: Duration,
     /// How long an event stream or an upgraded connection may be silent.
     pub stream_timeout: Duration,
+    /// How long a request waits on the upstream once its client has closed its side.
+    pub closed_client_timeout: Duration,
     /// How many requests may be open at once.
     pub max_requests: usize,
+    /// Whether the app is held to its share of the descriptors as well.
+    pub has_descriptor_share: bool,
     /// How many idle connections one I/O thread keeps to one upstream.
     pub idle_connections: usize,
     /// How long they are kept.
@@ -79,6 +83,9 @@ impl ProxyLimits {
             connect_timeout: table.timeout("connect_timeout", Duration::from_secs(5))?,
             reply_timeout: table.timeout("reply_timeout", reply)?,
             stream_timeout: table.timeout("stream_timeout", stream)?,
+            closed_client_timeout: table
+                .timeout("closed_client_timeout", Duration::from_secs(1))?,
+            has_descriptor_share: true,
             max_requests: table.get("max_upstream_requests")?.map_or(16_384, NonZeroUsize::get),
             idle_connections: table.get_or("idle_connections", 1024)?,
             idle_timeout: table.timeout("idle_connection_timeout", Duration::from_secs(15))?,
@@ -93,6 +100,9 @@ pub(super) struct UpstreamUrl {
 }
 
 impl FromValue for UpstreamUrl {
+    /// A wrong one may have a password or a query.
+    const IS_SECRET: bool = true;
+
     fn from_text(text: &str) -> std::result::Result<Self, ParseError> {
         let error = |problem| {
             ParseError::new(problem, r#"write "http://127.0.0.1:9000" or "unix:/run/app.sock""#)

@@ -1,5 +1,6 @@
 //! A connection to an upstream, with the buffers and the timer that each request on it reuses.
 
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::pin::{Pin, pin};
@@ -22,10 +23,16 @@ const BACKLOG_RETRY_DELAY: Duration = Duration::from_millis(5);
 const MIN_READ: usize = 8 << 10;
 const MAX_READ: usize = 128 << 10;
 
+/// A client, by its connection's id and its address. Behind a trusted proxy, one connection carries
+/// many clients.
+pub(super) type Owner = (u64, Option<IpAddr>);
+
 pub(super) struct Connection {
     pub stream: TcpStream,
     /// The `Host` by which the upstream knows itself.
     pub authority: String,
+    /// Set once a client has tried to log the connection in. No other may then use it.
+    pub owner: Option<Owner>,
     /// Received and not yet used.
     pub input: Bytes,
     /// To be sent, from `sent` on.
@@ -52,6 +59,7 @@ impl Connection {
         Ok(Box::new(Self {
             stream,
             authority,
+            owner: None,
             input: Bytes::new(),
             output: Vec::new(),
             sent: 0,

@@ -5,7 +5,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, UPGRADE};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 
@@ -117,6 +117,15 @@ fn is_forwarding(name: &str) -> bool {
     matches!(name, "forwarded" | "proxy")
         || is_family(name)
         || (name.starts_with('x') && name.contains('_') && is_family(&name.replace('_', "-")))
+}
+
+/// Whether these credentials log in the connection that carries them, and not one request.
+pub(super) fn logs_in_connection(headers: &HeaderMap) -> bool {
+    headers.get_all(AUTHORIZATION).iter().any(|value| {
+        let scheme = value.as_bytes().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+        let schemes = ["ntlm", "negotiate", "nego2", "kerberos"];
+        schemes.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
+    })
 }
 
 fn expects_length(head: &Parts) -> bool {

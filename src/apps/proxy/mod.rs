@@ -9,6 +9,7 @@
 
 mod config;
 mod connection;
+mod descriptors;
 mod headers;
 mod paths;
 mod pool;
@@ -17,6 +18,7 @@ mod response;
 mod tunnel;
 mod upstream;
 
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
@@ -29,6 +31,7 @@ use crate::apps::{ProcessStatus, RunningCode, SharedConfig};
 use crate::exchange::{Exchange, InFlight, Response, Service, add_slash};
 pub use config::{Prefix, ProxyConfig, ProxyLimits, UpstreamConfig};
 use connection::UpstreamError;
+pub use descriptors::DescriptorShare;
 pub use headers::HopHeaders;
 use headers::{ProxyMode, RequestHead};
 use paths::{Hosts, Paths};
@@ -82,7 +85,9 @@ impl Proxy {
 
     async fn forward(&self, mut exchange: Box<Exchange>, in_flight: &InFlight) -> Result<Response> {
         let Self { group, mode } = self;
-        let mut permit = group.try_acquire(in_flight)?;
+        let owner = (exchange.connection.id(), exchange.peer.address.map(|address| address.ip()));
+        let mut permit = group.try_acquire(in_flight, owner)?;
+        exchange.connection.set_closed_timeout(group.limits.closed_client_timeout);
         let upgrade = headers::requested_upgrade(&exchange);
         if let ProxyMode::Transparent(add_headers) = mode {
             headers::move_hop_by_hop(&mut exchange.head);
@@ -108,14 +113,17 @@ impl Proxy {
         let host = head.headers.get(HOST).cloned();
         let is_retryable = body.is_none() && head.method.is_safe();
         let mut child_retries = if is_child && body.is_none() { CHILD_RETRIES } else { 0 };
-        let mut pooled = pool::get(&permit.upstream().pool_key, is_retryable);
-        let (request, answer) = loop {
+        let mut pooled = pool::get(&permit.upstream().pool_key, owner, is_retryable);
+        let (mut request, answer) = loop {
             let may_be_stale = !is_child && is_retryable && pooled.is_some();
             let mut connection = match pooled.take() {
                 Some(connection) => connection,
                 // Boxed, to keep the usual request's future small.
                 None => Box::pin(permit.connect()).await?,
             };
+            if !is_child && headers::logs_in_connection(&head.headers) {
+                connection.owner = Some(owner);
+            }
             outgoing.write(head, body.as_deref(), permit.upstream().prefix(), &mut connection);
             let mut request = UpstreamRequest::new(connection, body.take(), permit);
             let may_upgrade = outgoing.upgrade.is_some();
@@ -146,7 +154,13 @@ impl Proxy {
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
             client.upgrade(tunnel::open(*request.connection, request.permit, &headers));
         } else {
-            *response.body_mut() = request.into_body(&answer, &headers);
+            // A child's reply ends with its handler, which reads no more.
+            request.must_send_all = !is_child && answer.status.is_success();
+            if request.has_whole_reply(&answer) {
+                let sent = poll_fn(|cx| request.poll_rest_of_body(cx)).await;
+                sent.map_err(|error| request.permit.mark_failed(error))?;
+            }
+            *response.body_mut() = request.into_body(&head.method, &answer, &headers);
         }
         *response.status_mut() = answer.status;
         *response.headers_mut() = headers;

@@ -1,6 +1,7 @@
 //! Idle upstream connections. Each I/O thread pools those that it opened.
 //!
 //! The newest is used first, so that those beyond the need reach `idle_timeout` and are closed.
+//! A connection that has an owner is kept apart, for that client alone.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::connection::Connection;
+use super::connection::{Connection, Owner};
+use super::descriptors::DescriptorShare;
 
 const EVICTION_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -16,14 +18,25 @@ const EVICTION_INTERVAL: Duration = Duration::from_millis(500);
 /// only a connection that is too young for that.
 const MAX_IDLE_WITHOUT_RETRY: Duration = Duration::from_secs(1);
 
+static IDLE_SHARE: DescriptorShare = DescriptorShare::of_idle_connections();
+
 thread_local! {
     /// The eviction task runs exactly while this has entries, and only that task removes them.
     static POOL: RefCell<ConnectionPool> = RefCell::default();
 }
 
-/// [`ConnectionPool::get`] on this thread's pool.
-pub(super) fn get(key: &PoolKey, is_retryable: bool) -> Option<Box<Connection>> {
-    POOL.with_borrow_mut(|pool| pool.get(key, is_retryable))
+/// A connection from this thread's pool: the client's own if it has one, or else a shared one.
+pub(super) fn get(key: &PoolKey, client: Owner, is_retryable: bool) -> Option<Box<Connection>> {
+    POOL.with_borrow_mut(|pool| {
+        pool.get(key, Some(client), is_retryable).or_else(|| pool.get(key, None, is_retryable))
+    })
+}
+
+/// Whether `client` has an idle connection of its own.
+pub(super) fn has_own(key: &PoolKey, client: Owner) -> bool {
+    POOL.with_borrow(|pool| {
+        pool.0.get(&(key.id, Some(client))).is_some_and(|(_, idle)| !idle.is_empty())
+    })
 }
 
 /// [`ConnectionPool::put`] on this thread's pool.
@@ -56,17 +69,32 @@ impl PoolKey {
 }
 
 /// Oldest first, each with the time that it became idle.
-type IdleList = Vec<(Box<Connection>, Instant)>;
+type IdleList = Vec<(Box<Connection>, Instant, IdlePermit)>;
+
+/// A place in [`IDLE_SHARE`].
+struct IdlePermit;
+
+impl Drop for IdlePermit {
+    fn drop(&mut self) {
+        IDLE_SHARE.release();
+    }
+}
 
 #[derive(Default)]
-struct ConnectionPool(BTreeMap<u64, (Weak<PoolKey>, IdleList)>);
+struct ConnectionPool(BTreeMap<(u64, Option<Owner>), (Weak<PoolKey>, IdleList)>);
 
 impl ConnectionPool {
     /// The newest idle connection that is still open.
-    fn get(&mut self, key: &PoolKey, is_retryable: bool) -> Option<Box<Connection>> {
-        let (_, idle) = self.0.get_mut(&key.id)?;
-        while let Some((connection, since)) = idle.pop() {
-            if !is_retryable && since.elapsed() > MAX_IDLE_WITHOUT_RETRY {
+    fn get(
+        &mut self,
+        key: &PoolKey,
+        owner: Option<Owner>,
+        is_retryable: bool,
+    ) -> Option<Box<Connection>> {
+        let (_, idle) = self.0.get_mut(&(key.id, owner))?;
+        while let Some((connection, since, _)) = idle.pop() {
+            // A login cannot go on over another connection, so an owner's is never too old.
+            if !is_retryable && owner.is_none() && since.elapsed() > MAX_IDLE_WITHOUT_RETRY {
                 break;
             }
             let is_idle = if is_retryable { connection.was_idle() } else { connection.is_idle() };
@@ -77,12 +105,15 @@ impl ConnectionPool {
         None
     }
 
-    /// Keeps a connection for another request, or closes it if `max_idle` are kept already.
+    /// Keeps a connection for another request, or closes it if enough are kept already.
     fn put(&mut self, key: &Arc<PoolKey>, mut connection: Box<Connection>) {
-        let (_, idle) = self.0.entry(key.id).or_insert_with(|| (Arc::downgrade(key), Vec::new()));
-        if idle.len() < key.max_idle {
+        let (_, idle) = self
+            .0
+            .entry((key.id, connection.owner))
+            .or_insert_with(|| (Arc::downgrade(key), Vec::new()));
+        if idle.len() < key.max_idle && IDLE_SHARE.try_acquire(usize::MAX) {
             connection.shrink();
-            idle.push((connection, Instant::now()));
+            idle.push((connection, Instant::now(), IdlePermit));
         }
     }
 
@@ -90,7 +121,7 @@ impl ConnectionPool {
     fn evict(&mut self, now: Instant) {
         self.0.retain(|_, (key, idle)| {
             let Some(key) = key.upgrade() else { return false };
-            idle.retain(|(connection, since)| {
+            idle.retain(|(connection, since, _)| {
                 now - *since < key.idle_timeout && connection.was_idle()
             });
             !idle.is_empty()
@@ -110,6 +141,8 @@ mod tests {
 
     /// Pools a new connection that is labelled `name`, and gives the upstream's end of it.
     async fn put_new(pool: &mut ConnectionPool, key: &Arc<PoolKey>, name: &str) -> TcpStream {
+        // Sets the bound, as the start of any app does.
+        DescriptorShare::of_app(true);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = Address::Tcp(listener.local_addr().unwrap());
         let mut connection = Connection::open(&address).await.unwrap();
@@ -119,7 +152,9 @@ mod tests {
     }
 
     fn take_all(pool: &mut ConnectionPool, key: &PoolKey, is_retryable: bool) -> Vec<String> {
-        std::iter::from_fn(|| pool.get(key, is_retryable)).map(|taken| taken.authority).collect()
+        std::iter::from_fn(|| pool.get(key, None, is_retryable))
+            .map(|taken| taken.authority)
+            .collect()
     }
 
     #[tokio::test]
@@ -143,12 +178,12 @@ mod tests {
             let mut written = put_new(&mut pool, &key, "written").await;
             closed.shutdown(Shutdown::Both).unwrap();
             written.write_all(b"?").unwrap();
-            let (_, idle) = pool.0.get_mut(&key.id).unwrap();
-            for (connection, _) in &idle[1..] {
+            let (_, idle) = pool.0.get_mut(&(key.id, None)).unwrap();
+            for (connection, ..) in &idle[1..] {
                 connection.stream.readable().await.unwrap();
             }
             // However slowly this test runs, none of them is too old.
-            idle.iter_mut().for_each(|(_, since)| *since += MINUTE);
+            idle.iter_mut().for_each(|(_, since, _)| *since += MINUTE);
             assert_eq!(take_all(&mut pool, &key, is_retryable), ["open"]);
         }
     }
@@ -158,7 +193,7 @@ mod tests {
         for (is_retryable, expected) in [(true, 1), (false, 0)] {
             let (mut pool, key) = (ConnectionPool::default(), PoolKey::new(9, MINUTE));
             let _end = put_new(&mut pool, &key, "old").await;
-            pool.0.get_mut(&key.id).unwrap().1[0].1 -= MAX_IDLE_WITHOUT_RETRY * 2;
+            pool.0.get_mut(&(key.id, None)).unwrap().1[0].1 -= MAX_IDLE_WITHOUT_RETRY * 2;
             assert_eq!(take_all(&mut pool, &key, is_retryable).len(), expected);
         }
     }
@@ -173,6 +208,6 @@ mod tests {
         }
         drop(gone);
         pool.evict(Instant::now() + MINUTE);
-        assert_eq!(Vec::from_iter(pool.0.into_keys()), [long.id]);
+        assert_eq!(Vec::from_iter(pool.0.into_keys()), [(long.id, None)]);
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The request is sent while the response is waited for, so an upstream may answer before it has read
 //! the body, or as it reads. One chunk of the body is buffered at a time, and a body that fails is
-//! never ended as though it were whole.
+//! never ended as though it were whole. A success does not end until the upstream has had all of the
+//! body that it will take, since a client stops sending at the end of its reply.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, Write};
@@ -42,6 +43,8 @@ pub(super) struct UpstreamRequest {
     is_broken: bool,
     /// Whether the upstream has sent anything.
     pub has_received: bool,
+    /// Whether the end of the response waits for the rest of the body.
+    pub must_send_all: bool,
     first_wait: Option<Instant>,
     /// When the timeout began to run. Any progress clears it.
     waiting_since: Option<Instant>,
@@ -64,6 +67,7 @@ impl UpstreamRequest {
             keeps_alive: true,
             is_broken: false,
             has_received: false,
+            must_send_all: false,
             first_wait: None,
             waiting_since: None,
             drain_expired: None,
@@ -95,8 +99,31 @@ impl UpstreamRequest {
         Err(UpstreamError::Closed)
     }
 
+    /// Whether [`into_body`](Self::into_body) has nothing more to read.
+    pub fn has_whole_reply(&self, head: &ResponseHead) -> bool {
+        let received = self.connection.input.len() as u64;
+        head.framing.is_none_or(|it| matches!(it, Framing::Length(length) if length <= received))
+    }
+
+    /// Goes on sending after the whole response has come, if it must.
+    pub fn poll_rest_of_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), UpstreamError>> {
+        if !self.must_send_all || self.poll_send(cx)?.is_ready() {
+            return Poll::Ready(Ok(()));
+        }
+        Poll::Ready(match ready!(self.poll_timeouts(cx)) {
+            // It has answered, and does not want the rest.
+            UpstreamError::Timeout => Ok(()),
+            error => Err(error),
+        })
+    }
+
     /// The body that follows `head`.
-    pub fn into_body(mut self, head: &ResponseHead, headers: &HeaderMap) -> ResponseBody {
+    pub fn into_body(
+        mut self,
+        method: &Method,
+        head: &ResponseHead,
+        headers: &HeaderMap,
+    ) -> ResponseBody {
         let input = &mut self.connection.input;
         let body = match head.framing {
             None if headers.contains_key(CONTENT_LENGTH) => ResponseBody::default(),
@@ -111,12 +138,16 @@ impl UpstreamRequest {
                     && headers.get(CONTENT_TYPE).map(media_type).is_some_and(is_event_stream)
                 {
                     self.timeout = self.permit.group.limits.stream_timeout;
-                    draining = Some(Box::pin(self.permit.in_flight.draining()));
+                    if method == Method::GET {
+                        draining = Some(Box::pin(self.permit.in_flight.draining()));
+                    }
                 }
                 return ResponseBody::stream(UpstreamBody {
                     request: Some(self),
                     framing,
                     draining,
+                    last_chunk: None,
+                    failure: None,
                 });
             }
         };
@@ -239,8 +270,12 @@ struct UpstreamBody {
     /// `None` once the body has ended.
     request: Option<UpstreamRequest>,
     framing: Framing,
-    /// Ends an event stream. Its client drops any half-sent event, and reconnects.
+    /// Ends the event stream of a GET. Its client drops any half-sent event, and reconnects.
     draining: Option<BoxFuture<'static, ()>>,
+    /// Held while the rest of the request is sent.
+    last_chunk: Option<Bytes>,
+    /// Given at the next poll.
+    failure: Option<io::Error>,
 }
 
 impl UpstreamBody {
@@ -250,13 +285,18 @@ impl UpstreamBody {
             {
                 break;
             }
-            let chunk = self.framing.next_chunk(&mut request.connection.input)?;
             if self.framing.is_finished() {
+                ready!(request.poll_rest_of_body(cx))?;
                 // Released now, because a body of known length is not polled after its last byte.
                 if let Some(request) = self.request.take() {
                     request.release();
                 }
-                return Poll::Ready(Ok(chunk));
+                return Poll::Ready(Ok(self.last_chunk.take()));
+            }
+            let chunk = self.framing.next_chunk(&mut request.connection.input)?;
+            if self.framing.is_finished() {
+                self.last_chunk = chunk;
+                continue;
             }
             if chunk.is_some() {
                 request.waiting_since = None;
@@ -270,7 +310,7 @@ impl UpstreamBody {
                 if self.framing != Framing::UntilClose {
                     return Poll::Ready(Err(UpstreamError::Closed));
                 }
-                break;
+                self.framing = Framing::Length(0);
             }
         }
         self.request = None;
@@ -296,8 +336,19 @@ impl Body for UpstreamBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let chunk = ready!(self.poll_chunk(cx)).map_err(|error| self.log(error))?;
-        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk))))
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        match ready!(self.poll_chunk(cx)) {
+            Ok(chunk) => Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk)))),
+            // An error makes hyper drop what it has not flushed, and a client that gets no byte of
+            // a reply may send its request again. So hyper gets a turn first.
+            Err(error) => {
+                self.failure = Some(self.log(error));
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
     }
 
     fn is_end_stream(&self) -> bool {

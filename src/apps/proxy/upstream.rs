@@ -4,7 +4,7 @@
 //! tries it, and any reply marks it healthy. If all have failed, all are still tried.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -13,8 +13,9 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::config::{Prefix, ProxyLimits};
-use super::connection::{Connection, UpstreamError};
-use super::pool::PoolKey;
+use super::connection::{Connection, Owner, UpstreamError};
+use super::descriptors::DescriptorShare;
+use super::pool::{self, PoolKey};
 use crate::api::{Error, Result};
 use crate::apps::{ProcessState, ProcessStatus};
 use crate::connector::Address;
@@ -41,7 +42,8 @@ pub(super) struct UpstreamGroup {
     /// Never empty.
     upstreams: Vec<Upstream>,
     next: AtomicUsize,
-    open_requests: AtomicUsize,
+    open_requests: Arc<DescriptorShare>,
+    has_refused: AtomicBool,
     epoch: Instant,
 }
 
@@ -60,27 +62,38 @@ impl UpstreamGroup {
         Arc::new(Self {
             app: app.into(),
             upstreams: upstreams.collect(),
-            limits,
             next: 0.into(),
-            open_requests: 0.into(),
+            open_requests: DescriptorShare::of_app(limits.has_descriptor_share),
+            has_refused: false.into(),
+            limits,
             epoch: Instant::now(),
         })
     }
 
-    /// Counts a request against `max_upstream_requests`, and chooses its upstream.
-    pub fn try_acquire(self: &Arc<Self>, in_flight: &InFlight) -> Result<Permit> {
-        if self.open_requests.fetch_add(1, Relaxed) >= self.limits.max_requests {
-            self.open_requests.fetch_sub(1, Relaxed);
+    /// Counts a request against the app's limits, and chooses its upstream.
+    pub fn try_acquire(self: &Arc<Self>, in_flight: &InFlight, client: Owner) -> Result<Permit> {
+        if !self.open_requests.try_acquire(self.limits.max_requests) {
+            if !self.has_refused.swap(true, Relaxed) {
+                tracing::warn!(
+                    app = self.app,
+                    "requests are being refused: as many are open as `max_upstream_requests` or \
+                     the descriptor limit (`ulimit -Hn`) allows"
+                );
+            }
             let reason = "this app has too many requests open";
             return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, reason));
         }
-        Ok(Permit { group: self.clone(), index: self.choose(), in_flight: in_flight.clone() })
+        Ok(Permit { group: self.clone(), index: self.choose(client), in_flight: in_flight.clone() })
     }
 
-    fn choose(&self) -> usize {
+    fn choose(&self, client: Owner) -> usize {
         let count = self.upstreams.len();
         if count == 1 {
             return 0;
+        }
+        let is_logged_in = |upstream: &Upstream| pool::has_own(&upstream.pool_key, client);
+        if let Some(index) = self.upstreams.iter().position(is_logged_in) {
+            return index;
         }
         let first = self.next.fetch_add(1, Relaxed) % count;
         let skipped = (0..count).find(|skipped| self.may_try((first + skipped) % count));
@@ -169,7 +182,7 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.group.open_requests.fetch_sub(1, Relaxed);
+        self.group.open_requests.release();
     }
 }
 

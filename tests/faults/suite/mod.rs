@@ -14,6 +14,7 @@ mod signals;
 mod sizes;
 mod soak;
 mod suite_run;
+mod upstreams;
 mod usage;
 
 pub use clients::{idle, slow_heads, slow_readers, slow_uploads, vanishing};
@@ -24,6 +25,7 @@ pub use signals::{sigkill, sigterm};
 pub use sizes::sizes;
 pub use soak::soak;
 pub use suite_run::{Row, SuiteRun};
+pub use upstreams::silent_upstream;
 pub use usage::Usage;
 
 /// Calls a macro with the name of every scenario.
@@ -32,6 +34,7 @@ macro_rules! with_scenarios {
     ($receiver:ident) => {
         $receiver! {
             overload, idle, slow_heads, slow_uploads, slow_readers, vanishing, panics, hangs,
+            silent_upstream,
             descriptors, threads, full_disk, sigterm, sigkill, limits, sizes, soak
         }
     };

@@ -21,14 +21,14 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 use socket2::SockRef;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use super::hop;
 use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup, held_after};
 use crate::api::{ErrorParts, Result, SessionOp, SessionStore};
 use crate::apps::blocking::ExecutorStats;
 use crate::apps::process::{ProcessSpec, Supervisor, SupervisorConfig};
-use crate::apps::proxy::{Proxy, ProxyLimits};
+use crate::apps::proxy::{DescriptorShare, Proxy, ProxyLimits};
 use crate::apps::{ChildConfig, Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
 use crate::config::{self, Document, Table};
 use crate::connector::Address;
@@ -83,7 +83,13 @@ impl IsolationConfig {
         let limits = table.defaults(|table| ProxyLimits::read(table, forever, forever))?;
         Ok(Self {
             supervisor: SupervisorConfig::with_timeouts(forever),
-            limits: ProxyLimits { connect_timeout: forever, max_requests: usize::MAX, ..limits },
+            limits: ProxyLimits {
+                connect_timeout: forever,
+                closed_client_timeout: forever,
+                max_requests: usize::MAX,
+                has_descriptor_share: false,
+                ..limits
+            },
             files: table.section("files", Document::unchecked)?,
         })
     }
@@ -127,7 +133,8 @@ impl IsolatedApp {
         }
         let (app, folder) = (&context.spec.name, Folder(fs::File::open(&path)?));
         let state = Arc::new(ChildState::new(setup, context.sessions.clone(), &shared.child));
-        let ipc = IpcServer::start(&folder, state.clone())?;
+        let share = DescriptorShare::of_app(config.limits.has_descriptor_share);
+        let ipc = IpcServer::start(&folder, state.clone(), share)?;
         let (name, address) = (app.clone(), Address::Unix(folder.http_socket()));
         let supervisor = Supervisor::start(app, config.supervisor, move || {
             let mut command = Command::new(THIS_PROGRAM);
@@ -206,7 +213,8 @@ impl Service for ToChild {
     }
 }
 
-/// Any further connection is closed at once, and the request that wanted it gets 503.
+/// Each has a thread. Past this or the share of descriptors, a connection is closed at once, and
+/// the request that wanted it gets 503.
 const MAX_CONNECTIONS: usize = 4096;
 /// How soon to accept again when descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -219,11 +227,16 @@ pub(super) struct IpcServer {
 }
 
 impl IpcServer {
-    pub fn start(folder: &Folder, state: Arc<ChildState>) -> io::Result<Self> {
+    pub fn start(
+        folder: &Folder,
+        state: Arc<ChildState>,
+        share: Arc<DescriptorShare>,
+    ) -> io::Result<Self> {
         let listener = Arc::new(UnixListener::bind(folder.ipc_socket())?);
         let shared = listener.clone();
-        let acceptor =
-            thread::Builder::new().name("child-accept".into()).spawn(move || state.accept(&shared));
+        let acceptor = thread::Builder::new()
+            .name("child-accept".into())
+            .spawn(move || state.accept(&shared, &share));
         Ok(Self { listener, acceptor: Some(acceptor?) })
     }
 }
@@ -261,18 +274,20 @@ impl ChildState {
         }
     }
 
-    fn accept(&self, listener: &UnixListener) {
-        let permits = Semaphore::new(MAX_CONNECTIONS);
+    fn accept(&self, listener: &UnixListener, share: &DescriptorShare) {
         thread::scope(|scope| {
             for stream in listener.incoming() {
-                let Ok(permit) = permits.try_acquire() else { continue };
-                let served = stream.and_then(|stream| {
-                    thread::Builder::new().name("child-calls".into()).spawn_scoped(scope, || {
-                        self.serve(IpcConnection(BufReader::new(stream)));
-                        drop(permit);
-                    })
-                });
-                match served {
+                match stream {
+                    Ok(stream) if share.try_acquire(MAX_CONNECTIONS) => {
+                        let serve = || {
+                            self.serve(IpcConnection(BufReader::new(stream)));
+                            share.release();
+                        };
+                        let thread = thread::Builder::new().name("child-calls".into());
+                        if thread.spawn_scoped(scope, serve).is_err() {
+                            share.release();
+                        }
+                    }
                     Ok(_) => {}
                     // The listener has been shut down.
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
