@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, Ref, RefCell};
 use std::net::SocketAddr;
-use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
@@ -15,7 +14,12 @@ use super::socket::SharedSocket;
 use super::state::{ConnectionPermit, ConnectorState};
 use crate::api::Peer;
 use crate::exchange::{BodyProgress, ConnectionHandle, Protocol};
-use crate::telemetry::ConnectionInfo;
+use crate::telemetry::{ConnectionInfo, RequestRecord};
+
+/// A client has room for this much, and reads it in a moment.
+pub(super) const SMALL_OUTPUT: u64 = 32 << 10;
+/// How long a client may stall a body or a reply while others wait to be accepted.
+pub(super) const SHORT_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The protocol in use, which decides the timeouts that apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,9 +44,18 @@ pub(super) struct Connection {
     pub stage: Cell<Stage>,
     /// How many requests have begun.
     pub request_count: Cell<u32>,
-    /// Requests whose reply has not yet been given to hyper in full.
+    /// Requests whose reply has not yet been given to the protocol in full.
     pub active_requests: Cell<u32>,
-    pub send_progress: SendProgress,
+    /// The bodies of those that have one.
+    pub bodies: RefCell<Vec<BodyProgress>>,
+    /// When the client was last seen to be working through a backlog.
+    last_progress: Cell<Option<Instant>>,
+    /// How much the kernel had sent at the last look, if it then had more that it could not send.
+    last_sent: Cell<Option<u64>>,
+    /// Whether an app has seen the end of the client's input.
+    pub has_input_ended: Cell<bool>,
+    /// A request that was answered after its client had closed its side.
+    pub unconfirmed: RefCell<Option<Box<RequestRecord>>>,
     /// The last request's body, if it was still coming when the reply ended.
     pub discarding: RefCell<Option<BodyProgress>>,
     /// The current request was pipelined, so the replies before it may wait a moment for its own.
@@ -54,6 +67,8 @@ pub(super) struct Connection {
     /// Set by an HTTP/1 request that is not to outlast its client.
     pub closed_timeout: Cell<Option<Duration>>,
     pub next_protocol: RefCell<Option<Protocol>>,
+    /// In a child, the HTTP/2 limit of the connection that the current request first came on.
+    forwarded_limit: Cell<Option<(u64, usize)>>,
     permit: ConnectionPermit,
 }
 
@@ -69,13 +84,18 @@ impl Connection {
             stage: Stage::Handshake.into(),
             request_count: 0.into(),
             active_requests: 0.into(),
-            send_progress: SendProgress::default(),
+            bodies: RefCell::default(),
+            last_progress: None.into(),
+            last_sent: None.into(),
+            has_input_ended: false.into(),
+            unconfirmed: None.into(),
             discarding: None.into(),
             is_pipelining: false.into(),
             needs_linger: false.into(),
             is_close_delimited: false.into(),
             closed_timeout: None.into(),
             next_protocol: None.into(),
+            forwarded_limit: None.into(),
             permit,
         }
     }
@@ -98,9 +118,47 @@ impl Connection {
         self.active_requests.update(|count| count - 1);
         self.closed_timeout.set(None);
         self.socket.forget_input();
-        if body.as_ref().is_some_and(|body| !body.is_finished()) {
+        let Some(body) = body else { return };
+        self.bodies.borrow_mut().retain(|other| *other != body);
+        if !body.is_finished() {
             self.needs_linger.set(true);
-            self.discarding.replace(body);
+            self.discarding.replace(Some(body));
+        }
+    }
+
+    /// Since when every open request has been waiting for the client to send its body.
+    pub fn awaited_since(&self) -> Option<Instant> {
+        let bodies = self.bodies.borrow();
+        let waits = || bodies.iter().filter_map(BodyProgress::awaited_since);
+        waits().max().filter(|_| waits().count() == self.active_requests.get() as usize)
+    }
+
+    /// How long the client may now go without reading.
+    pub fn write_timeout(&self) -> Duration {
+        let limit = self.settings().write_timeout;
+        if self.state().is_saturated() { limit.min(SHORT_STALL_TIMEOUT) } else { limit }
+    }
+
+    /// Notes that the client has just made room for more, or been sent more than it reads at once.
+    pub fn note_progress(&self) {
+        self.last_progress.set(Some(Instant::now()));
+    }
+
+    /// See [`ConnectionHandle::is_catching_up`].
+    pub fn is_catching_up(&self) -> bool {
+        let unsent = self.socket.unsent();
+        let sent = Some(self.socket.written().saturating_sub(unsent));
+        let before = self.last_sent.replace(sent.filter(|_| unsent > 0));
+        if sent > before && (unsent > 0 || before.is_some()) {
+            self.note_progress();
+        }
+        self.last_progress.get().is_some_and(|last| last.elapsed() < self.write_timeout())
+    }
+
+    /// Makes the close a reset if a reply is cut short. One that the kernel has whole is left to it.
+    pub fn abort(&self) {
+        if self.active_requests.get() > 0 || self.socket.is_stalled() {
+            self.socket.stream().reset_on_close();
         }
     }
 
@@ -123,7 +181,14 @@ impl Connection {
 
 impl ConnectionHandle for Connection {
     fn poll_input_ended(&self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.is_http1() { self.socket.stream().poll_input_ended(cx) } else { Poll::Pending }
+        if !self.is_http1() {
+            return Poll::Pending;
+        }
+        self.socket.stream().poll_input_ended(cx).map(|()| self.has_input_ended.set(true))
+    }
+
+    fn is_catching_up(&self) -> bool {
+        Self::is_catching_up(self)
     }
 
     fn set_closed_timeout(&self, timeout: Duration) {
@@ -135,37 +200,17 @@ impl ConnectionHandle for Connection {
     }
 
     fn http2_limit(&self) -> Option<(u64, usize)> {
-        if self.is_http1() { None } else { Some((self.info.id, self.settings().http2_running)) }
+        if self.is_http1() {
+            return self.forwarded_limit.get();
+        }
+        Some((self.info.id, self.settings().http2_running))
+    }
+
+    fn set_http2_limit(&self, limit: Option<(u64, usize)>) {
+        self.forwarded_limit.set(limit);
     }
 
     fn upgrade(&self, protocol: Protocol) {
         self.next_protocol.replace(Some(protocol));
-    }
-}
-
-/// When one stream last sent data. It lives for as long as any of that stream's data is queued.
-pub(super) type LastSent = Cell<Instant>;
-
-/// The HTTP/2 streams that have data queued, for `write_timeout`. hyper is done with a body once it
-/// has queued the last chunk, though a slow client may take minutes over what is queued.
-#[derive(Default)]
-pub(super) struct SendProgress(RefCell<Vec<Weak<LastSent>>>);
-
-impl SendProgress {
-    /// What a stream's next chunk is to hold. `stream` refers to what its earlier chunks hold.
-    pub fn track(&self, stream: &mut Weak<LastSent>) -> Rc<LastSent> {
-        stream.upgrade().unwrap_or_else(|| {
-            let last_sent = Rc::new(Cell::new(Instant::now()));
-            *stream = Rc::downgrade(&last_sent);
-            self.0.borrow_mut().push(stream.clone());
-            last_sent
-        })
-    }
-
-    /// When the stream that has been stalled the longest last sent data.
-    pub fn oldest(&self) -> Option<Instant> {
-        let mut streams = self.0.borrow_mut();
-        streams.retain(|stream| stream.strong_count() > 0);
-        streams.iter().filter_map(Weak::upgrade).map(|last_sent| last_sent.get()).min()
     }
 }

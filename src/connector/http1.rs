@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -14,7 +15,11 @@ use super::connection::{Connection, Stage};
 use super::http2;
 use super::service::HyperService;
 use super::timeouts::{Timeout, close, refuse, with_timeouts};
-use crate::exchange::{Duplex, Tunnel};
+use crate::exchange::{Duplex, Tunnel, timeout};
+
+/// How long it may take to learn whether a reply reached its client, and how often to look.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(1);
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) async fn serve<S: Duplex + 'static>(
     connection: &Rc<Connection>,
@@ -27,6 +32,24 @@ pub(super) async fn serve<S: Duplex + 'static>(
     let result = with_timeouts(connection, poll_fn(|cx| http.poll_without_shutdown(cx))).await;
     let parts = http.into_parts();
     Box::pin(finish(connection, parts.io.into_inner(), parts.read_buf, result, is_tls)).await;
+    if let Some(mut record) = connection.unconfirmed.take()
+        && Box::pin(has_left(connection)).await
+    {
+        record.set_abandoned();
+    }
+}
+
+/// A client that has only half-closed acknowledges its reply. One that has left answers with a reset.
+async fn has_left(connection: &Connection) -> bool {
+    let is_delivered = async {
+        loop {
+            match connection.socket.is_delivered() {
+                Some(is_delivered) => return is_delivered,
+                None => tokio::time::sleep(CONFIRM_INTERVAL).await,
+            }
+        }
+    };
+    timeout(CONFIRM_TIMEOUT, is_delivered).await == Some(false)
 }
 
 fn builder(connection: &Connection) -> Builder {
@@ -59,7 +82,11 @@ async fn finish<S: Duplex + 'static>(
                 // Copied, so that hyper's whole buffer is not kept for the life of the tunnel.
                 let early = Bytes::copy_from_slice(&unread);
                 drop(unread);
-                let tunnel = protocol(Tunnel { stream: Box::new(stream), early });
+                let tunnel = protocol(Tunnel {
+                    stream: Box::new(stream),
+                    early,
+                    connection: connection.clone(),
+                });
                 if with_timeouts(connection, tunnel).await.is_ok() {
                     Box::pin(close(connection, false)).await;
                 }
@@ -83,13 +110,13 @@ async fn finish<S: Duplex + 'static>(
             });
             connection.needs_linger.set(true);
         }
-        Ok(Err(_)) if connection.is_close_delimited.get() => {
+        Ok(Err(_)) | Err(Timeout::Abort) if connection.is_close_delimited.get() => {
             return connection.socket.stream().reset_on_close();
         }
         Err(Timeout::Head) if !unread.is_empty() => {
             return Box::pin(refuse(connection, stream, StatusCode::REQUEST_TIMEOUT, "")).await;
         }
-        Err(Timeout::Abort) => return connection.socket.stream().reset_on_close(),
+        Err(Timeout::Abort) => return connection.abort(),
         Ok(Err(_)) | Err(Timeout::Idle | Timeout::Head) => {}
     }
     if is_tls {

@@ -11,6 +11,7 @@ mod connection;
 mod handshake;
 mod http1;
 mod http2;
+mod http2_stream;
 mod io_threads;
 mod listener;
 pub mod real_ip;
@@ -28,7 +29,6 @@ pub use address::Address;
 pub use config::{ConnectorConfig, LoadedConfig};
 pub use io_threads::IoThreads;
 pub use listener::Listener;
-pub use timeouts::LazyTimer;
 
 use crate::routing::Mapper;
 use crate::telemetry::Telemetry;

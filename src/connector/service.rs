@@ -1,31 +1,35 @@
-//! One request, from hyper to the mapper and back.
+//! One request, from its protocol to the mapper and back.
 //!
 //! The container owns a response's framing: its length, whether it has a body, and the close.
 
 use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http::header::{ALLOW, CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version, response};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
-use tokio::time::Instant;
 
 use super::config::ConnectorConfig;
-use super::connection::{Connection, LastSent};
+use super::connection::Connection;
 use super::real_ip::RealIpConfig;
 use crate::api::{CleanPath, EncodedSlash, Error, Peer, Result};
 use crate::exchange::headers::{declared_length, has_token};
 use crate::exchange::{
-    BodyProgress, Exchange, IncomingBody, Response, ResponseBody, error_response, headers,
+    BodyProgress, BodySource, Exchange, IncomingBody, Response, ResponseBody, error_response,
+    headers,
 };
 use crate::telemetry::RequestRecord;
+
+/// Asking whether an HTTP/1 client has left takes a system call, which quicker requests are spared.
+const QUICK: Duration = Duration::from_millis(5);
 
 pub(super) struct HyperService(pub Rc<Connection>);
 
@@ -35,24 +39,35 @@ impl hyper::service::Service<Request<Incoming>> for HyperService {
     type Future = LocalBoxFuture<'static, Result<Self::Response, Infallible>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (mut request, exchange) = ActiveRequest::begin(&self.0, request);
-        Box::pin(async move {
-            let response = match exchange {
-                Ok(Some(exchange)) => {
-                    request.connection.state().mapper.dispatch(exchange, &mut request.record).await
-                }
-                Ok(None) => server_options(),
-                Err(error) => request.refuse(&error),
-            };
-            Ok(request.respond(response))
-        })
+        let (head, body) = request.into_parts();
+        call(&self.0, head, (!body.is_end_stream()).then(|| BodySource::Http1(body)))
     }
+}
+
+/// Begins a request. It counts as open until the future, and then the response's body, is dropped.
+pub(super) fn call(
+    connection: &Rc<Connection>,
+    head: Parts,
+    body: Option<BodySource>,
+) -> LocalBoxFuture<'static, Result<http::Response<OutgoingBody>, Infallible>> {
+    let (mut request, exchange) = ActiveRequest::begin(connection, head, body);
+    Box::pin(async move {
+        let response = match exchange {
+            Ok(Some(exchange)) => {
+                let record = request.record.as_mut().expect("it is taken only on drop");
+                request.connection.state().mapper.dispatch(exchange, record).await
+            }
+            Ok(None) => server_options(),
+            Err(error) => request.refuse(&error),
+        };
+        Ok(request.respond(response))
+    })
 }
 
 /// A request from its head to its response's last byte. Dropping it logs and counts it.
 struct ActiveRequest {
     connection: Rc<Connection>,
-    record: RequestRecord,
+    record: Option<RequestRecord>,
     version: Version,
     is_head: bool,
     body: Option<BodyProgress>,
@@ -62,14 +77,14 @@ impl ActiveRequest {
     /// Also gives the exchange for the mapper, or `None` for `OPTIONS *`.
     fn begin(
         connection: &Rc<Connection>,
-        request: Request<Incoming>,
+        mut head: Parts,
+        source: Option<BodySource>,
     ) -> (Self, Result<Option<Box<Exchange>>>) {
-        let (mut head, incoming) = request.into_parts();
         let (settings, mut peer) = (connection.settings(), connection.peer.borrow().clone());
         let host = resolve_host(&mut head, &mut peer, &settings.real_ip);
         connection.begin_request();
         let mut request = Self {
-            record: connection.state().telemetry.begin(&head, &peer, &connection.info),
+            record: Some(connection.state().telemetry.begin(&head, &peer, &connection.info)),
             connection: connection.clone(),
             version: head.version,
             is_head: head.method == Method::HEAD,
@@ -77,9 +92,11 @@ impl ActiveRequest {
         };
         let mut body = None;
         let path = host.and_then(|()| {
-            let awaits_continue = awaits_continue(&head)?;
-            if !incoming.is_end_stream() {
-                let incoming = IncomingBody::new(incoming, awaits_continue, settings.body_timeout);
+            check_expectation(&head)?;
+            if let Some(source) = source {
+                let incoming =
+                    IncomingBody::new(source, awaits_continue(&head), settings.body_timeout);
+                connection.bodies.borrow_mut().push(incoming.progress.clone());
                 request.body = Some(incoming.progress.clone());
                 body = Some(Box::new(incoming));
             }
@@ -104,6 +121,10 @@ impl ActiveRequest {
             other => other.map(|_| None),
         };
         (request, exchange)
+    }
+
+    fn record(&mut self) -> &mut RequestRecord {
+        self.record.as_mut().expect("it is taken only on drop")
     }
 
     /// A client that gets the protocol wrong is not trusted with the rest of the connection.
@@ -156,18 +177,27 @@ impl ActiveRequest {
                 connection.needs_linger.set(true);
             }
         }
-        self.record.set_response(&head);
+        self.record().set_response(&head);
         if body.is_end_stream() {
-            self.record.set_complete();
+            self.record().set_complete();
         }
-        let body = OutgoingBody { body, request: self, last_sent: Weak::new() };
+        let body = OutgoingBody { body, request: self };
         http::Response::from_parts(head, body)
     }
 }
 
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        self.connection.end_request(self.body.take());
+        let connection = &self.connection;
+        connection.end_request(self.body.take());
+        if connection.is_http1()
+            && let Some(record) = &mut self.record
+            && record.is_complete()
+            && (record.stop_clock() > QUICK || connection.has_input_ended.get())
+            && connection.socket.has_peer_closed()
+        {
+            connection.unconfirmed.replace(self.record.take().map(Box::new));
+        }
     }
 }
 
@@ -202,23 +232,29 @@ fn set_length(head: &mut response::Parts, body: &mut ResponseBody, is_head: bool
     }
 }
 
-/// A response's body, counted as hyper takes it.
+/// A response's body, counted as the protocol takes it.
 pub(super) struct OutgoingBody {
     body: ResponseBody,
     request: ActiveRequest,
-    last_sent: Weak<LastSent>,
+}
+
+impl OutgoingBody {
+    /// Notes that the last `unsent` bytes that were taken will never be sent.
+    pub fn set_aborted(&mut self, unsent: usize) {
+        self.request.record().set_aborted(unsent);
+    }
 }
 
 impl Body for OutgoingBody {
-    type Data = TrackedBytes;
+    type Data = Bytes;
     type Error = io::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<TrackedBytes>>>> {
-        let Self { body, request, last_sent } = self.get_mut();
-        let ActiveRequest { connection, record, .. } = request;
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Self { body, request } = self.get_mut();
+        let record = request.record();
         let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)?) else {
             record.set_complete();
             return Poll::Ready(None);
@@ -228,8 +264,7 @@ impl Body for OutgoingBody {
         if body.is_end_stream() || body.size_hint().exact() == Some(0) || frame.is_trailers() {
             record.set_complete();
         }
-        let last_sent = (!connection.is_http1()).then(|| connection.send_progress.track(last_sent));
-        Poll::Ready(Some(Ok(frame.map_data(|bytes| TrackedBytes { bytes, last_sent }))))
+        Poll::Ready(Some(Ok(frame)))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -238,30 +273,6 @@ impl Body for OutgoingBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
-    }
-}
-
-/// A chunk of a response's body, which records when any of it is sent.
-pub(super) struct TrackedBytes {
-    pub bytes: Bytes,
-    /// `None` on HTTP/1, where the socket shows the progress.
-    pub last_sent: Option<Rc<LastSent>>,
-}
-
-impl Buf for TrackedBytes {
-    fn remaining(&self) -> usize {
-        self.bytes.len()
-    }
-
-    fn chunk(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    fn advance(&mut self, amount: usize) {
-        self.bytes.advance(amount);
-        if let Some(last_sent) = &self.last_sent {
-            last_sent.set(Instant::now());
-        }
     }
 }
 
@@ -332,17 +343,21 @@ pub(super) fn path(head: &Parts, slash: EncodedSlash) -> Result<Option<CleanPath
     }
 }
 
-/// Whether the client waits for `100 Continue`, which only HTTP/1.1 can send.
-pub(super) fn awaits_continue(head: &Parts) -> Result<bool> {
-    match head.headers.get(EXPECT) {
-        Some(expected) if expected.as_bytes().eq_ignore_ascii_case(b"100-continue") => {
-            Ok(head.version == Version::HTTP_11)
-        }
-        Some(_) if head.version > Version::HTTP_10 => {
-            Err(Error::new(StatusCode::EXPECTATION_FAILED, "only 100-continue can be expected"))
-        }
-        _ => Ok(false),
+/// Whether the client waits for `100 Continue`, which HTTP/1.0 cannot send.
+pub(super) fn awaits_continue(head: &Parts) -> bool {
+    head.version > Version::HTTP_10 && head.headers.contains_key(EXPECT)
+}
+
+fn check_expectation(head: &Parts) -> Result<()> {
+    if awaits_continue(head)
+        && !head.headers[EXPECT].as_bytes().eq_ignore_ascii_case(b"100-continue")
+    {
+        return Err(Error::new(
+            StatusCode::EXPECTATION_FAILED,
+            "only 100-continue can be expected",
+        ));
     }
+    Ok(())
 }
 
 /// Makes the headers mean the same to an app whichever version of HTTP they came by.

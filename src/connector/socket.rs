@@ -19,6 +19,8 @@ use socket2::{SockRef, Socket};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::sys;
+
 const MAX_BUFFERED: usize = 32 << 10;
 
 thread_local! {
@@ -38,6 +40,8 @@ struct SocketState {
     has_input: Cell<bool>,
     has_progressed: Cell<bool>,
     is_stalled: Cell<bool>,
+    has_failed: Cell<bool>,
+    written: Cell<u64>,
 }
 
 impl SharedSocket {
@@ -50,6 +54,8 @@ impl SharedSocket {
             has_input: false.into(),
             has_progressed: false.into(),
             is_stalled: false.into(),
+            has_failed: false.into(),
+            written: 0.into(),
         }))
     }
 
@@ -81,6 +87,31 @@ impl SharedSocket {
         self.0.is_stalled.get()
     }
 
+    /// How many bytes the kernel has been given.
+    pub fn written(&self) -> u64 {
+        self.0.written.get()
+    }
+
+    /// How many of those it has had no room to send.
+    pub fn unsent(&self) -> u64 {
+        self.stream().socket().map_or(0, |socket| sys::unsent(&socket))
+    }
+
+    /// Whether the client has closed its side, which may be only a half-close.
+    pub fn has_peer_closed(&self) -> bool {
+        self.stream().socket().is_ok_and(|socket| sys::has_peer_closed(&socket))
+    }
+
+    /// Whether all that was written has reached the client, or `None` while that is not known.
+    pub fn is_delivered(&self) -> Option<bool> {
+        let stream = self.stream();
+        let socket = stream.socket().ok()?;
+        if self.0.has_failed.get() || !matches!(socket.take_error(), Ok(None)) {
+            return Some(false);
+        }
+        (sys::unacknowledged(&socket) == 0).then_some(true)
+    }
+
     pub fn has_buffered(&self) -> bool {
         !self.0.output.borrow().is_empty()
     }
@@ -104,6 +135,11 @@ impl SharedSocket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = self.stream().poll_write(cx, slices);
+        match written {
+            Poll::Ready(Ok(length)) => self.0.written.update(|total| total + length as u64),
+            Poll::Ready(Err(_)) => self.0.has_failed.set(true),
+            Poll::Pending => {}
+        }
         let was_stalled = self.0.is_stalled.replace(written.is_pending());
         if written.is_ready() || !was_stalled {
             self.0.has_progressed.set(true);
@@ -120,7 +156,8 @@ impl AsyncRead for SharedSocket {
     ) -> Poll<io::Result<()>> {
         let mut unread = self.0.unread.borrow_mut();
         if unread.is_empty() {
-            ready!(self.stream().poll_read(cx, buffer))?;
+            ready!(self.stream().poll_read(cx, buffer))
+                .inspect_err(|_| self.0.has_failed.set(true))?;
         } else {
             let amount = unread.len().min(buffer.remaining());
             buffer.put_slice(&unread[..amount]);

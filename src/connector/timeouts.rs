@@ -2,18 +2,17 @@
 //! enforces every timeout with one timer. A busy connection reads the clock once a request.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use tokio::io::{self, AsyncWriteExt};
-use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::Instant;
 
-use super::connection::{Connection, Stage};
-use crate::exchange::Duplex;
+use super::connection::{Connection, SHORT_STALL_TIMEOUT, SMALL_OUTPUT, Stage};
+use crate::exchange::{Duplex, LazyTimer, timeout};
 
 /// How long finished replies wait in the buffer for the next pipelined one.
 const PIPELINE_DELAY: Duration = Duration::from_millis(2);
@@ -21,10 +20,12 @@ const PIPELINE_DELAY: Duration = Duration::from_millis(2);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The idle timeout while draining or saturated: enough for a request already on its way.
 const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
-/// The time allowed, while draining, for the rest of a head or for the answer to a GOAWAY.
+/// The time allowed for the answer to a GOAWAY, and, while draining or saturated, for a head.
 const DRAIN_GRACE: Duration = Duration::from_secs(2);
 /// How long to go on reading after our close, so that the client can read the last reply.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a closing connection looks at what the kernel has left to send.
+const LINGER_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Why a stage was stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +33,7 @@ pub(super) enum Timeout {
     Idle,
     /// A request's head took too long.
     Head,
-    /// The client stopped reading, the socket failed, or the drain ran out of time.
+    /// The client stalled, the socket failed, or the drain ran out of time.
     Abort,
 }
 
@@ -98,17 +99,39 @@ pub(super) async fn refuse(
     }
 }
 
-/// Sends what is buffered. With `linger`, also waits briefly for the client to close first: closing
-/// over unread input sends a reset, which can destroy a reply that the client has yet to read.
+/// Sends what is buffered, and stays until a slow client has it all. With `linger`, also waits
+/// briefly for the client to close first. Input that meets a closed socket brings a reset, which
+/// destroys whatever the client has yet to read.
 pub(super) async fn close(connection: &Connection, linger: bool) {
-    connection.stage.set(Stage::Closing);
+    // These clients write as they read, so it is not enough that the kernel has sent everything.
+    let is_duplex = matches!(
+        connection.stage.replace(Stage::Closing),
+        Stage::Http2 | Stage::GoingAway | Stage::Tunnel
+    );
     let mut socket = connection.socket.clone();
+    let is_behind = || {
+        connection.socket.written() > SMALL_OUTPUT
+            && (is_duplex || connection.socket.unsent() > 0)
+            && connection.is_catching_up()
+    };
     let closing = async {
-        if linger || socket.has_buffered() {
+        let is_shut_down = socket.has_buffered();
+        if is_shut_down {
             socket.shutdown().await?;
         }
+        if !linger && !is_behind() {
+            return Ok(());
+        }
+        if !is_shut_down {
+            socket.shutdown().await?;
+        }
+        let (mut sink, mut wait) = (io::sink(), LINGER_INTERVAL);
         if linger {
-            tokio::time::timeout(LINGER_TIMEOUT, io::copy(&mut socket, &mut io::sink())).await??;
+            wait = LINGER_TIMEOUT;
+        }
+        let mut discard = pin!(io::copy(&mut socket, &mut sink));
+        while timeout(wait, &mut discard).await.is_none() && is_behind() {
+            wait = LINGER_INTERVAL;
         }
         io::Result::Ok(())
     };
@@ -149,26 +172,35 @@ impl Timeouts<'_> {
         }
 
         let drain = self.connection.state().drain.get();
-        let mut next = self.stage_deadline(drain.map(|&(since, _)| since.into()));
-        if let Some(&(_, end)) = drain
-            && next.is_none_or(|(deadline, _)| deadline > end.into())
-        {
-            next = Some((end.into(), Timeout::Abort));
+        let next = self.stage_deadline(drain.map(|&(since, _)| since.into()));
+        let drain_end = drain.map(|&(_, end)| Instant::from(end));
+        if drain_end.is_some_and(|end| end <= Instant::now()) {
+            return Poll::Ready(Timeout::Abort);
         }
-        let Some((deadline, timeout)) = next else { return Poll::Pending };
-        if socket.is_stalled() {
-            // A slow client may have made a little room, which the kernel would not report.
-            let interval = RETRY_INTERVAL.min(self.connection.settings().write_timeout / 4);
+        // When to look again, if that is before the deadline.
+        let mut check = drain_end;
+        if socket.is_stalled() || self.connection.state().is_saturated() {
+            // Nothing wakes this task when a slow client makes a little room, or when an app
+            // begins to wait for a body.
+            let interval = RETRY_INTERVAL.min(self.connection.write_timeout() / 4);
             let retry = self.last_write.max(self.last_retry) + interval;
-            if retry < deadline {
-                ready!(self.timer.poll_until(cx, retry));
-                self.last_retry = Instant::now();
-                socket.stream().retry_write();
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
+            check = Some(drain_end.map_or(retry, |end| end.min(retry)));
         }
-        self.timer.poll_until(cx, deadline).map(|()| timeout)
+        match (next, check) {
+            (_, Some(check)) if next.is_none_or(|(deadline, _)| check < deadline) => {
+                ready!(self.timer.poll_until(cx, check));
+                self.last_retry = Instant::now();
+                if socket.is_stalled() {
+                    socket.stream().retry_write();
+                }
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            (Some((deadline, timeout)), _) => {
+                self.timer.poll_timeout(cx, deadline).map(|()| timeout)
+            }
+            (None, _) => Poll::Pending,
+        }
     }
 
     /// Ready once the request's `closed_timeout` has passed, if it has one.
@@ -190,14 +222,11 @@ impl Timeouts<'_> {
         let settings = connection.settings();
         let (stage, is_active) = (connection.stage.get(), connection.active_requests.get() > 0);
         if connection.socket.is_stalled() {
-            return Some((self.last_write + settings.write_timeout, Timeout::Abort));
+            return Some((self.last_write + connection.write_timeout(), Timeout::Abort));
         }
-        // A stream can run out of window without waking this task, so the timer runs for any open one.
-        if matches!(stage, Stage::Http2 | Stage::GoingAway)
-            && let Some(since) =
-                connection.send_progress.oldest().or_else(|| is_active.then(Instant::now))
-        {
-            return Some((since + settings.write_timeout, Timeout::Abort));
+        let is_saturated = connection.state().is_saturated();
+        if is_saturated && let Some(since) = connection.awaited_since() {
+            return Some((since + SHORT_STALL_TIMEOUT, Timeout::Abort));
         }
         if is_active || matches!(stage, Stage::Tunnel | Stage::Closing) {
             return None;
@@ -216,42 +245,17 @@ impl Timeouts<'_> {
             self.head_since.take_if(|(before, _)| *before != count);
             let (_, since) = *self.head_since.get_or_insert_with(|| (count, Instant::now()));
             let mut deadline = since + settings.head_timeout;
-            if let Some(draining_since) = draining_since {
+            if is_saturated {
+                deadline = deadline.min(since + DRAIN_GRACE);
+            } else if let Some(draining_since) = draining_since {
                 deadline = deadline.min(since.max(draining_since) + DRAIN_GRACE);
             }
             return Some((deadline, Timeout::Head));
         }
         let mut idle = if count == 0 { settings.head_timeout } else { settings.keep_alive_timeout };
-        if draining_since.is_some() || connection.state().is_saturated() {
+        if draining_since.is_some() || is_saturated {
             idle = idle.min(SHORT_IDLE_TIMEOUT);
         }
         Some((self.last_write + idle, Timeout::Idle))
-    }
-}
-
-/// A timer that is reset only when its deadline comes closer. A later deadline is picked up when
-/// it fires, so a busy connection resets it once per timeout and not once per request.
-#[derive(Default)]
-pub struct LazyTimer(Option<(Pin<Box<Sleep>>, Waker)>);
-
-impl LazyTimer {
-    /// Ready once `deadline` has passed.
-    pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        let new = || (Box::pin(sleep_until(deadline)), Waker::noop().clone());
-        let (sleep, waker) = self.0.get_or_insert_with(new);
-        if sleep.deadline() > deadline {
-            sleep.as_mut().reset(deadline);
-        } else if !sleep.is_elapsed() && waker.will_wake(cx.waker()) {
-            return Poll::Pending;
-        }
-        waker.clone_from(cx.waker());
-        loop {
-            // With the task's budget spent, a plain poll would not register the waker.
-            ready!(pin!(unconstrained(sleep.as_mut())).poll(cx));
-            if sleep.deadline() == deadline {
-                return Poll::Ready(());
-            }
-            sleep.as_mut().reset(deadline);
-        }
     }
 }

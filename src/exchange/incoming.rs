@@ -13,11 +13,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use http_body::Body;
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::time::timeout;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+use super::timer::timeout;
 use crate::api::{Error, Result};
 
 /// The most that is read and thrown away to keep a connection open, and the time allowed for it.
@@ -27,41 +29,98 @@ const DISCARD_TIME: Duration = Duration::from_secs(5);
 /// Stands for a remainder that is unknown or may never come.
 const UNKNOWN: u64 = u64::MAX;
 
+/// A body as its protocol delivers it.
+pub enum BodySource {
+    Http1(Incoming),
+    Http2 {
+        stream: h2::RecvStream,
+        /// What is left of its declared length, which h2 enforces.
+        remaining: Option<u64>,
+        /// Asks the stream's task to send `100 Continue`.
+        first_read: Option<oneshot::Sender<()>>,
+    },
+}
+
+impl BodySource {
+    fn remaining(&self) -> Option<u64> {
+        match self {
+            Self::Http1(incoming) => incoming.size_hint().exact(),
+            Self::Http2 { remaining, .. } => *remaining,
+        }
+    }
+
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, ()>>> {
+        match self {
+            Self::Http1(incoming) => Pin::new(incoming)
+                .poll_frame(cx)
+                .map_ok(|frame| frame.into_data().unwrap_or_default())
+                .map_err(drop),
+            Self::Http2 { stream, remaining, first_read } => {
+                if let Some(first_read) = first_read.take() {
+                    let _ = first_read.send(());
+                }
+                stream.poll_data(cx).map_err(drop).map_ok(|chunk| {
+                    let _ = stream.flow_control().release_capacity(chunk.len());
+                    *remaining = remaining.map(|left| left.saturating_sub(chunk.len() as u64));
+                    chunk
+                })
+            }
+        }
+    }
+}
+
 /// A request body that can be polled from any thread.
 pub struct IncomingBody {
     /// Taken only on drop.
-    incoming: Option<Incoming>,
+    incoming: Option<BodySource>,
     received: u64,
     limit: u64,
     /// How long the client may go without sending.
     pub stall_timeout: Duration,
-    /// Whether the client sends nothing until the first poll makes hyper answer `100 Continue`.
+    /// Whether the client sends nothing until the first poll has `100 Continue` sent.
     pub awaits_continue: bool,
     failure: Option<(StatusCode, String)>,
     pub progress: BodyProgress,
     io_thread: Handle,
 }
 
-/// How many bytes of an [`IncomingBody`] are left, which the connector reads while an app holds it.
+/// How far an [`IncomingBody`] has come, which the connector reads while an app holds it.
 #[derive(Clone)]
-pub struct BodyProgress(Arc<AtomicU64>);
+pub struct BodyProgress(Arc<Progress>);
+
+struct Progress {
+    remaining: AtomicU64,
+    awaited_since: Mutex<Option<Instant>>,
+}
+
+impl PartialEq for BodyProgress {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
 
 impl BodyProgress {
+    /// Since when its reader has been waiting for the client, if it is.
+    pub fn awaited_since(&self) -> Option<Instant> {
+        *self.0.awaited_since.lock()
+    }
+
     /// Whether all of the body has been read or discarded.
     pub fn is_finished(&self) -> bool {
-        self.0.load(Relaxed) == 0
+        self.0.remaining.load(Relaxed) == 0
     }
 
     /// Whether what is left is known and small enough to discard.
     pub fn leaves_connection_usable(&self) -> bool {
-        self.0.load(Relaxed) <= DISCARD_BYTES
+        self.0.remaining.load(Relaxed) <= DISCARD_BYTES
     }
 }
 
 impl IncomingBody {
-    /// Wraps hyper's body, on its I/O thread.
-    pub fn new(incoming: Incoming, awaits_continue: bool, stall_timeout: Duration) -> Self {
-        let remaining = incoming.size_hint().exact().filter(|_| !awaits_continue);
+    /// Wraps a body, on its I/O thread.
+    pub fn new(incoming: BodySource, awaits_continue: bool, stall_timeout: Duration) -> Self {
+        let remaining = incoming.remaining().filter(|_| !awaits_continue).unwrap_or(UNKNOWN);
+        let progress = Progress { remaining: remaining.into(), awaited_since: None.into() };
         Self {
             incoming: Some(incoming),
             received: 0,
@@ -69,14 +128,14 @@ impl IncomingBody {
             stall_timeout,
             awaits_continue,
             failure: None,
-            progress: BodyProgress(Arc::new(remaining.unwrap_or(UNKNOWN).into())),
+            progress: BodyProgress(Arc::new(progress)),
             io_thread: Handle::current(),
         }
     }
 
     /// How many bytes are still to come, if the client declared a length.
     pub fn remaining(&self) -> Option<u64> {
-        self.incoming.as_ref()?.size_hint().exact()
+        self.incoming.as_ref()?.remaining()
     }
 
     /// Sets the size limit, and fails at once if the declared length is over it.
@@ -96,18 +155,22 @@ impl IncomingBody {
                 return Poll::Ready(Err(Error::new(*status, reason)));
             }
             let Some(incoming) = &mut self.incoming else { return Poll::Ready(Ok(None)) };
-            let chunk = match ready!(Pin::new(incoming).poll_frame(cx)) {
-                Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-                Some(Err(_)) => {
+            let polled = incoming.poll_data(cx);
+            let mut since = self.progress.0.awaited_since.lock();
+            *since = polled.is_pending().then(|| since.unwrap_or_else(Instant::now));
+            drop(since);
+            let chunk = match ready!(polled) {
+                Some(Ok(chunk)) => chunk,
+                Some(Err(())) => {
                     let reason = "the request body is malformed or was cut short";
                     return Poll::Ready(Err(self.fail(StatusCode::BAD_REQUEST, reason.into())));
                 }
                 None => {
-                    self.progress.0.store(0, Relaxed);
+                    self.progress.0.remaining.store(0, Relaxed);
                     return Poll::Ready(Ok(None));
                 }
             };
-            self.progress.0.store(self.remaining().unwrap_or(UNKNOWN), Relaxed);
+            self.progress.0.remaining.store(self.remaining().unwrap_or(UNKNOWN), Relaxed);
             self.received += chunk.len() as u64;
             if self.received > self.limit {
                 return Poll::Ready(Err(self.too_large()));
@@ -121,7 +184,7 @@ impl IncomingBody {
     /// Waits for the next chunk, on an I/O thread, for no longer than the stall timeout.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = timeout(self.stall_timeout, poll_fn(|cx| self.poll_chunk(cx))).await;
-        chunk.unwrap_or_else(|_| Err(self.stalled()))
+        chunk.unwrap_or_else(|| Err(self.stalled()))
     }
 
     /// Gives up on a client that has stopped sending.
@@ -135,7 +198,7 @@ impl IncomingBody {
     }
 
     fn fail(&mut self, status: StatusCode, reason: String) -> Error {
-        self.progress.0.store(UNKNOWN, Relaxed);
+        self.progress.0.remaining.store(UNKNOWN, Relaxed);
         self.failure = Some((status, reason.clone()));
         Error::new(status, reason)
     }
@@ -143,16 +206,17 @@ impl IncomingBody {
 
 impl Drop for IncomingBody {
     fn drop(&mut self) {
-        let remaining = self.progress.0.load(Relaxed);
+        let remaining = self.progress.0.remaining.load(Relaxed);
         if (1..=DISCARD_BYTES).contains(&remaining)
             && let Some(mut incoming) = self.incoming.take()
         {
             let progress = self.progress.clone();
             self.io_thread.spawn(async move {
-                let discard = async { while let Some(Ok(_)) = incoming.frame().await {} };
-                // On a timeout the body is dropped, and hyper closes the connection.
+                let discard =
+                    async { while let Some(Ok(_)) = poll_fn(|cx| incoming.poll_data(cx)).await {} };
+                // On a timeout the body is dropped, which ends its connection or stream.
                 let _ = timeout(DISCARD_TIME, discard).await;
-                progress.0.store(0, Relaxed);
+                progress.0.remaining.store(0, Relaxed);
             });
         }
     }

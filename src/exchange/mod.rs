@@ -6,16 +6,18 @@ pub mod headers;
 mod incoming;
 mod request;
 mod response;
+mod timer;
 
 use futures_util::future::LocalBoxFuture;
 
 use crate::api::Result;
 pub use drain::{Drain, InFlight};
-pub use incoming::{BodyProgress, IncomingBody};
+pub use incoming::{BodyProgress, BodySource, IncomingBody};
 pub use request::{ConnectionHandle, Duplex, Exchange, Guards, Protocol, Tunnel, host_name};
 pub use response::{
     PublicFile, Response, ResponseBody, add_slash, error_response, not_found, refuse,
 };
+pub use timer::{LazyTimer, timeout};
 
 /// What every kind of app is to the I/O threads.
 pub trait Service: Send + Sync {

@@ -93,6 +93,13 @@ pub trait ConnectionHandle {
     /// On HTTP/2, the connection's id and how many of its requests may run at once.
     fn http2_limit(&self) -> Option<(u64, usize)>;
 
+    /// Has an HTTP/1 connection give the limit of the client whose request it is passing on.
+    fn set_http2_limit(&self, limit: Option<(u64, usize)>);
+
+    /// Whether the client is behind with its reading, and has made progress within `write_timeout`.
+    /// It makes a system call, so it is for a timer that is about to give up on the client.
+    fn is_catching_up(&self) -> bool;
+
     /// Has `protocol` take the connection over, if the reply is a 101. It runs in the connection's
     /// own task, so the connection limit, write timeout and shutdown deadline go on applying.
     fn upgrade(&self, protocol: Protocol);
@@ -107,6 +114,8 @@ pub struct Tunnel {
     pub stream: Box<dyn Duplex>,
     /// What the client sent straight after its request.
     pub early: Bytes,
+    /// The connection under `stream`.
+    pub connection: Rc<dyn ConnectionHandle>,
 }
 
 /// A byte stream in both directions.

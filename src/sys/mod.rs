@@ -16,4 +16,6 @@ pub(crate) use process::{
     MemoryTrimmer, ProcessUsage, announce_before_exec, end_with_parent, group_of,
 };
 pub(crate) use scheduling::ThreadProbe;
-pub(crate) use socket::{defer_accept, inherited_sockets, readable};
+pub(crate) use socket::{
+    defer_accept, has_peer_closed, inherited_sockets, readable, unacknowledged, unsent,
+};

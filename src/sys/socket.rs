@@ -1,4 +1,4 @@
-//! Listening sockets.
+//! Listening sockets, and what the kernel knows of a connection.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -36,6 +36,29 @@ pub(crate) fn defer_accept(listener: &Socket) -> io::Result<()> {
         )
     };
     if failed == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// How many bytes a TCP socket holds that it has had no room to send.
+pub(crate) fn unsent(socket: &Socket) -> u64 {
+    queue_length(socket, libc::SIOCOUTQNSD as _)
+}
+
+/// How many bytes that were written to a socket have not reached the other end.
+pub(crate) fn unacknowledged(socket: &Socket) -> u64 {
+    queue_length(socket, libc::TIOCOUTQ)
+}
+
+fn queue_length(socket: &Socket, request: libc::Ioctl) -> u64 {
+    let mut length: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and both requests write one integer, or nothing if they fail.
+    unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut length) };
+    length.try_into().unwrap_or(0)
+}
+
+/// Whether the other end has closed its side, even behind input that has not been read.
+pub(crate) fn has_peer_closed(socket: &Socket) -> bool {
+    let mut polled = [PollFd::new(socket, PollFlags::RDHUP)];
+    poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
 /// Waits until any of `sources` can be read, or for `timeout`, and says which can.

@@ -91,6 +91,7 @@ impl Telemetry {
             status: None,
             bytes: 0,
             completed: false,
+            duration: None,
         }
     }
 }
@@ -103,6 +104,7 @@ pub struct RequestRecord {
     status: Option<StatusCode>,
     bytes: u64,
     completed: bool,
+    duration: Option<Duration>,
 }
 
 impl RequestRecord {
@@ -137,12 +139,33 @@ impl RequestRecord {
     pub fn set_complete(&mut self) {
         self.completed = true;
     }
+
+    /// Whether that has been noted.
+    pub fn is_complete(&self) -> bool {
+        self.completed
+    }
+
+    /// Notes that the reply was cut, with this many of the bytes that were added still unsent.
+    pub fn set_aborted(&mut self, unsent: usize) {
+        self.bytes = self.bytes.saturating_sub(unsent as u64);
+        self.completed = false;
+    }
+
+    /// Notes that the client had left before the reply, so that it is as if there had been none.
+    pub fn set_abandoned(&mut self) {
+        (self.status, self.bytes, self.completed) = (None, 0, false);
+    }
+
+    /// How long the request took. The first call fixes that.
+    pub fn stop_clock(&mut self) -> Duration {
+        *self.duration.get_or_insert_with(|| self.started.elapsed())
+    }
 }
 
 impl Drop for RequestRecord {
     fn drop(&mut self) {
         let Self { status, bytes, completed, .. } = *self;
-        let duration = self.started.elapsed();
+        let duration = self.stop_clock();
         if let Some(entry) = self.entry.take() {
             entry.finish(&Completion { status, bytes, completed, duration });
         }

@@ -33,8 +33,7 @@ fn every_request_gets_one_line_however_it_ends() {
     lines.sort_unstable();
     let expected = [
         "- 400 -",
-        // It may only have half-closed, so it is sent a refusal.
-        "/probe/abandoned 503 -",
+        "/probe/abandoned 499 -",
         r#"/probe/hello 200 \"a\"\tb"#,
         "/probe/hold 200 -",
         "/probe/rejected 503 -",

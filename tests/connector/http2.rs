@@ -1,13 +1,24 @@
 //! HTTP/2 by prior knowledge, driven by curl, nghttp and h2load.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::process::{Command, Stdio};
 
-use crate::support::{Gate, Held, Server, Signal, Site, curl, eventually, run};
+use crate::support::{Client, Gate, Held, Server, Signal, Site, curl, run};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 /// A HEADERS frame that asks for `http://a/` on stream 1.
 const GET_ROOT: &[u8] = b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
+
+const RST_STREAM: u8 = 3;
+
+/// Its type, its stream and its payload.
+fn next_frame(client: &mut Client) -> (u8, u32, Vec<u8>) {
+    let mut head = [0; 9];
+    client.read_exact(&mut head).unwrap();
+    let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
+    client.read_exact(&mut payload).unwrap();
+    (head[3], u32::from_be_bytes(head[5..].try_into().unwrap()), payload)
+}
 
 fn h2(arguments: &[&str]) -> String {
     curl(&[&["--http2-prior-knowledge"], arguments].concat())
@@ -162,5 +173,6 @@ fn pings_do_not_keep_a_stream_with_a_shut_window_alive() {
     let server = Server::start("connector.http.write_timeout = '300ms'");
     let mut client = server.connect();
     client.send(PREFACE).send(NO_WINDOW).send(GET_ROOT);
-    eventually("it is cut off", || client.stream().write_all(PING).is_err());
+    // A ping is answered at once, so each turn reads a frame.
+    while next_frame(client.send(PING)).0 != RST_STREAM {}
 }

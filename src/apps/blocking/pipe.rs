@@ -5,7 +5,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
@@ -52,9 +52,8 @@ impl Pipe {
     pub fn send(&self, chunk: Bytes, wait: Wait) -> io::Result<()> {
         let mut state = self.state.lock();
         while state.length >= CAPACITY && state.end.is_none() {
-            let (length, since) = (state.length, Instant::now());
+            let (length, mut stalled) = (state.length, Duration::ZERO);
             while state.length == length && state.end.is_none() {
-                let stalled = since.elapsed();
                 let timeout =
                     MutexGuard::unlocked(&mut state, || wait(stalled, stalled > TOO_SLOW))
                         .ok_or_else(|| {
@@ -62,6 +61,8 @@ impl Pipe {
                         })?;
                 let is_full = |state: &mut PipeState| state.length > 0 && state.end.is_none();
                 self.writer.wait_while_for(&mut state, is_full, timeout);
+                // Not by the clock, which runs on while the process is paused.
+                stalled += timeout + Duration::from_millis(1);
             }
         }
         if state.end.is_some() {

@@ -112,7 +112,7 @@ impl Iterator for BlockingBody {
 
     fn next(&mut self) -> Option<Self::Item> {
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        let since = Instant::now();
+        let mut stalled = Duration::ZERO;
         let chunk = loop {
             if self.app.in_flight.is_expired() {
                 break Err(self.body.stalled());
@@ -120,16 +120,20 @@ impl Iterator for BlockingBody {
             if let Poll::Ready(chunk) = self.body.poll_chunk(&mut Context::from_waker(&waker)) {
                 break chunk;
             }
-            let stalled = since.elapsed();
             let left = self.body.stall_timeout.checked_sub(stalled);
             match self.app.client_wait(&self.class, left, self.lag + stalled > MAX_LAG) {
-                Some(timeout) => thread::park_timeout(timeout),
+                Some(timeout) => {
+                    let since = Instant::now();
+                    thread::park_timeout(timeout);
+                    // Any longer, and the process was paused, which is not the client's doing.
+                    stalled += since.elapsed().min(timeout + Duration::from_millis(1));
+                }
                 None => break Err(self.body.stalled()),
             }
         };
         if let Ok(Some(chunk)) = &chunk {
             let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_RATE);
-            self.lag = (self.lag + since.elapsed()).saturating_sub(earned);
+            self.lag = (self.lag + stalled).saturating_sub(earned);
         }
         let to_io = |error: Error| match error.status() {
             StatusCode::REQUEST_TIMEOUT => error.into_io(io::ErrorKind::TimedOut),

@@ -15,7 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpStream, ToSocketAddrs, UnixStream};
 
 use crate::api::Error;
-use crate::connector::{Address, LazyTimer};
+use crate::connector::Address;
+use crate::exchange::LazyTimer;
 
 /// How soon to try a Unix socket again when its backlog is full.
 const BACKLOG_RETRY_DELAY: Duration = Duration::from_millis(5);

@@ -221,7 +221,7 @@ impl UpstreamRequest {
         if drain_expired.as_mut().poll(cx).is_ready() {
             return Poll::Ready(UpstreamError::DrainTimeout);
         }
-        ready!(timer.poll_until(cx, since + timeout));
+        ready!(timer.poll_timeout(cx, since + timeout));
         Poll::Ready(match awaited_body {
             Some(body) => UpstreamError::Client(body.stalled()),
             None => UpstreamError::Timeout,

@@ -4,6 +4,7 @@
 //! between two of the other's.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::io::{self, Cursor};
 use std::time::Duration;
 
@@ -12,13 +13,13 @@ use futures_util::future::try_join;
 use http::HeaderMap;
 use http::header::UPGRADE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::Instant;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 
 use super::connection::Connection;
 use super::upstream::Permit;
 use crate::exchange::headers::has_token;
-use crate::exchange::{Protocol, Tunnel};
+use crate::exchange::{ConnectionHandle, LazyTimer, Protocol, Tunnel, timeout};
 
 /// A read asks for the first of these, or for the second after a read that got as much.
 const SMALL_READ: usize = 2 << 10;
@@ -35,7 +36,7 @@ const CLIENT_GOING_AWAY: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
 pub(super) fn open(upstream: Connection, permit: Permit, headers: &HeaderMap) -> Protocol {
     let is_websocket = has_token(headers, UPGRADE, "websocket");
     let Connection { stream: mut server, input: server_early, .. } = upstream;
-    Box::new(move |Tunnel { stream, early }| {
+    Box::new(move |Tunnel { stream, early, connection }| {
         Box::pin(async move {
             let (from_server, to_server) = server.split();
             let (from_client, to_client) = tokio::io::split(stream);
@@ -47,10 +48,10 @@ pub(super) fn open(upstream: Connection, permit: Permit, headers: &HeaderMap) ->
             );
             tokio::select! {
                 _ = both => {}
-                () = relay.idle_timeout() => {}
+                () = relay.idle_timeout(&*connection) => {}
                 () = async {
                     in_flight.draining().await;
-                    let _ = timeout(CLOSE_TIMEOUT, in_flight.expired()).await;
+                    while timeout(CLOSE_TIMEOUT, in_flight.expired()).await.is_none() && connection.is_catching_up() {}
                 } => {}
             }
         })
@@ -107,10 +108,14 @@ impl Relay {
         }
     }
 
-    async fn idle_timeout(&self) {
-        let limit = self.permit.group.limits.stream_timeout;
-        while self.last_read.get().elapsed() < limit {
-            sleep_until(self.last_read.get() + limit).await;
+    async fn idle_timeout(&self, client: &dyn ConnectionHandle) {
+        let (limit, mut timer) = (self.permit.group.limits.stream_timeout, LazyTimer::default());
+        loop {
+            poll_fn(|cx| timer.poll_timeout(cx, self.last_read.get() + limit)).await;
+            if !client.is_catching_up() {
+                return;
+            }
+            self.last_read.set(Instant::now());
         }
     }
 }

@@ -9,12 +9,13 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, Cursor, ErrorKind, Read, Write};
 use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::Instant;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
 use tokio_tungstenite::tungstenite::{Error, Message};
@@ -22,9 +23,9 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use super::callbacks::CallbackDispatcher;
 use super::outbox::Outbox;
 use crate::api::{Close, LiveSender};
-use crate::exchange::{Duplex, InFlight, Tunnel};
+use crate::exchange::{ConnectionHandle, Duplex, InFlight, LazyTimer, Tunnel};
 
-/// How long a close waits: for callbacks, for a client that takes nothing, and for its answer.
+/// How long a close waits: for callbacks, and for the answer of a client that has read it.
 const CLOSING: Duration = Duration::from_secs(5);
 /// A ping frame with no payload.
 const PING: [u8; 2] = [0x89, 0];
@@ -36,7 +37,6 @@ thread_local! {
 
 pub(super) async fn serve(tunnel: Tunnel, callbacks: CallbackDispatcher, in_flight: InFlight) {
     let mut socket = Socket::new(tunnel, callbacks);
-    let mut timer = pin!(sleep(socket.tick));
     let outbox = socket.outbox.clone();
     let mut drained = pin!(async {
         in_flight.draining().await;
@@ -46,13 +46,14 @@ pub(super) async fn serve(tunnel: Tunnel, callbacks: CallbackDispatcher, in_flig
     // An error is the end of the connection, which the close callback reports.
     let _ = poll_fn(|cx| match drained.as_mut().poll(cx) {
         Poll::Ready(()) => Poll::Ready(Ok(())),
-        Poll::Pending => socket.poll(cx, timer.as_mut()),
+        Poll::Pending => socket.poll(cx),
     })
     .await;
 }
 
 struct Socket {
     stream: Box<dyn Duplex>,
+    connection: Rc<dyn ConnectionHandle>,
     decoder: Decoder,
     callbacks: CallbackDispatcher,
     outbox: Arc<Outbox>,
@@ -64,6 +65,8 @@ struct Socket {
     is_backed_up: bool,
     is_shut_down: bool,
     tick: Duration,
+    next_tick: Instant,
+    timer: LazyTimer,
     /// Whether anything was read, and whether anything was written, since the last tick.
     has_read: bool,
     has_written: bool,
@@ -81,12 +84,17 @@ enum Input {
 }
 
 impl Socket {
-    fn new(Tunnel { stream, early }: Tunnel, mut callbacks: CallbackDispatcher) -> Self {
+    fn new(
+        Tunnel { stream, early, connection }: Tunnel,
+        mut callbacks: CallbackDispatcher,
+    ) -> Self {
         callbacks.open();
         let outbox = callbacks.outbox().clone();
         let limits = outbox.limits;
+        let tick = Duration::from_millis(limits.heartbeat_ms.min(limits.idle_ms / 2).into());
         let mut socket = Self {
             stream,
+            connection,
             decoder: Decoder::new(limits.message_limit),
             callbacks,
             outbox,
@@ -96,7 +104,9 @@ impl Socket {
             needs_flush: false,
             is_backed_up: false,
             is_shut_down: false,
-            tick: Duration::from_millis(limits.heartbeat_ms.min(limits.idle_ms / 2).into()),
+            tick,
+            next_tick: Instant::now() + tick,
+            timer: LazyTimer::default(),
             has_read: false,
             has_written: false,
             silence: Duration::ZERO,
@@ -106,7 +116,7 @@ impl Socket {
         socket
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             let is_ending = self.input != Input::Frames;
             // The answers to the client's last messages go before our close.
@@ -124,10 +134,10 @@ impl Socket {
             if !self.is_closing && (is_ending || self.outbox.poll_closed(cx).is_ready()) {
                 (self.is_closing, self.has_written, self.tick) = (true, false, CLOSING);
             } else {
-                ready!(timer.as_mut().poll(cx));
+                ready!(self.timer.poll_timeout(cx, self.next_tick));
                 self.on_tick()?;
             }
-            timer.as_mut().reset(Instant::now() + self.tick);
+            self.next_tick = Instant::now() + self.tick;
         }
     }
 
@@ -206,7 +216,7 @@ impl Socket {
         if self.is_closing {
             let was_open = self.outbox.queued().is_some();
             self.outbox.conclude();
-            return if was_open || has_written {
+            return if was_open || has_written || self.connection.is_catching_up() {
                 Ok(())
             } else {
                 Err(io::ErrorKind::TimedOut.into())
@@ -215,8 +225,11 @@ impl Socket {
         // A client is not silent while it is not listened to, or while the ping is behind a
         // backlog. The connector's write timeout deals with one that takes nothing.
         let is_paused = !self.wants_input() || self.written < self.output.len();
-        self.silence =
-            if has_read || is_paused { Duration::ZERO } else { self.silence + self.tick };
+        self.silence = if has_read || is_paused || self.connection.is_catching_up() {
+            Duration::ZERO
+        } else {
+            self.silence + self.tick
+        };
         if self.silence.as_millis() < self.outbox.limits.idle_ms.into() {
             self.outbox.send_control(&PING);
         } else {

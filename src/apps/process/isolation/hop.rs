@@ -33,7 +33,7 @@ pub fn encode_request(exchange: &mut Exchange) {
         context_length,
         peer,
         body: _,
-        connection: _,
+        connection,
         write_timeout: _,
         guards: _,
     } = exchange;
@@ -48,6 +48,9 @@ pub fn encode_request(exchange: &mut Exchange) {
     write("version", &[version.unwrap_or(0) as u8]);
     if head.uri.authority().is_some() {
         write("uri", head.uri.to_string().as_bytes());
+    }
+    if let Some((id, limit)) = connection.http2_limit() {
+        write("http2", format!("{id},{limit}").as_bytes());
     }
     if !head.headers.contains_key(HOST) {
         write("no-host", b"");
@@ -74,12 +77,15 @@ pub fn decode_request(exchange: &mut Exchange) -> Result<()> {
     for added_by_proxy in [CONNECTION, UPGRADE, CONTENT_LENGTH, TRANSFER_ENCODING] {
         head.headers.remove(added_by_proxy);
     }
-    let mut meta = RequestMeta::default();
+    let (mut meta, mut http2_limit) = (RequestMeta::default(), None);
     for (name, value) in text.to_str()?.split(' ').filter_map(|field| field.split_once('=')) {
         let value = &*Vec::from_iter(percent_decode_str(value));
         match (name, value) {
             ("version", &[index]) => head.version = HTTP_VERSIONS[usize::from(index)],
             ("uri", _) => head.uri = value.try_into()?,
+            ("http2", _) if let Some((id, limit)) = str::from_utf8(value)?.split_once(',') => {
+                http2_limit = Some((id.parse()?, limit.parse()?));
+            }
             ("no-host", _) => _ = head.headers.remove(HOST),
             _ if let Some(header) = name.strip_prefix(':') => {
                 head.headers.append(HeaderName::try_from(header)?, HeaderValue::try_from(value)?);
@@ -87,6 +93,7 @@ pub fn decode_request(exchange: &mut Exchange) -> Result<()> {
             _ => meta.read_field(name, value),
         }
     }
+    exchange.connection.set_http2_limit(http2_limit);
     let RequestMeta { path, context_length, peer } = meta;
     (exchange.path, exchange.context_length, exchange.peer) = (path, context_length, peer);
     Ok(())

@@ -1,0 +1,176 @@
+//! One HTTP/2 stream, as a task beside its connection. Whatever goes wrong resets only the stream.
+//!
+//! h2 is given only data that the client's windows have room for. So a stream that the client has
+//! paused waits here, where it can be timed.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Poll, ready};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream, SendStream};
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TE, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http_body::Body;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::connection::{Connection, SMALL_OUTPUT};
+use super::service::{self, OutgoingBody};
+use crate::exchange::headers::{declared_length, items};
+use crate::exchange::{BodySource, timeout};
+
+/// How often a stream that waits for room looks at its client's progress.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) fn spawn(
+    connection: &Rc<Connection>,
+    request: Request<RecvStream>,
+    mut reply: SendResponse<Bytes>,
+) {
+    let (head, stream) = request.into_parts();
+    let (mut source, mut first_read) = (None, None);
+    if !stream.is_end_stream() {
+        let (sender, receiver) = service::awaits_continue(&head).then(oneshot::channel).unzip();
+        let remaining = declared_length(&head.headers);
+        source = Some(BodySource::Http2 { stream, remaining, first_read: sender });
+        first_read = receiver;
+    }
+    let mut response = service::call(connection, head, source);
+    let connection = connection.clone();
+    tokio::task::spawn_local(async move {
+        let response = poll_fn(|cx| {
+            if reply.poll_reset(cx).is_ready() {
+                return Poll::Ready(None);
+            }
+            if let Some(Poll::Ready(read)) = first_read.as_mut().map(|it| Pin::new(it).poll(cx)) {
+                first_read = None;
+                if read.is_ok() {
+                    let mut interim = Response::new(());
+                    *interim.status_mut() = StatusCode::CONTINUE;
+                    // It fails only on a stream that has been reset.
+                    let _ = reply.send_informational(interim);
+                }
+            }
+            response.as_mut().poll(cx).map(Some)
+        });
+        let Some(Ok(response)) = response.await else { return };
+        let (mut head, mut body) = response.into_parts();
+        finish_headers(&mut head.headers, &body);
+        let is_empty = body.is_end_stream();
+        match reply.send_response(Response::from_parts(head, ()), is_empty) {
+            Ok(_) if is_empty => {}
+            Ok(mut stream) => {
+                if let Err(reason) = send_body(&connection, &mut stream, &mut body).await {
+                    stream.send_reset(reason);
+                }
+            }
+            Err(error) => {
+                tracing::debug!("cannot send an HTTP/2 response: {error}");
+                reply.send_reset(Reason::INTERNAL_ERROR);
+            }
+        }
+    });
+}
+
+/// Adds the length and the date, and removes the headers that only HTTP/1 may have.
+fn finish_headers(headers: &mut HeaderMap, body: &OutgoingBody) {
+    let is_hop_by_hop = |name: &&HeaderName| {
+        matches!(**name, CONNECTION | TE | UPGRADE)
+            || matches!(name.as_str(), "keep-alive" | "proxy-connection")
+    };
+    let mut removed = Vec::from_iter(headers.keys().filter(is_hop_by_hop).cloned());
+    if !removed.is_empty() {
+        removed.extend(items(headers, CONNECTION).flat_map(HeaderName::from_bytes));
+    }
+    for name in removed {
+        headers.remove(name);
+    }
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
+    headers.entry(DATE).or_insert_with(date);
+}
+
+fn date() -> HeaderValue {
+    thread_local! {
+        static LAST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static(""))) };
+    }
+    let now = SystemTime::now();
+    let second = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    LAST.with_borrow_mut(|last| {
+        if last.0 != second {
+            *last = (second, httpdate::fmt_http_date(now).try_into().expect("it is ASCII"));
+        }
+        last.1.clone()
+    })
+}
+
+/// An error is the reason to reset the stream with.
+async fn send_body(
+    connection: &Connection,
+    stream: &mut SendStream<Bytes>,
+    body: &mut OutgoingBody,
+) -> Result<(), Reason> {
+    let mut sent = 0;
+    loop {
+        let frame = poll_fn(|cx| match Pin::new(&mut *body).poll_frame(cx) {
+            Poll::Pending => stream.poll_reset(cx).map(|_| Err(Reason::CANCEL)),
+            Poll::Ready(frame) => Poll::Ready(frame.transpose().or(Err(Reason::INTERNAL_ERROR))),
+        });
+        let (mut chunk, is_last) = match frame.await?.map(|frame| frame.into_data()) {
+            Some(Ok(chunk)) => (chunk, body.is_end_stream()),
+            Some(Err(frame)) => {
+                let trailers = frame.into_trailers().unwrap_or_default();
+                return stream.send_trailers(trailers).or(Err(Reason::INTERNAL_ERROR));
+            }
+            None => (Bytes::new(), true),
+        };
+        sent += chunk.len() as u64;
+        stream.reserve_capacity(chunk.len());
+        loop {
+            let room = stream.capacity();
+            if room >= chunk.len() {
+                break;
+            }
+            let result = match room {
+                0 => Box::pin(wait_for_room(connection, stream)).await,
+                _ => stream.send_data(chunk.split_to(room), false).or(Err(Reason::CANCEL)),
+            };
+            result.inspect_err(|_| body.set_aborted(chunk.len()))?;
+        }
+        stream.send_data(chunk, is_last).or(Err(Reason::CANCEL))?;
+        if is_last {
+            if sent > SMALL_OUTPUT {
+                connection.note_progress();
+            }
+            return Ok(());
+        }
+    }
+}
+
+/// Fails at `write_timeout`. The time does not count while the client is working through a
+/// backlog, since the stream may only be waiting for its turn.
+async fn wait_for_room(
+    connection: &Connection,
+    stream: &mut SendStream<Bytes>,
+) -> Result<(), Reason> {
+    let mut room = pin!(poll_fn(|cx| match ready!(stream.poll_capacity(cx)) {
+        Some(Ok(_)) => Poll::Ready(Ok(())),
+        _ => Poll::Ready(Err(Reason::CANCEL)),
+    }));
+    let since = Instant::now();
+    loop {
+        let limit = connection.write_timeout();
+        if let Some(room) = timeout(CHECK_INTERVAL.min(limit), &mut room).await {
+            return room.inspect(|()| connection.note_progress());
+        }
+        if !connection.is_catching_up() && since.elapsed() >= limit {
+            return Err(Reason::CANCEL);
+        }
+    }
+}
