@@ -35,7 +35,7 @@ impl Code {
                 IsolatedApp::start(handlers, config, context, shared)?
             }
             Self::Upstream(config) => Box::new(Proxy::new(&context.spec.name, config)),
-            Self::Command(config) => Box::new(CommandApp::start(&context.spec.name, config)?),
+            Self::Command(config) => Box::new(CommandApp::start(&context.spec, config)?),
         }))
     }
 

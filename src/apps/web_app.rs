@@ -247,6 +247,8 @@ pub struct SharedConfig {
     /// For an app that sets no limit of its own.
     pub max_body_size: u64,
     pub child: ChildConfig,
+    /// The names in the conf's `${NAME}` references.
+    pub conf_variables: Vec<String>,
 }
 
 /// The same, in the form that goes to an isolated app's process.

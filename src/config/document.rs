@@ -110,9 +110,25 @@ impl Document {
         to_toml(&self.root)
     }
 
+    /// The names in its `${NAME}` references.
+    pub fn variables(&self) -> Vec<String> {
+        variables(&self.root)
+    }
+
     /// Reads the top level with `read`, then reports any key that it did not ask for.
     pub fn read<T>(&self, read: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
         Table::read_node(&self.root, String::new(), read)
+    }
+}
+
+fn variables(node: &Node) -> Vec<String> {
+    match &node.value {
+        Value::Text(text) => {
+            let references = text.split("${").skip(1);
+            references.filter_map(|rest| Some(rest.split_once(['}', ':'])?.0.into())).collect()
+        }
+        Value::List(items) => items.iter().flat_map(variables).collect(),
+        Value::Table(entries) => entries.iter().flat_map(|(_, node)| variables(node)).collect(),
     }
 }
 

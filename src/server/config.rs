@@ -100,6 +100,7 @@ pub(super) struct ServerConfig {
     pub filters: filters::FiltersConfig,
     pub compression: compress::CompressionConfig,
     compression_section: Document,
+    variables: Vec<String>,
     pub sessions: sessions::SessionsConfig,
     pub log: LogConfig,
     pub access_log: Option<AccessLogConfig>,
@@ -125,6 +126,7 @@ impl ServerConfig {
             filters: filters::FiltersConfig::read(table)?,
             compression: table.section("compression", compress::CompressionConfig::read)?,
             compression_section: table.section("compression", Document::unchecked)?,
+            variables: Document::of(table).variables(),
             sessions: table.section("sessions", sessions::SessionsConfig::read)?,
             log: table.section("log", LogConfig::read)?,
             access_log: table.optional_section("access_log", AccessLogConfig::read)?,
@@ -174,7 +176,13 @@ impl ServerConfig {
             log_level: log::max_level().to_string(),
         };
         let (compression, max_body_size) = (self.compression.clone(), self.max_body_size);
-        SharedConfig { executors, compression, max_body_size, child }
+        SharedConfig {
+            executors,
+            compression,
+            max_body_size,
+            child,
+            conf_variables: self.variables.clone(),
+        }
     }
 
     /// Logs each change from `old` that a reload cannot make.

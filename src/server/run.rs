@@ -23,7 +23,8 @@ pub(super) fn run<S: Send + 'static>(
 ) -> Result<(), ServerError> {
     let _ = sys::raise_descriptor_limit();
 
-    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        tokio::spawn(sys::reap_orphans());
         // Listening before the start, so that an early signal still gets a clean stop.
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;

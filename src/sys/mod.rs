@@ -13,7 +13,8 @@ pub(crate) use file_stamp::FileStamp;
 pub(crate) use periodic::Periodic;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{
-    MemoryTrimmer, ProcessUsage, announce_before_exec, end_with_parent, group_of,
+    MemoryTrimmer, ProcessUsage, announce_before_exec, end_with_parent, group_of, reap_orphans,
+    restore_descriptor_limit,
 };
 pub(crate) use scheduling::ThreadProbe;
 pub(crate) use socket::{

@@ -4,10 +4,12 @@ use std::io::{self, Cursor, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::param::{clock_ticks_per_second, page_size};
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Has the child write its own id to `pipe`, as a line, before the program runs. So there is no
 /// moment at which the program exists and the pipe's reader does not know of it.
@@ -42,10 +44,40 @@ pub(crate) fn end_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(request_signal) };
 }
 
+static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
 /// Raises the soft limit, for children too. The usual 1,024 exists for `select`, unused here.
 pub fn raise_descriptor_limit() -> io::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
+    let maximum = ORIGINAL_DESCRIPTOR_LIMIT.get_or_init(|| getrlimit(Resource::Nofile)).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// Gives the child the limit that this process started with, since it may use `select`.
+pub(crate) fn restore_descriptor_limit(command: &mut Command) {
+    let Some(&Rlimit { current, .. }) = ORIGINAL_DESCRIPTOR_LIMIT.get() else { return };
+    let restore = move || {
+        // This fails only if the hard limit has since been set lower still.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
+        Ok(())
+    };
+    // SAFETY: the closure makes two system calls. It neither allocates nor takes a lock.
+    unsafe { command.pre_exec(restore) };
+}
+
+/// As process 1, reaps the orphans that the kernel gives to the main thread, on which this must run.
+/// Other threads' children are left for them to wait for.
+pub(crate) async fn reap_orphans() -> io::Result<()> {
+    if !rustix::process::getpid().is_init() {
+        return Ok(());
+    }
+    let mut exits = signal(SignalKind::child())?;
+    let options = WaitOptions::NOHANG | WaitOptions::from_bits_retain(libc::__WNOTHREAD as u32);
+    loop {
+        while let Ok(Some(_)) = rustix::process::wait(options) {}
+        exits.recv().await;
+        // The children of a thread that has ended come here too. Whoever waits for one goes first.
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
 }
 
 /// What a process has used.

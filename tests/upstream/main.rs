@@ -1,5 +1,6 @@
 //! Upstream apps, through the real binary.
 
+mod confinement;
 mod failures;
 mod forwarding;
 mod leaving;

@@ -1,23 +1,26 @@
 //! An app that has a `command`: a supervised program, and a proxy to it.
 
-use std::io;
-use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{fs, io};
 
+use super::environment::EnvironmentConfig;
+use super::listener::{ListenerConfig, Port};
 use super::supervisor::{ProcessSpec, Supervisor, SupervisorConfig};
 use crate::apps::proxy::{Prefix, Proxy, ProxyConfig};
-use crate::apps::{ProcessStatus, RunningCode, SharedConfig};
+use crate::apps::{AppSpec, ProcessStatus, RunningCode, SharedConfig};
 use crate::config::{Result, Table};
 use crate::connector::Address;
 use crate::exchange::{InFlight, Service};
+use crate::sys;
 
 /// The keys of an app that has a `command`.
 #[derive(Clone, Debug)]
 pub struct CommandConfig {
     program: String,
     arguments: Vec<String>,
-    env: Vec<(String, String)>,
+    environment: EnvironmentConfig,
+    listener: ListenerConfig,
     directory: PathBuf,
     prefix: Option<Prefix>,
     supervisor: SupervisorConfig,
@@ -57,7 +60,8 @@ impl CommandConfig {
         Ok(Self {
             program: program.clone(),
             arguments: arguments.into(),
-            env: table.pairs("env")?,
+            environment: EnvironmentConfig::read(table)?,
+            listener: ListenerConfig::read(table)?,
             directory,
             prefix: table.get("upstream_path")?,
             supervisor: SupervisorConfig::read(table)?,
@@ -66,10 +70,14 @@ impl CommandConfig {
     }
 
     /// Each start gets a new port, so that it need not wait for the last one to come free.
-    fn process_spec(&self) -> io::Result<ProcessSpec> {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let port = address.port().to_string();
-        let expand = |text: &String| text.replace("{port}", &port);
+    fn process_spec(&self, data_dir: &Path) -> io::Result<ProcessSpec> {
+        let port = Port::reserve(self.listener)?;
+        let number = port.address.port().to_string();
+        let expand = |text: &String| {
+            text.replace("{port}", &number).replace("{data_dir}", &data_dir.to_string_lossy())
+        };
+        // A program that keeps no data runs without it.
+        let _ = fs::create_dir_all(data_dir);
         let mut command = if self.program.contains('/') {
             Command::new(self.directory.join(&self.program))
         } else {
@@ -77,11 +85,16 @@ impl CommandConfig {
         };
         command
             .args(self.arguments.iter().map(expand))
-            .env("PORT", &port)
-            .envs(self.env.iter().map(|(name, value)| (name, expand(value))))
+            .env_clear()
+            .envs(self.environment.inherited(|_| false))
+            .env("HOST", port.address.ip().to_string())
+            .env("PORT", &number)
+            .env("QUAYCAT_DATA_DIR", data_dir)
+            .envs(self.environment.values.iter().map(|(name, value)| (name, expand(value))))
             .current_dir(&self.directory)
             .stdin(Stdio::null());
-        Ok(ProcessSpec { command, address: Address::Tcp(address) })
+        sys::restore_descriptor_limit(&mut command);
+        Ok(ProcessSpec { command, address: Address::Tcp(port.address), port: Some(port) })
     }
 }
 
@@ -93,9 +106,11 @@ pub struct CommandApp {
 
 impl CommandApp {
     /// Starts the program, and blocks until it accepts connections.
-    pub fn start(app: &str, config: &CommandConfig) -> io::Result<Self> {
-        let copy = config.clone();
-        let supervisor = Supervisor::start(app, config.supervisor, move || copy.process_spec())?;
+    pub fn start(spec: &AppSpec, config: &CommandConfig) -> io::Result<Self> {
+        let (app, copy) = (&spec.name, config.clone());
+        let data_dir = std::path::absolute(&spec.data_dir)?;
+        let supervisor =
+            Supervisor::start(app, config.supervisor, move || copy.process_spec(&data_dir))?;
         let prefix = config.prefix.clone();
         let proxy = Proxy::to_program(app, supervisor.subscribe(), prefix, &config.proxy);
         Ok(Self { proxy, supervisor })
@@ -144,7 +159,8 @@ mod tests {
     fn a_killed_program_gets_no_time_to_stop_and_is_not_restarted() {
         let script = "trap '' TERM; /usr/bin/python3 -m http.server -b 127.0.0.1 {port}; true";
         let keys = format!("command = ['sh', '-c', {script:?}]\nstop_timeout = '1h'");
-        let app = CommandApp::start("shop", &read(&keys).unwrap().unwrap()).unwrap();
+        let spec = AppSpec { data_dir: std::env::temp_dir().into(), ..AppSpec::default() };
+        let app = CommandApp::start(&spec, &read(&keys).unwrap().unwrap()).unwrap();
         let (pid, mut status) = (app.supervisor.status().pid.unwrap(), app.supervisor.subscribe());
         app.abort();
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();

@@ -4,15 +4,17 @@
 //! However the server ends, the kernel closes the pipe, and the guard kills the group. The group's
 //! leader is reaped only after the last signal is sent, so its id cannot have been reused.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::io::{self, PipeWriter};
+use std::io::{self, ErrorKind, PipeWriter};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 
-use crate::sys;
+use crate::sys::{self, ProcessUsage};
 
 /// Ignores the signals that a terminal or a service manager sends to everything at once.
 const GUARD: &str =
@@ -33,6 +35,14 @@ pub(super) struct ProcessGroup {
     leader: Child,
     /// Taken when the group is killed.
     guard: Option<Guard>,
+}
+
+/// The sockets that a program's processes have open.
+#[derive(Default)]
+pub(super) struct HeldSockets {
+    pub inodes: HashSet<u64>,
+    /// Whether one of them does not show its own, as when it has changed its user.
+    pub has_hidden: bool,
 }
 
 struct Guard {
@@ -81,6 +91,34 @@ impl ProcessGroup {
         pages * rustix::param::page_size() as u64
     }
 
+    /// The sockets of the group, and of its descendants that have made groups of their own.
+    pub fn sockets(&self) -> HeldSockets {
+        let (mut members, mut others) = (Vec::new(), HashMap::<u64, Vec<_>>::new());
+        for (process, folder) in processes() {
+            // One that has exited has no memory, and does not show its descriptors.
+            let usage = ProcessUsage::read(&folder).filter(|usage| usage.resident_bytes > 0);
+            if let Some(ProcessUsage { parent, .. }) = usage {
+                let is_member = sys::group_of(process) == Some(self.id());
+                let list = if is_member { &mut members } else { others.entry(parent).or_default() };
+                list.push((process.as_raw_pid() as u64, folder));
+            }
+        }
+        let mut held = HeldSockets::default();
+        while let Some((process, folder)) = members.pop() {
+            members.extend(others.remove(&process).unwrap_or_default());
+            let targets = fs::read_dir(folder.join("fd")).map(|descriptors| {
+                descriptors.flatten().map(|descriptor| fs::read_link(descriptor.path())).collect()
+            });
+            for target in targets.unwrap_or_else(|error| vec![Err(error)]) {
+                match target {
+                    Ok(target) => held.inodes.extend(socket_inode(&target.to_string_lossy())),
+                    Err(error) => held.has_hidden |= error.kind() == ErrorKind::PermissionDenied,
+                }
+            }
+        }
+        held
+    }
+
     /// Kills what is left of the group, and says how its leader ended.
     pub fn kill(&mut self) -> io::Result<ExitStatus> {
         if let Some(guard) = self.guard.take() {
@@ -97,14 +135,22 @@ impl ProcessGroup {
 
     /// One file from /proc for each process in the group.
     fn read_each(&self, file: &str) -> impl Iterator<Item = String> {
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-            let process = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-            if sys::group_of(process) != Some(self.id()) {
-                return None;
-            }
-            Some(String::from_utf8_lossy(&fs::read(entry.path().join(file)).ok()?).into_owned())
+        let members = processes().filter(|(process, _)| sys::group_of(*process) == Some(self.id()));
+        members.filter_map(move |(_, folder)| {
+            Some(String::from_utf8_lossy(&fs::read(folder.join(file)).ok()?).into_owned())
         })
     }
+}
+
+/// Every process, with its folder in /proc.
+fn processes() -> impl Iterator<Item = (Pid, PathBuf)> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?, entry.path()))
+    })
+}
+
+fn socket_inode(link: &str) -> Option<u64> {
+    link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
 impl Drop for ProcessGroup {

@@ -1,8 +1,10 @@
 //! Apps that run in a process of their own, which the server starts and supervises.
 
 mod command;
+mod environment;
 mod group;
 pub mod isolation;
+mod listener;
 mod supervisor;
 
 pub use command::{CommandApp, CommandConfig};

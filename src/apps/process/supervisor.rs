@@ -7,16 +7,18 @@ use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use regex::Regex;
 use rustix::process::{PidfdFlags, Signal, pidfd_open};
 use socket2::{Socket, Type};
 use tokio::sync::watch;
 
 use super::group::ProcessGroup;
+use super::listener::{Listening, Port};
 use crate::api::fault::OneLine;
 use crate::apps::{ProcessState, ProcessStatus};
 use crate::config::{self, Table};
@@ -33,6 +35,8 @@ const HEALTHY_RUN: Duration = Duration::from_secs(10);
 /// How often to check whether a program has begun to accept, or has finished stopping.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
+/// How often to look at the sockets of a program that does not accept yet.
+const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A longer line of output is logged in pieces.
@@ -40,6 +44,10 @@ const MAX_LINE_LENGTH: usize = 8 << 10;
 /// How many lines are kept to explain a failed start.
 const KEPT_LINES: usize = 10;
 const PIPE_CAPACITY: usize = 64 << 10;
+
+/// Many programs print each request's target, whose query may be a secret.
+static QUERY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(/[^\s?]*\?)\S*[^\s"']"#).expect("it is valid"));
 
 /// What may be written to the control pipe.
 const STOP: [u8; 1] = [0];
@@ -51,6 +59,8 @@ pub struct ProcessSpec {
     pub command: Command,
     /// Where it will listen.
     pub address: Address,
+    /// Set if that is a port, which any process could take.
+    pub port: Option<Port>,
 }
 
 /// The limits on a supervised program.
@@ -190,7 +200,7 @@ impl Monitor {
     /// Runs the program once, and leaves nothing of it. Gives how it ended, with its last lines if
     /// its first start failed, or `None` if it was told to stop.
     fn run_once(&mut self, spec: ProcessSpec) -> io::Result<Option<String>> {
-        let ProcessSpec { command, address } = spec;
+        let ProcessSpec { command, address, port } = spec;
         let mut output = Output::open(&self.app)?;
         let mut group = ProcessGroup::spawn(command, &output.writer)?;
         let pidfd = pidfd_open(group.id(), PidfdFlags::empty())?;
@@ -198,7 +208,8 @@ impl Monitor {
         self.status.send_modify(|status| status.pid = Some(pid));
 
         let started = Instant::now();
-        let mut memory_checked = started;
+        let (mut memory_checked, mut sockets_checked) = (started, started);
+        let mut last_found = Listening::NotYet;
         let (is_stopped, killed_for) = loop {
             let timeout = match self.running_since {
                 None => Some(POLL_INTERVAL),
@@ -224,8 +235,23 @@ impl Monitor {
             if self.running_since.is_some() {
                 continue;
             }
+            let is_accepting = probe(&address).is_ok();
+            let found = match &port {
+                Some(port) if is_accepting || sockets_checked.elapsed() > SOCKET_CHECK_INTERVAL => {
+                    sockets_checked = Instant::now();
+                    port.check(&group, is_accepting)?
+                }
+                _ if is_accepting => Listening::Ready,
+                _ => Listening::NotYet,
+            };
+            // One look can miss a socket whose process forks or exits meanwhile.
+            let is_certain = found != Listening::Foreign || last_found == found;
+            if is_certain && let Some(reason) = found.refusal() {
+                break (false, Some(reason));
+            }
+            last_found = found;
             let limit = self.config.start_timeout;
-            if probe(&address).is_ok() {
+            if found == Listening::Ready {
                 self.running_since = Some(Instant::now());
                 self.publish(ProcessState::Running, Some(address.clone()));
                 if let Some(started) = self.first_start.take() {
@@ -299,7 +325,11 @@ impl<'a> Output<'a> {
         let length = self.reader.read(&mut block).unwrap_or(0);
         for &byte in &block[..length] {
             if byte == b'\n' || self.unfinished.len() == MAX_LINE_LENGTH {
-                self.end_line();
+                let ends_in_query = self.end_line();
+                if ends_in_query && byte != b'\n' {
+                    // So that the rest of it is known for a query too.
+                    self.unfinished.extend(b"/?");
+                }
             }
             if byte != b'\n' {
                 self.unfinished.push(byte);
@@ -314,8 +344,11 @@ impl<'a> Output<'a> {
         self.last_lines.iter().flat_map(|line| ["\n  ", line]).collect()
     }
 
-    fn end_line(&mut self) {
-        let line = OneLine(String::from_utf8_lossy(self.unfinished.trim_ascii_end())).to_string();
+    /// Says whether the line ended within a query.
+    fn end_line(&mut self) -> bool {
+        let line = String::from_utf8_lossy(self.unfinished.trim_ascii_end());
+        let line = OneLine(QUERY.replace_all(&line, "$1...")).to_string();
+        let ends_in_query = line.ends_with("?...");
         self.unfinished.clear();
         if !line.is_empty() {
             tracing::info!(app = self.app, "{line}");
@@ -324,5 +357,6 @@ impl<'a> Output<'a> {
             }
             self.last_lines.push_back(line);
         }
+        ends_in_query
     }
 }

@@ -4,6 +4,7 @@
 //! using a session. One server answers every start of a version's child.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::io::{self, BufReader};
 use std::net::Shutdown;
@@ -27,6 +28,7 @@ use super::hop;
 use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup, held_after};
 use crate::api::{ErrorParts, Result, SessionOp, SessionStore};
 use crate::apps::blocking::ExecutorStats;
+use crate::apps::process::environment::EnvironmentConfig;
 use crate::apps::process::{ProcessSpec, Supervisor, SupervisorConfig};
 use crate::apps::proxy::{DescriptorShare, Proxy, ProxyLimits};
 use crate::apps::{ChildConfig, Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
@@ -53,6 +55,7 @@ pub fn allow_children() {
 pub struct IsolationConfig {
     supervisor: SupervisorConfig,
     limits: ProxyLimits,
+    environment: EnvironmentConfig,
     /// The app's `[files]`.
     files: Document,
 }
@@ -69,7 +72,10 @@ impl IsolationConfig {
         }
         // In the server's own process a handler may take any time, so these are generous.
         let (reply, stream) = (Duration::from_secs(3600), Duration::from_secs(24 * 3600));
+        let mut environment = EnvironmentConfig::read(table)?;
+        environment.passed.extend(Document::of(table).variables());
         Ok(Some(Self {
+            environment,
             supervisor: SupervisorConfig::read(table)?,
             limits: ProxyLimits::read(table, reply, stream)?,
             files: table.section("files", Document::unchecked)?,
@@ -83,6 +89,7 @@ impl IsolationConfig {
         let limits = table.defaults(|table| ProxyLimits::read(table, forever, forever))?;
         Ok(Self {
             supervisor: SupervisorConfig::with_timeouts(forever),
+            environment: EnvironmentConfig { values: Vec::new(), passed: vec!["*".into()] },
             limits: ProxyLimits {
                 connect_timeout: forever,
                 closed_client_timeout: forever,
@@ -92,6 +99,19 @@ impl IsolationConfig {
             },
             files: table.section("files", Document::unchecked)?,
         })
+    }
+
+    /// The child's environment. An app may read any variable, as it could in the server's process,
+    /// but for those that the conf reads for the server or for another app.
+    fn variables(&self, shared: &SharedConfig) -> Vec<(OsString, OsString)> {
+        let sections = shared.child.executors.values().chain([&shared.child.compression]);
+        let needed: Vec<String> = sections.flat_map(Document::variables).collect();
+        let mut variables = self.environment.inherited(|name| {
+            needed.iter().any(|it| it == name) || shared.conf_variables.iter().all(|it| it != name)
+        });
+        let values = self.environment.values.iter();
+        variables.extend(values.map(|(name, value)| (name.into(), value.into())));
+        variables
     }
 }
 
@@ -136,10 +156,12 @@ impl IsolatedApp {
         let share = DescriptorShare::of_app(config.limits.has_descriptor_share);
         let ipc = IpcServer::start(&folder, state.clone(), share)?;
         let (name, address) = (app.clone(), Address::Unix(folder.http_socket()));
+        let variables = config.variables(shared);
         let supervisor = Supervisor::start(app, config.supervisor, move || {
             let mut command = Command::new(THIS_PROGRAM);
             command.arg0("quaycat").args([SUBCOMMAND, "--", &name]).arg(&path).stdin(Stdio::null());
-            Ok(ProcessSpec { command, address: address.clone() })
+            command.env_clear().envs(variables.clone());
+            Ok(ProcessSpec { command, address: address.clone(), port: None })
         })?;
         let limits = config.limits.clone();
         let proxy = Proxy::to_child(app, supervisor.subscribe(), limits, hop::encode_request);
