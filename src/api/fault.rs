@@ -11,8 +11,8 @@ use super::{Error, Result};
 thread_local! {
     /// Whether a panic on this thread would land in [`catch`].
     static CATCHING: Cell<bool> = const { Cell::new(false) };
-    /// Where the last such panic happened, which its payload does not say.
-    static PLACE: RefCell<String> = const { RefCell::new(String::new()) };
+    /// Where the last such panic happened, which its payload does not say, and its backtrace.
+    static PLACE: RefCell<(String, String)> = const { RefCell::new((String::new(), String::new())) };
 }
 
 /// Keeps the panics that [`catch`] reports off standard error. All others go where they did.
@@ -24,12 +24,14 @@ pub(crate) fn install_panic_hook() {
             let Some(location) = panic.location().filter(|_| CATCHING.get()) else {
                 return previous(panic);
             };
-            // Whoever sets RUST_BACKTRACE wants the usual report as well.
-            if Backtrace::capture().status() == BacktraceStatus::Captured {
-                previous(panic);
-            }
+            // It goes to the log with the error, since a write to standard error may block.
+            let backtrace = Backtrace::capture();
+            let backtrace = match backtrace.status() {
+                BacktraceStatus::Captured => format!("\n{backtrace}"),
+                _ => String::new(),
+            };
             // The slot is gone only while the thread exits, and then the place is left out.
-            let _ = PLACE.try_with(|place| place.replace(format!(" at {location}")));
+            let _ = PLACE.try_with(|place| place.replace((format!(" at {location}"), backtrace)));
         }));
     });
 }
@@ -42,8 +44,8 @@ pub(crate) fn catch<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     result.unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        let place = PLACE.try_with(RefCell::take).unwrap_or_default();
-        Err(Error::internal(format!("panicked{place}: {text}")))
+        let (place, backtrace) = PLACE.try_with(RefCell::take).unwrap_or_default();
+        Err(Error::internal(format!("panicked{place}: {text}{backtrace}")))
     })
 }
 

@@ -394,7 +394,8 @@ impl Request {
             request.text_of(response)
         });
         self.reply_headers.get_mut().truncate(pending);
-        text.map_err(|error| Error::internal(format!("cannot include {target}: {error}")))
+        let path = target.split('?').next().unwrap_or_default();
+        text.map_err(|error| Error::internal(format!("cannot include {path}: {error}")))
     }
 
     /// The target of the include that is being answered, if one is.
@@ -422,13 +423,13 @@ impl Request {
     }
 
     fn dispatch(&mut self, target: &str, is_include: bool) -> Result<Response> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
         if self.dispatches.len() == MAX_DEPTH {
-            let cause = format!("forwards and includes are nested {MAX_DEPTH} deep at {target}");
+            let cause = format!("forwards and includes are nested {MAX_DEPTH} deep at {path}");
             return Err(Error::internal(cause));
         }
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let path = CleanPath::parse(path)
-            .map_err(|error| Error::internal(format!("cannot go to {target}: {error}")))?;
+            .map_err(|error| Error::internal(format!("cannot go to {path}: {error}")))?;
         let app = Arc::clone(self.app());
         let outer = (self.route, self.servlet_length);
         self.dispatches.push(Dispatch { is_include, path, query: query.to_owned() });

@@ -8,13 +8,22 @@ mod tools;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
 use self::conf::ConfOptions;
 use self::error::Result;
 use self::tools::{dev, new, pack, passwd};
+use crate::api::fault;
 use crate::apps::process::isolation;
+use crate::config::redact;
+use crate::telemetry;
+
+/// How long the last error waits for a reader of standard error.
+const PRINT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An HTTP web container: blocking handlers on the executor of your choice.
 #[derive(Parser)]
@@ -57,7 +66,16 @@ enum Command {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let line = CommandLine::parse();
+    // logrotate may send it to every process of this name. Only a server acts on it.
+    let _ = signal_hook::flag::register(libc::SIGUSR1, Arc::<AtomicBool>::default());
+    let line = match CommandLine::try_parse() {
+        Ok(line) => line,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(mistake) => {
+            eprint!("{}", redact(&mistake.to_string()));
+            return ExitCode::from(2);
+        }
+    };
     isolation::allow_children();
     let result = match line.command.unwrap_or(Command::Run(line.conf)) {
         Command::Run(conf) => run(&conf),
@@ -76,23 +94,24 @@ pub fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            let text = redact(&format!("error: {error}\n"));
+            telemetry::print_within(std::io::stderr(), text, PRINT_TIMEOUT);
             ExitCode::FAILURE
         }
     }
 }
 
 fn run(conf: &ConfOptions) -> Result {
-    // The usual hook writes straight to standard error, which can block the thread that panicked.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!("thread {} {panic}", std::thread::current().name().unwrap_or("?"));
-    }));
-    Ok(conf.server().run()?)
+    telemetry::capture_output()?;
+    // The log may be a file, so a panic that ends the server is also the command's error.
+    fault::install_panic_hook();
+    Ok(fault::catch(|| Ok(conf.server().run()))
+        .map_err(|panic| panic.cause().map_or(String::new(), ToString::to_string))??)
 }
 
 fn check(conf: &ConfOptions) -> Result {
     for warning in conf.server().warnings()? {
-        eprintln!("warning: {warning}");
+        eprintln!("warning: {}", redact(&warning));
     }
     let name = conf.file().map_or("the default conf".into(), |file| file.display().to_string());
     println!("{name} is valid");

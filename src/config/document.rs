@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 
+use super::secrets::{self, SecretLines};
 use super::value::{Node, Value, expand};
 use super::{Result, Span, Table};
 
@@ -163,16 +164,26 @@ pub(super) fn parse_file(text: &str, span: Span) -> Result<Node> {
         source.span(offset).error(error.message(), syntax_fix(line))
     })?;
     let value = source.convert(DeValue::Table(table.into_inner()));
-    Ok(Node { span: source.whole, value })
+    let root = Node { span: source.whole, value };
+    remember_secrets("", &root);
+    Ok(root)
+}
+
+fn remember_secrets(key: &str, node: &Node) {
+    match &node.value {
+        Value::Text(text) => secrets::remember_setting(key, text),
+        Value::List(items) => items.iter().for_each(|item| remember_secrets(key, item)),
+        Value::Table(entries) => entries.iter().for_each(|(key, it)| remember_secrets(key, it)),
+    }
 }
 
 /// Parses `a.b=VALUE` into the nested tables that hold only that key.
 pub(super) fn parse_assignment(assignment: &str, folder: &Path) -> Result<Node> {
-    let shown = match assignment.split_once('=') {
-        Some((key, _)) if sets_secret(assignment) => key,
-        _ => assignment,
-    };
-    let span = Span::new(format!("--set {shown}")).within(folder);
+    let is_secret = secrets::holds_secret(assignment);
+    let is_in_key = |c: char| c.is_alphanumeric() || "._-\"'".contains(c);
+    let written_key = assignment.split(|c| !is_in_key(c)).next().unwrap_or_default();
+    let shown = if is_secret { written_key } else { assignment };
+    let span = Span::new(format!("--set {shown}")).within(folder).secret_if(is_secret);
     let malformed =
         || span.error("this is not KEY=VALUE", "write --set executor.default.kind=jetty");
     let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
@@ -191,6 +202,7 @@ pub(super) fn parse_assignment(assignment: &str, folder: &Path) -> Result<Node> 
         leaf = &mut entries.first_mut().ok_or_else(malformed)?.1.value;
     }
     *leaf = value;
+    remember_secrets("", &root);
     Ok(root)
 }
 
@@ -221,15 +233,10 @@ struct Line<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// Secrets are found by text alone, since lines that are not valid TOML get quoted too.
     fn new(whole: Span, text: &'a str) -> Self {
-        let (mut lines, mut offset, mut is_in_users) = (Vec::new(), 0, false);
+        let (mut lines, mut offset, mut secret_lines) = (Vec::new(), 0, SecretLines::default());
         for text in text.split('\n') {
-            let trimmed = text.trim_start_matches('\u{feff}').trim_start();
-            if trimmed.starts_with('[') {
-                is_in_users = names_secret(trimmed.split(']').next().unwrap_or_default());
-            }
-            lines.push(Line { offset, text, is_secret: is_in_users || sets_secret(trimmed) });
+            lines.push(Line { offset, text, is_secret: secret_lines.is_secret(text) });
             offset += text.len() + 1;
         }
         Self { whole, lines }
@@ -243,7 +250,7 @@ impl<'a> Source<'a> {
 
     fn span(&self, offset: usize) -> Span {
         let Some((number, line)) = self.line_at(offset) else { return self.whole.clone() };
-        self.whole.at_line(number, if line.is_secret { "" } else { line.text })
+        self.whole.at_line(number, line.text).secret_if(line.is_secret)
     }
 
     fn convert(&self, value: DeValue) -> Value {
@@ -271,16 +278,4 @@ impl<'a> Source<'a> {
             ),
         }
     }
-}
-
-/// Whether any `key =` in this line is for users or a password.
-fn sets_secret(line: &str) -> bool {
-    let mut keys = line.rsplit('=').skip(1).filter_map(|before| before.split_whitespace().last());
-    keys.any(names_secret)
-}
-
-fn names_secret(key: &str) -> bool {
-    let is_secret =
-        |word: &str| ["user", "users", "password"].iter().any(|it| word.eq_ignore_ascii_case(it));
-    key.split(|c: char| !c.is_alphanumeric()).any(is_secret)
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::secrets::redact;
+
 /// Where a setting was written. Two spans always compare equal, so that settings which hold one
 /// compare by value.
 #[derive(Clone, Debug)]
@@ -11,6 +13,8 @@ pub struct Span {
     /// A file's path, or a command-line option.
     source: Arc<str>,
     line: Option<(usize, Arc<str>)>,
+    /// Whether what is written here may be a secret, which no message may quote.
+    pub(super) is_secret: bool,
     /// Where a relative path that was written here starts.
     pub(super) folder: Arc<Path>,
 }
@@ -31,11 +35,15 @@ impl Default for Span {
 impl Span {
     /// A whole file or option.
     pub fn new(source: impl Into<Arc<str>>) -> Self {
-        Self { source: source.into(), line: None, folder: Path::new("").into() }
+        Self { source: source.into(), line: None, is_secret: false, folder: Path::new("").into() }
     }
 
     pub(super) fn within(self, folder: &Path) -> Self {
         Self { folder: folder.into(), ..self }
+    }
+
+    pub(super) fn secret_if(self, is_secret: bool) -> Self {
+        Self { is_secret, ..self }
     }
 
     pub(super) fn at_line(&self, number: usize, text: &str) -> Self {
@@ -95,10 +103,18 @@ impl ConfigError {
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { span, problem, fix, .. } = self;
-        let Span { source, line, .. } = &**span;
+        let Span { source, line, is_secret, .. } = &**span;
+        let (problem, fix) = (redact(problem), redact(fix));
+        // Nothing says what the value of an unknown key is, and it adds nothing to the key's name.
+        let is_hidden = *is_secret || matches!(self.kind, ErrorKind::UnknownKey(_));
         match line {
-            Some((number, text)) if text.is_empty() => write!(f, "{source}:{number}: {problem}")?,
+            Some((number, text)) if is_hidden || text.is_empty() => {
+                write!(f, "{source}:{number}: {problem}")?
+            }
             Some((number, text)) => write!(f, "{source}:{number}: {problem}\n  {number} | {text}")?,
+            None if is_hidden && source.starts_with("--") => {
+                write!(f, "{}: {problem}", source.split('=').next().unwrap_or_default())?;
+            }
             None => write!(f, "{source}: {problem}")?,
         }
         write!(f, "\n  fix: {fix}")

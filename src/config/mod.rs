@@ -6,6 +6,7 @@
 mod document;
 mod error;
 mod matching;
+mod secrets;
 mod table;
 mod value;
 
@@ -13,6 +14,7 @@ pub use bytesize::ByteSize;
 pub use document::Document;
 pub use error::{ConfigError, ErrorKind, Span, did_you_mean};
 pub use matching::{HostName, Networks, matches_glob};
+pub use secrets::redact;
 pub use table::Table;
 pub use value::{FromValue, ParseError};
 

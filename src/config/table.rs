@@ -118,7 +118,10 @@ impl<'a> Table<'a> {
             Some((_, choice)) => Ok(Some(choice.clone())),
             None => {
                 let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-                Err(self.error(key, format!("cannot be `{word}`"), did_you_mean(&word, &names)))
+                let written = self.node.get(key).and_then(Node::quotable);
+                let problem =
+                    written.map_or("is not valid".into(), |it| format!("cannot be `{it}`"));
+                Err(self.error(key, problem, did_you_mean(&word, &names)))
             }
         }
     }
@@ -255,7 +258,7 @@ impl<'a> Table<'a> {
 
     fn scalar<T: FromValue>(&self, key: &str, node: &Node) -> Result<T> {
         let text = self.text(key, node, T::IS_SECRET)?;
-        T::from_text(&text).map_err(|error| self.invalid(key, node, &text, T::IS_SECRET, error))
+        T::from_text(&text).map_err(|error| self.invalid(key, node, T::IS_SECRET, error))
     }
 
     /// A scalar's text, with its `${NAME}` references filled in.
@@ -264,19 +267,17 @@ impl<'a> Table<'a> {
             let problem = format!("`{}` must be a single value", self.dotted(key));
             return Err(node.span.error(problem, "remove the brackets or braces"));
         };
-        expand(written).map_err(|error| self.invalid(key, node, written, is_secret, error))
+        expand(written).map_err(|error| self.invalid(key, node, is_secret, error))
     }
 
-    fn invalid(
-        &self,
-        key: &str,
-        node: &Node,
-        text: &str,
-        is_secret: bool,
-        error: ParseError,
-    ) -> ConfigError {
-        let shown = if is_secret { String::new() } else { format!(": {text:?}") };
+    fn invalid(&self, key: &str, node: &Node, is_secret: bool, error: ParseError) -> ConfigError {
+        let written = node.quotable().filter(|_| !is_secret);
+        let shown = written.map(|text| format!(": {text:?}")).unwrap_or_default();
         let problem = format!("`{}`{shown} {}", self.dotted(key), error.problem);
-        node.span.error(problem, error.fix).with_kind(error.kind)
+        node.span
+            .clone()
+            .secret_if(written.is_none())
+            .error(problem, error.fix)
+            .with_kind(error.kind)
     }
 }

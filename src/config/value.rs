@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ErrorKind, Span};
+use super::{ErrorKind, Span, secrets};
 
 /// A value as it was written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,14 @@ impl Node {
     /// The value of `key`, if this is a table that has it.
     pub(super) fn get(&self, key: &str) -> Option<&Self> {
         self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    /// A scalar as it was written, with nothing filled in, unless it may be a secret.
+    pub(super) fn quotable(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(written) if !self.span.is_secret => Some(written),
+            _ => None,
+        }
     }
 
     /// The items of a list. Anything else is a list of one.
@@ -161,7 +169,14 @@ pub(super) fn expand(text: &str) -> Result<String, ParseError> {
             Some((name, default)) => (name, Some(default.to_owned())),
             None => (reference, None),
         };
+        if name.contains([':', '=', ' ']) {
+            let fix = "write ${NAME} or ${NAME:-default}, or `$${` for those characters";
+            return Err(ParseError::new("has a `${` with no variable's name in it", fix));
+        }
         let found = std::env::var(name).ok().filter(|set| !set.is_empty() || default.is_none());
+        if let Some(value) = &found {
+            secrets::remember(value, &format!("${{{name}}}"));
+        }
         let value = found.or(default).ok_or_else(|| {
             let fix = format!("set {name}, or give a default as in ${{{name}:-value}}");
             let problem = format!("needs the environment variable {name}, which is not set");

@@ -219,7 +219,7 @@ pub struct AppStatus {
     pub(super) is_starting: bool,
     /// Whether its files may be in the middle of being copied or removed.
     #[serde(skip)]
-    pub(super) is_changing: bool,
+    pub is_changing: bool,
 }
 
 impl AppStatus {

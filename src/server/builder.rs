@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 
+use super::reload::Outcome;
 use super::state::ServerState;
 use super::{ConfSource, ServerError, admin, connectors, housekeeping, run};
 use crate::api::App;
@@ -47,9 +48,14 @@ impl Server {
         endpoints.iter().find(|endpoint| endpoint.name == connector)?.address.socket_addr()
     }
 
-    /// Reads the conf again and applies it. If it has a mistake, nothing changes.
+    /// Reads the conf again and applies it. If it has a mistake, nothing changes. It is also an
+    /// error if an app did not start or a key needs a restart, though all else is then in force.
     pub fn reload(&self) -> Result<(), ServerError> {
-        self.state.reload()
+        let report = self.state.reload();
+        match report.outcome {
+            Outcome::Applied => Ok(()),
+            _ => Err(std::io::Error::other(report.to_string()).into()),
+        }
     }
 }
 
@@ -136,7 +142,8 @@ impl ServerBuilder {
     }
 
     /// Serves as the `quaycat` command does: takes any sockets that systemd passed, prints the
-    /// addresses, reloads on SIGHUP, and drains and returns on SIGTERM or SIGINT.
+    /// addresses, reloads on SIGHUP, reopens the logs on SIGUSR1, and drains
+    /// and returns on SIGTERM or SIGINT.
     pub fn run(self) -> Result<(), ServerError> {
         run::run(|inherited| {
             let server = self.begin_start(inherited)?;

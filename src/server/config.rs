@@ -185,8 +185,8 @@ impl ServerConfig {
         }
     }
 
-    /// Logs each change from `old` that a reload cannot make.
-    pub fn warn_of_fixed_keys(&self, old: &Self) {
+    /// The keys that differ from `old`, and that a reload cannot change.
+    pub fn changed_fixed_keys(&self, old: &Self) -> Vec<&'static str> {
         let is_rewritten = old.io_threads != self.io_threads;
         let fixed = [
             ("io_threads", is_rewritten && old.io_thread_count() != self.io_thread_count()),
@@ -194,9 +194,7 @@ impl ServerConfig {
             ("work", old.work != self.work),
             ("[sessions]", old.sessions != self.sessions),
         ];
-        for (key, _) in fixed.iter().filter(|(_, is_changed)| *is_changed) {
-            tracing::warn!("the change to {key} takes effect at the next start");
-        }
+        fixed.into_iter().filter(|(_, is_changed)| *is_changed).map(|(key, _)| key).collect()
     }
 
     fn check_addresses(&self) -> Result<()> {

@@ -6,6 +6,7 @@ mod config;
 mod connectors;
 mod error;
 mod housekeeping;
+mod reload;
 mod run;
 mod state;
 mod table;

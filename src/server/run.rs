@@ -1,8 +1,8 @@
 //! Runs a server as a process of its own: limits, signals, the banner, and telling systemd.
 
 use std::fmt::Write as _;
-use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sd_notify::NotifyState;
 use socket2::Socket;
@@ -17,6 +17,9 @@ use crate::connector::Address;
 use crate::deploy::AppState;
 use crate::{sys, telemetry};
 
+/// Nobody may be reading the banner, and that is no reason to stop or to wait.
+const BANNER_TIMEOUT: Duration = Duration::from_millis(200);
+
 /// `begin_start` is given the inherited sockets. Dropping the value that it gives stops the server.
 pub(super) fn run<S: Send + 'static>(
     begin_start: impl FnOnce(Vec<Socket>) -> Result<(Arc<ServerState>, S), ServerError>,
@@ -29,6 +32,7 @@ pub(super) fn run<S: Send + 'static>(
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hang_up = signal(SignalKind::hangup())?;
+        let mut rotated = signal(SignalKind::user_defined1())?;
         // Past a file size limit, a write should fail and not end the process.
         let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let (state, server) =
@@ -42,12 +46,12 @@ pub(super) fn run<S: Send + 'static>(
                     telemetry::SERVER_LOG.flush();
                     started.map_err(std::io::Error::other)?;
                     is_up = true;
-                    // Nobody may be reading, and that is no reason to stop.
-                    let _ = std::io::stdout().write_all(banner(&state).as_bytes());
+                    telemetry::print_within(std::io::stdout(), banner(&state), BANNER_TIMEOUT);
                     notify(&[NotifyState::Ready]);
                 }
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
+                _ = rotated.recv() => reopen_logs(&state),
                 _ = hang_up.recv() => {
                     let state = state.clone();
                     tokio::task::spawn_blocking(move || reload(&state));
@@ -68,14 +72,16 @@ fn reload(server: &Arc<ServerState>) {
         notify(&[NotifyState::Reloading, now]);
     }
     // First, so that log rotation works even while the conf has a mistake.
-    telemetry::SERVER_LOG.reopen();
-    server.context.telemetry.access_log.writer.reopen();
-    if let Err(error) = server.reload() {
-        tracing::error!("not reloaded, and nothing has changed: {error}");
-    }
+    reopen_logs(server);
+    server.reload();
     if !server.is_stopping() {
         notify(&[NotifyState::Ready]);
     }
+}
+
+fn reopen_logs(server: &ServerState) {
+    telemetry::SERVER_LOG.reopen();
+    server.context.telemetry.access_log.writer.reopen();
 }
 
 fn notify(states: &[NotifyState]) {

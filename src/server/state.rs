@@ -16,6 +16,7 @@ use socket2::Socket;
 
 use super::config::{ADMIN, ConfSource, ServerConfig};
 use super::connectors::{self, Connectors, Endpoint};
+use super::reload::ReloadReport;
 use super::{ServerError, table};
 use crate::apps::blocking::{ExecutorStats, Executors};
 use crate::apps::{AppFactory, SharedConfig, WebApp, files};
@@ -34,7 +35,7 @@ pub(super) type StartAdmin = fn(&Arc<ServerState>) -> io::Result<(ConnectorConte
 
 /// The conf in force, and what was made from it. A reload replaces it whole.
 pub(super) struct Current {
-    pub config: ServerConfig,
+    pub config: Arc<ServerConfig>,
     shared: Arc<SharedConfig>,
     filters: Arc<Filters>,
 }
@@ -43,7 +44,8 @@ impl Current {
     fn new(config: ServerConfig, executors: Executors, previous: Option<&Self>) -> Self {
         files::set_cache_size(config.file_cache_size as _);
         let filters = Filters::new(&config.filters, previous.map(|previous| &*previous.filters));
-        Self { shared: Arc::new(config.shared(executors)), filters: Arc::new(filters), config }
+        let shared = Arc::new(config.shared(executors));
+        Self { shared, filters: Arc::new(filters), config: Arc::new(config) }
     }
 
     fn for_deployer(&self, context: &ConnectorContext) -> Reconfigure {
@@ -64,6 +66,9 @@ pub(super) struct ServerState {
     pub source: ConfSource,
     pub started: Instant,
     pub current: ArcSwap<Current>,
+    /// The conf at the start, some of whose keys stay in force.
+    first_config: Arc<ServerConfig>,
+    pub last_reload: Mutex<Option<ReloadReport>>,
     pub deployer: Deployer,
     pub sessions: Arc<Sessions>,
     pub context: ConnectorContext,
@@ -106,6 +111,8 @@ impl ServerState {
             source,
             started: Instant::now(),
             deployer: Deployer::start(deploy, current.for_deployer(&context))?,
+            first_config: current.config.clone(),
+            last_reload: Mutex::default(),
             current: ArcSwap::from_pointee(current),
             sessions,
             context,
@@ -136,14 +143,23 @@ impl ServerState {
         }
     }
 
-    pub fn reload(self: &Arc<Self>) -> Result<(), ServerError> {
+    pub fn reload(self: &Arc<Self>) -> ReloadReport {
         self.finish_start();
-        let current = self.apply_conf()?;
-        self.deployer.catch_up();
-        for executor in &current.config.executors {
+        let applied = self.apply_conf();
+        let report = match &applied {
+            Ok(current) => {
+                self.deployer.catch_up();
+                let fixed_keys = current.config.changed_fixed_keys(&self.first_config);
+                ReloadReport::taken(&fixed_keys, &self.deployer.snapshot().apps)
+            }
+            Err(error) => ReloadReport::refused(error),
+        };
+        *self.last_reload.lock() = Some(report.clone());
+        report.log();
+        for executor in applied.iter().flat_map(|current| &current.config.executors) {
             tracing::info!("reloaded: executor {} is {}", executor.name, executor.pool);
         }
-        Ok(())
+        report
     }
 
     fn apply_conf(self: &Arc<Self>) -> Result<Arc<Current>, ServerError> {
@@ -163,7 +179,6 @@ impl ServerState {
 
         telemetry.access_log.install(access_log);
         commit_executors();
-        config.warn_of_fixed_keys(&old.config);
         let current = Arc::new(Current::new(config, executors, Some(&old)));
         self.current.store(current.clone());
         self.deployer.reconfigure(current.for_deployer(&self.context));

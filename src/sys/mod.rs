@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "this is where it is fenced in")]
 
+mod exit;
 mod file_stamp;
 mod periodic;
 mod process;
@@ -9,6 +10,7 @@ pub(crate) mod scheduling;
 mod socket;
 pub(crate) mod sync;
 
+pub(crate) use exit::{at_exit, delay_abort, replace_standard_streams};
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use periodic::Periodic;
 pub use process::raise_descriptor_limit;

@@ -10,6 +10,7 @@ mod output;
 mod pattern;
 mod requests;
 mod server_log;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -20,6 +21,8 @@ pub use line::ConnectionInfo;
 pub use requests::{AppCounters, RequestStats};
 pub use requests::{RequestRecord, Telemetry};
 pub use server_log::{
-    LogConfig, LogEvent, SERVER_LOG, install_log, set_log_level, subscribe, write_log,
+    LogConfig, LogEvent, SERVER_LOG, capture_output, install_log, set_log_level, subscribe,
+    write_log,
 };
+pub use streams::print_within;
 pub use throttle::Throttle;

@@ -15,6 +15,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::streams::uncaptured;
 use super::throttle::Throttle;
 use crate::config::{self, ConfigError, Span, Table};
 
@@ -22,7 +23,7 @@ use crate::config::{self, ConfigError, Span, Table};
 const PIPE_BUF: u64 = 4096;
 
 /// The keys that say where a log goes, which both logs share.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Destination {
     /// `None` for a standard stream.
     file: Option<(PathBuf, Rotation)>,
@@ -63,7 +64,10 @@ impl Destination {
                 let problem = format!("cannot open the log {}: {error}", path.display());
                 self.span.error(problem, "name a file that the server's user may write")
             })?,
-            None => stream.as_fd().try_clone_to_owned().map_err(|e| self.start_error(&e))?.into(),
+            None => {
+                let copy = stream.as_fd().try_clone_to_owned().map(File::from);
+                copy.and_then(uncaptured).map_err(|error| self.start_error(&error))?
+            }
         };
         Ok(Output { file, named: self.file.clone(), has_partial_line: false })
     }
@@ -185,7 +189,7 @@ fn whole_lines(lines: &[u8], room: u64) -> &[u8] {
 
 fn append_to(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    File::options().append(true).create(true).mode(0o640).open(path)
+    uncaptured(File::options().append(true).create(true).mode(0o640).open(path)?)
 }
 
 fn local_date(time: SystemTime) -> Date {

@@ -3,6 +3,7 @@
 //! Each `tracing` event and each record of the `log` crate becomes a [`LogEvent`]. The server escapes
 //! it into exactly one line, and an isolated app sends it to the server. No caller waits for the disk.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Once};
@@ -16,14 +17,17 @@ use tracing::{Event, Metadata, Subscriber, level_filters};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use super::escape;
 use super::output::Destination;
 use super::writer::LogWriter;
+use super::{escape, streams};
 use crate::api::fault::OneLine;
-use crate::config::{self, Table};
+use crate::config::{self, Table, redact};
+use crate::sys;
 
 /// The most bytes kept of one message or field.
 const MAX_VALUE_BYTES: usize = 64 << 10;
+/// How long an abort waits for its own last words to be logged.
+const ABORT_DELAY: Duration = Duration::from_millis(300);
 const LEVELS: [(&str, LevelFilter); 6] = [
     ("off", LevelFilter::Off),
     ("error", LevelFilter::Error),
@@ -85,8 +89,33 @@ pub fn install_log(config: &LogConfig) -> config::Result<()> {
     Ok(())
 }
 
-/// Writes an event to the server log, whatever its level.
-pub fn write_log(event: LogEvent) {
+/// Sends the process's panics and whatever it prints to the server log, whatever its level, so that
+/// no thread waits for a standard stream. The log is on standard error until it is installed.
+pub fn capture_output() -> std::io::Result<()> {
+    extern "C" fn flush() {
+        streams::flush();
+        SERVER_LOG.flush();
+    }
+    let stderr = SERVER_LOG.open(&Destination::default(), std::io::stderr());
+    SERVER_LOG.redirect(Some(stderr.map_err(std::io::Error::other)?));
+    sys::at_exit(flush);
+    sys::delay_abort(ABORT_DELAY)?;
+    std::panic::set_hook(Box::new(|panic| {
+        let mut text = format!("thread {} {panic}", std::thread::current().name().unwrap_or("?"));
+        let backtrace = Backtrace::capture();
+        if backtrace.status() == BacktraceStatus::Captured {
+            text += &format!("\n{backtrace}");
+        }
+        write_log(LogEvent::new("ERROR", "panic", &text));
+    }));
+    streams::capture(|stream, line| write_log(LogEvent::new("INFO", stream, line)))
+}
+
+/// Writes an event to the server log, whatever its level, and without the settings' secrets.
+pub fn write_log(mut event: LogEvent) {
+    for text in event.fields.iter_mut().map(|(_, value)| value).chain([&mut event.message]) {
+        *text = redact(text);
+    }
     let time = format!("{:.3}", jiff::Timestamp::now());
     let format = *FORMAT.lock();
     let line = match format {
@@ -126,8 +155,7 @@ impl<S: Subscriber> Layer<S> for Handler {
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let (level, target) = (event.metadata().level().as_str(), event.metadata().target());
-        let mut copy =
-            LogEvent { level: level.into(), target: target.into(), ..LogEvent::default() };
+        let mut copy = LogEvent::new(level, target, "");
         event.record(&mut copy);
         (self.0)(copy);
     }
@@ -143,10 +171,21 @@ pub struct LogEvent {
     fields: Vec<(String, String)>,
 }
 
+impl LogEvent {
+    fn new(level: &str, target: &str, message: &str) -> Self {
+        let (level, target, message) = (level.into(), target.into(), shortened(message));
+        Self { level, target, message, fields: Vec::new() }
+    }
+}
+
+fn shortened(value: &str) -> String {
+    let kept = &value[..value.floor_char_boundary(MAX_VALUE_BYTES)];
+    if kept.len() < value.len() { format!("{kept}...") } else { kept.into() }
+}
+
 impl Visit for LogEvent {
     fn record_str(&mut self, field: &Field, value: &str) {
-        let kept = &value[..value.floor_char_boundary(MAX_VALUE_BYTES)];
-        let value = if kept.len() < value.len() { format!("{kept}...") } else { kept.into() };
+        let value = shortened(value);
         match field.name() {
             "message" => self.message = value,
             "log.target" => self.target = value,

@@ -20,7 +20,7 @@ fn there_is_no_default_user() {
 }
 
 #[test]
-fn commands_need_the_right_password_and_figures_on_loopback_need_none() {
+fn once_there_are_users_all_but_health_needs_the_right_password() {
     let server = with_shop(&with_user(""));
     for headers in [&[][..], &[&*basic("ops", "wrong")], &[&*basic("other", PASSWORD)]] {
         let reply = ask(&server, STOP, headers);
@@ -28,10 +28,20 @@ fn commands_need_the_right_password_and_figures_on_loopback_need_none() {
         assert!(reply.header("www-authenticate").unwrap().starts_with("Basic realm="));
     }
     assert_eq!(server.get("/shop/").status, 200);
-    for host in ["Host: localhost:9", "Host: LOCALHOST.", "Host: 127.0.0.1", "Host: [::1]:9"] {
-        assert_eq!(ask(&server, "GET /metrics", &[host]).status, 200, "{host}");
+    for line in ["GET /", "GET /dashboard/main.js", "GET /status", "GET /metrics"] {
+        assert_eq!(ask(&server, line, &[]).status, 401, "{line}");
+        assert_eq!(ask(&server, line, &[&OPS]).status, 200, "{line}");
     }
+    assert_eq!(ask(&server, "GET /health/ready", &[]).status, 200);
     assert!(ask(&server, STOP, &[&OPS]).text().starts_with("OK - "));
+}
+
+#[test]
+fn a_user_with_an_empty_list_of_roles_has_no_rights() {
+    let server = with_shop(&format!("admin.users.ops = {{ password = '{}', roles = [] }}", *HASH));
+    for line in [STOP, "POST /reload", "GET /manager/text/list", "GET /status", "GET /metrics"] {
+        assert_eq!(ask(&server, line, &[&OPS]).status, 403, "{line}");
+    }
 }
 
 #[test]
@@ -64,19 +74,21 @@ fn beyond_loopback_only_health_is_open() {
 }
 
 #[test]
-fn a_request_through_a_local_proxy_needs_a_login() {
-    let server = Server::start(&with_user(""));
+fn with_no_users_only_a_local_request_sees_the_figures() {
+    let server = Server::start("");
+    for host in ["Host: localhost:9", "Host: LOCALHOST.", "Host: 127.0.0.1", "Host: [::1]:9"] {
+        assert_eq!(ask(&server, "GET /metrics", &[host]).status, 200, "{host}");
+    }
     for relayed in
         ["X-Forwarded-For: 127.0.0.1", "Forwarded: for=_a", "Via: 1.1 a", "X-Real-IP: ::1"]
     {
-        assert_eq!(ask(&server, "GET /status", &[relayed]).status, 401, "{relayed}");
-        assert_eq!(ask(&server, "GET /status", &[relayed, &OPS]).status, 200, "{relayed}");
+        assert_eq!(ask(&server, "GET /status", &[relayed]).status, 403, "{relayed}");
     }
     let bare_nginx = "GET /status HTTP/1.0\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n";
-    assert_eq!(connect(&server).send(bare_nginx).reply().status, 401);
+    assert_eq!(connect(&server).send(bare_nginx).reply().status, 403);
 
-    assert!(server.reload(&with_user("require_login = true")));
-    assert_eq!(server.admin("/status").status, 401);
+    assert!(server.reload("admin.require_login = true"));
+    assert_eq!(server.admin("/status").status, 403);
     assert_eq!(server.admin("/health/ready").status, 200);
 }
 
@@ -112,7 +124,7 @@ fn another_site_cannot_ride_on_a_cached_login() {
     // An image with no referrer over plain HTTP, and a redirect from an address that was typed.
     for sign in [BROWSER, "Sec-Fetch-Site: none"] {
         assert_eq!(ask(&server, STOP, &[&OPS, sign]).status, 403, "{sign}");
-        assert_eq!(ask(&server, "GET /status", &[sign]).status, 200, "{sign}");
+        assert_eq!(ask(&server, "GET /status", &[&OPS, sign]).status, 200, "{sign}");
     }
     assert_eq!(server.get("/shop/").status, 200);
 
@@ -147,7 +159,7 @@ fn the_reload_call_applies_a_good_conf_and_explains_a_bad_one() {
     server.site.write("server.toml", with_user("[executor.default]\nkind = 'jetty'"));
     assert_eq!(ask(&server, "GET /reload", &[&OPS]).status, 405);
     assert_eq!(server.status()["executors"]["default"]["kind"], "tomcat");
-    assert_eq!(ask(&server, "POST /reload", &[&OPS]).text(), "OK - Reloaded\n");
+    assert!(ask(&server, "POST /reload", &[&OPS]).text().starts_with("OK - Reloaded at 2"));
     assert_eq!(server.status()["executors"]["default"]["kind"], "jetty");
     server.await_log("ops asked for a reload");
 }
@@ -160,4 +172,31 @@ fn users_follow_a_reload() {
     assert_eq!((status_for(&OPS), status_for(&successor)), (200, 401));
     assert!(server.reload(&with_user("").replace("{ ops =", "{ successor =")));
     assert_eq!((status_for(&OPS), status_for(&successor)), (401, 200));
+}
+
+#[test]
+fn a_reload_says_what_it_did_not_do() {
+    let server = with_shop(&with_user(""));
+    let reload = |keys: &str| {
+        server.site.write("server.toml", format!("{keys}\n{}", with_user("")));
+        let (reply, last) =
+            (ask(&server, "POST /reload", &[&OPS]), &server.status()["last_reload"]);
+        assert!(reply.text().contains(last["time"].as_str().unwrap()), "{last}");
+        let problems = last["problems"].as_array().unwrap();
+        assert!(problems.iter().all(|it| reply.text().contains(it.as_str().unwrap())), "{last}");
+        format!("{} {} {}", reply.status, last["outcome"], reply.text())
+    };
+    // The second finds the same conf in force, and the restart still to come.
+    for _ in 0..2 {
+        let said = reload("scheduling = false");
+        assert!(said.starts_with("409 \"partial\" FAIL") && said.contains("scheduling"), "{said}");
+    }
+    let said = reload("app.job.command = ['false']\napp.shop.command = ['false']");
+    assert!(said.contains("job did not start") && said.contains("shop keeps its old"), "{said}");
+    assert!(reload("").starts_with("200 \"applied\" OK - "));
+
+    assert!(!server.reload("misspelt = 1"));
+    let last = &server.status()["last_reload"];
+    assert_eq!(last["outcome"], "refused");
+    assert!(last["problems"][0].as_str().unwrap().contains("unknown key `misspelt`"), "{last}");
 }

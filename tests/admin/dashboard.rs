@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::fixtures::{command, with_user};
+use crate::fixtures::{PASSWORD, command, with_user};
 use crate::support::{Gate, Site, run};
 
 #[test]
@@ -15,17 +15,20 @@ fn the_page_draws_the_figures_and_shows_markup_as_text() {
     let _held = gate.arrival();
     assert!(command(&server, "stop?path=/probe").starts_with("OK - "));
 
+    assert!(server.reload(&with_user("")));
+
     let mut chromium = Command::new("timeout");
     chromium.args(["120", "chromium", "--headless", "--disable-gpu", "--disable-quic"]);
     chromium.args(["--no-first-run", "--disable-background-networking", "--disable-sync"]);
     chromium.args(["--disable-component-update", "--virtual-time-budget=2500", "--dump-dom"]);
     chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
     chromium.arg(format!("--user-data-dir={}", site.path("chromium").display()));
-    let page = run(chromium.arg(format!("http://{}/", server.address("admin"))));
+    let page = run(chromium.arg(format!("http://ops:{PASSWORD}@{}/", server.address("admin"))));
 
     assert_eq!(page.matches("<figure").count(), 6, "{page}");
-    let running = format!("probe: GET {}", gate.on("/probe/hold"));
-    for shown in [">live<", "trace teal", &running, "/&lt;img src=x&gt;", "&lt;marquee&gt;"] {
+    let events = ["probe: GET /probe/hold<", "Reloaded only in part at"];
+    let figures = [">live<", "trace teal", "/&lt;img src=x&gt;", "&lt;marquee&gt;"];
+    for shown in figures.iter().chain(&events) {
         assert!(page.contains(shown), "no {shown} in {page}");
     }
     assert!(page.contains(r#"id="draining-card" class="card">"#), "{page}");

@@ -7,7 +7,7 @@ use zip::write::{SimpleFileOptions, ZipWriter};
 
 use crate::support::{Client, Reply, Server, Site, basic, hash_password};
 
-pub const PASSWORD: &str = "open-sesame";
+pub const PASSWORD: &str = crate::support::ADMIN_PASSWORD;
 pub static HASH: LazyLock<String> = LazyLock::new(|| hash_password(PASSWORD));
 /// The header that logs in as `ops`.
 pub static OPS: LazyLock<String> = LazyLock::new(|| basic("ops", PASSWORD));

@@ -62,7 +62,7 @@ fn a_full_disk_costs_only_lines_and_they_are_counted() {
 }
 
 #[test]
-fn a_stuck_request_is_named_once_with_its_app_url_and_thread() {
+fn a_stuck_request_is_named_once_with_its_app_path_and_thread() {
     let server = Server::with_probe("stuck_request_warning = '10ms'");
     let (gate, mut client) = (Gate::default(), server.connect());
     client.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
@@ -79,5 +79,5 @@ fn a_stuck_request_is_named_once_with_its_app_url_and_thread() {
     let warnings: Vec<&str> = log.lines().filter(|line| line.contains("may be stuck")).collect();
     assert_eq!(warnings.len(), 1);
     assert!(warnings[0].contains(&thread));
-    assert!(warnings[0].ends_with(&format!("probe: GET {}", gate.on("/probe/hold"))));
+    assert!(warnings[0].ends_with("probe: GET /probe/hold"));
 }

@@ -8,5 +8,7 @@ mod dashboard;
 mod fixtures;
 mod logs;
 mod manager;
+mod output;
+mod secrets;
 mod status;
 mod systemd;

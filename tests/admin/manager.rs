@@ -76,7 +76,7 @@ fn the_client_sees_threads_and_sessions_and_expires_them() {
     let _held = gate.arrival();
 
     assert!(succeeds(&server, "serverinfo").contains("Quaycat/"));
-    assert!(succeeds(&server, "threaddump").contains("probe: GET /probe/hold?gate="));
+    assert!(succeeds(&server, "threaddump").contains("probe: GET /probe/hold"));
     assert!(succeeds(&server, "sessions /probe").contains("[<1] minutes: [1] sessions"));
     assert!(command(&server, "list").contains("\n/probe:running:1:probe\n"));
     command(&server, "sessions?path=/probe&idle=0");

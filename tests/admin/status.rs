@@ -75,22 +75,22 @@ fn labels_are_escaped_and_clients_add_none() {
 fn a_saturated_executor_is_shown_with_what_it_is_running() {
     let server = Server::with_probe("[executor.default]\nmax_threads = 2\nqueue = 1");
     let (gate, mut clients) = (Gate::default(), Vec::new());
-    let mut send = |tag: &str| {
+    let mut send = || {
         clients.push(server.connect());
-        clients.last_mut().unwrap().request(&format!("GET {}&{tag}", gate.on("/probe/hold")), &[]);
+        clients.last_mut().unwrap().request(&format!("GET {}", gate.on("/probe/hold")), &[]);
     };
-    let _held = ["first", "second"].map(|tag| {
-        send(tag);
+    let _held = [(); 2].map(|()| {
+        send();
         gate.arrival()
     });
-    send("queued");
+    send();
     server.await_status("/executors/default/submitted_count", 3);
     assert_eq!(server.get("/probe/hello").status, 503);
 
     assert_answers(&server);
     let running = &server.status()["running"];
     assert_eq!(running.as_array().unwrap().len(), 2);
-    assert_eq!(running[0]["request"], format!("probe: GET {}&first", gate.on("/probe/hold")));
+    assert_eq!(running[0]["request"], "probe: GET /probe/hold");
     assert!(running[0]["thread"].as_str().unwrap().contains("default"));
     assert!(running[0]["age_seconds"].as_f64() > running[1]["age_seconds"].as_f64());
     assert_metrics(
@@ -131,7 +131,7 @@ fn stalled_uploads_hold_up_only_other_commands() {
 
 #[test]
 fn a_flood_of_wrong_passwords_does_not_hold_up_a_known_user() {
-    let server = Server::start(&with_user("require_login = true"));
+    let server = Server::start(&with_user(""));
     assert_answers(&server);
     let mut guesses: Vec<_> = (0..200).map(|_| connect(&server)).collect();
     for (number, client) in guesses.iter_mut().enumerate() {

@@ -102,11 +102,12 @@ fn a_setting_that_rejects_is_ruled_out_and_the_page_keeps_text_as_text() {
     assert_eq!(rejecting["rounds"].as_array().unwrap().len(), 2);
 
     let page = fs::read_to_string(site.path("quaycat-compare/report.html")).unwrap();
-    assert!(page.contains("<svg") && page.contains("&lt;b&gt;") && page.contains("ms=20&amp;x="));
-    for unwanted in ["<b>", "<i>", "<script", "src=", "href=", "url(", "hunter2"] {
+    assert!(page.contains("<svg") && page.contains("&lt;b&gt;") && page.contains("/sleep?..."));
+    for unwanted in ["<b>", "<i>", "<script", "src=", "href=", "url(", "hunter2", "ms=20"] {
         assert!(!page.contains(unwanted), "{unwanted}");
     }
-    assert!(!report.to_string().contains("hunter2"));
+    let shown = report.to_string() + &printed;
+    assert!(!shown.contains("hunter2") && !shown.contains("ms=20"), "{shown}");
 }
 
 #[test]

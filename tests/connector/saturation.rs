@@ -45,7 +45,7 @@ fn every_kind_runs_handlers_on_named_threads_and_rejects_with_a_whole_503() {
             "{kind}"
         );
         assert_eq!(figures["kind"], kind);
-        server.await_log("probe: GET /probe/hold?gate=");
+        server.await_log("probe: GET /probe/hold");
 
         drop(held);
         assert_eq!((running.reply().status, queued.reply().status), (200, 200));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::{Client, Server, Site, basic, eventually, hash_password};
+use crate::support::{ADMIN_PASSWORD, Client, Server, Site, basic, eventually, hash_password};
 
 const USUAL: u32 = 0;
 const BATCH: u32 = 3;
@@ -42,12 +42,13 @@ fn scheduling_false_leaves_every_thread_as_it_is_in_children_too() {
 
 #[test]
 fn admin_threads_and_what_they_start_are_on_the_usual_policy() {
-    let conf = format!("deploy.watch = false\nadmin.users.ops = '{}'", hash_password("secret"));
+    let conf =
+        format!("deploy.watch = false\nadmin.users.ops = '{}'", hash_password(ADMIN_PASSWORD));
     let server = Server::start(&conf);
     let conf = format!("{conf}\napp.probe.isolation = 'process'\nexecutor.more.kind = 'jdk'");
     server.site.add_probe("probe").write("server.toml", conf);
     let mut admin = Client::connect(server.address("admin"));
-    assert_eq!(admin.request("POST /reload", &[&basic("ops", "secret")]).reply().status, 200);
+    assert_eq!(admin.request("POST /reload", &[&basic("ops", ADMIN_PASSWORD)]).reply().status, 200);
     assert_eq!(server.get("/probe/hello").status, 200);
     assert!(are_usual(server.pid(), "admin") && are_usual(server.pid(), "more-manager"));
     let main_thread = fs::read_to_string(format!("/proc/{}/stat", process_of(&server, "probe")));

@@ -6,7 +6,7 @@ use std::io::{Cursor, Read};
 use zip::ZipArchive;
 
 use crate::rig::{ISOLATED, cookie, get_with, shop_site, shop_zip, v1_library};
-use crate::support::{Server, Site, basic};
+use crate::support::{Server, Site, UnreadServer, basic};
 
 /// What [`check_everything`] needs. The password is "sesame".
 pub const CONF: &str = "
@@ -28,6 +28,15 @@ fn its_zip_runs_in_the_servers_process() {
 #[test]
 fn its_zip_runs_isolated() {
     check_everything(shop_site(&format!("{CONF}{ISOLATED}"), v1_library()).start());
+}
+
+#[test]
+fn its_panic_hook_does_not_wait_for_standard_error() {
+    let server = UnreadServer::spawn(&shop_site("", v1_library()));
+    for _ in 0..220 {
+        assert_eq!(server.get("/shop/panic"), 500);
+    }
+    server.stop();
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn a_missing_file_or_a_bad_set_is_named() {
     );
     let message = refusal(site.quaycat().args(["check", "--set", "executor.default.knid=jetty"]));
     assert!(
-        message.contains("--set executor.default.knid=jetty: ") && message.contains("`kind`?"),
+        message.contains("--set executor.default.knid: ") && message.contains("`kind`?"),
         "{message}"
     );
     assert!(refusal(site.quaycat().args(["check", "--set", "jetty"])).contains("KEY=VALUE"));

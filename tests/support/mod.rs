@@ -9,6 +9,7 @@ pub mod links;
 mod programs;
 mod server;
 mod tmpfs;
+mod unread;
 
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
@@ -18,8 +19,9 @@ pub use client::{Client, Reply, basic};
 pub use gate::{Gate, Held};
 pub use programs::{Daemon, certify, hash_password, nginx, openssl};
 pub use rustix::process::Signal;
-pub use server::{Server, Site};
+pub use server::{ADMIN_PASSWORD, Server, Site};
 pub use tmpfs::Tmpfs;
+pub use unread::UnreadServer;
 
 /// Far longer than anything takes. Reaching it means that a test has failed.
 pub const PATIENCE: Duration = Duration::from_secs(40);

@@ -11,7 +11,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Client, Reply, eventually};
+use super::{Client, Reply, basic, eventually};
+
+/// The password that [`Server::admin`] logs in with.
+pub const ADMIN_PASSWORD: &str = "open-sesame";
 
 /// A folder with `server.toml` and `webapps/`.
 #[derive(Clone)]
@@ -165,10 +168,11 @@ impl Server {
         self.connect().get(path)
     }
 
-    /// A GET on the admin port.
+    /// A GET on the admin port. If the conf has users, it needs `ops` with [`ADMIN_PASSWORD`].
     #[track_caller]
     pub fn admin(&self, path: &str) -> Reply {
-        Client::connect(self.address("admin")).get(path)
+        let login = basic("ops", ADMIN_PASSWORD);
+        Client::connect(self.address("admin")).request(&format!("GET {path}"), &[&login]).reply()
     }
 
     /// `/status`.

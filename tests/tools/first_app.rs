@@ -14,6 +14,8 @@ fn init_new_pack_copy_and_curl_work_inside_another_workspace() {
     let start = ["run", "--conf=my site/conf/server.toml"];
     let mut server = site.start_command(site.quaycat().args(start).args(FREE_PORTS));
     assert!(curl(&["-f", &server.url("/")]).contains("Quaycat is running"));
+    assert_eq!(server.get("/bench/hello").status, 404);
+    assert!(server.banner().contains(&format!("-d10s {}\n", server.url("/"))));
 
     quaycat(&site, &["new", "hello"]);
     for manifest in ["hello/Cargo.toml", "hello/quaycat-api/Cargo.toml"] {

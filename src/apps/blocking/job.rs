@@ -55,7 +55,7 @@ struct Input {
 
 #[derive(Default)]
 struct JobState {
-    /// For reports.
+    /// For reports, which leave out the query.
     request_line: Option<(Method, Option<PathAndQuery>)>,
     output: Option<Output>,
     is_published: bool,
@@ -221,7 +221,9 @@ impl Task for Job {
 
     fn describe(&self) -> String {
         match &self.state.lock().request_line {
-            Some((method, Some(target))) => format!("{}: {method} {target}", self.app.name),
+            Some((method, Some(target))) => {
+                format!("{}: {method} {}", self.app.name, target.path())
+            }
             _ => self.app.name.clone(),
         }
     }

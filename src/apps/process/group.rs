@@ -18,7 +18,7 @@ use crate::sys::{self, ProcessUsage};
 
 /// Ignores the signals that a terminal or a service manager sends to everything at once.
 const GUARD: &str =
-    r#"trap "" HUP INT QUIT TERM; read group || exit; read _; kill -s KILL -- "-$group""#;
+    r#"trap "" HUP INT QUIT TERM USR1; read group || exit; read _; kill -s KILL -- "-$group""#;
 
 /// Set by systemd for the server alone. A child that saw these would answer in its place.
 pub const SERVICE_VARIABLES: [&str; 6] = [

@@ -94,7 +94,7 @@ pub(super) fn run(options: &CompareOptions) -> Result {
     fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(&unwritable)?;
 
     let schedule = options.schedule(candidates.len(), route.latency);
-    eprintln!("{} runs on executor `{}`. {schedule}", request.target, route.executor);
+    eprintln!("{} runs on executor `{}`. {schedule}", request.shown_target(), route.executor);
     schedule.run(&options.conf, &request, &route.executor, &mut candidates)?;
     let report = Report {
         quaycat: env!("CARGO_PKG_VERSION"),

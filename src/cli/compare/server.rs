@@ -119,14 +119,14 @@ impl TempServer {
         });
         Err(format!(
         "{} is answered on an I/O thread, as a file is, so no executor makes a difference{advice}",
-        request.target
+        request.shown_target()
     )
     .into())
     }
 
     /// Fails, with advice, unless the request answers 2xx.
     pub fn check(&self, request: &Request) -> Result {
-        let target = &request.target;
+        let target = request.shown_target();
         let reply = fetch(self.port, request).map_err(|error| {
             self.process.failure(&format!("gave no whole reply to {target}: {error}"))
         })?;
@@ -178,7 +178,7 @@ fn advice(reply: &Response<Bytes>, status: &Status) -> String {
         (300..=399, Some(location)) => format!(
             "it redirects to {}; compare that path instead\n\
              if the app insists on HTTPS, add -H 'X-Forwarded-Proto: https'\n{login}",
-            String::from_utf8_lossy(location.as_bytes()).escape_debug()
+            without_query(&String::from_utf8_lossy(location.as_bytes())).escape_debug()
         ),
         (401 | 403, _) => login.into(),
         (405, _) => "for a POST, add --body FILE".into(),
@@ -215,12 +215,20 @@ impl Request {
     pub fn method(&self) -> Method {
         if self.body.is_some() { Method::POST } else { Method::GET }
     }
+
+    pub fn shown_target(&self) -> String {
+        without_query(&self.target)
+    }
 }
 
-/// Leaves out headers' values, which may be secrets: reports get passed around.
+fn without_query(target: &str) -> String {
+    target.split_once('?').map_or(target.into(), |(path, _)| format!("{path}?..."))
+}
+
+/// Leaves out the query and headers' values, which may be secrets: reports get passed around.
 impl fmt::Display for Request {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.method(), self.target)?;
+        write!(out, "{} {}", self.method(), self.shown_target())?;
         let names: Vec<&str> = self.headers.iter().map(|header| name_of(header)).collect();
         if names.is_empty() { Ok(()) } else { write!(out, " (with {})", names.join(", ")) }
     }

@@ -78,7 +78,11 @@ impl Process {
     /// An error that quotes the last lines printed.
     pub fn failure(&self, what: &str) -> Error {
         let output = self.output();
-        let lines: Vec<&str> = output.lines().collect();
+        // wrk prints its URL, whose query may be a secret.
+        let is_url = |(before, _): &(&str, &str)| before.contains("://");
+        let lines =
+            output.lines().map(|it| it.split_once('?').filter(is_url).map_or(it, |it| it.0));
+        let lines: Vec<&str> = lines.collect();
         let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
         format!("{} {what}\n{}", self.name, last.join("\n")).trim_end().into()
     }

@@ -38,6 +38,10 @@ pub fn instance(folder: &Path) -> Result {
     let conf = folder.join("conf/server.toml");
     // Padded, so that the comment after it stays in its column.
     let own_conf = SHIPPED_CONF.replace(r#""../webapps-example""#, r#""../webapps"        "#);
+    // A proxy in front would publish the workload app, and the server could not tell.
+    let own_conf = own_conf
+        .replace("\n[app.bench]  ", "\n# [app.bench]")
+        .replace("\nbuiltin = \"workload\"  ", "\n# builtin = \"workload\"");
     write_unless(&[&conf], &conf, &own_conf)?;
     let root = folder.join("webapps/ROOT");
     let page = root.join("public/index.html");

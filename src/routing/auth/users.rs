@@ -23,6 +23,8 @@ pub struct Account {
     pub user: Arc<User>,
     /// What a password is checked against.
     pub password: PasswordHash,
+    /// Whether `roles` is written, even as an empty list.
+    pub lists_roles: bool,
 }
 
 impl Users {
@@ -34,15 +36,15 @@ impl Users {
                 let fix = "choose a name with no colon and no control character";
                 return Err(table.error(name, "cannot be a login name", fix));
             }
-            let (password, roles) = if table.has_section(name) {
+            let (password, roles, lists_roles) = if table.has_section(name) {
                 table.section(name, |user| {
-                    Ok((user.require("password", EXAMPLE)?, user.list("roles")?))
+                    Ok((user.require("password", EXAMPLE)?, user.list("roles")?, user.has("roles")))
                 })?
             } else {
-                (table.require(name, EXAMPLE)?, Vec::new())
+                (table.require(name, EXAMPLE)?, Vec::new(), false)
             };
             let user = Arc::new(User { name: name.into(), roles });
-            Ok((name.to_owned(), Account { user, password }))
+            Ok((name.to_owned(), Account { user, password, lists_roles }))
         })?;
         Ok(Self(Arc::new(accounts.into_iter().collect())))
     }

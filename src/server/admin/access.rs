@@ -41,7 +41,7 @@ const SECURITY_HEADERS: [(&str, &str); 7] = [
 /// What a request asks for, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Access {
-    /// To see the status and metrics, which a client on this machine may do with no login.
+    /// To see the status and metrics, which a client on this machine may do until there are users.
     Monitor,
     /// To run a command that changes nothing.
     Inspect,
@@ -95,7 +95,8 @@ impl AdminAuth {
             return forbid(format!("a browser must send `{CSRF_HEADER}: 1` to change anything"));
         }
         let is_local = config.is_loopback() && name.is_none() && is_local(request);
-        if access == Access::Monitor && is_local && !config.require_login {
+        if access == Access::Monitor && is_local && config.users.is_empty() && !config.require_login
+        {
             return Ok(());
         }
         if config.users.is_empty() {
@@ -104,8 +105,11 @@ impl AdminAuth {
             );
         }
         let user = self.log_in(request, &config.users)?;
-        let is_limited = !user.roles.is_empty() && !user.roles.iter().any(|r| r == MANAGER_ROLE);
-        if access == Access::Change && is_limited {
+        let is_limited = config.users.get(&user.name).is_none_or(|account| account.lists_roles);
+        if is_limited && user.roles.is_empty() {
+            return forbid("this user's `roles` is empty, which gives no rights");
+        }
+        if is_limited && access == Access::Change && !user.roles.iter().any(|r| r == MANAGER_ROLE) {
             return forbid(format!("this needs the role `{MANAGER_ROLE}`"));
         }
         request.extensions_mut().insert(user);

@@ -19,6 +19,7 @@ use self::access::{Access, AdminAuth};
 use self::manager::Manager;
 use self::status::{SessionCounter, Status, is_serving};
 use super::config::ADMIN;
+use super::reload::{Outcome, ReloadReport};
 use super::state::ServerState;
 use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};
 use crate::apps::blocking::Executors;
@@ -155,10 +156,14 @@ impl Admin {
 
     fn reload(&self, request: &mut Request) -> Result<Response> {
         tracing::info!("{} asked for a reload", access::user_name(request));
-        let Err(error) = self.server()?.reload() else { return Ok(reply::text("OK - Reloaded\n")) };
-        tracing::error!("not reloaded: {error}");
-        let response = reply::text(format!("FAIL - Not reloaded: {error}\n"));
-        Ok(response.with_status(StatusCode::UNPROCESSABLE_ENTITY))
+        let ReloadReport { time, outcome, problems } = self.server()?.reload();
+        let (status, verdict) = match outcome {
+            Outcome::Applied => (StatusCode::OK, "OK - Reloaded"),
+            Outcome::Partial => (StatusCode::CONFLICT, "FAIL - Reloaded only in part"),
+            Outcome::Refused => (StatusCode::UNPROCESSABLE_ENTITY, "FAIL - Not reloaded"),
+        };
+        let problems: String = problems.iter().flat_map(|problem| [problem, "\n"]).collect();
+        Ok(reply::text(format!("{verdict} at {time}\n{problems}")).with_status(status))
     }
 }
 

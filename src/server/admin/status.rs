@@ -10,8 +10,10 @@ use serde::Serialize;
 
 use crate::apps::ProcessState;
 use crate::apps::blocking::ExecutorStats;
+use crate::config::redact;
 use crate::deploy::{AppState, AppStatus, DrainingStatus};
 use crate::executor::Executor;
+use crate::server::reload::ReloadReport;
 use crate::server::state::ServerState;
 use crate::sessions::Sessions;
 use crate::sys::ProcessUsage;
@@ -27,6 +29,7 @@ pub(super) struct Status {
     pub uptime_seconds: f64,
     pub starting: bool,
     pub stopping: bool,
+    last_reload: Option<ReloadReport>,
     pub executors: BTreeMap<String, ExecutorStats>,
     pub connectors: BTreeMap<String, ConnectorStatus>,
     /// How many connections each I/O thread has.
@@ -85,7 +88,9 @@ impl Status {
         let sessions = counter.counts(&server.sessions, names.clone());
         let executors = server.executors();
         let requests_by_app = telemetry.stats_by_app();
-        let apps = names.into_iter().zip(apps).map(|(name, status)| {
+        let apps = names.into_iter().zip(apps).map(|(name, mut status)| {
+            status.error = status.error.map(|error| redact(&error));
+            status.source = status.source.map(|path| redact(&path.to_string_lossy()).into());
             let requests = requests_by_app.get(&name).cloned().unwrap_or_default();
             let app = AppStats { status, sessions: sessions.get(&name).copied(), requests };
             (name, app)
@@ -108,6 +113,7 @@ impl Status {
             uptime_seconds: server.started.elapsed().as_secs_f64(),
             starting: server.is_starting(),
             stopping: server.is_stopping(),
+            last_reload: server.last_reload.lock().clone(),
             running: oldest_running(&executors),
             executors,
             connectors: connectors.collect(),

@@ -9,7 +9,7 @@ use quaycat::internal::{AccessLogConfig, ConnectionInfo, Telemetry};
 use quaycat::internal::{ConfigResult as Result, Document};
 use quaycat::{Peer, Server};
 
-/// The verdict is the same as Windows saves the file, and a mistake quotes the line that it names.
+/// The verdict is the same as Windows saves the file, and a mistake quotes no line but the one it names.
 fn as_saved(input: &[u8], read: impl Fn(&str) -> std::result::Result<(), String>) -> bool {
     let text = String::from_utf8_lossy(input).replace(['\r', '\u{feff}'], "");
     let verdict = read(&text);
@@ -20,7 +20,8 @@ fn as_saved(input: &[u8], read: impl Fn(&str) -> std::result::Result<(), String>
     assert!(message.contains("\n  fix: "), "{message}");
     if let Ok(number) = place.split(':').next().unwrap().parse::<usize>() {
         let line = text.split('\n').nth(number - 1).unwrap().trim_end();
-        assert!(message.contains(&format!("\n  {number} | {line}\n")), "{message}");
+        let quote = message.split_once(&format!("\n  {number} | "));
+        assert!(quote.is_none_or(|(_, it)| it.starts_with(&format!("{line}\n"))), "{message}");
     }
     false
 }

@@ -17,6 +17,7 @@
  * @typedef {{
  *   version: string, uptime_seconds: number, stopping: boolean, requests: Requests,
  *   executors: Record<string, Executor>, apps: Record<string, App>,
+ *   last_reload: ?{time: string, outcome: "applied" | "partial" | "refused", problems: string[]},
  *   draining: {app: string, kind: string, version: number, age_seconds: number}[],
  *   connectors: Record<string, {connections: number}>,
  *   running: {executor: string, thread: string, request: string, age_seconds: number}[],

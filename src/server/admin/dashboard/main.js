@@ -13,6 +13,11 @@ import { byId, count, duration } from "./text.js";
 const INTERVAL_MS = 1000;
 const PATIENCE_MS = 5000;
 const HISTORY_SECONDS = 900;
+const RELOAD_OUTCOMES = {
+  applied: ["Reloaded", "teal"],
+  partial: ["Reloaded only in part", "amber"],
+  refused: ["Not reloaded", "red"],
+};
 
 const COUNTS = { format: count, leastStep: 1 };
 const TIMES = { format: duration, leastStep: 0.000_05 };
@@ -40,6 +45,8 @@ let live = { status: null, histories: new Map() };
 let paused = null;
 /** @type {?number} */
 let pointerAgo = null;
+/** The time of the last reload that was shown, so that a notice stays dismissed. */
+let shownReload = "";
 
 const plots = DESIGNS.map((design) => new Plot(design, (ago) => {
   pointerAgo = ago;
@@ -106,12 +113,16 @@ function showState(text, colour) {
 }
 
 async function poll() {
-  const response = await fetch(urlOf("status"), { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+  // The request is not aborted, as that would close the sign-in box that it may have raised.
+  const late = setTimeout(() => showState("no answer", "red"), PATIENCE_MS);
+  const response = await fetch(urlOf("status")).catch(() => null);
   /** @type {?Status} */
   const status = response?.ok ? await response.json().catch(() => null) : null;
+  clearTimeout(late);
   setTimeout(poll, INTERVAL_MS);
   if (!status) return showState(response ? `refused: ${response.status}` : "no answer", "red");
   record(status);
+  showReload(status.last_reload);
   if (paused) return showState("paused", "muted");
   showState(status.stopping ? "stopping" : "live", status.stopping ? "amber" : "teal");
   show();
@@ -120,9 +131,27 @@ async function poll() {
 async function reloadConf() {
   const request = { method: "POST", headers: { "X-Quaycat-Admin": "1" } };
   const response = await fetch(urlOf("reload"), request).catch(() => null);
+  // The outcome of a reload that ran comes with the next status.
+  if (response && [200, 409, 422].includes(response.status)) return;
+  showNotice(response ? await response.text() : "The server did not answer.", "red");
+}
+
+/** @param {Status["last_reload"]} reload */
+function showReload(reload) {
+  if (!reload || reload.time === shownReload) return;
+  shownReload = reload.time;
+  const [verdict, colour] = RELOAD_OUTCOMES[reload.outcome];
+  showNotice([`${verdict} at ${new Date(reload.time).toLocaleString()}`, ...reload.problems].join("\n"), colour);
+}
+
+/**
+ * @param {string} text
+ * @param {string} colour
+ */
+function showNotice(text, colour) {
   const notice = byId("notice");
-  notice.textContent = response ? await response.text() : "The server did not answer.";
-  notice.className = `card ${response?.ok ? "teal" : "red"}`;
+  notice.textContent = text;
+  notice.className = `card ${colour}`;
   notice.hidden = false;
 }
 

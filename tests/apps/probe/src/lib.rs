@@ -23,6 +23,7 @@ fn app() -> App {
         .servlet("/hold", hold)
         .servlet("/latch", wait_for_latch)
         .servlet("/panic", |_| panic!("the probe was asked to"))
+        .servlet("/print", print)
         .servlet("/describe/*", describe)
         .servlet("/count", count_body)
         .servlet("/echo", |request| Ok(reply::text(Body::from_reader(request.take_body()))))
@@ -71,6 +72,17 @@ fn hold(request: &mut Request) -> Result<Response> {
 fn wait_for_latch(request: &mut Request) -> Result<Response> {
     File::open(request.context().root().join("latch"))?.lock_shared()?;
     Ok(reply::text("released"))
+}
+
+/// Prints `bytes`, has a thread of its own panic, and ends the process if `end` says how.
+fn print(request: &mut Request) -> Result<Response> {
+    println!("{}", "x".repeat(request.query().parse("bytes")?));
+    let _ = std::thread::spawn(|| panic!("a thread of the probe's was asked to")).join();
+    let Some(end) = request.query().get("end").map(str::to_owned) else {
+        return Ok(reply::text("printed"));
+    };
+    eprintln!("about to {end}");
+    if end == "abort" { std::process::abort() } else { std::process::exit(3) }
 }
 
 fn describe(request: &mut Request) -> Result<Response> {
