@@ -11,9 +11,11 @@ mod handlers;
 pub mod native;
 pub mod process;
 pub mod proxy;
+mod scratch;
 mod web_app;
 
 pub use code::Code;
 pub use handlers::{AppFactory, Handlers};
+pub use scratch::Scratch;
 pub use web_app::{AppSpec, ProcessState, ProcessStatus, RunningCode, StartContext, WebApp};
 pub use web_app::{ChildConfig, SharedConfig};

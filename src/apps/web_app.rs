@@ -9,10 +9,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use super::blocking::{ExecutorStats, Executors};
 use super::files::{FileService, FilesConfig, PublicFolder};
+use super::scratch::Scratch;
 use crate::api::{Environment, PublicFiles, SessionStore};
 use crate::config::Document;
 use crate::connector::Address;
@@ -95,7 +95,7 @@ pub struct StartContext {
     pub spec: AppSpec,
     pub sessions: Arc<dyn SessionStore>,
     /// A private folder, which is removed when the version has stopped.
-    pub scratch: Option<TempDir>,
+    pub scratch: Option<Scratch>,
     public: Option<Arc<PublicFolder>>,
 }
 
@@ -106,7 +106,7 @@ impl StartContext {
         files: Option<FilesConfig>,
         sessions: Arc<dyn SessionStore>,
         shared: &SharedConfig,
-        scratch: Option<TempDir>,
+        scratch: Option<Scratch>,
     ) -> io::Result<Self> {
         let path = spec.root.as_ref().map(|root| Path::new(root).join("public"));
         let public = path.filter(|path| path.is_dir()).zip(files);
@@ -147,7 +147,7 @@ pub struct WebApp {
     public: Mutex<Option<Arc<PublicFolder>>>,
     drain: Drain,
     /// After `code`, so that it outlives the app's stop hooks.
-    scratch: Mutex<Option<TempDir>>,
+    scratch: Mutex<Option<Scratch>>,
 }
 
 impl WebApp {

@@ -64,13 +64,16 @@ impl Starter {
         let (root, mut scratch) = match &self.sources.source {
             Some(Source { path, is_zip: true, .. }) => {
                 let scratch = work.scratch()?;
-                let root = archive::unpack(path, &scratch.path().join("app"), self.config.unpack)?;
+                let root = archive::unpack(path, &scratch.unpacked(), self.config.unpack)?;
                 (Some(root), Some(scratch))
             }
             source => (source.as_ref().map(|source| source.path.clone()), None),
         };
         let config = self.read_config(root.as_deref())?;
         let code = self.code(&config, root.as_deref())?;
+        if let (Some(scratch), Code::Command(_)) = (&scratch, &code) {
+            scratch.keep_changes(&name, work.kept_of(&self.name))?;
+        }
         if scratch.is_none() && code.needs_scratch() {
             scratch = Some(work.scratch()?);
         }

@@ -6,15 +6,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use tempfile::TempDir;
 
 use super::AppName;
+use crate::apps::Scratch;
 
 /// The `work` folder. Nothing is made in it until something needs it.
 pub struct WorkFolder {
     path: PathBuf,
     /// This process's scratch folder, and the lock that tells other servers it is in use.
-    scratch: Mutex<Option<(TempDir, File)>>,
+    scratch: Mutex<Option<(ServerScratch, File)>>,
 }
 
 impl WorkFolder {
@@ -27,15 +27,20 @@ impl WorkFolder {
         self.path.join("data").join(app.to_string())
     }
 
+    /// Where the files go that a zipped program has written beside itself.
+    pub(super) fn kept_of(&self, app: &AppName) -> PathBuf {
+        self.path.join("kept").join(app.to_string())
+    }
+
     /// A new, private folder that is removed on drop, or else by the next server to start.
-    pub(super) fn scratch(&self) -> Result<TempDir, String> {
+    pub(super) fn scratch(&self) -> Result<Scratch, String> {
         let mut scratch = self.scratch.lock();
         let mut make = || {
             let (own, _) = match &mut *scratch {
                 Some(claimed) => claimed,
                 unclaimed => unclaimed.insert(claim(&self.path.join("tmp"))?),
             };
-            tempfile::Builder::new().prefix("").tempdir_in(own)
+            tempfile::Builder::new().prefix("").tempdir_in(&own.0).map(|it| Scratch(it.keep()))
         };
         make().map_err(|error: io::Error| {
             let path = self.path.display();
@@ -49,18 +54,31 @@ impl WorkFolder {
     }
 }
 
-fn claim(parent: &Path) -> io::Result<(TempDir, File)> {
+/// The folder that holds one server's [`Scratch`] folders.
+struct ServerScratch(PathBuf);
+
+impl Drop for ServerScratch {
+    fn drop(&mut self) {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            drop(Scratch(entry.path()));
+        }
+        // This fails if one of them had to stay.
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+fn claim(parent: &Path) -> io::Result<(ServerScratch, File)> {
     DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
     // Held while sweeping, so that nobody's folder is swept between its making and its locking.
     let parent_lock = File::open(parent)?;
     parent_lock.lock()?;
     for left in fs::read_dir(parent)?.flatten().map(|entry| entry.path()) {
         if File::open(&left).is_ok_and(|folder| folder.try_lock().is_ok()) {
-            let _ = fs::remove_dir_all(left);
+            drop(ServerScratch(left));
         }
     }
-    let own = tempfile::Builder::new().prefix("").tempdir_in(parent)?;
-    let lock = File::open(&own)?;
+    let own = ServerScratch(tempfile::Builder::new().prefix("").tempdir_in(parent)?.keep());
+    let lock = File::open(&own.0)?;
     lock.lock()?;
     Ok((own, lock))
 }

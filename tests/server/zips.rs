@@ -5,7 +5,7 @@ use std::io::{Cursor, Write};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-use crate::support::{Site, eventually};
+use crate::support::{Signal, Site, eventually};
 
 pub fn zip_of(entries: &[(&str, &[u8])]) -> Vec<u8> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
@@ -103,4 +103,53 @@ fn unpacked_files_are_removed_also_after_a_kill() {
     assert_eq!(leftovers(), 1);
     server.stop();
     assert_eq!(leftovers(), 0);
+}
+
+#[test]
+fn what_a_zipped_program_writes_beside_itself_is_kept_however_it_ends() {
+    let script = "echo run >> $QUAYCAT_DATA_DIR/runs; mkdir -p var __pycache__; echo new > var/db
+        echo more >> seed; echo cache > __pycache__/a.pyc
+        exec /usr/bin/python3 -m http.server -b $HOST $PORT";
+    let deploy = |site: &Site, script: &str| {
+        let manifest = b"command = ['sh', 'run.sh']\nupstream_path = '/'";
+        let zip = zip_of(&[
+            ("shop/app.toml", manifest),
+            ("shop/run.sh", script.as_bytes()),
+            ("shop/seed", b"seed\n"),
+        ]);
+        site.write("next.zip", zip);
+        std::fs::rename(site.path("next.zip"), site.path("webapps/shop.zip")).unwrap();
+    };
+    let site = Site::new("deploy.scan_interval = '20ms'");
+    let await_kept = |count: usize| {
+        let kept =
+            || std::fs::read_dir(site.path("work/kept/shop")).into_iter().flatten().flatten();
+        let is_whole = |folder: &std::fs::DirEntry| folder.path().join("shop").exists();
+        eventually("the files are kept", || kept().filter(is_whole).count() == count);
+        for folder in kept().map(|entry| entry.path().join("shop")) {
+            let read = |file| std::fs::read_to_string(folder.join(file)).unwrap();
+            assert_eq!([read("var/db"), read("seed")], ["new\n", "seed\nmore\n"]);
+            assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 2);
+        }
+    };
+    deploy(&site, script);
+    let mut server = site.start();
+    assert_eq!(server.get("/shop/var/db").text(), "new\n");
+    server.signal(Signal::KILL);
+    server.wait();
+
+    let mut server = site.start();
+    await_kept(1);
+    server.await_log("work/kept/shop/");
+    deploy(&site, &script.replace("exec", "exit 1; "));
+    await_kept(2);
+    deploy(&site, &format!("{script}\n"));
+    await_kept(3);
+    server.stop();
+    await_kept(4);
+    assert_eq!(
+        std::fs::read_to_string(site.path("work/data/shop/runs")).unwrap().lines().count(),
+        4
+    );
+    assert_eq!(std::fs::read_dir(site.path("work/tmp")).unwrap().count(), 0);
 }
