@@ -4,7 +4,7 @@ pub use crate::api::internal::*;
 use crate::api::{Body, Bytes, RequestBody};
 pub use crate::apps::builtin::workload::app as workload;
 pub use crate::apps::files::range_spans;
-pub use crate::apps::native::{MAX_LIBRARIES, check_elf, load as load_library};
+pub use crate::apps::native::{MAX_LIBRARIES, check_elf};
 pub use crate::apps::proxy::{Framing, ResponseHead};
 pub use crate::cli::{loadtest, main};
 pub use crate::config::{Document, Result as ConfigResult};
@@ -23,4 +23,12 @@ pub fn streaming_body(
     chunks: impl Iterator<Item = std::io::Result<Bytes>> + Send + 'static,
 ) -> RequestBody {
     RequestBody::streaming(chunks)
+}
+
+/// Loads a library and starts its app, beside any other build of it.
+pub fn load_library(
+    file: &std::path::Path,
+    environment: Environment,
+) -> crate::Result<Box<dyn Instance>> {
+    crate::apps::native::load(file, environment, true).map_err(crate::Error::internal)
 }

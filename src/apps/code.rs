@@ -48,15 +48,19 @@ impl Code {
         }
     }
 
-    pub fn has_library(&self) -> bool {
-        matches!(
-            self,
-            Self::InProcess(Handlers::Native(_)) | Self::Isolated(Handlers::Native(_), _)
-        )
-    }
-
     /// Whether it needs a private folder, for the copy of its library or for its sockets.
     pub fn needs_scratch(&self) -> bool {
-        self.has_library() || matches!(self, Self::Isolated(..))
+        matches!(self, Self::InProcess(Handlers::Native(_)) | Self::Isolated(..))
+    }
+
+    /// Whether the files beside it may be its source, or be guarded by it.
+    pub fn owns_its_files(&self) -> bool {
+        match self {
+            Self::Static => false,
+            Self::InProcess(handlers) | Self::Isolated(handlers, _) => {
+                matches!(handlers, Handlers::Native(_))
+            }
+            Self::Upstream(_) | Self::Command(_) => true,
+        }
     }
 }

@@ -11,6 +11,7 @@ use super::builtin::Builtin;
 use super::{RunningCode, SharedConfig, StartContext, native};
 use crate::api::{App, Instance, start_app};
 use crate::exchange::{InFlight, Service};
+use crate::sys::PinnedFolder;
 
 /// Makes an app that is compiled into the server, each time that it starts.
 pub type AppFactory = Arc<dyn Fn() -> App + Send + Sync>;
@@ -40,18 +41,27 @@ impl Handlers {
         context: &StartContext,
         shared: &SharedConfig,
     ) -> io::Result<Box<dyn RunningCode>> {
-        let environment = context.environment();
+        let mut environment = context.environment();
+        // By its descriptor, so that the app reads its own files even once its folder is renamed.
+        let folder = context.spec.root.as_ref().map(PinnedFolder::open).transpose()?;
+        if let Some(folder) = &folder {
+            environment.root = folder.path()?;
+        }
+        let failed = |error: crate::Error| io::Error::other(error.to_string());
         let instance = match self {
-            Self::Builtin(builtin) => start_app(builtin.app(), environment),
-            Self::Native(library) => native::load(library.as_ref(), environment),
-            Self::Embedded(factory) => start_app(factory(), environment),
+            Self::Builtin(builtin) => start_app(builtin.app(), environment).map_err(failed)?,
+            Self::Native(file) => {
+                native::load(file.as_ref(), environment, context.spec.may_overlap)?
+            }
+            Self::Embedded(factory) => start_app(factory(), environment).map_err(failed)?,
         };
         Ok(Box::new(RunningHandlers {
             name: context.spec.name.clone(),
             executor: context.spec.executor.clone(),
             executors: shared.executors.clone(),
             is_placeholder: matches!(self, Self::Builtin(Builtin::Welcome)),
-            instance: instance.map_err(|error| io::Error::other(error.to_string()))?.into(),
+            instance: instance.into(),
+            _folder: folder,
         }))
     }
 }
@@ -63,6 +73,8 @@ struct RunningHandlers {
     /// The welcome page takes no share of the threads from an app beside it.
     is_placeholder: bool,
     instance: Arc<dyn Instance>,
+    /// After `instance`, whose stop hooks may use it.
+    _folder: Option<PinnedFolder>,
 }
 
 impl RunningCode for RunningHandlers {

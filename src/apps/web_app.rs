@@ -88,6 +88,8 @@ pub struct AppSpec {
     pub temp_dir: OsString,
     pub executor: String,
     pub max_body_size: Option<u64>,
+    /// Whether it may run beside another build of itself, in one process.
+    pub may_overlap: bool,
 }
 
 /// What the server gives a version that is starting.
@@ -191,6 +193,14 @@ impl WebApp {
     /// The name and figures of an executor that is the app's own.
     pub fn executor_stats(&self) -> Option<(String, ExecutorStats)> {
         self.with_code(|code| code.executor().zip(code.executor_stats()))
+    }
+
+    pub fn has_scratch(&self) -> bool {
+        self.scratch.lock().is_some()
+    }
+
+    pub fn has_lost_its_files(&self) -> bool {
+        self.public.lock().as_ref().is_some_and(|public| public.is_deleted())
     }
 
     /// Asks long-lived responses to end.

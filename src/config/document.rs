@@ -33,7 +33,8 @@ impl Document {
         let text = std::fs::read_to_string(path).map_err(unreadable)?;
         let mut folder = std::path::absolute(path).map_err(unreadable)?;
         folder.pop();
-        Self::parse(&name, &text, folder)
+        // Once, so that a link that is changed later moves nothing until the file is read again.
+        Self::parse(&name, &text, folder.canonicalize().map_err(unreadable)?)
     }
 
     /// Parses `text`, which messages call `name`, and whose relative paths start at `folder`.

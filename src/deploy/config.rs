@@ -111,10 +111,13 @@ impl DeployConfig {
         host?.webapps.as_ref()
     }
 
+    pub(super) fn source_of(&self, name: &AppName) -> Option<&PathBuf> {
+        self.sections.get(name)?.source.as_ref()
+    }
+
     /// Where an app is looked for: its `source`, or else its host's `webapps`.
     pub(super) fn place_of(&self, name: &AppName) -> Option<&PathBuf> {
-        let source = self.sections.get(name).and_then(|section| section.source.as_ref());
-        source.or_else(|| self.webapps_of(name))
+        self.source_of(name).or_else(|| self.webapps_of(name))
     }
 }
 
@@ -159,6 +162,8 @@ pub struct AppConfig {
     /// Set by `upstream` or `command`.
     pub upstream: Option<Code>,
     pub isolation: Option<IsolationConfig>,
+    /// For the child in which a new build starts. `None` with `redeploy = "overlap"`.
+    pub staging: Option<IsolationConfig>,
     pub executor: String,
     pub max_body_size: Option<u64>,
     pub params: BTreeMap<String, String>,
@@ -203,7 +208,10 @@ impl AppConfig {
                 "keep one",
             ));
         }
+        let may_overlap = table.choice("redeploy", &[("child", false), ("overlap", true)])?;
+        let staging = IsolationConfig::for_redeploy(table)?;
         Ok(Self {
+            staging: Some(staging).filter(|_| may_overlap != Some(true)),
             builtin,
             upstream,
             isolation: IsolationConfig::read(table)?,

@@ -77,7 +77,7 @@ impl Deployer {
         let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         let is_settled = |now: &Snapshot| !now.apps.iter().any(|app| app.is_changing);
         while !self.wait_until(Some(CATCH_UP_INTERVAL), is_settled) && Instant::now() < deadline {
-            self.call(|registry| _ = registry.scan(&|_| Some(false)));
+            self.call(Registry::catch_up);
         }
         for AppStatus { name, .. } in self.snapshot().apps.iter().filter(|app| app.is_changing) {
             tracing::warn!("the files of {name} are still changing, so they are not deployed yet");
@@ -107,33 +107,35 @@ impl Deployer {
 
     /// Puts `zip` into `webapps` and deploys it. If it fails, what was there is put back.
     pub fn install(&self, name: &AppName, zip: &mut dyn Read) -> Result<(), String> {
+        if let Some(source) = self.config.lock().source_of(name) {
+            return Err(format!("the conf file has it served from {}", source.display()));
+        }
         let webapps =
             self.webapps_of(name).ok_or("the conf file sets no `webapps` folder for this host")?;
         let swap = archive::Swap::new(&webapps, name, zip)
             .map_err(|error| format!("cannot write in {}: {error}", webapps.display()))?;
-        let deployed = self.restart(name);
+        let (was_absent, deployed) = (self.app(name).is_none(), self.restart(name));
         if deployed.is_err() {
             swap.undo().map_err(|error| format!("cannot put the old zip back: {error}"))?;
-            self.deploy(name, Registry::refresh);
+            self.deploy(name, if was_absent { Registry::undeploy } else { Registry::refresh });
         }
         deployed
     }
 
-    /// Deletes an app's zip and folder from `webapps`, and with them its sessions.
+    /// Deletes from `webapps` the zip or the folder that is deployed, and ends its sessions.
     pub fn remove(&self, name: &AppName) -> Result<(), String> {
-        let webapps = self.webapps_of(name);
-        while let Some(app) = self.app(name) {
-            let source = app.source.filter(|source| source.parent() == webapps.as_deref());
-            let source =
-                source.ok_or("it is set up in the conf file, and must be removed there")?;
-            let removed = if source.is_file() {
-                fs::remove_file(&source)
-            } else {
-                fs::remove_dir_all(&source)
-            };
-            removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
-            self.deploy(name, Registry::refresh);
+        let (app, config) = (self.app(name).ok_or("it is gone")?, self.config.lock().clone());
+        let stands_alone = config.sections.get(name).is_some_and(|section| section.stands_alone);
+        let webapps = config.webapps_of(name).map(PathBuf::as_path);
+        let source = app.source.filter(|source| source.parent() == webapps && !stands_alone);
+        let source = source.ok_or("it is set up in the conf file, and must be removed there")?;
+        if app.state == AppState::Unbuilt {
+            return Err(format!("{} is source code, which was never deployed", source.display()));
         }
+        let removed =
+            if source.is_file() { fs::remove_file(&source) } else { fs::remove_dir_all(&source) };
+        removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
+        self.deploy(name, Registry::undeploy);
         let forgotten = self.context.sessions.forget(&name.to_string());
         forgotten.map_err(|error| format!("its sessions remain: {error}"))
     }
@@ -195,7 +197,7 @@ async fn run(
             }
             Some(event) = registry.next_event() => registry.handle(event),
             () = tokio::time::sleep(next_scan.unwrap_or(Duration::MAX)) => {
-                let is_changed = registry.scan(&|_| Some(false));
+                let is_changed = registry.watch();
                 scanned = Instant::now();
                 if !is_changed {
                     continue;

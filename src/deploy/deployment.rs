@@ -1,20 +1,17 @@
-//! One app over time: what is wanted, what is starting and what is serving, and its published status.
+//! One app over time: what is wanted, what is starting and what is serving.
 //!
 //! A change on disk counts once it has ended, so that half a copy is not deployed. The whole tree is
 //! read only while a folder that is new, or has been replaced, waits to be deployed.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
-use super::AppName;
 use super::scan::{Source, Sources};
 use super::version::{StartError, Version};
-use crate::apps::{ProcessStatus, WebApp};
+use super::{AppName, AppState, AppStatus};
+use crate::apps::Code;
 use crate::sys::FileStamp;
 
 #[derive(Default)]
@@ -32,6 +29,17 @@ pub(super) struct Deployment {
     pub error: Option<StartError>,
     /// How many versions have started.
     pub versions: u64,
+    /// The folder that was there at the last start, reload or command, which needs no `app.toml`.
+    accepted: Option<FileStamp>,
+    pub has_had_code: bool,
+    /// The next start is not to be skipped for being the same.
+    pub is_forced: bool,
+    /// The version that is staged in a child has room in the server's process.
+    pub may_move_in: bool,
+    /// The manager has deleted its zip, and the folder beside that is not to take over.
+    pub is_undeployed: bool,
+    /// How many starts in a row have found the disk full.
+    pub full_disk_failures: u32,
 }
 
 impl Deployment {
@@ -49,16 +57,56 @@ impl Deployment {
         } else if source_of(&found) != source_of(&self.wanted) {
             self.change = Some(Debounce::begin());
         }
+        self.is_undeployed &= !is_changed;
         self.wanted = found;
-        let served = self.serving.as_ref().and_then(|version| version.source.as_ref());
+        if is_complete {
+            self.accept();
+        }
+        let served = self.served_source();
         let new_folder = source_of(&self.wanted).filter(|source| {
-            !source.is_zip && !served.is_some_and(|served| served.is_same_as(source))
+            !source.is_zip && served.is_none_or(|served| served.stamp != source.stamp)
         });
         self.change.take_if(|change| match new_folder {
             Some(folder) => change.has_tree_settled(&folder.path),
             None => change.has_settled(scan_interval),
         });
         is_changed || was_changing != self.is_changing()
+    }
+
+    /// Takes the folder that is there now as whole, once it has stopped changing.
+    pub fn accept(&mut self) {
+        self.accepted = source_of(&self.wanted).map(|source| source.stamp);
+    }
+
+    /// Whether a folder shows that it is whole. A copy writes `app.toml` in one go.
+    pub fn is_whole(&self) -> bool {
+        let Some(Sources { source: Some(source), section }) = &self.wanted else { return true };
+        let is_same = |stamp| stamp == source.stamp;
+        source.manifest.is_some_and(|manifest| manifest.length > 0)
+            || section
+                .as_ref()
+                .is_some_and(|it| it.stands_alone || it.document.part("library").is_some())
+            || self.accepted.is_some_and(is_same)
+            || self.served_source().is_some_and(|served| is_same(served.stamp))
+    }
+
+    /// Whether a static version is serving a folder that has since gained code, and so filters.
+    pub fn is_unguarded(&self) -> bool {
+        let is_static = self.serving.as_ref().is_some_and(|it| matches!(it.code, Code::Static));
+        let both = self.served_source().zip(source_of(&self.wanted)).filter(|_| is_static);
+        both.is_some_and(|(served, now)| {
+            !now.is_zip && served.stamp == now.stamp && served != now && now.declares_code()
+        })
+    }
+
+    fn served_source(&self) -> Option<&Source> {
+        self.serving.as_ref()?.sources.source.as_ref()
+    }
+
+    /// Whether the next start only moves the version that is serving out of its child.
+    pub fn is_moving_in(&self) -> bool {
+        let serving = self.serving.as_ref().map(|version| &version.sources);
+        self.may_move_in && self.wanted == self.tried && self.wanted.as_ref() == serving
     }
 
     pub fn is_changing(&self) -> bool {
@@ -74,19 +122,22 @@ impl Deployment {
     pub fn due(&self) -> Option<&Sources> {
         let is_due = !self.is_changing()
             && !self.is_stopped
+            && !self.is_undeployed
             && self.starting_since.is_none()
-            && self.wanted != self.tried;
+            && (self.wanted != self.tried || self.is_moving_in());
         self.wanted.as_ref().filter(|_| is_due)
     }
 
     pub fn fail(&mut self, name: &AppName, error: StartError) {
         let reason = error.reason();
         match error {
+            StartError::NoSpace(_) if self.full_disk_failures > 1 => {}
             _ if self.serving.is_some() => tracing::error!(
                 "{name} is not redeployed, and its old version is still serving: {reason}"
             ),
             StartError::Unbuilt(_) => tracing::info!("{name} is not served: {reason}"),
-            StartError::Failed(_) => tracing::error!("{name} is not deployed: {reason}"),
+            StartError::NoManifest => tracing::warn!("{name} is not deployed yet: {reason}"),
+            _ => tracing::error!("{name} is not deployed: {reason}"),
         }
         self.error = Some(error);
     }
@@ -102,7 +153,8 @@ impl Deployment {
                 _ if serving.is_some() => AppState::Running,
                 _ if self.is_stopped => AppState::Stopped,
                 Some(StartError::Unbuilt(_)) => AppState::Unbuilt,
-                Some(StartError::Failed(_)) => AppState::Failed,
+                Some(StartError::NoManifest) => AppState::Waiting,
+                Some(_) => AppState::Failed,
                 None => AppState::Starting,
             },
             kind: serving.map(|version| version.code.kind()),
@@ -129,7 +181,7 @@ const TREE_QUIET_PERIOD: Duration = Duration::from_millis(450);
 const MAX_ENTRIES: usize = 200_000;
 
 /// A change that has been seen, and may still be going on.
-pub(super) struct Debounce {
+struct Debounce {
     since: Instant,
     tree_hash: Option<u64>,
 }
@@ -170,91 +222,4 @@ fn hash_tree(root: &Path) -> u64 {
         }
     }
     hasher.finish()
-}
-
-/// Every app, and every version that has yet to stop.
-#[derive(Default)]
-pub struct Snapshot {
-    /// In order of host and name.
-    pub apps: Vec<AppStatus>,
-    /// Oldest first.
-    pub draining: Vec<DrainingStatus>,
-}
-
-/// What an app is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum AppState {
-    /// Serving. If its `error` is set, an earlier version is.
-    Running,
-    Starting,
-    Failed,
-    /// Stopped by an operator.
-    Stopped,
-    /// Source code, which is not served.
-    Unbuilt,
-}
-
-/// An app, as `/status` shows it.
-#[derive(Clone, Serialize)]
-pub struct AppStatus {
-    #[serde(skip)]
-    pub name: AppName,
-    pub path: String,
-    pub host: Option<String>,
-    pub state: AppState,
-    pub kind: Option<&'static str>,
-    /// Set for an app that has handlers.
-    pub executor: Option<String>,
-    pub source: Option<PathBuf>,
-    /// The version that is serving. It is shown as its process, if it has one.
-    #[serde(rename = "process", serialize_with = "process_of")]
-    pub app: Option<Arc<WebApp>>,
-    /// How many versions have started.
-    pub version: u64,
-    /// Why the latest version did not start.
-    pub error: Option<String>,
-    /// Whether a version is starting, or is about to.
-    #[serde(skip)]
-    pub(super) is_starting: bool,
-    /// Whether its files may be in the middle of being copied or removed.
-    #[serde(skip)]
-    pub is_changing: bool,
-}
-
-impl AppStatus {
-    /// Set for an app that runs in a process that the server started.
-    pub fn process(&self) -> Option<ProcessStatus> {
-        self.app.as_ref()?.process()
-    }
-}
-
-/// A version that takes no new requests, and has not yet stopped.
-#[derive(Clone)]
-pub struct DrainingStatus {
-    pub name: AppName,
-    pub kind: &'static str,
-    pub version: u64,
-    pub since: Instant,
-    pub app: Arc<WebApp>,
-}
-
-impl Serialize for DrainingStatus {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let shown = serde_json::json!({
-            "app": self.name.to_string(),
-            "kind": self.kind,
-            "version": self.version,
-            "age_seconds": self.since.elapsed().as_secs_f64(),
-            "process": self.app.process(),
-        });
-        shown.serialize(serializer)
-    }
-}
-
-fn process_of<S: serde::Serializer>(
-    app: &Option<Arc<WebApp>>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    app.as_ref().and_then(|app| app.process()).serialize(serializer)
 }

@@ -3,6 +3,9 @@
 //! A new version is started beside the old one, on a thread of its own. Only when it is up do
 //! requests go to it. The old one then drains, and is stopped when its last request has ended or
 //! at `deploy.drain_timeout`. A version that fails changes nothing but the app's status.
+//!
+//! A new build of an in-process app is staged: it starts in a child process and serves from there,
+//! and starts once more in the server's own when no code of the old build can run any more.
 
 mod archive;
 mod config;
@@ -11,14 +14,16 @@ mod deployment;
 mod name;
 mod registry;
 mod scan;
+mod status;
+mod tasks;
 mod version;
 mod work;
 
 pub use config::{AppConfig, DeployConfig};
 pub use deployer::Deployer;
-pub use deployment::{AppState, AppStatus, DrainingStatus, Snapshot};
 pub use name::AppName;
 pub use registry::Reconfigure;
 pub use scan::dry_run;
-pub use version::DeployContext;
+pub use status::{AppState, AppStatus, DrainingStatus, Snapshot};
+pub use version::{DeployContext, NO_MANIFEST};
 pub use work::WorkFolder;

@@ -1,26 +1,29 @@
 //! All the apps, and the steps that move each towards what is wanted.
 //!
-//! Only the deployer's thread has this. Whatever runs app code, as a start or a stop does, goes to
-//! a thread of its own, and comes back as an [`Event`].
+//! Only the deployer's thread has this. What takes time is a task, and comes back as an [`Event`].
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{FutureExt, LocalBoxFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::deployment::Deployment;
 use super::scan::scan;
+use super::tasks::{Event, Started, await_room, drain, start};
 use super::version::{StartError, Starter, Version};
 use super::{AppName, DeployConfig, DeployContext, DrainingStatus, Snapshot};
-use crate::apps::{SharedConfig, WebApp};
+use crate::apps::native::{self, Activity};
+use crate::apps::{Code, SharedConfig, WebApp};
+use crate::sys::ThreadProbe;
 
 /// How many apps may be starting at once.
 const MAX_STARTS: usize = 16;
+/// While nothing is changing, a scan is followed by a pause this many times its processor time.
+const PAUSE_PER_SCAN: u32 = 100;
 
 /// What a reload replaces.
 pub struct Reconfigure {
@@ -28,14 +31,6 @@ pub struct Reconfigure {
     pub shared: Arc<SharedConfig>,
     /// Sends new requests to these apps. It is called on the deployer's thread.
     pub route: Box<dyn Fn(&Snapshot) + Send>,
-}
-
-/// The end of something that was under way.
-pub(super) enum Event {
-    Started(AppName, Box<Result<Version, StartError>>),
-    /// A version has been cut off at `drain_timeout`. A handler of it may still hang.
-    Aborted(Arc<WebApp>),
-    Stopped(Arc<WebApp>),
 }
 
 pub(super) struct Registry {
@@ -48,6 +43,8 @@ pub(super) struct Registry {
     pending: FuturesUnordered<LocalBoxFuture<'static, Event>>,
     /// Those of the last scan, so that each is logged once.
     warnings: Vec<String>,
+    /// When each `webapps` last gained or lost an entry, and when the next scan is due if none does.
+    watched: (Vec<Option<SystemTime>>, Instant),
     is_table_stale: bool,
     is_closed: bool,
 }
@@ -63,6 +60,7 @@ impl Registry {
             replaced: Vec::new(),
             pending: FuturesUnordered::new(),
             warnings: Vec::new(),
+            watched: (Vec::new(), Instant::now()),
             is_table_stale: true,
             is_closed: false,
         };
@@ -72,13 +70,37 @@ impl Registry {
 
     /// Apps that failed are tried again. Only an app that the conf has moved is taken as complete.
     pub fn reconfigure(&mut self, next: Reconfigure) {
-        for app in self.apps.values_mut().filter(|app| app.error.is_some()) {
-            app.tried = None;
-        }
         let before = std::mem::replace(&mut self.current, next).config;
         let after = self.current.config.clone();
         self.scan(&|name| Some(before.place_of(name) != after.place_of(name)));
+        for app in self.apps.values_mut() {
+            app.accept();
+            if app.error.is_some() {
+                app.tried = None;
+            }
+        }
         self.is_table_stale = true;
+    }
+
+    /// A scan on behalf of a reload, which waits for a copy to end.
+    pub fn catch_up(&mut self) {
+        self.scan(&|_| Some(false));
+        self.apps.values_mut().for_each(Deployment::accept);
+    }
+
+    /// A scan by the clock. With thousands of apps, most are skipped unless an app comes or goes.
+    pub fn watch(&mut self) -> bool {
+        let folders = self.current.config.hosts.iter().filter_map(|host| host.webapps.as_ref());
+        let modified = Vec::from_iter(folders.map(|it| it.metadata().ok()?.modified().ok()));
+        let is_due = modified != self.watched.0 || Instant::now() >= self.watched.1;
+        if !is_due && !self.apps.values().any(Deployment::is_changing) {
+            return false;
+        }
+        let cpu_time = || ThreadProbe::for_this_thread().cpu_time().unwrap_or_default();
+        let (started, before) = (Instant::now(), cpu_time());
+        let is_changed = self.scan(&|_| Some(false));
+        self.watched = (modified, started + cpu_time().saturating_sub(before) * PAUSE_PER_SCAN);
+        is_changed
     }
 
     /// How often to look at the disk, if at all.
@@ -96,14 +118,31 @@ impl Registry {
                 self.is_table_stale = true;
             }
         }
-        let (interval, mut is_changed) = (self.scan_interval(), false);
+        let is_scratch_lost = self.context.work.take_scratch_loss();
+        if is_scratch_lost {
+            tracing::warn!("work/tmp was deleted, so the apps that had files there start again");
+        }
+        let (interval, mut is_changed) = (self.scan_interval(), is_scratch_lost);
+        let mut unguarded = Vec::new();
         for (name, app) in &mut self.apps {
             let sources = found.apps.remove(name);
             if let Some(is_complete) = is_complete(name)
                 && (sources.is_some() || !found.unreadable.contains(&name.host))
             {
-                is_changed |= app.update(sources, is_complete, interval);
+                let is_updated = app.update(sources, is_complete, interval);
+                if is_updated && app.is_unguarded() {
+                    app.tried = None;
+                    unguarded.push(name.clone());
+                }
+                is_changed |= is_updated;
             }
+            if is_scratch_lost && app.serving.as_ref().is_some_and(|it| it.app.has_scratch()) {
+                (app.is_forced, app.tried) = (true, None);
+            }
+        }
+        for name in unguarded {
+            tracing::info!("{name} is no longer served as a static app, since it now has code");
+            self.replace(&name, None);
         }
         for warning in found.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
             tracing::warn!("{warning}");
@@ -120,9 +159,19 @@ impl Registry {
     /// As [`refresh`](Self::refresh), and starts a new version even if nothing has changed.
     pub fn restart(&mut self, name: &AppName) {
         if let Some(app) = self.apps.get_mut(name) {
-            (app.is_stopped, app.tried) = (false, None);
+            (app.is_stopped, app.is_undeployed) = (false, false);
+            (app.is_forced, app.tried) = (true, None);
         }
         self.refresh(name);
+    }
+
+    /// Stops an app whose folder or zip has just been deleted. Another of its name is left alone.
+    pub fn undeploy(&mut self, name: &AppName) {
+        self.refresh(name);
+        self.replace(name, None);
+        let Some(app) = self.apps.get_mut(name) else { return };
+        (app.is_undeployed, app.has_had_code, app.tried) = (true, false, None);
+        let _ = fs::remove_file(self.context.work.code_marker(name));
     }
 
     pub fn stop(&mut self, name: &AppName) {
@@ -161,9 +210,26 @@ impl Registry {
         }
         match event {
             Event::Started(name, started) => self.finish_start(&name, *started),
+            Event::MovedIn(name, started) => self.finish_move(&name, *started),
+            Event::HasRoom(name, staged) => {
+                if let Some(app) = self.apps.get_mut(&name) {
+                    let serving = app.serving.as_ref().map(|it| Arc::downgrade(&it.app));
+                    app.may_move_in |= serving.is_some_and(|serving| serving.ptr_eq(&staged));
+                }
+            }
+            Event::Retry(name) => {
+                if let Some(app) = self.apps.get_mut(&name).filter(|it| it.full_disk_failures > 0) {
+                    app.tried = None;
+                }
+            }
             Event::Aborted(app) => self.pending.push(Box::pin(drain(app, Duration::MAX))),
-            // The counters of an app that is gone are dropped with the next table.
-            Event::Stopped(_) => self.is_table_stale = true,
+            Event::Stopped(app) => {
+                // The counters of an app that is gone are dropped with the next table.
+                self.is_table_stale = true;
+                if native::activity_of(app.name()).is_some_and(|it| it != Activity::Instance) {
+                    self.current.shared.executors.renew_threads();
+                }
+            }
         }
     }
 
@@ -173,7 +239,8 @@ impl Registry {
             self.remove_gone();
             self.begin_starts();
         }
-        let apps = self.apps.iter().map(|(name, app)| app.status(name, self.is_closed)).collect();
+        let apps = self.apps.iter().filter(|(_, app)| !app.is_undeployed);
+        let apps = apps.map(|(name, app)| app.status(name, self.is_closed)).collect();
         let snapshot = Snapshot { apps, draining: self.draining.clone() };
         if std::mem::take(&mut self.is_table_stale) {
             (self.current.route)(&snapshot);
@@ -192,6 +259,7 @@ impl Registry {
             tracing::info!("undeployed {name}");
             self.replace(&name, None);
             self.apps.remove(&name);
+            let _ = fs::remove_file(self.context.work.code_marker(&name));
         }
     }
 
@@ -200,33 +268,95 @@ impl Registry {
         let due =
             self.apps.iter_mut().filter_map(|(name, app)| Some((name, app.due()?.clone(), app)));
         for (name, sources, app) in due.take(MAX_STARTS - starting) {
-            (app.tried, app.starting_since) = (Some(sources.clone()), Some(Instant::now()));
-            self.pending.push(Box::pin(start(Starter {
+            let (is_moving_in, is_forced) =
+                (app.is_moving_in(), std::mem::take(&mut app.is_forced));
+            let serving = app.serving.as_ref().filter(|_| !is_moving_in && !is_forced);
+            let serving = serving.filter(|serving| serving.sources.section == sources.section);
+            let starter = Starter {
                 name: name.clone(),
-                sources,
-                replaces_library: app.serving.as_ref().is_some_and(|it| it.code.has_library()),
+                sources: sources.clone(),
+                unless_digest: serving.and_then(|serving| serving.digest),
+                is_whole: app.is_whole(),
+                has_had_code: app.has_had_code,
+                may_stage: !is_moving_in,
                 config: self.current.config.clone(),
                 shared: self.current.shared.clone(),
                 context: self.context.clone(),
-            })));
+            };
+            (app.tried, app.starting_since) = (Some(sources), Some(Instant::now()));
+            app.may_move_in &= !is_moving_in;
+            let event = if is_moving_in { Event::MovedIn } else { Event::Started };
+            self.pending.push(Box::pin(start(starter, event)));
         }
     }
 
-    fn finish_start(&mut self, name: &AppName, started: Result<Version, StartError>) {
+    /// Notes the end of a start. Gives its app and how long it took, unless it is no longer wanted.
+    fn end_start(&mut self, name: &AppName) -> Option<(&mut Deployment, Duration)> {
         self.is_table_stale = true;
-        let mut app = self.apps.get_mut(name);
-        let since = app.as_mut().and_then(|app| app.starting_since.take());
-        match (started, app) {
-            (Ok(version), Some(app)) if !app.is_stopped && !self.is_closed => {
+        let app = self.apps.get_mut(name)?;
+        let took = app.starting_since.take()?.elapsed();
+        (!app.is_stopped && !app.is_undeployed && !self.is_closed).then_some((app, took))
+    }
+
+    fn finish_start(&mut self, name: &AppName, started: Started) {
+        let Some((app, took)) = self.end_start(name) else { return self.discard(name, started) };
+        let is_disk_full = matches!(started, Err(StartError::NoSpace(_)));
+        app.full_disk_failures = if is_disk_full { app.full_disk_failures + 1 } else { 0 };
+        match started {
+            Ok(Some(version)) => {
                 let verb = if app.serving.is_some() { "redeployed" } else { "deployed" };
                 let (kind, path) = (version.code.kind(), name.context_path());
-                let took = since.map(|since| since.elapsed()).unwrap_or_default();
                 tracing::info!("{verb} {name} at {path}/ ({kind}) in {took:.0?}");
+                app.has_had_code |=
+                    version.sources.source.is_some() && version.code.owns_its_files();
+                if version.is_staged {
+                    let staged = Arc::downgrade(&version.app);
+                    self.pending.push(Box::pin(await_room(name.clone(), staged)));
+                }
                 self.replace(name, Some(version));
+                self.apps.entry(name.clone()).and_modify(|app| app.versions += 1);
             }
-            (Ok(version), _) => self.retire(name, 0, version),
-            (Err(error), Some(app)) => app.fail(name, error),
-            (Err(_), None) => {}
+            Ok(None) => {
+                app.error = None;
+                if let Some((serving, same)) = app.serving.as_mut().zip(app.tried.clone()) {
+                    serving.sources = same;
+                }
+            }
+            Err(error) => {
+                // It would answer 404 to everything.
+                let is_empty =
+                    |it: &Version| matches!(it.code, Code::Static) && it.app.has_lost_its_files();
+                let empty = app.serving.take_if(|serving| is_empty(serving));
+                app.fail(name, error);
+                let (number, pause) = (app.versions, 250 << app.full_disk_failures.min(5));
+                if let Some(empty) = empty {
+                    self.retire(name, number, empty);
+                }
+                if is_disk_full {
+                    let retry = Event::Retry(name.clone());
+                    self.pending
+                        .push(Box::pin(sleep(Duration::from_millis(pause)).map(|()| retry)));
+                }
+            }
+        }
+    }
+
+    fn finish_move(&mut self, name: &AppName, started: Started) {
+        if self.end_start(name).is_none() {
+            return self.discard(name, started);
+        }
+        match started {
+            Ok(version) => {
+                tracing::info!("{name} has moved from its child into the server's process");
+                self.replace(name, version);
+            }
+            Err(error) => tracing::warn!("{name} stays in its child process: {}", error.reason()),
+        }
+    }
+
+    fn discard(&mut self, name: &AppName, started: Started) {
+        if let Ok(Some(version)) = started {
+            self.retire(name, 0, version);
         }
     }
 
@@ -235,8 +365,9 @@ impl Registry {
         self.is_table_stale = true;
         let Some(app) = self.apps.get_mut(name) else { return };
         let number = app.versions;
+        app.may_move_in = false;
         if next.is_some() {
-            (app.versions, app.error) = (number + 1, None);
+            app.error = None;
         }
         if let Some(old) = std::mem::replace(&mut app.serving, next) {
             self.retire(name, number, old);
@@ -248,47 +379,4 @@ impl Registry {
         let (name, kind, since) = (name.clone(), code.kind(), Instant::now());
         self.draining.push(DrainingStatus { name, kind, version, since, app });
     }
-}
-
-/// A start that overruns is abandoned. Its own thread stops the version, should it ever finish.
-async fn start(starter: Starter) -> Event {
-    let (name, limit) = (starter.name.clone(), starter.config.start_timeout);
-    let started = match timeout(limit, on_thread("deploy-start", || starter.start())).await {
-        Ok(Ok(started)) => started,
-        Ok(Err(error)) => Err(error.into()),
-        Err(_) => Err(format!("it did not start within {limit:?} (deploy.start_timeout)").into()),
-    };
-    Event::Started(name, Box::new(started))
-}
-
-/// Stops a version when its last request has ended, or cuts it off at `limit`.
-async fn drain(app: Arc<WebApp>, limit: Duration) -> Event {
-    let is_drained = timeout(limit, app.drained()).await.is_ok();
-    if !is_drained {
-        tracing::warn!(
-            "an old version of {} is still in use after {limit:?} (deploy.drain_timeout), and is \
-             being stopped",
-            app.name()
-        );
-    }
-    let step = if is_drained { WebApp::stop } else { WebApp::abort };
-    let stopped = app.clone();
-    if let Err(error) = on_thread("deploy-stop", move || step(&stopped)).await {
-        tracing::error!("stopping {}: {error}", app.name());
-        step(&app);
-    }
-    if is_drained { Event::Stopped(app) } else { Event::Aborted(app) }
-}
-
-/// Not on tokio's blocking pool, whose threads are inside a runtime that app code would see.
-async fn on_thread<T: Send + 'static>(
-    name: &str,
-    job: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<T> {
-    let (sender, result) = oneshot::channel();
-    let thread = thread::Builder::new().name(name.into());
-    thread
-        .spawn(move || _ = sender.send(job()))
-        .map_err(|error| io::Error::other(format!("cannot start a thread: {error}")))?;
-    result.await.map_err(|_| io::Error::other("it panicked"))
 }

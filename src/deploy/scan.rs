@@ -1,11 +1,17 @@
 //! Looks at what there is to deploy, and inside it, cheaply enough to do so several times a second.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use sha2::{Digest, Sha256};
 
 use super::config::AppSection;
 use super::{AppName, DeployConfig};
+use crate::config::Document;
 use crate::sys::FileStamp;
 
 /// All that a version is made from. A change to any of it is a new version.
@@ -20,24 +26,67 @@ pub(super) struct Sources {
 pub(super) struct Source {
     pub path: PathBuf,
     pub is_zip: bool,
-    /// A folder's other files are read as they are needed, so a change to them needs no deploy.
-    stamps: Vec<Option<FileStamp>>,
+    /// Says which folder or zip it is.
+    pub stamp: FileStamp,
+    /// Of `app.toml`.
+    pub manifest: Option<FileStamp>,
+    /// Of `public/` and `lib/`. Their files are read as they are needed, so a change to one needs
+    /// no deploy.
+    folders: [Option<FileStamp>; 2],
+    libraries: Vec<Option<FileStamp>>,
 }
 
 impl Source {
     fn at(path: PathBuf) -> Option<Self> {
         let own = path.metadata().ok()?;
-        let (is_zip, mut stamps) = (own.is_file(), vec![Some(FileStamp::of(&own))]);
-        if !is_zip {
-            let parts = ["app.toml", "public", "lib"].map(|part| path.join(part));
-            stamps.extend(parts.iter().chain(&libraries(&path)).map(|part| FileStamp::at(part)));
-        }
-        Some(Self { path, is_zip, stamps })
+        let part = |name| FileStamp::at(&path.join(name));
+        let (manifest, folders) = if own.is_dir() {
+            (part("app.toml"), [part("public"), part("lib")])
+        } else {
+            Default::default()
+        };
+        let found = if folders[1].is_some() { libraries(&path) } else { Vec::new() };
+        let libraries = found.iter().map(|library| FileStamp::at(library)).collect();
+        Some(Self {
+            is_zip: own.is_file(),
+            stamp: FileStamp::of(&own),
+            manifest,
+            folders,
+            libraries,
+            path,
+        })
     }
 
-    /// Whether both are the very same folder or zip, whatever has become of a folder's content.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        self.stamps.first() == other.stamps.first()
+    /// Whether a folder has a `lib/`, or an `app.toml` that names code. It reads that file.
+    pub fn declares_code(&self) -> bool {
+        let names_code = |it: Document| {
+            ["library", "command", "upstream"].iter().any(|key| it.part(key).is_some())
+        };
+        self.folders[1].is_some()
+            || Document::open(&self.path.join("app.toml")).is_ok_and(names_code)
+    }
+
+    /// Stays the same while only modes, owners, link counts and times change, but for the time of
+    /// `app.toml`: touching that is a way to ask for a redeploy. It reads the files.
+    pub fn digest(&self) -> io::Result<[u8; 32]> {
+        let mut hash = Sha256::new().chain_update(self.path.as_os_str().as_encoded_bytes());
+        let mut files = vec![self.path.clone()];
+        if !self.is_zip {
+            let modified = self.manifest.map(|manifest| manifest.modified);
+            hash.update(format!("{:?}", (self.stamp, self.folders, modified)));
+            files = libraries(&self.path);
+            files.extend(self.manifest.map(|_| self.path.join("app.toml")));
+        }
+        for path in files {
+            hash.update(path.as_os_str().as_encoded_bytes());
+            let mut file = BufReader::with_capacity(256 << 10, File::open(path)?);
+            while let bytes @ [_, ..] = file.fill_buf()? {
+                hash.update(bytes);
+                let length = bytes.len();
+                file.consume(length);
+            }
+        }
+        Ok(hash.finalize().into())
     }
 }
 
@@ -59,7 +108,7 @@ pub(super) fn scan<'a>(
     for host in &config.hosts {
         let name = host.names.first().map(String::as_str);
         if let Some(folder) = &host.webapps
-            && let Err(error) = scan_folder(folder, name, &mut found)
+            && let Err(error) = scan_folder(folder, name, config, &mut found)
         {
             found.warnings.push(format!("cannot read webapps at {}: {error}", folder.display()));
             found.unreadable.push(name.map(Into::into));
@@ -86,7 +135,12 @@ pub(super) fn scan<'a>(
     found
 }
 
-fn scan_folder(folder: &Path, host: Option<&str>, found: &mut ScanResult) -> io::Result<()> {
+fn scan_folder(
+    folder: &Path,
+    host: Option<&str>,
+    config: &DeployConfig,
+    found: &mut ScanResult,
+) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -110,6 +164,14 @@ fn scan_folder(folder: &Path, host: Option<&str>, found: &mut ScanResult) -> io:
             found.warnings.push(format!("{file_name:?} is not served: no path has that name"));
             continue;
         };
+        // The conf's filters name the app by its real name, and would not guard the copy.
+        if is_backup(base) && !config.sections.contains_key(&name) {
+            found.warnings.push(format!(
+                "{file_name:?} is not served, as it looks like a backup: to serve it, rename it or \
+                 add [app.{base:?}] to the conf"
+            ));
+            continue;
+        }
         // A zip is what a folder of the same name was packed into, or unpacked from.
         let known = &mut found.apps.entry(name).or_default().source;
         if known.is_none() || source.is_zip {
@@ -117,6 +179,19 @@ fn scan_folder(folder: &Path, host: Option<&str>, found: &mut ScanResult) -> io:
         }
     }
     Ok(())
+}
+
+/// Whether people, editors, file managers or package managers give this name to a spare copy.
+fn is_backup(name: &str) -> bool {
+    static ENDING: LazyLock<Regex> = LazyLock::new(|| {
+        let words = r"[-_. ]\(?(old|bak|bk|bkp|backup|orig|copy)([-_. ]?[0-9][-_.:t0-9]*)?\)?";
+        let extensions = r"\.(new|next|prev|previous|save|saved|tmp|temp|part|disabled|off|dpkg-\w+|rpm\w+)[0-9]*";
+        let (dates, numbered) =
+            (r"\.20[0-9]{2}-?[01][0-9]-?[0-3][0-9][-_.:t0-9]*", r" ?\([0-9]+\)");
+        Regex::new(&format!("(?i).({words}|{extensions}|{dates}|{numbered}|~)$"))
+            .expect("it is valid")
+    });
+    ENDING.is_match(name)
 }
 
 /// Looks once, and changes nothing. Gives the name of every app that is on disk, has a section in
@@ -179,4 +254,24 @@ pub(super) fn what_is_missing(root: &Path) -> String {
         "put static files in public/, or build a native app with `quaycat pack`"
     };
     format!("nothing to serve, as there is no public/ folder and no library in lib/: {hint}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_backup;
+
+    #[test]
+    fn spare_copies_are_told_from_apps_by_their_names() {
+        let backups = "shop.old|shop.OLD|shop_old|shop-bak|shop.bak2|shop.bak-2027-01-04|shop~|shop.orig|\
+            shop copy|shop copy 2|shop - Copy|shop (copy)|shop (1)|shop.20270104|shop.2027-01-04T10:00|\
+            shop.new|shop.tmp|shop.dpkg-old|shop.rpmsave|api#v2.backup";
+        for name in backups.split('|') {
+            assert!(is_backup(name), "{name}");
+        }
+        for name in
+            "old|gold|copy|whats-new|shop2|api#v2|v1.2|expo-2027|example.com|photocopy".split('|')
+        {
+            assert!(!is_backup(name), "{name}");
+        }
+    }
 }

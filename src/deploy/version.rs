@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::scan::{Source, Sources};
 use super::{AppConfig, AppName, DeployConfig, WorkFolder, archive, scan};
+use crate::apps::process::isolation;
 use crate::apps::{AppFactory, AppSpec, Code, Handlers, SharedConfig, StartContext, WebApp};
 use crate::config::Document;
 use crate::sessions::Sessions;
+use crate::sys::{self, FileStamp};
 
 /// What stays the same while the server runs.
 pub struct DeployContext {
@@ -22,7 +26,11 @@ pub struct DeployContext {
 pub(super) struct Version {
     pub code: Code,
     pub app: Arc<WebApp>,
-    pub source: Option<Source>,
+    pub sources: Sources,
+    /// Of its folder or zip. `None` if it has none, or that could not be read.
+    pub digest: Option<[u8; 32]>,
+    /// It runs in a child only until it can move into the server's process.
+    pub is_staged: bool,
 }
 
 /// Why a version did not start.
@@ -30,19 +38,34 @@ pub(super) struct Version {
 pub(super) enum StartError {
     /// It is source code. That is no fault: examples are shipped that way.
     Unbuilt(String),
+    /// Nothing shows that its folder is whole.
+    NoManifest,
+    /// The disk is full, so it is worth trying again.
+    NoSpace(String),
     Failed(String),
 }
 
+pub const NO_MANIFEST: &str = "this app's folder has no app.toml, and so may be half copied: give it \
+    one that is not empty (a comment will do), or reload the server";
+
 impl StartError {
     pub fn reason(&self) -> &str {
-        let (Self::Unbuilt(reason) | Self::Failed(reason)) = self;
-        reason
+        match self {
+            Self::Unbuilt(reason) | Self::NoSpace(reason) | Self::Failed(reason) => reason,
+            Self::NoManifest => NO_MANIFEST,
+        }
     }
 }
 
 impl<E: Into<Box<dyn Error>>> From<E> for StartError {
     fn from(error: E) -> Self {
-        Self::Failed(error.into().to_string())
+        let error = error.into();
+        match error.downcast_ref().map(io::Error::kind) {
+            Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge) => {
+                Self::NoSpace(error.to_string())
+            }
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 
@@ -50,16 +73,45 @@ impl<E: Into<Box<dyn Error>>> From<E> for StartError {
 pub(super) struct Starter {
     pub name: AppName,
     pub sources: Sources,
-    /// Whether the version that is serving has a library.
-    pub replaces_library: bool,
+    /// Nothing is started if the folder or zip still has this digest.
+    pub unless_digest: Option<[u8; 32]>,
+    /// Whether a folder may be taken as whole.
+    pub is_whole: bool,
+    pub has_had_code: bool,
+    pub may_stage: bool,
     pub config: Arc<DeployConfig>,
     pub shared: Arc<SharedConfig>,
     pub context: Arc<DeployContext>,
 }
 
 impl Starter {
-    /// Takes as long as the app likes.
-    pub fn start(self) -> Result<Version, StartError> {
+    /// Takes as long as the app likes. `None` if nothing has changed.
+    pub fn start(self) -> Result<Option<Version>, StartError> {
+        let source = self.sources.source.as_ref();
+        let digest = source.and_then(|source| source.digest().ok());
+        if digest.is_some() && digest == self.unless_digest {
+            return Ok(None);
+        }
+        let version = self.start_version(digest).map_err(|error| match error {
+            StartError::Failed(reason) if self.context.work.is_full() => {
+                StartError::NoSpace(reason)
+            }
+            error => error,
+        })?;
+        // Its parts were opened one by one, and may be of two releases.
+        if source.is_some_and(|it| !it.is_zip && FileStamp::at(&it.path) != Some(it.stamp)) {
+            return Err("its folder was replaced while it was starting".into());
+        }
+        if source.is_some() && version.code.owns_its_files() {
+            // Without it, the server only forgets at its next start.
+            let marker = self.context.work.code_marker(&self.name);
+            let _ = marker.parent().map(fs::create_dir_all);
+            let _ = fs::write(marker, "");
+        }
+        Ok(Some(version))
+    }
+
+    fn start_version(&self, digest: Option<[u8; 32]>) -> Result<Version, StartError> {
         let (name, work) = (self.name.to_string(), &self.context.work);
         let (root, mut scratch) = match &self.sources.source {
             Some(Source { path, is_zip: true, .. }) => {
@@ -67,10 +119,14 @@ impl Starter {
                 let root = archive::unpack(path, &scratch.unpacked(), self.config.unpack)?;
                 (Some(root), Some(scratch))
             }
-            source => (source.as_ref().map(|source| source.path.clone()), None),
+            Some(Source { path, .. }) if !self.is_whole && !scan::is_unbuilt(path) => {
+                return Err(StartError::NoManifest);
+            }
+            // A link may be changed while the version runs.
+            source => (source.as_ref().map(|source| sys::resolve(&source.path)), None),
         };
         let config = self.read_config(root.as_deref())?;
-        let code = self.code(&config, root.as_deref())?;
+        let mut code = self.code(&config, root.as_deref())?;
         if let (Some(scratch), Code::Command(_)) = (&scratch, &code) {
             scratch.keep_changes(&name, work.kept_of(&self.name))?;
         }
@@ -88,12 +144,27 @@ impl Starter {
             temp_dir: temp_dir.into(),
             executor: config.executor,
             max_body_size: config.max_body_size,
+            may_overlap: config.staging.is_none(),
         };
         let files = config.upstream.is_none().then_some(config.files);
         let context = StartContext::new(spec, files, sessions, &self.shared, scratch)?;
-        let running = code.start(&context, &self.shared)?;
-        let app = Arc::new(WebApp::new(context, running));
-        Ok(Version { code, app, source: self.sources.source })
+        let mut running = code.start(&context, &self.shared);
+        let mut is_staged = false;
+        if let (Err(error), Code::InProcess(handlers), Some(child)) =
+            (&running, &code, config.staging)
+            && error.kind() == ErrorKind::ResourceBusy
+            && self.may_stage
+        {
+            if !isolation::are_children_allowed() {
+                let fix =
+                    r#"undeploy it first, or set redeploy = "overlap" if it has no local files"#;
+                return Err(format!("{error}: {fix}").into());
+            }
+            (code, is_staged) = (Code::Isolated(handlers.clone(), child), true);
+            running = code.start(&context, &self.shared);
+        }
+        let app = Arc::new(WebApp::new(context, running?));
+        Ok(Version { code, app, sources: self.sources.clone(), digest, is_staged })
     }
 
     /// The app's own `app.toml`, with the conf's section laid over it.
@@ -154,13 +225,19 @@ impl Starter {
             let advice = format!("it is source code; try `quaycat dev {}`", root.display());
             return Err(StartError::Unbuilt(advice));
         }
-        match scan::library(root, config.library.as_deref())? {
-            // Serving its files alone would drop the filters that guard them.
-            None if is_folder && self.replaces_library => {
-                Err("its library is gone; to make it a static app, remove the folder first".into())
-            }
-            None if !root.join("public").is_dir() => Err(scan::what_is_missing(root).into()),
-            library => Ok(library),
+        let library = scan::library(root, config.library.as_deref())?;
+        let marker = self.context.work.code_marker(&self.name);
+        if library.is_none() && (self.has_had_code || marker.exists()) {
+            return Err(format!(
+                "its code is gone, and its files alone could give away its source or pass its \
+                 filters; to make it a static app, undeploy it first, or delete {} and restart",
+                marker.display()
+            )
+            .into());
         }
+        if library.is_none() && !root.join("public").is_dir() {
+            return Err(scan::what_is_missing(root).into());
+        }
+        Ok(library)
     }
 }

@@ -2,25 +2,29 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
 use super::AppName;
 use crate::apps::Scratch;
+use crate::sys;
 
 /// The `work` folder. Nothing is made in it until something needs it.
 pub struct WorkFolder {
     path: PathBuf,
     /// This process's scratch folder, and the lock that tells other servers it is in use.
     scratch: Mutex<Option<(ServerScratch, File)>>,
+    is_scratch_lost: AtomicBool,
 }
 
 impl WorkFolder {
     /// Uses `path`, which need not exist yet.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, scratch: Mutex::new(None) }
+        let path = sys::resolve(&path);
+        Self { path, scratch: Mutex::new(None), is_scratch_lost: AtomicBool::new(false) }
     }
 
     pub(super) fn data_of(&self, app: &AppName) -> PathBuf {
@@ -33,7 +37,8 @@ impl WorkFolder {
     }
 
     /// A new, private folder that is removed on drop, or else by the next server to start.
-    pub(super) fn scratch(&self) -> Result<Scratch, String> {
+    pub(super) fn scratch(&self) -> io::Result<Scratch> {
+        self.check_scratch();
         let mut scratch = self.scratch.lock();
         let mut make = || {
             let (own, _) = match &mut *scratch {
@@ -44,8 +49,33 @@ impl WorkFolder {
         };
         make().map_err(|error: io::Error| {
             let path = self.path.display();
-            format!("cannot write in {path}: {error}; set `work` to a folder that the server may write in")
+            let fix = "set `work` to a folder that the server may write in";
+            io::Error::new(error.kind(), format!("cannot write in {path}: {error}; {fix}"))
         })
+    }
+
+    /// Whether someone has deleted the scratch folder since this was last asked.
+    pub(super) fn take_scratch_loss(&self) -> bool {
+        self.check_scratch();
+        self.is_scratch_lost.swap(false, SeqCst)
+    }
+
+    fn check_scratch(&self) {
+        let is_deleted = |folder: &File| folder.metadata().is_ok_and(|it| it.nlink() == 0);
+        if self.scratch.lock().take_if(|(_, folder)| is_deleted(folder)).is_some() {
+            self.is_scratch_lost.store(true, SeqCst);
+        }
+    }
+
+    /// Whether its disk is too full for an app to be expected to start.
+    pub(super) fn is_full(&self) -> bool {
+        let disk = self.path.ancestors().find_map(|path| rustix::fs::statvfs(path).ok());
+        disk.is_some_and(|it| it.f_blocks > 0 && it.f_bavail.saturating_mul(it.f_frsize) < 1 << 20)
+    }
+
+    /// An empty file, which is there from when the app first runs code until it is undeployed.
+    pub(super) fn code_marker(&self, app: &AppName) -> PathBuf {
+        self.path.join("code").join(app.to_string())
     }
 
     /// Removes the scratch folder.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::apps::SharedConfig;
-use crate::deploy::{AppState, AppStatus, DeployConfig, Snapshot};
+use crate::deploy::{AppState, AppStatus, DeployConfig, NO_MANIFEST, Snapshot};
 use crate::routing::filters::Filters;
 use crate::routing::{Host, Mount, RoutingTable, Unavailable};
 use crate::telemetry::Telemetry;
@@ -41,6 +41,7 @@ fn mount(app: &AppStatus, shared: &SharedConfig, telemetry: &Telemetry) -> Optio
         AppState::Unbuilt => return None,
         AppState::Stopped => "this app is stopped",
         AppState::Failed => "this app did not start; the log says why",
+        AppState::Waiting => NO_MANIFEST,
         AppState::Starting => "this app is starting",
     };
     let name = app.name.to_string();

@@ -4,6 +4,7 @@
 
 mod exit;
 mod file_stamp;
+mod path;
 mod periodic;
 mod process;
 pub(crate) mod scheduling;
@@ -12,6 +13,7 @@ pub(crate) mod sync;
 
 pub(crate) use exit::{at_exit, delay_abort, replace_standard_streams};
 pub(crate) use file_stamp::FileStamp;
+pub(crate) use path::{PinnedFolder, resolve};
 pub(crate) use periodic::Periodic;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::fixtures::{
     OPS, PASSWORD, app_zip, ask, command, connect, with_shop, with_user, zip_of,
 };
-use crate::support::{Gate, Server, run};
+use crate::support::{Gate, Server, Site, run};
 
 static CLIENT: LazyLock<String> = LazyLock::new(|| {
     let root = env!("CARGO_MANIFEST_DIR");
@@ -103,7 +103,39 @@ fn a_bad_upload_leaves_the_old_version_and_a_good_one_replaces_a_folder() {
     assert!(put(&server, "path=/", &app_zip("root")).ends_with("context path [/]\n"));
     assert_eq!(server.get("/").text(), "root");
     assert!(command(&server, "undeploy?path=/shop").starts_with("OK - Undeployed"));
-    assert!(!server.site.path("webapps/shop").exists());
+    assert!(!server.site.path("webapps/shop.zip").exists());
+    assert!(server.site.path("webapps/shop/public/index.html").exists());
+    assert_eq!(server.get("/shop/").status, 404);
+    assert!(put(&server, "path=/shop", b"junk").starts_with("FAIL - Failed to"));
+    assert_eq!(server.get("/shop/").status, 404);
+    assert!(put(&server, "path=/shop", &app_zip("again")).starts_with("OK"));
+
+    assert!(put(&server, "path=/shop&update=true", b"junk").starts_with("FAIL - Failed to"));
+    let shop = &server.status()["apps"]["shop"];
+    assert_eq!((&shop["version"], &shop["error"]), (&3.into(), &().into()));
+}
+
+#[test]
+fn the_manager_changes_only_what_it_is_told_to_and_can() {
+    let site =
+        Site::new(&format!("deploy.watch = false\napp.docs.source = 'docs'\n{}", with_user("")));
+    site.write("docs/public/index.html", "docs").write("webapps/code/Cargo.toml", "");
+    let server = site.write("webapps/leaving.zip", app_zip("leaving")).start();
+    site.write("webapps/staged.zip", app_zip("staged"));
+    std::fs::remove_file(site.path("webapps/leaving.zip")).unwrap();
+
+    assert!(put(&server, "path=/docs&update=true", &app_zip("")).contains("served from"));
+    assert!(command(&server, "undeploy?path=/docs").starts_with("FAIL"));
+    assert!(command(&server, "undeploy?path=/code").contains("source code"));
+    assert!(
+        site.path("webapps/code/Cargo.toml").exists() && !site.path("webapps/docs.zip").exists()
+    );
+    assert!(put(&server, "path=/shop", &app_zip("")).starts_with("OK"));
+    assert!(command(&server, "undeploy?path=/shop").starts_with("OK"));
+    assert_eq!(
+        ["/staged/", "/leaving/", "/docs/"].map(|it| server.get(it).status),
+        [404, 200, 200]
+    );
 }
 
 #[test]

@@ -7,10 +7,10 @@ use crate::support::{Server, Site, eventually};
 #[test]
 fn a_folder_is_served_replaced_and_removed() {
     let server = Server::start("");
-    server.site.write("webapps/shop/public/index.html", "one");
+    server.site.write("webapps/shop/public/index.html", "one").write("webapps/shop/app.toml", "#");
     eventually("it is served", || server.get("/shop/").text() == "one");
 
-    server.site.write("next/public/index.html", "two");
+    server.site.write("next/public/index.html", "two").write("next/app.toml", "#");
     fs::rename(server.site.path("webapps/shop"), server.site.path("old")).unwrap();
     fs::rename(server.site.path("next"), server.site.path("webapps/shop")).unwrap();
     eventually("it is replaced", || server.get("/shop/").text() == "two");

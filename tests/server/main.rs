@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod builds;
 mod conf;
 mod copies;
 mod deploy;
@@ -12,4 +13,5 @@ mod native;
 mod overrides;
 mod reload;
 mod slow_starts;
+mod versions;
 mod zips;

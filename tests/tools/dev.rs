@@ -1,7 +1,6 @@
 //! Editing an app while `dev` serves it.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
 use crate::support::{Server, Signal, Site, curl, eventually, run};
@@ -87,15 +86,14 @@ fn an_interrupt_ends_a_build_that_is_under_way() {
 }
 
 #[test]
-fn a_static_app_is_followed_across_a_restart_and_only_its_target_folder_is_written() {
+fn a_static_app_is_followed_and_only_its_target_folder_is_written() {
     let site = Site::new("");
     site.write("ROOT/public/index.html", "0").write("ROOT/app.toml", "executor = \"own\"");
     let mut server = dev(&site, "ROOT");
-    for version in 1..=101 {
+    for version in 1..=3 {
         site.write("ROOT/public/index.html", version.to_string());
-        eventually("the change is served", || page(&server) == Some(version.to_string()));
+        eventually("the change is served", || server.get("/").text() == version.to_string());
     }
-    assert!(server.banner().contains("Restarting"));
     server.stop();
     let names = |folder| {
         let entries = fs::read_dir(site.path(folder)).unwrap();
@@ -107,16 +105,6 @@ fn a_static_app_is_followed_across_a_restart_and_only_its_target_folder_is_writt
     assert_eq!(names("ROOT"), ["app.toml", "public", "target"]);
     quaycat(&site, &["pack", "ROOT"]);
     assert_eq!(crate::pack::names_in(&site, "ROOT.zip"), ["app.toml", "public/index.html"]);
-}
-
-/// The front page at the latest address printed: a restart takes another free port.
-fn page(server: &Server) -> Option<String> {
-    let banner = server.banner();
-    let address = banner.lines().rev().find_map(|line| line.strip_prefix("  http "))?;
-    let address: SocketAddr = address.split_once("://")?.1.parse().ok()?;
-    let mut curl = Command::new("curl");
-    let output = curl.args(["-s", "--noproxy", "*", &format!("http://{address}/")]).output();
-    String::from_utf8(output.unwrap().stdout).ok()
 }
 
 #[test]

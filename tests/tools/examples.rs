@@ -35,7 +35,7 @@ fn the_guestbook_keeps_its_entries_across_a_redeploy_and_a_kill() {
         browse(&["-dname=guest&password=salt+and+rope", "-d", &token(browse(&[&signup])), &signup]);
     // Other bytes make another library, with a SQLite of its own.
     site.write("webapps/book/lib/book.so", [library, vec![0]].concat());
-    server.await_log("redeployed book");
+    server.await_log("book has moved");
     let opened = || {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().flatten();
         let files = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());

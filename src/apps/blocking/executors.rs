@@ -318,6 +318,11 @@ impl Executors {
         self.pools().for_each(|pool| pool.purge());
     }
 
+    /// Has every worker replaced, as Tomcat does once an app has stopped.
+    pub fn renew_threads(&self) {
+        self.pools().for_each(|pool| pool.renew_threads());
+    }
+
     /// Drains them all, and logs what is still running at the deadline.
     pub fn shutdown(&self, deadline: Instant) {
         for pool in self.pools() {

@@ -347,6 +347,11 @@ impl PublicFolder {
         self.opened.elapsed().as_millis() as u64
     }
 
+    /// It blocks.
+    pub fn is_deleted(&self) -> bool {
+        self.loader.root.is_deleted()
+    }
+
     pub fn index_files(&self) -> IndexFiles {
         self.loader.config.index_files.clone()
     }

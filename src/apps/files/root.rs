@@ -34,27 +34,36 @@ pub fn is_hidden(path: &str) -> bool {
 /// The path of a served folder, and the directory that was last found there.
 pub struct Root {
     pub path: PathBuf,
+    /// The app's folder. One that takes its place is another version's, with other filters.
+    parent: FileStamp,
     latest: ArcSwap<Directory>,
 }
 
 impl Root {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let directory = Directory::at(path)?;
+        let path = std::path::absolute(path)?;
+        let (parent, directory) = Directory::at(&path)?;
         directory.open_beneath(".".as_ref()).map_err(|errno| match errno {
             Errno::NOSYS | Errno::PERM => io::Error::other(format!(
                 "static files need the openat2 system call of Linux 5.6 or later: {errno}"
             )),
             _ => errno.into(),
         })?;
-        Ok(Self { path: std::path::absolute(path)?, latest: ArcSwap::from_pointee(directory) })
+        Ok(Self { path, parent, latest: ArcSwap::from_pointee(directory) })
     }
 
     /// The directory now at the path. Between the two renames of a swap, it is still the old one.
     pub fn directory(&self) -> Arc<Directory> {
-        if let Ok(directory) = Directory::at(&self.path) {
+        if let Ok((parent, directory)) = Directory::at(&self.path)
+            && parent == self.parent
+        {
             self.latest.store(Arc::new(directory));
         }
         self.latest.load_full()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        rustix::fs::fstat(&self.directory().0).is_ok_and(|folder| folder.st_nlink == 0)
     }
 }
 
@@ -77,9 +86,13 @@ pub struct Opened {
 }
 
 impl Directory {
-    fn at(path: &Path) -> io::Result<Self> {
+    /// Also gives the folder that it was found in.
+    fn at(path: &Path) -> io::Result<(FileStamp, Self)> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        Ok(Self(rustix::fs::open(path, flags, Mode::empty())?))
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        let parent = File::from(rustix::fs::open(parent, flags, Mode::empty())?);
+        let directory = rustix::fs::openat(&parent, name, flags, Mode::empty())?;
+        Ok((FileStamp::of(&parent.metadata()?), Self(directory)))
     }
 
     /// Opens `path`, or its welcome file if it ends in a slash.

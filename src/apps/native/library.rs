@@ -1,32 +1,31 @@
 //! Maps libraries into the process, once each and for good.
 //!
 //! - What is mapped is a private copy, so nothing done to the original can reach running code.
-//! - Its path holds a hash of the app's name and the bytes, so `dlopen` never gives back other
-//!   code. The same bytes under the same name reuse the mapping; two apps never share statics.
+//! - An app's latest mapping is reused for the same bytes, and no earlier one: its statics may hold
+//!   files that a later build has changed under them. Two apps never share statics.
+//! - Two builds of one app never run here at once, unless it asks for that. POSIX locks belong to
+//!   the process, so they would not keep two copies of SQLite apart.
 //! - Nothing is unloaded, because pool threads hold destructors that point into it. So each library
 //!   may keep a thread-local key for good, and `std` aborts when the 1,024 keys run out.
-//!
-//! `dlopen` maps a file without looking at its length, so one that is half copied would end the
-//! server with SIGBUS.
 
 use std::collections::BTreeMap;
-use std::env::consts::ARCH;
 use std::error::Error;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use libloading::os::unix::{
-    RTLD_LOCAL, RTLD_NOW, {self as dl},
-};
+use libloading::os::unix::{self as dl, RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use sha2::{Digest, Sha256};
 
+use super::elf::{self, Segments};
+use super::threads::{self, ThreadCounts};
 use crate::api::Environment;
 use crate::api::abi::{AppTable, ENTRY_SYMBOL, Preamble};
 
@@ -37,9 +36,52 @@ pub const MAX_LIBRARIES: usize = 400;
 /// for each library that has not taken its own yet, and a hundred to spare.
 const MAX_KEYS_IN_USE: libc::pthread_key_t = 512;
 
-/// Every library that was mapped, by hash, with the reason if it then proved to be no app.
-static MAPPED: Mutex<BTreeMap<String, Result<&'static Library, String>>> =
-    Mutex::new(BTreeMap::new());
+/// Held while a library is chosen and mapped. It has the reason for each hash that proved to be no
+/// app, so that trying one again takes no more room.
+static REFUSED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+/// Oldest first. It is never held while a library's code runs.
+static MAPPED: Mutex<Vec<Mapping>> = Mutex::new(Vec::new());
+
+struct Mapping {
+    app: String,
+    hash: String,
+    library: &'static Library,
+    /// Each instance holds a clone.
+    instances: Arc<()>,
+    threads: &'static ThreadCounts,
+}
+
+/// Why code of a library may still run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// It has thread-local values on the server's threads, which drop them when they exit.
+    Destructors,
+    Threads,
+    Instance,
+}
+
+impl Mapping {
+    fn activity(&self) -> Option<Activity> {
+        // In this order, since each can give rise to the next.
+        if Arc::strong_count(&self.instances) > 1 {
+            Some(Activity::Instance)
+        } else if self.threads.has_threads() {
+            Some(Activity::Threads)
+        } else {
+            self.threads.has_destructors().then_some(Activity::Destructors)
+        }
+    }
+}
+
+/// What keeps another build of `app` out of this process, if anything.
+pub fn activity_of(app: &str) -> Option<Activity> {
+    MAPPED.lock().iter().filter(|it| it.app == app).filter_map(Mapping::activity).max()
+}
+
+/// Whether this process can load another library.
+pub fn has_room() -> bool {
+    MAPPED.lock().len() < MAX_LIBRARIES && has_spare_keys()
+}
 
 /// A library that is mapped and speaks our version of the ABI.
 pub(super) struct Library {
@@ -65,44 +107,66 @@ impl Library {
     }
 }
 
+/// Gives the library, and a token to hold for as long as its instance lives. The error's kind is
+/// `ResourceBusy` if only this process is the obstacle.
 pub(super) fn open(
     original: &Path,
     environment: &Environment,
-) -> Result<&'static Library, Box<dyn Error>> {
-    let temp_dir = &environment.temp_dir;
+    may_overlap: bool,
+) -> io::Result<(&'static Library, Arc<()>)> {
+    let Environment { name: app, temp_dir, .. } = environment;
     let mut private = tempfile::Builder::new();
     private.prefix("library-").permissions(PermissionsExt::from_mode(0o700));
     let folder = fs::create_dir_all(temp_dir).and_then(|()| private.tempdir_in(temp_dir));
-    let folder =
-        folder.map_err(|error| format!("cannot write in {}: {error}", temp_dir.display()))?;
+    let folder = folder.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot write in {}: {error}", temp_dir.display()))
+    })?;
     let unchecked = folder.path().join("unchecked");
-    let hash = copy_and_hash(original, &unchecked, &environment.name)?;
-    let constants = check(&File::open(&unchecked)?)?;
-    let copy = folder.path().join(format!("{hash}.so"));
-    fs::rename(unchecked, &copy)?;
+    let hash = copy_and_hash(original, &unchecked)?;
+    let segments = elf::check(&File::open(&unchecked)?).map_err(io::Error::other)?;
 
-    let mut mapped = MAPPED.lock();
-    if let Some(known) = mapped.get(&hash) {
-        return Ok(known.clone()?);
+    let mut refused = REFUSED.lock();
+    if let Some(reason) = refused.get(&hash) {
+        return Err(io::Error::other(reason.clone()));
     }
-    if mapped.len() >= MAX_LIBRARIES || !has_spare_keys() {
-        let count = mapped.len();
-        return Err(format!(
+    let mapped = MAPPED.lock();
+    let mut builds = mapped.iter().rev().filter(|it| it.app == *app).peekable();
+    let same = builds.next_if(|latest| latest.hash == hash);
+    if !may_overlap && builds.any(|other| other.activity().is_some()) {
+        let reason = "another build of it is still running in this process";
+        return Err(io::Error::new(ErrorKind::ResourceBusy, reason));
+    }
+    if let Some(same) = same {
+        return Ok((same.library, same.instances.clone()));
+    }
+    let count = mapped.len() + refused.len();
+    drop(mapped);
+    if count >= MAX_LIBRARIES || !has_spare_keys() {
+        let reason = format!(
             "this process has loaded {count} libraries, which can never be unloaded, and has no \
-             room for more: restart the server, or set isolation = \"process\" for this app"
-        )
-        .into());
+             room for more until it is restarted"
+        );
+        return Err(io::Error::new(ErrorKind::ResourceBusy, reason));
     }
+    // `dlopen` knows a library by its path, so each has a name that no other has had.
+    let copy = folder.path().join(format!("{count}.so"));
+    fs::rename(unchecked, &copy)?;
     // SAFETY: this runs the library's constructors; an app in this process is trusted with it.
     let handle = unsafe { dl::Library::open(Some(&copy), RTLD_NOW | RTLD_LOCAL) };
-    let handle = ManuallyDrop::new(handle.map_err(|error| explain(&error, &copy))?);
+    let handle = handle.map_err(|error| io::Error::other(explain(&error, &copy)))?;
     // The mapping keeps the copy's contents, so `folder` can go.
-    Ok(mapped.entry(hash).or_insert(inspect(handle, constants)).clone()?)
+    let (library, threads) = inspect(ManuallyDrop::new(handle), segments).map_err(|reason| {
+        io::Error::other(refused.entry(hash.clone()).or_insert(reason).clone())
+    })?;
+    let token = Arc::new(());
+    let instances = token.clone();
+    MAPPED.lock().push(Mapping { app: app.clone(), hash, library, instances, threads });
+    Ok((library, token))
 }
 
-fn copy_and_hash(original: &Path, copy: &Path, app: &str) -> io::Result<String> {
+fn copy_and_hash(original: &Path, copy: &Path) -> io::Result<String> {
     let (mut original, mut copy) = (File::open(original)?, File::create_new(copy)?);
-    let mut hash = Sha256::new().chain_update(app).chain_update([0]);
+    let mut hash = Sha256::new();
     let mut buffer = vec![0; 256 * 1024];
     while let length @ 1.. = original.read(&mut buffer)? {
         hash.update(&buffer[..length]);
@@ -135,8 +199,8 @@ fn explain(error: &libloading::Error, copy: &Path) -> String {
 
 fn inspect(
     handle: ManuallyDrop<dl::Library>,
-    constants: Vec<Range<u64>>,
-) -> Result<&'static Library, String> {
+    segments: Segments,
+) -> Result<(&'static Library, &'static ThreadCounts), String> {
     // SAFETY: the symbol has this type in every version of the ABI.
     let entry = unsafe { handle.get::<extern "C" fn() -> *const Preamble>(ENTRY_SYMBOL) };
     let entry =
@@ -155,77 +219,7 @@ fn inspect(
         let found = libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut link_map).cast());
         link_map.as_ref().filter(|_| found == 0).copied().ok_or("its address is unknown")?
     };
-    Ok(Box::leak(Box::new(Library { table, base, constants })))
-}
-
-const MACHINES: [(u64, &str); 6] = [
-    (21, "powerpc64"),
-    (22, "s390x"),
-    (62, "x86_64"),
-    (183, "aarch64"),
-    (243, "riscv64"),
-    (258, "loongarch64"),
-];
-const CLASS_AND_BYTE_ORDER: [u8; 2] = [2, if cfg!(target_endian = "little") { 1 } else { 2 }];
-const SHARED_OBJECT: u64 = 3;
-const STRING_TABLE: u64 = 3;
-const SEGMENT_HEADER_SIZE: u64 = 56;
-const SECTION_HEADER_SIZE: u64 = 64;
-
-const INCOMPLETE: &str = "it is cut short or damaged; was it still being copied?";
-
-/// Gives the addresses of its read-only segments, from wherever it is loaded. The error says what
-/// the file is instead.
-pub fn check(file: &File) -> Result<Vec<Range<u64>>, String> {
-    let start: [u8; 6] = read(file, 0, 0)?;
-    match start {
-        [0x7f, b'E', b'L', b'F', ..] => {}
-        [b'M', b'Z', ..] => return Err("it was built for Windows, not Linux".into()),
-        [0xcf, 0xfa, 0xed, 0xfe, ..] => return Err("it was built for macOS, not Linux".into()),
-        _ => return Err("it is not an ELF library".into()),
-    }
-    let u16_at = |base, offset| read(file, base, offset).map(u16::from_ne_bytes).map(u64::from);
-    let u32_at = |base, offset| read(file, base, offset).map(u32::from_ne_bytes).map(u64::from);
-    let u64_at = |base, offset| read(file, base, offset).map(u64::from_ne_bytes);
-
-    let machine = u16_at(0, 18)?;
-    let machine = MACHINES.iter().find(|(number, _)| *number == machine);
-    let machine = machine.filter(|_| start[4..] == CLASS_AND_BYTE_ORDER);
-    let machine = machine.map_or("another processor", |(_, name)| name);
-    if machine != ARCH {
-        return Err(format!("it was built for {machine}, but this machine is {ARCH}"));
-    }
-    if u16_at(0, 16)? != SHARED_OBJECT {
-        return Err("it is not a shared library: set crate-type = [\"cdylib\"]".into());
-    }
-
-    let reaches = |start, length: u64| read::<1>(file, start, length.saturating_sub(1));
-    let (segments, segment_count) = (u64_at(0, 32)?, u16_at(0, 56)?);
-    let mut constants = Vec::new();
-    for header in (0..segment_count).map(|index| index * SEGMENT_HEADER_SIZE) {
-        let length = u64_at(segments, header + 32)?;
-        if length > 0 {
-            reaches(u64_at(segments, header + 8)?, length)?;
-        }
-        let (kind, flags) = (u32_at(segments, header)?, u32_at(segments, header + 4)?);
-        if kind == u64::from(libc::PT_LOAD) && flags & u64::from(libc::PF_W) == 0 {
-            let start = u64_at(segments, header + 16)?;
-            constants.push(start..start.saturating_add(length));
-        }
-    }
-    // The table of sections comes last. A copy that set the length first has only zeros there.
-    let (sections, section_count, names) = (u64_at(0, 40)?, u16_at(0, 60)?, u16_at(0, 62)?);
-    if section_count > 0 {
-        reaches(sections, section_count * SECTION_HEADER_SIZE)?;
-        if u32_at(sections, names * SECTION_HEADER_SIZE + 4)? != STRING_TABLE {
-            return Err(INCOMPLETE.into());
-        }
-    }
-    Ok(constants)
-}
-
-fn read<const N: usize>(file: &File, base: u64, offset: u64) -> Result<[u8; N], &'static str> {
-    let mut bytes = [0; N];
-    file.read_exact_at(&mut bytes, base.saturating_add(offset)).map_err(|_| INCOMPLETE)?;
-    Ok(bytes)
+    // SAFETY: these are its segments, and the app has not started, so nothing else writes to them.
+    let threads = unsafe { threads::count_for(base, &segments) }.map_err(|it| it.to_string())?;
+    Ok((Box::leak(Box::new(Library { table, base, constants: segments.read_only })), threads))
 }

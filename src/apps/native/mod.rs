@@ -3,25 +3,35 @@
 #![allow(unsafe_code)]
 
 mod callbacks;
+mod elf;
 mod library;
+mod threads;
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use callbacks::{HOST, Reply};
+pub use elf::check as check_elf;
 use library::Library;
-pub use library::{MAX_LIBRARIES, check as check_elf};
+pub use library::{Activity, MAX_LIBRARIES, activity_of, has_room};
 
 use crate::api::abi::{Buffer, HTTP_VERSIONS, Handle, RawEnvironment, RawRequest, Slice};
-use crate::api::{Environment, Error, Handler, Instance, Request, RequestMeta, Response, Result};
+use crate::api::{Environment, Handler, Instance, Request, RequestMeta, Response, Result};
 
-/// Loads a library and starts its app. It blocks. The error's `Display` says what is wrong.
+/// Loads a library and starts its app. It blocks. The error's kind is `ResourceBusy` if the app could
+/// start in another process: this one is full, or runs another build and `may_overlap` is not set.
 ///
 /// The file may be overwritten or removed as soon as this returns.
-pub fn load(file: &Path, environment: Environment) -> Result<Box<dyn Instance>> {
-    let library = library::open(file, &environment).map_err(|why| {
+pub fn load(
+    file: &Path,
+    environment: Environment,
+    may_overlap: bool,
+) -> io::Result<Box<dyn Instance>> {
+    let (library, token) = library::open(file, &environment, may_overlap).map_err(|error| {
         let name = file.file_name().unwrap_or_default().display();
-        Error::internal(format!("cannot load {name}: {why}"))
+        io::Error::new(error.kind(), format!("cannot load {name}: {error}"))
     })?;
     let folder = |path: &Path| Slice::new(path.as_os_str().as_bytes());
     let params = environment.params.iter();
@@ -42,14 +52,17 @@ pub fn load(file: &Path, environment: Environment) -> Result<Box<dyn Instance>> 
     let (services, mut instance) = (Handle::new(environment.clone()), Handle::NONE);
     // SAFETY: the table is static, and all that `raw` points to outlives the call.
     unsafe { (library.table.start)((&raw const HOST).cast(), &raw, services, &mut instance) }
-        .into_result()?;
-    Ok(Box::new(NativeApp { library, instance }))
+        .into_result()
+        .map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(Box::new(NativeApp { library, instance, _token: token }))
 }
 
 struct NativeApp {
     library: &'static Library,
     /// Releasing it stops the app, once the app's own writers are gone too.
     instance: Handle,
+    /// Last, so that the library counts as running until the stop hooks have returned.
+    _token: Arc<()>,
 }
 
 impl Instance for NativeApp {

@@ -4,11 +4,9 @@
 //! production. That folder, the sessions and the app's data are all in the app's target folder.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use zip::CompressionMethod;
 
@@ -21,10 +19,6 @@ use crate::server::{Server, ServerBuilder};
 use crate::sys::FileStamp;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-
-/// No library is ever unloaded, so after this many versions the process starts afresh. That is
-/// well short of the loader's limits, even for libraries that take several thread-local keys.
-const VERSIONS_PER_PROCESS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct DevOptions {
@@ -49,7 +43,6 @@ pub fn run(options: &DevOptions) -> Result {
         sources: Vec::new(),
         seen: Snapshot::new(),
         packed: None,
-        versions: 0,
     };
     let builder = configure(&watcher.project, &dev_folder, &options.set)?;
     builder.check()?;
@@ -61,17 +54,10 @@ pub fn run(options: &DevOptions) -> Result {
     }
     let Some(server) = builder.start_unless(pause)? else { return Ok(()) };
     announce(&server, &watcher.project);
-    while watcher.versions < VERSIONS_PER_PROCESS && watcher.await_change() {
+    while watcher.await_change() {
         watcher.rebuild();
     }
-    drop(server);
-    if check_interrupt().is_err() {
-        return Ok(());
-    }
-    println!("Restarting, to let go of {VERSIONS_PER_PROCESS} old versions");
-    let mut arguments = env::args_os();
-    let error = Command::new(arguments.next().unwrap_or_default()).args(arguments).exec();
-    Err(format!("cannot restart: {error}").into())
+    Ok(())
 }
 
 /// Makes the folder that the server may write in.
@@ -144,7 +130,6 @@ struct Watcher<'a> {
     /// The files as they were when the last build began.
     seen: Snapshot,
     packed: Option<Contents>,
-    versions: usize,
 }
 
 impl Watcher<'_> {
@@ -167,7 +152,6 @@ impl Watcher<'_> {
         if self.packed.as_ref() != Some(&contents) {
             contents.write_zip(&self.zip, CompressionMethod::Stored)?;
             self.packed = Some(contents);
-            self.versions += 1;
         }
         Ok(())
     }

@@ -209,6 +209,13 @@ impl Executor {
         stopped
     }
 
+    /// Replaces each worker as soon as it is between tasks, which drops its thread-local values.
+    pub(crate) fn renew_threads(&self) {
+        let mut state = self.pool().lock_now();
+        state.generation += 1;
+        self.pool().unlock_and_wake_all(state);
+    }
+
     /// Refuses new tasks, and drains in the background.
     pub(crate) fn close(&self) {
         self.pool().close();

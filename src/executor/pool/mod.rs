@@ -56,6 +56,7 @@ impl Pool {
         let (signal, probe) = (Signal::for_this_thread(), ThreadProbe::for_this_thread());
         let mut state = self.lock_now();
         let id = state.workers.add(name, signal.clone(), probe);
+        let generation = state.generation;
         let mut ended: Option<(Entry, Outcome)> = None;
         let (mut timed_out, mut tasks_before) = (false, 0);
         loop {
@@ -63,7 +64,7 @@ impl Pool {
                 state.end_task(entry, *outcome);
             }
             let wake_up = state.workers.wake_up_delay(id, state.timestamp());
-            let step = state.next_step(id, mem::take(&mut timed_out));
+            let step = state.next_step(id, generation, mem::take(&mut timed_out));
             let is_contended = self.scheduler.is_some_and(|it| (it.is_contended)(state.now));
             state.is_contended = is_contended;
             // The next worker is woken first, since this one's task may block.

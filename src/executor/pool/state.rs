@@ -56,6 +56,8 @@ pub(super) struct PoolState {
     /// What the scheduler said in the last turn of a worker.
     pub is_contended: bool,
     pub closed: bool,
+    /// A worker that started before this was last raised is replaced.
+    pub generation: u64,
     /// Closed, and every task and worker has ended.
     pub stopped: bool,
 }
@@ -82,6 +84,7 @@ impl PoolState {
             wake_manager: false,
             is_contended: false,
             closed: false,
+            generation: 0,
             stopped: false,
         };
         state.sampler = settings.kind.is_governed.then(|| Sampler::new(state.counts()));
@@ -328,9 +331,14 @@ impl PoolState {
     }
 
     /// A worker parks or retires for idleness only if it finds no task that it may start.
-    pub fn next_step(&mut self, worker: WorkerId, timed_out: bool) -> Step {
+    pub fn next_step(&mut self, worker: WorkerId, generation: u64, timed_out: bool) -> Step {
         if self.threads > self.max_threads() {
             return self.retire(worker);
+        }
+        if generation < self.generation && !self.closed {
+            let exit = self.retire(worker);
+            self.add_thread();
+            return exit;
         }
         if self.can_start_task()
             && let Some(entry) = self.backlog.pop()

@@ -6,6 +6,7 @@
 mod clients;
 mod handlers;
 mod limits;
+mod redeploys;
 mod requests;
 mod resources;
 mod results;
@@ -20,6 +21,7 @@ mod usage;
 pub use clients::{idle, slow_heads, slow_readers, slow_uploads, vanishing};
 pub use handlers::{hangs, overload, panics};
 pub use limits::limits;
+pub use redeploys::redeploys;
 pub use resources::{descriptors, full_disk, threads};
 pub use signals::{sigkill, sigterm};
 pub use sizes::sizes;
@@ -35,7 +37,7 @@ macro_rules! with_scenarios {
         $receiver! {
             overload, idle, slow_heads, slow_uploads, slow_readers, vanishing, panics, hangs,
             silent_upstream,
-            descriptors, threads, full_disk, sigterm, sigkill, limits, sizes, soak
+            descriptors, threads, full_disk, sigterm, sigkill, redeploys, limits, sizes, soak
         }
     };
 }

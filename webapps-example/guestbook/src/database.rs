@@ -1,11 +1,6 @@
 //! All the SQL. Handlers may block, so they simply call it.
-//!
-//! During a redeploy, two versions of the app are in one process, each with its own SQLite. The
-//! locks that SQLite takes only keep other processes out. So each use also locks the data folder,
-//! and WAL mode, which holds locks between uses, stays off.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use quaycat::Result;
@@ -27,7 +22,6 @@ const SCHEMA: &str = "
 
 pub struct Database {
     connection: Mutex<Connection>,
-    folder: PathBuf,
 }
 
 pub struct User {
@@ -45,10 +39,10 @@ pub struct Entry {
 
 impl Database {
     pub fn open(folder: &Path) -> Result<Self> {
-        let connection = Mutex::new(Connection::open(folder.join("guestbook.sqlite"))?);
-        let database = Self { connection, folder: folder.into() };
-        database.with(|db| db.execute_batch(SCHEMA))?;
-        Ok(database)
+        let connection = Connection::open(folder.join("guestbook.sqlite"))?;
+        connection.pragma_update(None, "journal_mode", "wal")?;
+        connection.execute_batch(SCHEMA)?;
+        Ok(Self { connection: Mutex::new(connection) })
     }
 
     /// False if the name is taken.
@@ -86,8 +80,6 @@ impl Database {
 
     fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        let turn = File::open(&self.folder)?;
-        turn.lock()?;
         Ok(work(&connection)?)
     }
 }

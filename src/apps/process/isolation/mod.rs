@@ -10,4 +10,4 @@ mod ipc;
 mod parent;
 
 pub use child::run as run_child;
-pub use parent::{IsolatedApp, IsolationConfig, SUBCOMMAND, allow_children};
+pub use parent::{IsolatedApp, IsolationConfig, SUBCOMMAND, allow_children, are_children_allowed};

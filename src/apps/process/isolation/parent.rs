@@ -50,6 +50,10 @@ pub fn allow_children() {
     ARE_CHILDREN_ALLOWED.store(true, SeqCst);
 }
 
+pub fn are_children_allowed() -> bool {
+    ARE_CHILDREN_ALLOWED.load(SeqCst)
+}
+
 /// The settings of an app that has `isolation = "process"`.
 #[derive(Clone)]
 pub struct IsolationConfig {

@@ -1,0 +1,99 @@
+//! The apps as the deployer last published them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::AppName;
+use crate::apps::{ProcessStatus, WebApp};
+
+/// Every app, and every version that has yet to stop.
+#[derive(Default)]
+pub struct Snapshot {
+    /// In order of host and name.
+    pub apps: Vec<AppStatus>,
+    /// Oldest first.
+    pub draining: Vec<DrainingStatus>,
+}
+
+/// What an app is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AppState {
+    /// Serving. If its `error` is set, an earlier version is.
+    Running,
+    Starting,
+    Failed,
+    /// Stopped by an operator.
+    Stopped,
+    /// Source code, which is not served.
+    Unbuilt,
+    /// A folder with no `app.toml`, which waits for one or for a reload.
+    Waiting,
+}
+
+/// An app, as `/status` shows it.
+#[derive(Clone, Serialize)]
+pub struct AppStatus {
+    #[serde(skip)]
+    pub name: AppName,
+    pub path: String,
+    pub host: Option<String>,
+    pub state: AppState,
+    pub kind: Option<&'static str>,
+    /// Set for an app that has handlers.
+    pub executor: Option<String>,
+    pub source: Option<PathBuf>,
+    /// The version that is serving. It is shown as its process, if it has one.
+    #[serde(rename = "process", serialize_with = "process_of")]
+    pub app: Option<Arc<WebApp>>,
+    /// How many versions have started.
+    pub version: u64,
+    /// Why the latest version did not start.
+    pub error: Option<String>,
+    /// Whether a version is starting, or is about to.
+    #[serde(skip)]
+    pub(super) is_starting: bool,
+    /// Whether its files may be in the middle of being copied or removed.
+    #[serde(skip)]
+    pub is_changing: bool,
+}
+
+impl AppStatus {
+    /// Set for an app that runs in a process that the server started.
+    pub fn process(&self) -> Option<ProcessStatus> {
+        self.app.as_ref()?.process()
+    }
+}
+
+/// A version that takes no new requests, and has not yet stopped.
+#[derive(Clone)]
+pub struct DrainingStatus {
+    pub name: AppName,
+    pub kind: &'static str,
+    pub version: u64,
+    pub since: Instant,
+    pub app: Arc<WebApp>,
+}
+
+impl Serialize for DrainingStatus {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let shown = serde_json::json!({
+            "app": self.name.to_string(),
+            "kind": self.kind,
+            "version": self.version,
+            "age_seconds": self.since.elapsed().as_secs_f64(),
+            "process": self.app.process(),
+        });
+        shown.serialize(serializer)
+    }
+}
+
+fn process_of<S: serde::Serializer>(
+    app: &Option<Arc<WebApp>>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    app.as_ref().and_then(|app| app.process()).serialize(serializer)
+}

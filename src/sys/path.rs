@@ -1,0 +1,35 @@
+//! Paths that keep their meaning when a folder is renamed or a link is changed.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+/// One folder, whatever it is called later.
+#[derive(Debug)]
+pub struct PinnedFolder(File);
+
+impl PinnedFolder {
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        File::open(path).map(Self)
+    }
+
+    /// A path that leads to it for as long as this lives.
+    pub fn path(&self) -> io::Result<PathBuf> {
+        Ok(fs::canonicalize("/proc/self")?.join(format!("fd/{}", self.0.as_raw_fd())))
+    }
+
+    /// What it is called now.
+    pub fn current_name(&self) -> io::Result<PathBuf> {
+        fs::canonicalize(self.path()?)
+    }
+}
+
+/// `path` with every link followed, as far as it exists.
+pub fn resolve(path: &Path) -> PathBuf {
+    let resolved = path.ancestors().find_map(|start| {
+        let rest = path.strip_prefix(start).ok()?.components();
+        Some(fs::canonicalize(start).ok()?.components().chain(rest).collect())
+    });
+    resolved.unwrap_or_else(|| path.into())
+}

@@ -1,0 +1,73 @@
+//! Different builds of an app that has a SQLite of its own, redeployed under writers.
+
+use std::fs;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::requests::{WORKLOAD, ask, get};
+use super::results::{Expected, Results};
+use super::runner::at_once;
+use super::{Row, SuiteRun, Usage};
+use crate::support::{PATIENCE, build_app};
+
+/// Every acknowledged row is there afterwards, in a sound database, and no request fails.
+pub fn redeploys(suite_run: &SuiteRun) {
+    for (journal, connections) in
+        [("wal", "shared"), ("delete", "shared"), ("wal", "thread"), ("wal", "static")]
+    {
+        redeploy_under_writers(suite_run, journal, connections);
+    }
+}
+
+fn redeploy_under_writers(suite_run: &SuiteRun, journal: &str, connections: &str) {
+    let (count, writers) = suite_run.pick((3, 4), (20, 8));
+    let library = fs::read(build_app("tests/apps/ledger", "ledger")).unwrap();
+    let site = suite_run.site(WORKLOAD);
+    let manifest = format!("params = {{ journal = '{journal}', connections = '{connections}' }}");
+    site.write("webapps/ledger/app.toml", manifest).write("webapps/ledger/lib/ledger.so", &library);
+    let server = suite_run.start(&site);
+    let (results, before) = (Results::default(), Usage::of(&server));
+    let (is_done, next_id, longest) = (AtomicBool::new(false), AtomicU64::new(1), Mutex::default());
+    let write = |_| {
+        let (mut client, deadline) = (server.connect(), Instant::now() + PATIENCE * count as u32);
+        while !is_done.load(SeqCst) && Instant::now() < deadline {
+            let (id, started) = (next_id.fetch_add(1, SeqCst), Instant::now());
+            let outcome = ask(&mut client, &get(&format!("/ledger/add?id={id}")));
+            results.record(&outcome, Expected::body("added"));
+            let mut longest = longest.lock().unwrap();
+            *longest = started.elapsed().max(*longest);
+            drop(longest);
+            // SQLite's own wait for a lock is not fair, so writers that never pause starve others.
+            thread::sleep(Duration::from_millis(10));
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| at_once(writers, write));
+        for build in 1..=count {
+            // Two builds take turns, so that each comes back after the other has had the database.
+            site.write("next.so", [&library[..], &vec![0; build % 2]].concat());
+            fs::rename(site.path("next.so"), site.path("webapps/ledger/lib/ledger.so")).unwrap();
+            server.await_status("/apps/ledger/version", build + 1);
+            if build % 3 != 2 {
+                server.await_status("/apps/ledger/process", ());
+            }
+        }
+        is_done.store(true, SeqCst);
+    });
+    server.await_status("/apps/ledger/process", ());
+    server.await_status("/draining", serde_json::json!([]));
+    let (rows, check) = (server.get("/ledger/count").text(), server.get("/ledger/check").text());
+    let acknowledged = results.right();
+    results
+        .require(rows == acknowledged.to_string(), format_args!("{rows} of {acknowledged} rows"));
+    results.require(check == "ok", format_args!("integrity_check says {check}"));
+    let longest: Duration = longest.into_inner().unwrap();
+    results.require(!suite_run.is_full || longest < Duration::from_secs(1), "a request took 1 s");
+    let what = format!(
+        "{count} redeploys under {writers} writers, journal {journal}, {connections} connections; \
+         the longest request took {longest:.0?}"
+    );
+    suite_run.report(Row { usage: [before, Usage::of(&server)], ..results.into_row(what) });
+}
