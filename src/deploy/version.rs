@@ -132,6 +132,9 @@ impl Starter {
         }
         if scratch.is_none() && code.needs_scratch() {
             scratch = Some(work.scratch()?);
+        } else if scratch.is_none() && matches!(code, Code::InProcess(_)) {
+            // For uploads, which then do not outlast a kill. The app can start without it.
+            scratch = work.scratch().ok();
         }
         let temp_dir = scratch.as_ref().map_or_else(std::env::temp_dir, |it| it.path().join("tmp"));
         let sessions = self.context.sessions.store(&name, config.sessions);

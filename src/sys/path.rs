@@ -1,17 +1,19 @@
 //! Paths that keep their meaning when a folder is renamed or a link is changed.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::{Mode, OFlags};
 
 /// One folder, whatever it is called later.
 #[derive(Debug)]
-pub struct PinnedFolder(File);
+pub struct PinnedFolder(OwnedFd);
 
 impl PinnedFolder {
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        File::open(path).map(Self)
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self(rustix::fs::open(path.as_ref(), flags, Mode::empty())?))
     }
 
     /// A path that leads to it for as long as this lives.

@@ -93,7 +93,7 @@ fn an_old_builds_thread_locals_are_dropped_before_the_new_one_moves_in() {
 
 #[test]
 fn the_same_build_and_an_app_that_may_overlap_need_no_child() {
-    let server = ledger("params.journal = 'wal'");
+    let server = ledger("");
     server.site.write("webapps/ledger/app.toml", "redeploy = 'overlap'");
     server.await_status("/apps/ledger/version", 2);
     rebuild(&server.site, "ledger/lib/ledger.so");

@@ -33,7 +33,7 @@ fn the_shipped_conf_starts_without_a_warning() {
 }
 
 #[test]
-fn with_no_conf_file_it_serves_its_default_on_every_thread_and_writes_nothing() {
+fn with_no_conf_file_it_serves_its_default_on_every_thread() {
     let site = Site::new("");
     let server = site.start_command(site.quaycat().args(FREE_PORTS));
     assert!(server.get("/").text().contains("Quaycat is running"));
@@ -42,7 +42,6 @@ fn with_no_conf_file_it_serves_its_default_on_every_thread_and_writes_nothing() 
     let mut clients: Vec<_> = (0..200).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| _ = client.request("GET /bench/sleep?ms=60000", &[]));
     server.await_status("/executors/default/active", 200);
-    assert!(!site.path("work").exists());
 }
 
 #[test]

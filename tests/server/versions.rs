@@ -7,7 +7,7 @@ use crate::support::{Server, Site, eventually, probe_library};
 use crate::zips::zip_of;
 
 const PROGRAM: &str =
-    "command = ['/usr/bin/python3', '-m', 'http.server', '-b', '127.0.0.1', '{port}']";
+    "upstream_path = '/'\ncommand = ['/usr/bin/python3', '-m', 'http.server', '-b', '127.0.0.1', '{port}']";
 
 fn rename(site: &Site, from: &str, to: &str) {
     fs::rename(site.path(from), site.path(to)).unwrap();

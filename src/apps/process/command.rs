@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::{fs, io};
 
 use super::environment::EnvironmentConfig;
@@ -12,7 +13,7 @@ use crate::apps::{AppSpec, ProcessStatus, RunningCode, SharedConfig};
 use crate::config::{Result, Table};
 use crate::connector::Address;
 use crate::exchange::{InFlight, Service};
-use crate::sys;
+use crate::sys::{self, PinnedFolder};
 
 /// The keys of an app that has a `command`.
 #[derive(Clone, Debug)]
@@ -22,6 +23,8 @@ pub struct CommandConfig {
     environment: EnvironmentConfig,
     listener: ListenerConfig,
     directory: PathBuf,
+    /// `directory` as it was when this was read, so that a restart runs the same release.
+    pinned: Option<Arc<PinnedFolder>>,
     prefix: Option<Prefix>,
     supervisor: SupervisorConfig,
     proxy: ProxyConfig,
@@ -62,6 +65,7 @@ impl CommandConfig {
             arguments: arguments.into(),
             environment: EnvironmentConfig::read(table)?,
             listener: ListenerConfig::read(table)?,
+            pinned: PinnedFolder::open(&directory).ok().map(Arc::new),
             directory,
             prefix: table.get("upstream_path")?,
             supervisor: SupervisorConfig::read(table)?,
@@ -78,8 +82,10 @@ impl CommandConfig {
         };
         // A program that keeps no data runs without it.
         let _ = fs::create_dir_all(data_dir);
+        let pinned = self.pinned.as_ref().and_then(|it| it.current_name().ok());
+        let directory = pinned.unwrap_or_else(|| self.directory.clone());
         let mut command = if self.program.contains('/') {
-            Command::new(self.directory.join(&self.program))
+            Command::new(directory.join(&self.program))
         } else {
             Command::new(&self.program)
         };
@@ -91,7 +97,7 @@ impl CommandConfig {
             .env("PORT", &number)
             .env("QUAYCAT_DATA_DIR", data_dir)
             .envs(self.environment.values.iter().map(|(name, value)| (name, expand(value))))
-            .current_dir(&self.directory)
+            .current_dir(directory)
             .stdin(Stdio::null());
         sys::restore_descriptor_limit(&mut command);
         Ok(ProcessSpec { command, address: Address::Tcp(port.address), port: Some(port) })

@@ -48,7 +48,7 @@ pub enum ChildMessage {
 }
 
 /// What a version of an app is made from. Every start of its child gets the same.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub spec: AppSpec,
     pub handlers: Handlers,

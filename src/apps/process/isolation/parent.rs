@@ -35,6 +35,7 @@ use crate::apps::{ChildConfig, Handlers, ProcessStatus, RunningCode, SharedConfi
 use crate::config::{self, Document, Table};
 use crate::connector::Address;
 use crate::exchange::{Exchange, InFlight, Response, Service};
+use crate::sys::PinnedFolder;
 use crate::telemetry;
 
 /// Makes this program a child. The app's name, for `ps`, and the private folder follow it.
@@ -279,6 +280,8 @@ impl Drop for IpcServer {
 /// What the child is told, and what it has said.
 pub(super) struct ChildState {
     pub setup: Setup,
+    /// So that a restart finds the same release.
+    root: Option<PinnedFolder>,
     sessions: Arc<dyn SessionStore>,
     pub config: ArcSwap<ChildConfig>,
     pub is_stopping: AtomicBool,
@@ -291,6 +294,7 @@ pub(super) struct ChildState {
 impl ChildState {
     pub fn new(setup: Setup, sessions: Arc<dyn SessionStore>, config: &ChildConfig) -> Self {
         Self {
+            root: setup.spec.root.as_ref().and_then(|root| PinnedFolder::open(root).ok()),
             setup,
             sessions,
             config: ArcSwap::from_pointee(config.clone()),
@@ -327,7 +331,13 @@ impl ChildState {
         let (mut held, mut has_reported) = (None, false);
         while let Ok((message, data)) = child.receive() {
             let answered = match message {
-                ChildMessage::Setup => child.send(&(&self.setup, &*self.config.load_full()), None),
+                ChildMessage::Setup => {
+                    let mut setup = self.setup.clone();
+                    if let Some(Ok(root)) = self.root.as_ref().map(PinnedFolder::current_name) {
+                        setup.spec.root = Some(root.into());
+                    }
+                    child.send(&(setup, &*self.config.load_full()), None)
+                }
                 ChildMessage::Unrouted(paths) => {
                     self.unrouted.store(Arc::new(paths));
                     Ok(())
