@@ -270,15 +270,15 @@ impl Registry {
         for (name, sources, app) in due.take(MAX_STARTS - starting) {
             let (is_moving_in, is_forced) =
                 (app.is_moving_in(), std::mem::take(&mut app.is_forced));
-            let serving = app.serving.as_ref().filter(|_| !is_moving_in && !is_forced);
+            let serving = app.serving.as_ref().filter(|_| !is_forced);
             let serving = serving.filter(|serving| serving.sources.section == sources.section);
             let starter = Starter {
                 name: name.clone(),
                 sources: sources.clone(),
-                unless_digest: serving.and_then(|serving| serving.digest),
+                served_digest: serving.and_then(|serving| serving.digest),
                 is_whole: app.is_whole(),
                 has_had_code: app.has_had_code,
-                may_stage: !is_moving_in,
+                is_moving_in,
                 config: self.current.config.clone(),
                 shared: self.current.shared.clone(),
                 context: self.context.clone(),
@@ -320,6 +320,8 @@ impl Registry {
                 app.error = None;
                 if let Some((serving, same)) = app.serving.as_mut().zip(app.tried.clone()) {
                     serving.sources = same;
+                    app.may_move_in =
+                        serving.is_staged && native::activity_of(&name.to_string()).is_none();
                 }
             }
             Err(error) => {
@@ -346,6 +348,8 @@ impl Registry {
             return self.discard(name, started);
         }
         match started {
+            // Its files have changed, and the next scan will find a new version.
+            Ok(None) => {}
             Ok(version) => {
                 tracing::info!("{name} has moved from its child into the server's process");
                 self.replace(name, version);

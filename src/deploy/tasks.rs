@@ -14,7 +14,7 @@ use super::version::{StartError, Starter, Version};
 use crate::apps::WebApp;
 use crate::apps::native::{self, Activity};
 
-/// `None` if nothing had changed.
+/// `None` if there was nothing to start.
 pub(super) type Started = Result<Option<Version>, StartError>;
 
 /// The end of something that was under way.

@@ -73,23 +73,26 @@ impl<E: Into<Box<dyn Error>>> From<E> for StartError {
 pub(super) struct Starter {
     pub name: AppName,
     pub sources: Sources,
-    /// Nothing is started if the folder or zip still has this digest.
-    pub unless_digest: Option<[u8; 32]>,
+    /// That of the version that is serving, unless a new one is wanted whatever has changed.
+    pub served_digest: Option<[u8; 32]>,
     /// Whether a folder may be taken as whole.
     pub is_whole: bool,
     pub has_had_code: bool,
-    pub may_stage: bool,
+    /// It is the version that is serving, which is to leave its child.
+    pub is_moving_in: bool,
     pub config: Arc<DeployConfig>,
     pub shared: Arc<SharedConfig>,
     pub context: Arc<DeployContext>,
 }
 
 impl Starter {
-    /// Takes as long as the app likes. `None` if nothing has changed.
+    /// Takes as long as the app likes. `None` if there is nothing to start.
     pub fn start(self) -> Result<Option<Version>, StartError> {
         let source = self.sources.source.as_ref();
         let digest = source.and_then(|source| source.digest().ok());
-        if digest.is_some() && digest == self.unless_digest {
+        let is_same = digest.is_some() && digest == self.served_digest;
+        // Only what has changed is redeployed, and only what has not may move in.
+        if is_same != self.is_moving_in {
             return Ok(None);
         }
         let version = self.start_version(digest).map_err(|error| match error {
@@ -156,7 +159,7 @@ impl Starter {
         if let (Err(error), Code::InProcess(handlers), Some(child)) =
             (&running, &code, config.staging)
             && error.kind() == ErrorKind::ResourceBusy
-            && self.may_stage
+            && !self.is_moving_in
         {
             if !isolation::are_children_allowed() {
                 let fix =

@@ -6,8 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use crate::support::{Server, Site, eventually, probe_library};
 use crate::zips::zip_of;
 
-const PROGRAM: &str =
-    "upstream_path = '/'\ncommand = ['/usr/bin/python3', '-m', 'http.server', '-b', '127.0.0.1', '{port}']";
+const PROGRAM: &str = "upstream_path = '/'\ncommand = ['/usr/bin/python3', '-m', 'http.server', '-b', '127.0.0.1', '{port}']";
 
 fn rename(site: &Site, from: &str, to: &str) {
     fs::rename(site.path(from), site.path(to)).unwrap();

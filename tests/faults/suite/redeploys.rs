@@ -31,7 +31,8 @@ fn redeploy_under_writers(suite_run: &SuiteRun, journal: &str, connections: &str
     let (results, before) = (Results::default(), Usage::of(&server));
     let (is_done, next_id, longest) = (AtomicBool::new(false), AtomicU64::new(1), Mutex::default());
     let write = |_| {
-        let (mut client, deadline) = (server.connect(), Instant::now() + PATIENCE * count as u32);
+        let (mut client, deadline) =
+            (server.connect(), Instant::now() + PATIENCE * count as u32 / 3);
         while !is_done.load(SeqCst) && Instant::now() < deadline {
             let (id, started) = (next_id.fetch_add(1, SeqCst), Instant::now());
             let outcome = ask(&mut client, &get(&format!("/ledger/add?id={id}")));

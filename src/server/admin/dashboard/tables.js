@@ -10,7 +10,7 @@ import { byId, bytes, count, duration, element } from "./text.js";
 
 const MOST_ROWS = 200;
 /** @type {Record<string, string>} */
-const STATE_COLOURS = { running: "teal", starting: "blue", stopped: "amber", unbuilt: "muted" };
+const STATE_COLOURS = { running: "teal", starting: "blue", stopped: "amber", waiting: "amber", unbuilt: "muted" };
 
 /**
  * @param {string} id
