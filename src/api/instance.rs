@@ -80,7 +80,7 @@ impl Instance for Arc<StartedApp> {
 impl Handler for Arc<StartedApp> {
     fn handle(&self, request: &mut Request) -> Result<Response> {
         request.app = Some(self.clone());
-        let outcome = fault::catch(|| {
+        let outcome = request.catch(|request| {
             let path = request.original_path();
             if is_private(path) {
                 return Err(Error::not_found());

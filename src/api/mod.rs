@@ -47,6 +47,8 @@ pub use reply::{ResponseExt, escape_html};
 pub use request::Request;
 pub use request_body::RequestBody;
 pub use response::{Body, Error, Response, Result};
+#[cfg(feature = "server")]
+pub(crate) use session::COOKIE as SESSION_COOKIE;
 pub use session::{Session, SessionOp, SessionStore, SessionView};
 pub use sse::{Event, EventSender, EventStream};
 pub use websocket::WebSocket;

@@ -5,8 +5,9 @@
 
 use std::borrow::Cow;
 use std::convert::Infallible;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::mpsc::{self, Sender, TryRecvError};
@@ -251,16 +252,25 @@ impl Part {
             .map_err(|_| Error::bad_request(format!("`{}` is not UTF-8", self.name)))
     }
 
-    /// Keeps the part as a file at `path`, replacing any that is there.
+    /// Keeps the part as a file at `path`, replacing any that is there. Whatever its size, it
+    /// appears whole or not at all, with the mode that the umask gives a new file.
     pub fn save(self, path: impl AsRef<Path>) -> io::Result<()> {
+        let path = path.as_ref();
+        let mut draft = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.parent().ok_or(ErrorKind::IsADirectory)?)?;
         match self.data {
-            Data::Memory(bytes) => fs::write(path, bytes),
+            Data::Memory(bytes) => draft.write_all(&bytes)?,
             Data::Disk(spilled) => {
-                spilled.persist(&path).or_else(|failure| match failure.error.kind() {
-                    ErrorKind::CrossesDevices => fs::copy(&failure.path, path).map(drop),
-                    _ => Err(failure.error),
-                })
+                fs::set_permissions(&spilled, draft.as_file().metadata()?.permissions())?;
+                let Err(failure) = spilled.persist(path) else { return Ok(()) };
+                if failure.error.kind() != ErrorKind::CrossesDevices {
+                    return Err(failure.error);
+                }
+                io::copy(&mut File::open(&failure.path)?, draft.as_file_mut())?;
             }
         }
+        draft.persist(path)?;
+        Ok(())
     }
 }

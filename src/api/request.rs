@@ -414,10 +414,24 @@ impl Request {
         self.dispatches.last().map_or_else(|| self.original_path(), |last| last.path.as_str())
     }
 
+    /// Runs app code. A panic becomes a 500, and no change to the open session is then saved.
+    pub(super) fn catch<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut has_returned = false;
+        let result = fault::catch(|| {
+            let result = run(self);
+            has_returned = true;
+            result
+        });
+        if !has_returned && let Some(session) = self.session.get_mut() {
+            session.get_mut().has_panicked = true;
+        }
+        result
+    }
+
     /// Runs app code that sees the request as a `GET`.
     pub(super) fn as_get<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let method = mem::replace(&mut self.method, Method::GET);
-        let result = fault::catch(|| run(self));
+        let result = self.catch(run);
         self.method = method;
         result
     }
@@ -433,7 +447,7 @@ impl Request {
         let app = Arc::clone(self.app());
         let outer = (self.route, self.servlet_length);
         self.dispatches.push(Dispatch { is_include, path, query: query.to_owned() });
-        let result = fault::catch(|| app.dispatch(self));
+        let result = self.catch(|request| app.dispatch(request));
         self.dispatches.pop();
         (self.route, self.servlet_length) = outer;
         result

@@ -15,7 +15,8 @@ use serde_json::{Map, Value};
 
 use super::{Cookie, Error, Result};
 
-const COOKIE: &str = "QSESSIONID";
+/// The name of the cookie that holds a session's id.
+pub const COOKIE: &str = "QSESSIONID";
 const FORMAT: u8 = 1;
 
 /// Apps at enclosing paths each add a cookie of the same name; ours is among the first.
@@ -42,6 +43,8 @@ pub(super) struct SessionState {
     is_changed: bool,
     /// Whether the client's cookie no longer matches `id`.
     is_cookie_stale: bool,
+    /// Whether a panic may have left the changes half made.
+    pub has_panicked: bool,
 }
 
 impl SessionState {
@@ -57,10 +60,10 @@ impl SessionState {
         Ok(Self::default())
     }
 
-    /// Saves the session, and lets go of it.
+    /// Saves the session, unless there was a panic, and lets go of it.
     pub fn close(&self, store: &dyn SessionStore) -> Result<()> {
         let Some(id) = &self.id else { return Ok(()) };
-        let changed = self.is_changed.then(|| encode(&self.values));
+        let changed = (self.is_changed && !self.has_panicked).then(|| encode(&self.values));
         store.apply(SessionOp::Close(id, changed.as_deref())).map(drop)
     }
 

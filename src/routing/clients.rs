@@ -41,9 +41,8 @@ impl<K: Hash + Eq, V, const KEEP: usize> LruMap<K, V, KEEP> {
         self.newer.entry(key).or_insert_with(|| carried.unwrap_or_else(make))
     }
 
-    pub fn remove(&mut self, key: &K) {
-        self.newer.remove(key);
-        self.older.remove(key);
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        self.newer.remove(key).or_else(|| self.older.remove(key))
     }
 }
 

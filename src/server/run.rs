@@ -61,8 +61,12 @@ pub(super) fn run<S: Send + 'static>(
         tracing::info!("draining; press Ctrl-C to stop at once");
         notify(&[NotifyState::Stopping]);
         tokio::select! {
-            _ = tokio::task::spawn_blocking(move || drop(server)) => Ok(()),
+            _ = tokio::task::spawn_blocking(move || drop(server)) => {}
             _ = interrupt.recv() => std::process::exit(130),
+        }
+        match state.sessions.unsaved() {
+            0 => Ok(()),
+            lost => Err(std::io::Error::other(format!("{lost} sessions were not saved")).into()),
         }
     })
 }

@@ -15,6 +15,11 @@ pub trait Backend: Send + Sync {
     /// Background work. `round` counts from 0.
     fn maintain(&self, round: usize);
 
+    /// How many sessions have a change that was acknowledged, and could not be saved.
+    fn unsaved(&self) -> usize {
+        0
+    }
+
     /// Does nothing the second time.
     fn close(&self) -> io::Result<()> {
         Ok(())
@@ -28,8 +33,8 @@ pub trait Storage: Send + Sync {
 
     fn peek(&self, id: Id, timeout: Duration) -> Result<Option<Vec<u8>>>;
 
-    /// Makes and holds an empty session. False if there are already `max`.
-    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<bool>;
+    /// Makes and holds an empty session. It is new until it is opened or peeked at.
+    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<Creation>;
 
     fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()>;
 
@@ -44,10 +49,20 @@ pub trait Storage: Send + Sync {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+pub enum Creation {
+    Made,
+    /// The app had `max` sessions, and the oldest new one was evicted.
+    MadeAtMax,
+    /// The app has `max` sessions, and each is established or held.
+    Refused,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Scan {
     List,
     /// Ends the sessions that no request holds, and that have been idle at least this long.
     Expire(Duration),
+    /// Ends every session, unless other servers share them.
     Clear,
 }
 
@@ -55,7 +70,7 @@ pub enum Scan {
 pub const SHARDS: usize = 64;
 
 /// 128 bits from the kernel's generator, written as 32 lower-case hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id(pub u128);
 
 impl Id {

@@ -17,7 +17,9 @@ pub struct SessionsConfig {
     pub(super) timeout: Duration,
     pub(super) max: usize,
     pub(super) max_size: u64,
+    pub(super) max_memory: u64,
     pub(super) wait: Duration,
+    pub(super) max_waiting: usize,
 }
 
 /// What one app sets for itself. What it leaves out comes from the conf file.
@@ -47,7 +49,9 @@ impl SessionsConfig {
             timeout: app.timeout.unwrap_or(Duration::from_mins(30)),
             max: app.max.map_or(100_000, NonZeroUsize::get),
             max_size: table.size("max_size", 256 * 1024)?,
+            max_memory: table.size("max_memory", 256 << 20)?,
             wait: table.timeout("wait", Duration::from_secs(10))?,
+            max_waiting: table.count("max_waiting", 100, 1..=100_000)?,
             store_timeout: table.timeout("store_timeout", Duration::from_secs(1))?,
             key_prefix: table.get_or("key_prefix", String::from("quaycat"))?,
         })

@@ -4,23 +4,35 @@
 //! keyed by app and id. They are apart so that a mere use does not write the data again. Each save
 //! is one transaction, synced to the disk. A new file gets its name only once it is complete, so a
 //! kill at any moment leaves either no file or one that opens.
+//!
+//! A full disk must not undo a logout, so the file `revoked` has its room set aside. It lists the
+//! ids that a failed save was to remove, 16 bytes each. An id is never used twice, so old entries
+//! do no harm.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use redb::backends::FileBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use rustix::fs::{FallocateFlags, fallocate};
 
 use super::backend::Id;
+use crate::api::fault;
 
 const FORMAT: u64 = 1;
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 const TIMES: TableDefinition<(&str, u128), (u64, u64)> = TableDefinition::new("times");
 const DATA: TableDefinition<(&str, u128), &[u8]> = TableDefinition::new("data");
+
+/// Set in the time of last use of a new session.
+const IS_NEW: u64 = 1 << 63;
+/// Room for 16,384 ids.
+const REVOKED_SIZE: u64 = 256 << 10;
 
 /// The sessions themselves are in memory already.
 const PAGE_CACHE: usize = 4 << 20;
@@ -29,16 +41,18 @@ type DbResult<T = ()> = Result<T, Box<dyn Error>>;
 
 /// When a session was last used, and when it ends unless it is used again.
 #[derive(Clone, Copy)]
-pub struct Times {
+pub struct Usage {
     pub used: u64,
     pub expires: u64,
+    /// Whether its cookie has never come back.
+    pub is_new: bool,
 }
 
-/// What the file must be told about a session.
-pub enum Change {
-    Used(Times),
-    Written(Times, Arc<[u8]>),
-    Removed(Times),
+/// What the file is told about a session.
+pub enum Row {
+    Used(Usage),
+    Written(Usage, Arc<[u8]>),
+    Removed,
 }
 
 pub struct SessionFile {
@@ -54,84 +68,119 @@ impl SessionFile {
         Self { folder: work_dir.join("sessions"), database: None, lock: None }
     }
 
-    /// Passes each saved session to `restore`. It only reads, as the disk may be full.
-    pub fn load(&mut self, restore: impl Fn(&str, Id, Times, Arc<[u8]>)) -> io::Result<()> {
+    /// Takes the folder for this server, and passes each saved session to `restore`. It needs no
+    /// room, as the disk may be full, and no folder that it can write in if there is no file.
+    pub fn load(&mut self, restore: impl Fn(&str, Id, Usage, Arc<[u8]>)) -> io::Result<()> {
+        let is_taken = self.lock().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         match self.path().try_exists() {
-            Ok(false) => return Ok(()),
+            Ok(false) if !is_taken => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => return Ok(()),
             _ => {}
         }
         self.with_database("load", |database| {
+            // redb checks no checksum as it reads, and would give damaged data as if it were sound.
+            database.check_integrity().map_err(unusable)?;
             let transaction = database.begin_read()?;
             let (times, data) = (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
             for row in times.iter()? {
                 let (key, value) = row?;
                 let ((app, id), (used, expires)) = (key.value(), value.value());
+                let usage = Usage { used: used & !IS_NEW, expires, is_new: used & IS_NEW != 0 };
                 if let Some(data) = data.get((app, id))? {
-                    restore(app, Id(id), Times { used, expires }, data.value().into());
+                    restore(app, Id(id), usage, data.value().into());
                 }
             }
             Ok(())
         })
     }
 
-    pub fn save(&mut self, apps: &[(&str, Vec<(Id, Change)>)]) -> io::Result<()> {
+    pub fn save<'a>(&mut self, rows: impl Iterator<Item = (&'a str, Id, Row)>) -> io::Result<()> {
         self.with_database("save", |database| {
             let transaction = database.begin_write()?;
-            for (app, changes) in apps {
-                let mut times = transaction.open_table(TIMES)?;
-                let mut data = transaction.open_table(DATA)?;
-                for (Id(id), change) in changes {
-                    let key = (*app, *id);
-                    if let Change::Used(at) | Change::Written(at, _) = change {
-                        times.insert(key, (at.used, at.expires))?;
-                    } else {
-                        times.remove(key)?;
-                        data.remove(key)?;
-                    }
-                    if let Change::Written(_, bytes) = change {
-                        data.insert(key, &**bytes)?;
-                    }
+            let (mut times, mut data) =
+                (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
+            for (app, Id(id), row) in rows {
+                if let Row::Used(usage) | Row::Written(usage, _) = &row {
+                    let used = if usage.is_new { usage.used | IS_NEW } else { usage.used };
+                    times.insert((app, id), (used, usage.expires))?;
+                } else {
+                    times.remove((app, id))?;
+                    data.remove((app, id))?;
+                }
+                if let Row::Written(_, bytes) = &row {
+                    data.insert((app, id), &**bytes)?;
                 }
             }
+            drop((times, data));
             Ok(transaction.commit()?)
         })
+    }
+
+    /// The sessions that have ended, though the database may still have them.
+    pub fn revoked(&self) -> io::Result<HashSet<Id>> {
+        let path = self.folder.join("revoked");
+        let list = if path.exists() { fs::read(path)? } else { Vec::new() };
+        Ok(list.as_chunks().0.iter().map(|id| Id(u128::from_le_bytes(*id))).collect())
+    }
+
+    /// Lists every ended session that the database still has.
+    pub fn save_revoked(&self, ids: impl Iterator<Item = Id>) -> io::Result<()> {
+        let list = Vec::from_iter(ids.flat_map(|Id(id)| id.to_le_bytes()));
+        if list.is_empty() || self.lock.is_none() {
+            return Ok(());
+        }
+        let file = open_private(&self.folder.join("revoked"))?;
+        file.write_all_at(&list, 0)?;
+        file.sync_data()
     }
 
     fn with_database(
         &mut self,
         verb: &str,
-        work: impl FnOnce(&Database) -> DbResult,
+        work: impl FnOnce(&mut Database) -> DbResult,
     ) -> io::Result<()> {
-        let result = self.database.take().map_or_else(|| self.open(), Ok).and_then(|database| {
-            work(&database)?;
+        let attempt = || {
+            let mut database = self.database.take().map_or_else(|| self.open(), Ok)?;
+            work(&mut database)?;
             self.database = Some(database);
             Ok(())
-        });
+        };
+        // redb panics at some kinds of damage.
+        fault::install_panic_hook();
+        let result: DbResult =
+            fault::catch(|| Ok(attempt())).unwrap_or_else(|panic| Err(unusable(panic).into()));
         let path = self.path();
         result.map_err(|cause| {
             io::Error::other(format!("cannot {verb} sessions in {}: {cause}", path.display()))
         })
     }
 
-    fn open(&mut self) -> DbResult<Database> {
-        if self.lock.is_none() {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            let lock = open_private(&self.folder.join("lock"))?;
-            lock.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::other(
-                    "another server is using the file; give each server a work folder of its \
-                     own, or share sessions through Redis or Valkey",
-                ),
-                TryLockError::Error(error) => error,
-            })?;
-            self.lock = Some(lock);
+    fn lock(&mut self) -> io::Result<()> {
+        if self.lock.is_some() {
+            return Ok(());
         }
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let lock = open_private(&self.folder.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::new(
+                io::ErrorKind::WouldBlock,
+                "another server is using the file; give each server a work folder of its own, or \
+                 share sessions through Redis or Valkey",
+            ),
+            TryLockError::Error(error) => error,
+        })?;
+        self.lock = Some(lock);
+        Ok(())
+    }
+
+    fn open(&mut self) -> DbResult<Database> {
+        self.lock()?;
+        // Without the room, `save_revoked` may fail, and then says so.
+        let revoked = open_private(&self.folder.join("revoked"))?;
+        let _ = fallocate(revoked, FallocateFlags::empty(), 0, REVOKED_SIZE);
         if !self.path().try_exists()? {
             self.create()?;
         }
-        let unusable =
-            |cause| format!("{cause}; if the file is damaged, move it away to start afresh");
         let database = open_database(open_private(&self.path())?).map_err(unusable)?;
         match format(&database).map_err(unusable)? {
             FORMAT => Ok(database),
@@ -161,6 +210,10 @@ impl SessionFile {
     fn path(&self) -> PathBuf {
         self.folder.join("sessions.redb")
     }
+}
+
+fn unusable(cause: impl std::fmt::Display) -> String {
+    format!("{cause}; if the file is damaged, move it away to start afresh")
 }
 
 fn open_private(path: &Path) -> io::Result<File> {

@@ -1,296 +1,246 @@
 //! The backends that live in this process: in memory, with or without a file behind it.
 //!
-//! Requests only ever touch memory. When a save fails, its changes go with the next one.
-//!
-//! Times are wall-clock milliseconds, as they must mean the same after a restart. A session that
-//! is held never expires.
+//! A request waits for the disk only if it has ended or renewed a session. When a save fails, its
+//! changes go with the next one.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
-use super::backend::{Backend, Id, SHARDS, Scan, Storage, lost};
-use super::file::{Change, SessionFile, Times};
-use crate::api::Result;
+use super::backend::{Backend, Creation, Id, SHARDS, Scan, Storage, lost, unavailable};
+use super::budget::{Budget, Shortage};
+use super::config::SessionsConfig;
+use super::file::SessionFile;
+use super::records::{Change, Closed, Records};
+use crate::api::{Error, Result};
+use crate::telemetry::Throttle;
 
-#[derive(Default)]
 pub struct LocalBackend {
-    apps: Mutex<HashMap<String, Arc<MemoryStorage>>>,
+    apps: Mutex<HashMap<String, Arc<Records>>>,
+    budget: Arc<Mutex<Budget>>,
+    memory_warning: Throttle,
     has_file: bool,
-    /// Taken on closing, which unlocks it for the next server.
-    file: Mutex<Option<SessionFile>>,
-    is_failing: AtomicBool,
+    /// Taken on closing, which unlocks the file for the next server.
+    disk: Mutex<Option<Disk>>,
+    /// How long a request waits for the saves before its own.
+    wait: Duration,
+    saves_begun: AtomicU64,
+    /// How many sessions the last save failed to write.
+    unsaved: AtomicUsize,
+}
+
+struct Disk {
+    file: SessionFile,
+    /// Whether every session that was revoked before the last save began stays so after a kill.
+    has_revocations: bool,
 }
 
 impl LocalBackend {
-    pub fn load(mut file: SessionFile) -> io::Result<Self> {
-        let backend = Self { has_file: true, ..Self::default() };
-        file.load(|app, id, times, data| backend.app(app).restore(id, times, data))?;
-        Ok(Self { file: Some(file).into(), ..backend })
+    pub fn new(config: &SessionsConfig) -> Self {
+        Self {
+            apps: Mutex::default(),
+            budget: Arc::new(Budget::new(config.max_memory as usize).into()),
+            memory_warning: Throttle::new(Duration::from_secs(60)),
+            has_file: false,
+            disk: Mutex::default(),
+            wait: config.wait,
+            saves_begun: 0.into(),
+            unsaved: 0.into(),
+        }
+    }
+
+    pub fn load(config: &SessionsConfig, mut file: SessionFile) -> io::Result<Self> {
+        let backend = Self { has_file: true, ..Self::new(config) };
+        let revoked = file.revoked()?;
+        file.load(|app, id, usage, data| {
+            let records = backend.app(app);
+            records.restore(id, usage, data);
+            if revoked.contains(&id) {
+                records.revoke(id);
+            }
+        })?;
+        Ok(Self { disk: Some(Disk { file, has_revocations: true }).into(), ..backend })
     }
 
     pub fn is_empty(&self) -> bool {
         self.apps.lock().is_empty()
     }
 
-    fn app(&self, name: &str) -> Arc<MemoryStorage> {
-        let new = || Arc::new(MemoryStorage::new(self.has_file));
+    fn app(&self, name: &str) -> Arc<Records> {
+        let new = || Arc::new(Records::new(name, self.has_file, self.budget.clone()));
         self.apps.lock().entry(name.into()).or_insert_with(new).clone()
     }
 
-    fn save(&self) -> io::Result<()> {
-        let Some(file) = &mut *self.file.lock() else { return Ok(()) };
-        let apps = self.apps.lock().clone();
-        let changes =
-            Vec::from_iter(apps.iter().map(|(app, it)| (app.as_str(), it.take_unsaved())));
-        if changes.iter().all(|(_, changes)| changes.is_empty()) {
-            return Ok(());
+    /// Repeats `attempt` while expired or new sessions can make room for it. Also gives whether a
+    /// new one was evicted to keep the app's count.
+    fn with_room<T>(
+        &self,
+        records: &Records,
+        attempt: impl Fn() -> Result<T, Shortage>,
+    ) -> Result<(T, bool), Shortage> {
+        if let Ok(value) = attempt() {
+            return Ok((value, false));
         }
-        file.save(&changes).inspect_err(|_| {
-            for (app, changes) in changes {
-                apps[app].return_unsaved(changes);
+        records.sweep(0..SHARDS);
+        let mut is_at_max = false;
+        loop {
+            let shortage = match attempt() {
+                Ok(value) => return Ok((value, is_at_max)),
+                Err(shortage) => shortage,
+            };
+            if matches!(shortage, Shortage::Count) {
+                is_at_max = true;
+            } else if self.memory_warning.allow() {
+                tracing::warn!(
+                    "sessions have filled their memory, last in app {:?}: those never used again \
+                     are dropped, and then growth is refused; see `sessions.max_memory`",
+                    records.app
+                );
             }
-        })
+            let (app, id) =
+                self.budget.lock().pop_evictable(&records.app, shortage).ok_or(shortage)?;
+            self.app(&app).evict(id);
+        }
+    }
+
+    /// Returns once every revocation made before the call is on disk. All who call while a save
+    /// is under way share the next one.
+    fn sync(&self) -> Result<()> {
+        let begun = self.saves_begun.load(SeqCst);
+        let not_saved = || unavailable("the end of the session could not be saved");
+        let mut disk = self.disk.try_lock_for(self.wait).ok_or_else(not_saved)?;
+        let Some(disk) = &mut *disk else { return Ok(()) };
+        if self.saves_begun.load(SeqCst) == begun {
+            self.save_and_log(disk);
+        }
+        if disk.has_revocations { Ok(()) } else { Err(not_saved()) }
+    }
+
+    fn save_and_log(&self, disk: &mut Disk) {
+        let was_failing = self.unsaved() > 0;
+        match self.save(disk) {
+            Err(error) if !was_failing => tracing::error!(
+                "{error}; sessions are served from memory, and saved once that is possible"
+            ),
+            Ok(()) if was_failing => tracing::info!("sessions are being saved again"),
+            _ => {}
+        }
+    }
+
+    fn save(&self, disk: &mut Disk) -> io::Result<()> {
+        self.saves_begun.fetch_add(1, SeqCst);
+        let apps = Vec::from_iter(self.apps.lock().values().cloned());
+        let batches = Vec::from_iter(apps.iter().map(|records| (records, records.take_unsaved())));
+        let changes = batches.iter().flat_map(|(records, changes)| {
+            changes.iter().map(move |&(id, change)| (*records, id, change))
+        });
+        let count = changes.clone().count();
+        let rows = changes.clone().map(|(it, id, change)| (&*it.app, id, it.row(id, change)));
+        let saved = if count == 0 { Ok(()) } else { disk.file.save(rows) };
+        self.unsaved.store(if saved.is_ok() { 0 } else { count }, SeqCst);
+        disk.has_revocations = saved.is_ok();
+        if saved.is_err() {
+            let revoked = changes.filter(|(.., change)| *change == Change::Revoked);
+            disk.has_revocations = disk.file.save_revoked(revoked.map(|(_, id, _)| id)).is_ok();
+            for (records, changes) in &batches {
+                records.return_unsaved(changes);
+            }
+        }
+        saved
     }
 }
 
 impl Backend for LocalBackend {
     fn storage(self: Arc<Self>, app: &str) -> Arc<dyn Storage> {
-        self.app(app)
+        Arc::new(LocalStorage { records: self.app(app), backend: self })
     }
 
     fn maintain(&self, round: usize) {
-        let apps = self.apps.lock().clone();
-        apps.values().for_each(|storage| storage.sweep(round % SHARDS));
-        let saved = self.save();
-        match (self.is_failing.swap(saved.is_err(), Relaxed), saved) {
-            (false, Err(error)) => tracing::error!(
-                "{error}; sessions are served from memory, and saved once that is possible"
-            ),
-            (true, Ok(())) => tracing::info!("sessions are being saved again"),
-            _ => {}
+        let apps = Vec::from_iter(self.apps.lock().values().cloned());
+        apps.iter().for_each(|records| records.sweep([round % SHARDS]));
+        if let Some(disk) = &mut *self.disk.lock() {
+            self.save_and_log(disk);
         }
     }
 
+    fn unsaved(&self) -> usize {
+        self.unsaved.load(SeqCst)
+    }
+
     fn close(&self) -> io::Result<()> {
-        let saved = self.save();
-        self.file.lock().take();
-        saved
+        self.disk.lock().take().map_or(Ok(()), |mut disk| self.save(&mut disk))
     }
 }
 
 /// One app's sessions.
-struct MemoryStorage {
-    shards: [Mutex<Shard>; SHARDS],
-    /// Includes expired sessions that are not swept yet.
-    count: AtomicUsize,
+struct LocalStorage {
+    backend: Arc<LocalBackend>,
+    records: Arc<Records>,
 }
 
-struct Shard {
-    records: HashMap<Id, Record>,
-    /// `None` if there is no file.
-    unsaved: Option<HashMap<Id, Change>>,
-    /// No session here expires before this.
-    first_expiry: u64,
-}
-
-struct Record {
-    data: Arc<[u8]>,
-    times: Times,
-    is_held: bool,
-}
-
-fn now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
-
-fn used_now(timeout: Duration) -> Times {
-    let used = now();
-    Times { used, expires: used + timeout.as_millis() as u64 }
-}
-
-impl Record {
-    fn has_expired(&self, now: u64) -> bool {
-        !self.is_held && self.times.expires <= now
-    }
-
-    fn idle(&self, now: u64) -> Duration {
-        Duration::from_millis(if self.is_held { 0 } else { now.saturating_sub(self.times.used) })
-    }
-}
-
-impl Shard {
-    fn put(&mut self, id: Id, record: Record) {
-        self.mark_unsaved(id, Change::Written(record.times, record.data.clone()));
-        self.first_expiry = self.first_expiry.min(record.times.expires);
-        self.records.insert(id, record);
-    }
-
-    fn take(&mut self, id: Id) -> Option<Record> {
-        let record = self.records.remove(&id)?;
-        self.mark_unsaved(id, Change::Removed(record.times));
-        Some(record)
-    }
-
-    /// Counts a use of a session, if it is still alive.
-    fn touch(&mut self, id: Id, timeout: Duration) -> Option<&mut Record> {
-        let times = used_now(timeout);
-        self.records.get(&id).filter(|record| !record.has_expired(times.used))?;
-        self.mark_unsaved(id, Change::Used(times));
-        self.first_expiry = self.first_expiry.min(times.expires);
-        let record = self.records.get_mut(&id)?;
-        record.times = times;
-        Some(record)
-    }
-
-    fn mark_unsaved(&mut self, id: Id, change: Change) {
-        let Some(unsaved) = &mut self.unsaved else { return };
-        if let (Some(Change::Written(times, _)), Change::Used(later)) =
-            (unsaved.get_mut(&id), &change)
-        {
-            *times = *later;
-        } else {
-            unsaved.insert(id, change);
-        }
-    }
-
-    fn remove_all(&mut self, is_removed: impl Fn(&Record) -> bool) -> usize {
-        let gone: Vec<_> = self.records.extract_if(|_, record| is_removed(record)).collect();
-        gone.iter().for_each(|(id, record)| self.mark_unsaved(*id, Change::Removed(record.times)));
-        let expiries = self.records.values().map(|record| record.times.expires);
-        self.first_expiry = expiries.min().unwrap_or(u64::MAX);
-        gone.len()
-    }
-}
-
-impl MemoryStorage {
-    fn new(has_file: bool) -> Self {
-        let shard = || Shard {
-            records: HashMap::new(),
-            unsaved: has_file.then(HashMap::new),
-            first_expiry: u64::MAX,
-        };
-        Self { shards: std::array::from_fn(|_| shard().into()), count: 0.into() }
-    }
-
-    /// Adds a session that the file already has.
-    fn restore(&self, id: Id, times: Times, data: Arc<[u8]>) {
-        let mut shard = self.shard(id);
-        shard.first_expiry = shard.first_expiry.min(times.expires);
-        shard.records.insert(id, Record { data, times, is_held: false });
-        self.count.fetch_add(1, Relaxed);
-    }
-
-    /// Frees the expired sessions of one shard.
-    fn sweep(&self, shard: usize) {
-        let (mut shard, now) = (self.shards[shard].lock(), now());
-        if shard.first_expiry <= now {
-            self.count.fetch_sub(shard.remove_all(|record| record.has_expired(now)), Relaxed);
-        }
-    }
-
-    fn take_unsaved(&self) -> Vec<(Id, Change)> {
-        let take = |shard: &Mutex<Shard>| shard.lock().unsaved.as_mut().map(std::mem::take);
-        self.shards.iter().filter_map(take).flatten().collect()
-    }
-
-    /// Takes back changes that could not be saved, and applies any made since on top.
-    fn return_unsaved(&self, changes: Vec<(Id, Change)>) {
-        let now = now();
-        for (id, change) in changes {
-            // An expired session cannot come back, so a long outage need not pile these up.
-            if matches!(change, Change::Removed(times) if times.expires <= now) {
-                continue;
-            }
-            let mut shard = self.shard(id);
-            if let Some(later) = shard.unsaved.as_mut().and_then(|all| all.insert(id, change)) {
-                shard.mark_unsaved(id, later);
-            }
-        }
-    }
-
-    fn shard(&self, id: Id) -> MutexGuard<'_, Shard> {
-        self.shards[id.shard()].lock()
-    }
-}
-
-impl Storage for MemoryStorage {
+impl Storage for LocalStorage {
     fn open(&self, id: Id, timeout: Duration, _: Instant) -> Result<Option<Vec<u8>>> {
-        Ok(self.shard(id).touch(id, timeout).map(|record| {
-            record.is_held = true;
-            record.data.to_vec()
-        }))
+        Ok(self.records.read(id, timeout, true))
     }
 
     fn peek(&self, id: Id, timeout: Duration) -> Result<Option<Vec<u8>>> {
-        Ok(self.shard(id).touch(id, timeout).map(|record| record.data.to_vec()))
+        Ok(self.records.read(id, timeout, false))
     }
 
-    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<bool> {
-        let add = |count| (count < max).then(|| count + 1);
-        let reserve = || self.count.try_update(Relaxed, Relaxed, add).is_ok();
-        let has_room = reserve()
-            || (0..SHARDS).any(|step| {
-                self.sweep((id.shard() + step) % SHARDS);
-                reserve()
-            });
-        if has_room {
-            let times = used_now(timeout);
-            self.shard(id).put(id, Record { data: Arc::default(), times, is_held: true });
+    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<Creation> {
+        match self.backend.with_room(&self.records, || self.records.create(id, timeout, max)) {
+            Ok(((), false)) => Ok(Creation::Made),
+            Ok(((), true)) => Ok(Creation::MadeAtMax),
+            Err(Shortage::Count) => Ok(Creation::Refused),
+            Err(Shortage::Memory | Shortage::LargeMemory) => Err(no_memory()),
         }
-        Ok(has_room)
     }
 
-    fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()> {
-        let record = self.shard(old).take(old).ok_or_else(lost)?;
-        self.shard(new).put(new, Record { times: used_now(timeout), ..record });
-        Ok(())
+    /// It is synced when it is closed, so that what a login stores is on disk with the new id.
+    fn rename(&self, old: Id, new: Id, _: Duration) -> Result<()> {
+        if self.records.rename(old, new) { Ok(()) } else { Err(lost()) }
     }
 
     fn close(&self, id: Id, changed: Option<&[u8]>, timeout: Duration) -> Result<()> {
-        let changed = changed.map(Arc::<[u8]>::from);
-        let mut shard = self.shard(id);
-        let Some(record) = shard.touch(id, timeout) else {
-            return changed.map_or(Ok(()), |_| Err(lost()));
-        };
-        record.is_held = false;
-        if let Some(data) = changed {
-            record.data = data.clone();
-            let written = Change::Written(record.times, data);
-            shard.mark_unsaved(id, written);
+        let Self { backend, records } = self;
+        let data = changed.map(Arc::<[u8]>::from);
+        let (closed, outcome) =
+            match backend.with_room(records, || records.close(id, data.as_ref(), timeout)) {
+                Ok((Closed::Missing, _)) if changed.is_some() => return Err(lost()),
+                Ok((closed, _)) => (Some(closed), Ok(())),
+                Err(_) => (records.close(id, None, timeout).ok(), Err(no_memory())),
+            };
+        if closed == Some(Closed::Renewed) {
+            backend.sync()?;
         }
-        Ok(())
+        outcome
     }
 
     fn destroy(&self, id: Id) -> Result<()> {
-        if self.shard(id).take(id).is_some() {
-            self.count.fetch_sub(1, Relaxed);
-        }
-        Ok(())
+        self.records.revoke(id);
+        self.backend.sync()
     }
 
     fn count(&self) -> Result<usize> {
-        (0..SHARDS).for_each(|shard| self.sweep(shard));
-        Ok(self.count.load(Relaxed))
+        self.records.sweep(0..SHARDS);
+        Ok(self.records.count())
     }
 
     fn scan(&self, scan: Scan) -> Result<Vec<Duration>> {
-        let (mut times, now) = (Vec::with_capacity(self.count()?), now());
-        let applies = |record: &Record| match scan {
-            Scan::Expire(idle) => !record.is_held && record.idle(now) >= idle,
-            Scan::List | Scan::Clear => true,
-        };
-        for mut shard in self.shards.iter().map(Mutex::lock) {
-            times.extend(shard.records.values().filter(|it| applies(it)).map(|it| it.idle(now)));
-            if scan != Scan::List {
-                self.count.fetch_sub(shard.remove_all(applies), Relaxed);
-            }
+        self.records.sweep(0..SHARDS);
+        let times = self.records.scan(scan);
+        if scan != Scan::List {
+            self.backend.sync()?;
         }
         Ok(times)
     }
+}
+
+fn no_memory() -> Error {
+    unavailable("there is no room for this session, and its change was not saved")
 }

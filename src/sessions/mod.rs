@@ -3,9 +3,11 @@
 //! Each app's sessions outlive its versions. Any method here may block.
 
 mod backend;
+mod budget;
 mod config;
 mod file;
 mod memory;
+mod records;
 mod redis;
 mod store;
 #[cfg(test)]
@@ -47,8 +49,8 @@ impl Sessions {
     pub fn open(config: SessionsConfig, work_dir: &Path) -> io::Result<Self> {
         let local = |it: LocalBackend| (it.is_empty(), Maintainer::new(it, LOCAL_PERIOD));
         let (is_idle, maintainer) = match &config.location {
-            Location::Memory => local(LocalBackend::default()),
-            Location::Embedded => local(LocalBackend::load(SessionFile::new(work_dir))?),
+            Location::Memory => local(LocalBackend::new(&config)),
+            Location::Embedded => local(LocalBackend::load(&config, SessionFile::new(work_dir))?),
             Location::Shared(url) => {
                 (false, Maintainer::new(RedisBackend::new(url, &config)?, REDIS_PERIOD))
             }
@@ -80,9 +82,16 @@ impl Sessions {
         Ok(self.app(app_name).storage.scan(Scan::Expire(idle))?.len())
     }
 
-    /// Ends all the app's sessions. In a shared store, that is for every server.
+    /// Ends all the app's sessions. In a shared store they are left to expire, as other servers
+    /// may still run the app.
     pub fn forget(&self, app_name: &str) -> Result<()> {
         self.app(app_name).storage.scan(Scan::Clear).map(drop)
+    }
+
+    /// How many sessions have a change that could not be saved. After [`close`](Self::close), those
+    /// changes are lost.
+    pub fn unsaved(&self) -> usize {
+        self.maintainer.backend.unsaved()
     }
 
     /// Saves everything and stops the store's thread. Call it after the last request has ended.

@@ -7,6 +7,8 @@
 --   holder       the token of the request that took it last, which alone may write
 --   lease        until when no other request may take it; 0 once it is closed
 --   next, claim  the token that has the next turn, and until when; this keeps servers fair
+-- "<index>:new" is a sorted set like the index, of the sessions whose cookie has never come back.
+-- At the app's limit, the oldest of those makes room.
 -- Times are milliseconds on the store's clock, so the servers' clocks play no part.
 -- An operation that is sent twice, because its reply was lost, changes nothing more.
 
@@ -15,6 +17,8 @@
 
 local LEASE = 3000
 local CLAIM = 100
+-- How many new sessions one call looks at to make room.
+local MOST_CANDIDATES = 1000
 
 local clock = redis.call("TIME")
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -28,6 +32,17 @@ local function key(id)
   return index .. ":" .. id
 end
 
+--- Lists a session in a sorted set, which lasts as long as any that it lists.
+---@param set string
+---@param id string
+---@param expires number
+local function list(set, id, expires)
+  redis.call("ZADD", set, expires, id)
+  if redis.call("PTTL", set) < expires - now then
+    redis.call("PEXPIREAT", set, expires)
+  end
+end
+
 --- Counts a use. A session that is held lives at least as long as its lease.
 ---@param id string
 ---@param timeout string
@@ -35,10 +50,7 @@ local function touch(id, timeout)
   local expires = math.max(now + timeout, tonumber(redis.call("HGET", key(id), "lease")) or 0)
   redis.call("HSET", key(id), "used", now)
   redis.call("PEXPIREAT", key(id), expires)
-  redis.call("ZADD", index, expires, id)
-  if redis.call("PTTL", index) < expires - now then
-    redis.call("PEXPIREAT", index, expires)
-  end
+  list(index, id, expires)
 end
 
 ---@param id string
@@ -86,6 +98,7 @@ function operations.open(id, token, timeout)
     redis.call("HDEL", key(id), "next", "claim")
   end
   hold(id, token, timeout)
+  redis.call("ZREM", key("new"), id)
   return { 0, redis.call("HGET", key(id), "data") }
 end
 
@@ -96,27 +109,57 @@ function operations.peek(id, timeout)
   local data = redis.call("HGET", key(id), "data")
   if data then
     touch(id, timeout)
+    redis.call("ZREM", key("new"), id)
   end
   return data
 end
 
+--- Evicts new sessions that no request holds, until there are fewer than `max` of any kind.
+---@param max number
+---@return boolean
+local function make_room(max)
+  local rank = 0
+  for _ = 1, MOST_CANDIDATES do
+    local id = redis.call("ZRANGE", key("new"), rank, rank)[1]
+    if not id then
+      break
+    elseif (tonumber(redis.call("HGET", key(id), "lease")) or 0) > now then
+      rank = rank + 1
+    else
+      operations.destroy(id)
+      if operations.count() < max then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+--- Gives whether it made the session, and whether the app was at its limit.
 ---@param id string
 ---@param token string
 ---@param timeout string
 ---@param max string
----@return integer
+---@return table
 function operations.create(id, token, timeout, max)
-  -- A few at a time: after a quiet night the whole index may have expired.
-  local expired = redis.call("ZCOUNT", index, "-inf", now)
-  if expired > 0 then
-    redis.call("ZREMRANGEBYRANK", index, 0, math.min(expired, 100) - 1)
+  if redis.call("EXISTS", key(id)) == 1 then
+    return { 1, 0 }
   end
-  if operations.count() >= tonumber(max) and not is_holder(id, token) then
-    return 0
+  -- A few at a time: after a quiet night the whole index may have expired.
+  for _, set in ipairs({ index, key("new") }) do
+    local expired = redis.call("ZCOUNT", set, "-inf", now)
+    if expired > 0 then
+      redis.call("ZREMRANGEBYRANK", set, 0, math.min(expired, 100) - 1)
+    end
+  end
+  local is_at_max = operations.count() >= tonumber(max)
+  if is_at_max and not make_room(tonumber(max) or 0) then
+    return { 0, 1 }
   end
   redis.call("HSET", key(id), "data", "")
   hold(id, token, timeout)
-  return 1
+  list(key("new"), id, now + timeout)
+  return { 1, is_at_max and 1 or 0 }
 end
 
 ---@param old string
@@ -130,6 +173,9 @@ function operations.rename(old, token, timeout, new)
     redis.call("HDEL", key(new), "next", "claim")
     redis.call("ZREM", index, old)
     hold(new, token, timeout)
+    if redis.call("ZREM", key("new"), old) == 1 then
+      list(key("new"), new, now + timeout)
+    end
   end
   return is_holder(new, token) and 1 or 0
 end
@@ -156,6 +202,7 @@ end
 function operations.destroy(id)
   redis.call("DEL", key(id))
   redis.call("ZREM", index, id)
+  redis.call("ZREM", key("new"), id)
 end
 
 --- Renews leases. Each key is an index, and has an id, a token and a timeout in ARGV.
@@ -176,7 +223,7 @@ end
 
 --- Gives the next cursor, and the id and idle time of each session that the action applied to.
 ---@param cursor string
----@param action "list"|"expire"|"clear"
+---@param action "list"|"expire"
 ---@param least_idle string
 ---@return table
 function operations.scan(cursor, action, least_idle)

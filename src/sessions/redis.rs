@@ -20,7 +20,7 @@ use redis::{
     ScriptInvocation, ToRedisArgs,
 };
 
-use super::backend::{Backend, Id, Scan, Storage, busy, lost, unavailable};
+use super::backend::{Backend, Creation, Id, Scan, Storage, busy, lost, unavailable};
 use super::config::{SecretUrl, SessionsConfig};
 use crate::api::{Error, Result};
 
@@ -126,13 +126,15 @@ impl Storage for RedisStorage {
         self.run("peek", (id.to_string(), timeout.as_millis() as u64))
     }
 
-    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<bool> {
+    fn create(&self, id: Id, timeout: Duration, max: usize) -> Result<Creation> {
         let token = Id::random()?;
-        let is_made = self.run("create", (session(id, token, timeout), max))?;
-        if is_made {
-            self.add_lease(id, token, timeout);
+        let (is_made, is_at_max): (bool, bool) =
+            self.run("create", (session(id, token, timeout), max))?;
+        if !is_made {
+            return Ok(Creation::Refused);
         }
-        Ok(is_made)
+        self.add_lease(id, token, timeout);
+        Ok(if is_at_max { Creation::MadeAtMax } else { Creation::Made })
     }
 
     fn rename(&self, old: Id, new: Id, timeout: Duration) -> Result<()> {
@@ -169,7 +171,7 @@ impl Storage for RedisStorage {
         let action = match scan {
             Scan::List => ("list", 0),
             Scan::Expire(idle) => ("expire", idle.as_millis() as u64),
-            Scan::Clear => ("clear", 0),
+            Scan::Clear => return Ok(Vec::new()),
         };
         // A map, because a scan may show a session twice.
         let (mut found, mut cursor) = (HashMap::new(), 0_u64);
@@ -212,7 +214,8 @@ impl Pool {
     pub fn run<T: FromRedisValue>(&self, script: &ScriptInvocation) -> Result<T> {
         let must_wait = |state: &mut PoolState| !state.is_down && state.in_use >= MAX_CONNECTIONS;
         let mut state = self.state.lock();
-        let wait = self.changed.wait_while_for(&mut state, must_wait, self.timeout);
+        // Long enough for a call that finds its connection dead, and tries a fresh one.
+        let wait = self.changed.wait_while_for(&mut state, must_wait, 2 * self.timeout);
         if state.is_down || wait.timed_out() {
             return Err(down());
         }
@@ -258,8 +261,9 @@ impl Pool {
     ) -> RedisResult<(T, Connection)> {
         if let Some(mut connection) = idle {
             match script.invoke(&mut connection) {
-                // The server restarted, or closed a connection that was idle for long.
-                Err(error) if error.is_io_error() && !error.is_timeout() => {}
+                // The server restarted, or it or a firewall dropped a connection that was idle for
+                // long, perhaps in silence. The others have been idle for longer.
+                Err(error) if error.is_io_error() => self.state.lock().idle.clear(),
                 result => return Ok((result?, connection)),
             }
         }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::backend::{Backend, Id, SHARDS, Storage, busy, lost, unavailable};
+use super::backend::{Backend, Creation, Id, SHARDS, Storage, busy, lost, unavailable};
 use super::config::SessionsConfig;
 use crate::api::{Error, Result, SessionOp, SessionStore};
 use crate::sys::Periodic;
@@ -20,7 +20,7 @@ use crate::telemetry::Throttle;
 /// A backend, and the thread that maintains it. That starts when there is a session to maintain.
 pub struct Maintainer {
     pub backend: Arc<dyn Backend>,
-    /// The period is taken when the thread starts or is stopped, so that it starts at max once.
+    /// The period is taken when the thread starts or is stopped, so that it starts at most once.
     thread: Mutex<(Option<Duration>, Option<Periodic>)>,
 }
 
@@ -69,7 +69,7 @@ impl AppSessions {
 
     /// Nobody knows a new id yet, so there is no wait.
     fn lock_new(&self, id: Id) -> String {
-        self.locks.acquire(id, Instant::now());
+        self.locks.acquire(id, Instant::now(), 0);
         id.to_string()
     }
 }
@@ -97,7 +97,7 @@ impl Store {
     fn open(&self, id: &str) -> Result<Option<Vec<u8>>> {
         let Some(id) = Id::parse(id) else { return Ok(None) };
         let deadline = Instant::now() + self.config.wait;
-        if !self.app.locks.acquire(id, deadline) {
+        if !self.app.locks.acquire(id, deadline, self.config.max_waiting) {
             return Err(busy());
         }
         let opened = self.app.storage.open(id, self.config.timeout, deadline);
@@ -114,14 +114,18 @@ impl Store {
     fn create(&self) -> Result<String> {
         let (id, SessionsConfig { timeout, max, .. }) = (Id::random()?, &self.config);
         self.app.maintainer.start()?;
-        if self.app.storage.create(id, *timeout, *max)? {
-            return Ok(self.app.lock_new(id));
+        let creation = self.app.storage.create(id, *timeout, *max)?;
+        if creation != Creation::Made && self.app.full_warning.allow() {
+            tracing::warn!(
+                "app {:?} has {max} sessions: those never used again are dropped, and then more \
+                 are refused; see `sessions.max`",
+                self.app.name
+            );
         }
-        if self.app.full_warning.allow() {
-            let app = &self.app.name;
-            tracing::warn!("app {app:?} has {max} sessions and refuses more; see `sessions.max`");
+        if creation == Creation::Refused {
+            return Err(unavailable("there are too many sessions to start another"));
         }
-        Err(unavailable("there are too many sessions to start another"))
+        Ok(self.app.lock_new(id))
     }
 
     fn renew(&self, id: &str) -> Result<String> {
@@ -161,10 +165,11 @@ impl Store {
 struct SessionLocks([Mutex<HashMap<Id, VecDeque<Thread>>>; SHARDS]);
 
 impl SessionLocks {
-    /// False if the deadline came first.
-    fn acquire(&self, id: Id, deadline: Instant) -> bool {
+    /// False if the deadline came first, or if `max_waiting` requests are waiting already.
+    fn acquire(&self, id: Id, deadline: Instant, max_waiting: usize) -> bool {
         let shard = &self.0[id.shard()];
         match shard.lock().entry(id) {
+            Entry::Occupied(queue) if queue.get().len() >= max_waiting => return false,
             Entry::Occupied(mut queue) => queue.get_mut().push_back(thread::current()),
             Entry::Vacant(free) => {
                 free.insert(VecDeque::new());

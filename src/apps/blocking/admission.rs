@@ -1,26 +1,44 @@
 //! A request's wait for a thread. Every 503 for want of one is made here, by [`refusal`].
 //!
-//! The request's class says which shares it counts against: its app's, its HTTP/2 connection's and,
-//! if it streams, that of long tasks. The executor enforces them in its one queue. A request is
-//! submitted once its head and any small body have arrived, and `queue_timeout` runs from then.
+//! The request's class says which shares it counts against: its app's, its HTTP/2 connection's or
+//! else its session's and, if it streams, that of long tasks. The executor enforces them in its one
+//! queue. A request is submitted once its head and any small body have arrived, and `queue_timeout`
+//! runs from then.
 
 use std::future::poll_fn;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
-use http::StatusCode;
+use fnv::FnvBuildHasher;
+use http::{HeaderMap, StatusCode};
 
 use super::app::BlockingApp;
 use super::executors::wake_soon;
 use super::job::{Job, Output};
-use crate::api::Error;
-use crate::exchange::ConnectionHandle;
+use crate::api::{Error, SESSION_COOKIE};
+use crate::exchange::headers::cookies;
+use crate::exchange::{ConnectionHandle, Exchange};
 use crate::executor::{Class, Executor, Rejection, Source, Ticket, Tier};
 
-pub(super) fn class(app: &BlockingApp, connection: &dyn ConnectionHandle) -> Class {
-    let source = connection.http2_limit().map(|(id, limit)| Source { id, limit });
+/// How many HTTP/1 requests with one session's cookie may have a thread. They take turns with the
+/// session, so the rest do better to wait in the queue.
+const SESSION_RUNNING: usize = 20;
+
+pub(super) fn class(app: &BlockingApp, exchange: &Exchange) -> Class {
+    let source = match exchange.connection.http2_limit() {
+        Some((id, limit)) => Some(Source { id, limit }),
+        None => session_source(&exchange.head.headers),
+    };
     Class { group: app.group, source, ..Class::default() }
+}
+
+fn session_source(headers: &HeaderMap) -> Option<Source> {
+    let session = cookies(headers, SESSION_COOKIE).next().filter(|id| !id.is_empty())?;
+    // The top bit keeps it apart from the numbers of connections.
+    let id = FnvBuildHasher::default().hash_one(session) | 1 << 63;
+    Some(Source { id, limit: SESSION_RUNNING })
 }
 
 /// The answer to a request whose handler has not run, and that may be sent again.

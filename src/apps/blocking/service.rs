@@ -39,7 +39,7 @@ impl BlockingService {
         if exchange.path_in_app().is_empty() {
             return Ok(add_slash(&exchange.head, &exchange.path));
         }
-        let mut class = admission::class(app, &*exchange.connection);
+        let mut class = admission::class(app, &exchange);
         let body = match exchange.body.take() {
             Some(body) => Box::pin(request_body::receive(body, app, &mut class)).await?,
             None => RequestBody::default(),

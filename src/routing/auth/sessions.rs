@@ -34,11 +34,20 @@ pub struct LoginTimeouts {
     lifetime: Duration,
 }
 
+/// What a request's cookie is worth to one `form_login`.
+pub enum Login {
+    Live(Arc<User>),
+    TimedOut,
+    Absent,
+}
+
 struct LoginSession {
     password: PasswordHash,
-    timeouts: LoginTimeouts,
     started: Instant,
     used: Instant,
+    /// The longest that it has gone unused. Once that passes a filter's `idle_timeout`, a use under
+    /// another filter does not revive it for that one.
+    longest_idle: Duration,
 }
 
 impl LoginTimeouts {
@@ -51,39 +60,54 @@ impl LoginTimeouts {
 }
 
 impl LoginSession {
-    fn is_live(&self, now: Instant) -> bool {
-        now < self.used + self.timeouts.idle_timeout && now < self.started + self.timeouts.lifetime
+    fn is_live(&self, timeouts: LoginTimeouts, now: Instant) -> bool {
+        self.longest_idle.max(now - self.used) < timeouts.idle_timeout
+            && now - self.started < timeouts.lifetime
     }
 }
 
 impl LoginSessions {
-    /// Makes a session, and gives the cookie's value.
+    /// Makes a session, and gives the cookie's value. If the user has too many, one ends: first
+    /// any that is past `timeouts`, then any whose cookie never came back, the stalest first.
     pub fn start(&self, account: &Account, timeouts: LoginTimeouts, now: Instant) -> String {
         let (name, token) = (&account.user.name, secret());
         let mut all = self.0.lock();
         let own = all.entry(name.clone()).or_default();
-        own.retain(|_, session| session.is_live(now));
+        let worth = |it: &LoginSession| (it.is_live(timeouts, now), it.used > it.started, it.used);
         if own.len() >= MAX_PER_USER
-            && let Some((&stalest, _)) = own.iter().min_by_key(|(_, session)| session.used)
+            && let Some((&least, _)) = own.iter().min_by_key(|(_, session)| worth(session))
         {
-            own.remove(&stalest);
+            own.remove(&least);
         }
-        let password = account.password.clone();
-        own.insert(token, LoginSession { password, timeouts, started: now, used: now });
+        let (password, longest_idle) = (account.password.clone(), Duration::ZERO);
+        own.insert(token, LoginSession { password, started: now, used: now, longest_idle });
         URL_SAFE_NO_PAD.encode([&token, name.as_bytes()].concat())
     }
 
-    /// The user whose live session the request carries.
-    pub fn user(&self, request: &HeaderMap, users: &Users, now: Instant) -> Option<Arc<User>> {
-        presented(request).find_map(|(name, token)| {
-            let account = users.get(&name)?;
+    /// Looks for a session in the request, and counts a use if it is live by these timeouts.
+    pub fn find(
+        &self,
+        request: &HeaderMap,
+        users: &Users,
+        timeouts: LoginTimeouts,
+        now: Instant,
+    ) -> Login {
+        let mut login = Login::Absent;
+        for (name, token) in presented(request) {
             let mut all = self.0.lock();
-            let session = all.get_mut(&name)?.get_mut(&token)?;
-            (session.is_live(now) && session.password == account.password).then(|| {
+            let session = all.get_mut(&name).and_then(|own| own.get_mut(&token));
+            let Some((session, account)) = session.zip(users.get(&name)) else { continue };
+            if session.password != account.password {
+                continue;
+            }
+            if session.is_live(timeouts, now) {
+                session.longest_idle = session.longest_idle.max(now - session.used);
                 session.used = now;
-                account.user.clone()
-            })
-        })
+                return Login::Live(account.user.clone());
+            }
+            login = Login::TimedOut;
+        }
+        login
     }
 
     /// Ends the sessions that the request carries.
@@ -150,21 +174,26 @@ mod tests {
         let (sessions, users, start) = (LoginSessions::default(), users(), Instant::now());
         let [idle, busy] = [(); 2].map(|()| log_in(&sessions, users.get("ann"), start));
         let live = |request, minutes: u32| {
-            sessions.user(request, &users, start + minutes * MINUTE).is_some()
+            matches!(
+                sessions.find(request, &users, TIMEOUTS, start + minutes * MINUTE),
+                Login::Live(_)
+            )
         };
         assert!(!live(&idle, 2));
         assert_eq!([1, 2, 3, 4, 5].map(|at| live(&busy, at)), [true, true, true, true, false]);
     }
 
     #[test]
-    fn many_logins_push_out_only_that_users_stalest() {
+    fn many_logins_push_out_only_that_users_stalest_that_was_never_used() {
         let (sessions, users, start) = (LoginSessions::default(), users(), Instant::now());
-        let [ann, bob] = ["ann", "bob"].map(|name| log_in(&sessions, users.get(name), start));
+        let logins = ["ann", "ann", "bob"].map(|name| log_in(&sessions, users.get(name), start));
+        let is_live =
+            |request, now| matches!(sessions.find(request, &users, TIMEOUTS, now), Login::Live(_));
+        assert!(is_live(&logins[1], start + MINUTE / 2));
         for _ in 0..MAX_PER_USER {
             log_in(&sessions, users.get("ann"), start + MINUTE);
         }
         assert_eq!(sessions.0.lock()["ann"].len(), MAX_PER_USER);
-        assert!(sessions.user(&ann, &users, start + MINUTE).is_none());
-        assert!(sessions.user(&bob, &users, start + MINUTE).is_some());
+        assert_eq!(logins.each_ref().map(|it| is_live(it, start + MINUTE)), [false, true, true]);
     }
 }

@@ -1,20 +1,20 @@
 //! Takes a request through the filters to its app, and the response back through them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use http::header::{CACHE_CONTROL, ORIGIN};
-use http::{HeaderMap, HeaderValue};
+use http::header::ORIGIN;
 
 use super::FiltersConfig;
+use super::caching::{forbid_storing, keep_from_shared_caches};
 use super::filter::{FilterRequest, Flow, Phase, ScopedFilter};
 use super::location::request_paths;
 use crate::api::Peer;
 use crate::api::pattern::MatchMode;
-use crate::exchange::{Exchange, Guards, Response, headers, host_name, not_found};
+use crate::exchange::{Exchange, Guards, Response, host_name, not_found};
 use crate::routing::Mount;
 use crate::routing::auth::Authenticator;
 use crate::telemetry::RequestRecord;
@@ -52,8 +52,8 @@ impl Filters {
         find_app: impl FnOnce(&Exchange) -> Option<Arc<Mount>>,
         record: &mut RequestRecord,
     ) -> Response {
-        let (matched, logged_in) = Default::default();
-        let mut chain = FilterChain { filters: self, mount: None, matched, logged_in };
+        let (matched, logged_in, is_refused) = Default::default();
+        let mut chain = FilterChain { filters: self, mount: None, matched, logged_in, is_refused };
         let mut response = chain.rewrite(&mut exchange).await;
         if response.is_none()
             && let Some(mount) = find_app(&exchange)
@@ -89,6 +89,9 @@ impl Filters {
             record.set_peer(&peer);
             keep_from_shared_caches(response.headers_mut());
         }
+        if chain.is_refused.get() {
+            forbid_storing(response.headers_mut());
+        }
         response
     }
 }
@@ -100,6 +103,8 @@ struct FilterChain {
     matched: RefCell<Vec<usize>>,
     /// The client, once a login has admitted it.
     logged_in: RefCell<Option<Peer>>,
+    /// Whether a guard has answered. That answer is for this client at this moment alone.
+    is_refused: Cell<bool>,
 }
 
 impl FilterChain {
@@ -138,16 +143,18 @@ impl FilterChain {
     async fn run(&self, selected: &[usize], exchange: &mut Exchange) -> Option<Response> {
         let Filters { list, authenticator } = &*self.filters;
         for &index in selected {
-            let ScopedFilter { scope, filter, .. } = &list[index];
+            let ScopedFilter { phase, scope, filter } = &list[index];
             let base = scope.base(self.mount.as_deref()).unwrap_or_default();
-            let wait = match filter.on_request(FilterRequest { exchange, base, authenticator }) {
+            let response = match filter.on_request(FilterRequest { exchange, base, authenticator })
+            {
                 Flow::Continue => continue,
                 Flow::Rewritten => break,
-                Flow::Respond(response) => return Some(response),
-                Flow::Wait(wait) => wait,
+                Flow::Respond(response) => Some(response),
+                Flow::Wait(wait) => wait.await,
             };
-            if let Some(response) = wait.await {
-                return Some(response);
+            if response.is_some() {
+                self.is_refused.set(phase.match_mode() == MatchMode::Guard);
+                return response;
             }
         }
         if exchange.peer.user.is_some() {
@@ -171,18 +178,4 @@ impl Guards for FilterChain {
         self.matched.borrow_mut().extend(&guards);
         Box::pin(async move { self.run(&guards, exchange).await })
     }
-}
-
-/// Makes `Cache-Control` private, and keeps what it says to the user's own browser.
-fn keep_from_shared_caches(response: &mut HeaderMap) {
-    let mut value = b"private".to_vec();
-    for directive in headers::items(response, CACHE_CONTROL) {
-        let name = directive.split(|&byte| byte == b'=').next().unwrap_or_default();
-        let is_named = |it: &str| name.eq_ignore_ascii_case(it.as_bytes());
-        if !["public", "private", "s-maxage"].into_iter().any(is_named) {
-            value.extend(b", ".iter().chain(directive));
-        }
-    }
-    let value = HeaderValue::try_from(value).expect("it is made of pieces of header values");
-    response.insert(CACHE_CONTROL, value);
 }

@@ -5,9 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, ORIGIN, SET_COOKIE, X_FRAME_OPTIONS};
+use http::header::{ALLOW, CONTENT_TYPE, HOST, ORIGIN, SET_COOKIE, X_FRAME_OPTIONS};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
+use super::caching::{forbid_storing, is_lasting_asset};
 use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
 use super::location::{encode_data, encode_url, redirect, requested_target};
 use super::login::Roles;
@@ -15,7 +16,7 @@ use super::scope::{below, literal};
 use crate::api::{CleanPath, Error, Result, escape_html};
 use crate::config::{self, Table};
 use crate::exchange::{Exchange, Response, ResponseBody, error_response, refuse};
-use crate::routing::auth::{Credentials, Denial, LoginTimeouts, login_cookie};
+use crate::routing::auth::{Credentials, Denial, Login, LoginTimeouts, login_cookie};
 
 const LOGIN_PAGE: &str = concat!(include_str!("page/head.html"), include_str!("page/login.html"));
 const LOGOUT_PAGE: &str = concat!(include_str!("page/head.html"), include_str!("page/logout.html"));
@@ -28,6 +29,7 @@ const FORM_TIME: Duration = Duration::from_secs(30);
 struct FormLogin {
     roles: Roles,
     login_path: CleanPath,
+    timeouts: LoginTimeouts,
 }
 
 /// Answers at the login and logout paths.
@@ -60,7 +62,7 @@ pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> config::Result<()
     };
     let template = template.trim_start_matches('\u{feff}').into();
     let timeouts = LoginTimeouts::read(table)?;
-    builder.add(Phase::Login, FormLogin { roles, login_path: login_path.clone() });
+    builder.add(Phase::Login, FormLogin { roles, login_path: login_path.clone(), timeouts });
     builder.scope = builder.scope.with_every_path();
     builder.add(Phase::LoginPage, LoginPages { login_path, logout_path, template, timeouts });
     Ok(())
@@ -70,18 +72,32 @@ impl Filter for FormLogin {
     fn on_request(&self, request: FilterRequest) -> Flow<'_> {
         let FilterRequest { exchange, base, authenticator } = request;
         let (sessions, users) = (authenticator.sessions(), &authenticator.users);
-        let from_cookie = || sessions.user(&exchange.head.headers, users, Instant::now());
-        if let Some(user) = exchange.peer.user.clone().or_else(from_cookie) {
+        let known = exchange.peer.user.clone();
+        let user = match sessions.find(&exchange.head.headers, users, self.timeouts, Instant::now())
+        {
+            Login::Live(user) => known.or(Some(user)),
+            // Even if a login with longer timeouts has just admitted it.
+            Login::TimedOut => None,
+            Login::Absent => known,
+        };
+        if let Some(user) = user {
             return self.roles.admit(user, exchange).into();
         }
         let login = address(base, &self.login_path);
-        Flow::Respond(uncached(if matches!(exchange.head.method, Method::GET | Method::HEAD) {
+        Flow::Respond(if matches!(exchange.head.method, Method::GET | Method::HEAD) {
             let next = requested_target(exchange);
             redirect(StatusCode::SEE_OTHER, format!("{login}?next={}", encode_data(&next)))
         } else {
             // A redirect would lose the body, and look like success to a script.
             refuse(StatusCode::FORBIDDEN, format!("log in at {login} first"))
-        }))
+        })
+    }
+
+    /// Else Back would show the guarded pages after a logout.
+    fn on_response(&self, response: &mut Response, _: Option<&HeaderValue>) {
+        if !is_lasting_asset(response.headers()) {
+            forbid_storing(response.headers_mut());
+        }
     }
 }
 
@@ -92,7 +108,7 @@ impl Filter for LoginPages {
         if !is_logout && path != Some(self.login_path.as_str()) {
             return Flow::Continue;
         }
-        Flow::Wait(Box::pin(async move { Some(uncached(self.serve(request, is_logout).await)) }))
+        Flow::Wait(Box::pin(async move { Some(self.serve(request, is_logout).await) }))
     }
 }
 
@@ -224,9 +240,4 @@ async fn read_form(exchange: &mut Exchange) -> Result<Vec<u8>> {
         Ok::<_, Error>(form)
     };
     tokio::time::timeout(FORM_TIME, read).await.unwrap_or_else(|_| Err(body.stalled()))
-}
-
-fn uncached(mut response: Response) -> Response {
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
 }

@@ -39,7 +39,8 @@ pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
 
 impl Filter for HeaderEdits {
     fn on_response(&self, response: &mut Response, _: Option<&HeaderValue>) {
-        if !self.on_errors && response.status().as_u16() >= 400 {
+        // A temporary redirect is how an app's own login refuses a request.
+        if !self.on_errors && matches!(response.status().as_u16(), 302 | 303 | 307 | 400..) {
             return;
         }
         let headers = response.headers_mut();

@@ -3,6 +3,7 @@
 //! To add a type, write a file that implements [`filter::Filter`], and list it in [`TYPES`].
 
 mod address;
+mod caching;
 mod chain;
 mod cors;
 mod filter;

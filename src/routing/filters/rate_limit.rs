@@ -22,13 +22,20 @@ const TRACKED_CLIENTS: usize = 50_000;
 struct RateLimit {
     requests: NonZeroU32,
     per: Duration,
-    full_at: Mutex<LruMap<ClientKey, Instant, TRACKED_CLIENTS>>,
+    buckets: Mutex<Buckets>,
+}
+
+/// Clients that were seen once are kept apart, so that a flood of them pushes out only each other.
+#[derive(Debug, Default)]
+struct Buckets {
+    seen_once: LruMap<ClientKey, Instant, TRACKED_CLIENTS>,
+    seen_again: LruMap<ClientKey, Instant, TRACKED_CLIENTS>,
 }
 
 pub fn read(table: &mut Table, builder: &mut FilterBuilder) -> Result<()> {
     let requests = table.require("requests", "300")?;
     let per = table.timeout("per", Duration::from_secs(60))?;
-    builder.add(Phase::RateLimit, RateLimit { requests, per, full_at: Mutex::default() });
+    builder.add(Phase::RateLimit, RateLimit { requests, per, buckets: Mutex::default() });
     Ok(())
 }
 
@@ -52,8 +59,11 @@ impl RateLimit {
     /// Takes one request from the client's bucket, or says how long it is until there is one.
     fn take(&self, client: ClientKey, now: Instant) -> std::result::Result<(), Duration> {
         let Self { requests, per, .. } = *self;
-        let mut buckets = self.full_at.lock();
-        let full_at = buckets.entry(client, || now);
+        let Buckets { seen_once, seen_again } = &mut *self.buckets.lock();
+        let full_at = match seen_again.remove(&client).or_else(|| seen_once.remove(&client)) {
+            Some(full_at) => seen_again.entry(client, || full_at),
+            None => seen_once.entry(client, || now),
+        };
         let after = now.max(*full_at) + per / requests.get();
         if after > now + per {
             return Err(after - (now + per));
@@ -73,12 +83,18 @@ mod tests {
         let limiter = RateLimit {
             requests: 3.try_into().unwrap(),
             per: 30 * second,
-            full_at: Mutex::default(),
+            buckets: Mutex::default(),
         };
         let start = Instant::now();
         let take = |seconds: u32| limiter.take(ClientKey::new(None), start + seconds * second);
         assert_eq!([0, 0, 0, 0].map(take), [Ok(()), Ok(()), Ok(()), Err(10 * second)]);
         assert_eq!([9, 10, 10].map(take), [Err(second), Ok(()), Err(10 * second)]);
         assert_eq!([900; 4].map(take), [Ok(()), Ok(()), Ok(()), Err(10 * second)]);
+
+        for other in 0..3 * TRACKED_CLIENTS as u32 {
+            let other = ClientKey::new(Some(other.to_be_bytes().into()));
+            assert_eq!(limiter.take(other, start + 900 * second), Ok(()));
+        }
+        assert_eq!(take(900), Err(10 * second), "a flood of other clients does not refill it");
     }
 }

@@ -53,6 +53,8 @@ fn server(page: &mut Page, status: &Status) {
         .each("connector", status.connectors.iter().map(|(name, c)| (name, c.max_connections)));
     page.family("quaycat_log_lost_lines_total", "Lines lost to a full or slow disk.")
         .each("log", status.lost_log_lines.iter());
+    page.family("quaycat_unsaved_sessions", "Sessions whose changes the disk would not take.")
+        .add(&[], status.unsaved_sessions);
     let Some(process) = &status.process else { return };
     let usage = &process.usage;
     page.family("process_cpu_seconds_total", "User and system time.").add(&[], usage.cpu_seconds);

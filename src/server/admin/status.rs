@@ -42,6 +42,7 @@ pub(super) struct Status {
     running: Vec<RunningRequest>,
     pub process: Option<ProcessStatus>,
     pub lost_log_lines: BTreeMap<&'static str, u64>,
+    pub unsaved_sessions: usize,
     #[serde(skip)]
     pub requests_by_app: BTreeMap<String, RequestStats>,
 }
@@ -123,6 +124,7 @@ impl Status {
             requests: telemetry.stats(),
             process: ProcessStatus::now(),
             lost_log_lines: lost.into(),
+            unsaved_sessions: server.sessions.unsaved(),
             requests_by_app,
         }
     }

@@ -19,7 +19,7 @@
  *   executors: Record<string, Executor>, apps: Record<string, App>,
  *   last_reload: ?{time: string, outcome: "applied" | "partial" | "refused", problems: string[]},
  *   draining: {app: string, kind: string, version: number, age_seconds: number}[],
- *   connectors: Record<string, {connections: number}>,
+ *   connectors: Record<string, {connections: number}>, unsaved_sessions: number,
  *   running: {executor: string, thread: string, request: string, age_seconds: number}[],
  *   process: ?{cpu_seconds: number, resident_bytes: number, descriptors: number},
  * }} Status

@@ -50,7 +50,7 @@ function alarming(value) {
  * @param {Status} status
  * @param {Record<string, number>} values
  */
-export function showTiles({ process, connectors }, values) {
+export function showTiles({ process, connectors, unsaved_sessions }, values) {
   const served = Object.entries(connectors).filter(([name]) => name !== "admin");
   const connections = sum(served, ([, connector]) => connector.connections);
   /** @type {[string, Node | string, string][]} */
@@ -63,6 +63,7 @@ export function showTiles({ process, connectors }, values) {
     ["Memory", bytes(process?.resident_bytes ?? NaN),
       `CPU ${count(values.cpu * 100)}%, ${count(process?.descriptors ?? NaN)} fds`],
   ];
+  if (unsaved_sessions > 0) tiles.unshift(["Unsaved sessions", alarming(unsaved_sessions), "lost at a stop; see the log"]);
   byId("tiles").replaceChildren(...tiles.map(([title, value, detail]) =>
     element("div", "card", element("dt", "", title), element("dd", "value", value), element("dd", "muted", detail))));
 }
