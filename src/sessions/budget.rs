@@ -83,7 +83,7 @@ impl Budget {
         self.evictable_by_app.remove(&(app.clone(), used, id));
     }
 
-    /// Takes the oldest session whose eviction helps `app`. For memory, the large go first.
+    /// Takes the oldest session whose eviction helps `app`.
     pub fn pop_evictable(&mut self, app: &Arc<str>, shortage: Shortage) -> Option<(Arc<str>, Id)> {
         let [small, large] = self.evictable.each_ref().map(|sessions| {
             sessions.first_key_value().map(|(&(used, id), app)| (app.clone(), used, id))
@@ -93,7 +93,7 @@ impl Budget {
                 let first = self.evictable_by_app.range((app.clone(), 0, Id(0))..).next();
                 first.filter(|(owner, ..)| owner == app).cloned()
             }
-            Shortage::Memory => large.or(small),
+            Shortage::Memory => small.into_iter().chain(large).min_by_key(|(_, used, _)| *used),
             Shortage::LargeMemory => large,
         }?;
         self.remove_evictable(&app, id, used);

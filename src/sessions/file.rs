@@ -79,7 +79,9 @@ impl SessionFile {
         }
         self.with_database("load", |database| {
             // redb checks no checksum as it reads, and would give damaged data as if it were sound.
-            database.check_integrity().map_err(unusable)?;
+            if !database.check_integrity().map_err(unusable)? {
+                tracing::warn!("the session file was repaired, and may lack its latest changes");
+            }
             let transaction = database.begin_read()?;
             let (times, data) = (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
             for row in times.iter()? {
@@ -176,8 +178,9 @@ impl SessionFile {
     fn open(&mut self) -> DbResult<Database> {
         self.lock()?;
         // Without the room, `save_revoked` may fail, and then says so.
-        let revoked = open_private(&self.folder.join("revoked"))?;
-        let _ = fallocate(revoked, FallocateFlags::empty(), 0, REVOKED_SIZE);
+        if let Ok(revoked) = open_private(&self.folder.join("revoked")) {
+            let _ = fallocate(revoked, FallocateFlags::empty(), 0, REVOKED_SIZE);
+        }
         if !self.path().try_exists()? {
             self.create()?;
         }

@@ -52,8 +52,9 @@ fn concurrent_requests_lose_no_update() {
 }
 
 #[test]
-fn a_panic_still_saves_lets_go_and_sets_the_cookie() {
+fn a_panic_saves_nothing_and_lets_go() {
     for client in both() {
+        client.get("/session/add/reply");
         assert_eq!(client.get("/session/add/panic").status(), 500);
         assert_eq!(client.get("/session/read").text(), "1");
     }

@@ -186,3 +186,41 @@ fn the_request_carries_its_user_on() {
     ask(&server, "GET /shop/", &[&basic("bob", PASSWORD)]);
     eventually("the request is logged", || read(&server.site, "access.log") == "bob 200\n");
 }
+
+#[test]
+fn guarded_pages_and_a_guards_answers_are_not_stored() {
+    let year = "max-age=31536000, immutable";
+    let server = shop(&format!(
+        "{}[[filter]]\ntype = 'address'\npaths = '/shop/docs/*'\nallow = []
+         [[filter]]\ntype = 'headers'\npaths = ['*.txt', '*.html']
+         set = {{ Cache-Control = '{year}', CDN-Cache-Control = '{year}' }}",
+        conf("form_login")
+    ));
+    let ann = cookie(&server, "ann");
+    for (path, header, status, caching) in [
+        ("/shop/open.txt", "A: b", 303, "no-store"),
+        ("/shop/docs/start.html", &ann, 403, "no-store"),
+        ("/shop/", &ann, 200, "private, no-store"),
+        ("/shop/index.html", &ann, 200, "private, no-store"),
+        ("/shop/open.txt", &ann, 200, &format!("private, {year}")),
+    ] {
+        let reply = ask(&server, &format!("GET {path}"), &[header]);
+        assert_eq!((reply.status, reply.header("cache-control")), (status, Some(caching)));
+        assert_eq!(reply.header("cdn-cache-control"), None);
+    }
+}
+
+#[test]
+fn each_form_login_has_its_own_idle_timeout() {
+    let filter = "[[filter]]\ntype = 'form_login'\napp = 'shop'\n";
+    let strict = format!("{filter}paths = '/admin/*'\nidle_timeout = '1s'\n");
+    for filters in [format!("{strict}{filter}"), format!("{filter}{strict}")] {
+        let server = shop(&format!("{}{filters}", *USERS));
+        let ann = cookie(&server, "ann");
+        let status = |line| ask(&server, line, &[&ann]).status;
+        assert_eq!(status("GET /shop/admin/"), 200);
+        // Asking whether it has timed out would count as a use.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        assert_eq!(["GET /shop/", "GET /shop/admin/", "GET /shop/"].map(status), [200, 303, 200]);
+    }
+}

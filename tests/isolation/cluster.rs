@@ -1,26 +1,15 @@
 //! Two servers that share a real Redis, behind a real nginx.
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
-use crate::rig::{ISOLATED, cookie, shop_site};
+use crate::rig::{ISOLATED, cookie, shop_site, start_redis};
 use crate::support::{Client, Daemon, Server, Signal, Site, eventually, nginx};
 
 const VISITORS: usize = 4;
 const CLIENTS_EACH: usize = 2;
 const UPDATES_EACH: usize = 150;
-
-fn start_redis(home: &Site) -> Daemon {
-    let socket = home.path("redis.sock");
-    let mut command = Command::new("redis-server");
-    command.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket);
-    let redis = Daemon::start(command.current_dir(home.path("")).stdout(Stdio::null()));
-    eventually("Redis listens", || UnixStream::connect(&socket).is_ok());
-    redis
-}
 
 fn start_nginx(home: &Site, nodes: &[Server]) -> (Daemon, SocketAddr) {
     let front = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();

@@ -5,6 +5,7 @@ mod crashes;
 mod lifecycle;
 mod likeness;
 mod rig;
+mod sessions;
 mod settings;
 #[path = "../support/mod.rs"]
 pub mod support;

@@ -1,9 +1,11 @@
 //! What every store promises.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
+use crate::sessions::config::Location;
 use crate::sessions::{AppSessionsConfig, Sessions, SessionsConfig};
 use tempfile::TempDir;
 
@@ -83,6 +85,46 @@ fn a_held_session_can_be_read_and_is_waited_for_only_so_long() {
 }
 
 #[test]
+fn a_request_beyond_max_waiting_is_refused_at_once() {
+    on_every_store("wait = '1h'\nmax_waiting = 2", |sessions| {
+        let store = shop(sessions);
+        let id = store.create().unwrap();
+        thread::scope(|scope| {
+            let visit = || store.open(&id).and_then(|_| store.close(&id, None)).is_ok();
+            let visits = [(); 5].map(|()| scope.spawn(visit));
+            wait_until(|| visits.iter().filter(|it| it.is_finished()).count() == 3);
+            store.close(&id, None).unwrap();
+            assert_eq!(
+                visits.into_iter().filter_map(|it| it.join().ok()).filter(|ok| *ok).count(),
+                2
+            );
+        });
+    });
+}
+
+#[test]
+fn at_max_memory_the_oldest_new_session_of_any_app_makes_way() {
+    let sessions = open("store = 'memory'\nmax_memory = '1MiB'", Path::new("unused"));
+    let (store, blog) = (shop(&sessions), sessions.store("blog", AppSessionsConfig::default()));
+    let established = saved(&*blog, "0");
+    increment(&*blog, &established);
+    let flood = Vec::from_iter((0..2000).map(|_| saved(&*blog, &"x".repeat(1000))));
+    assert!(sessions.count("blog").unwrap() < 1000);
+    let newcomers = [(); 5].map(|()| saved(&*store, &"x".repeat(100_000)));
+    assert!(newcomers.iter().all(|id| store.peek(id).unwrap().is_some()));
+    assert_eq!(blog.peek(&flood[0]).unwrap(), None);
+
+    store.open(&newcomers[0]).unwrap();
+    store.close(&newcomers[0], Some(&[0; 250_000])).unwrap();
+    store.open(&newcomers[1]).unwrap();
+    assert_unavailable(store.close(&newcomers[1], Some(&[0; 250_000])), "no room");
+    assert_eq!(store.open(&newcomers[1]).unwrap().unwrap().len(), 100_000);
+    assert_eq!(increment(&*blog, &established), 2);
+    store.destroy(&newcomers[1]).unwrap();
+    saved(&*store, &"x".repeat(100_000));
+}
+
+#[test]
 fn renewing_moves_the_data_and_the_hold_even_at_the_cap() {
     on_every_store("max = 1\nwait = '50ms'", |sessions| {
         let store = shop(sessions);
@@ -120,6 +162,7 @@ fn only_an_unused_session_expires_and_that_frees_its_place() {
         let store = sessions.store("shop", app_settings("timeout = '700ms'"));
         let (held, in_use) = (store.create().unwrap(), saved(&*store, "in use"));
         let idle = saved(&*store, "idle");
+        store.peek(&idle).unwrap();
         wait_until(|| {
             assert_eq!(text(store.peek(&in_use)).unwrap(), "in use");
             store.create().is_ok()
@@ -159,8 +202,12 @@ fn the_manager_counts_expires_and_forgets() {
         assert_eq!(sessions.idle_times("shop").unwrap(), [Duration::ZERO]);
 
         sessions.forget("shop").unwrap();
-        assert_unavailable(store.close(&held, Some(b"late")), "not saved");
-        assert_eq!(sessions.count("shop").unwrap(), 0);
+        if matches!(sessions.config.location, Location::Shared(_)) {
+            store.close(&held, Some(b"other servers may still run the app")).unwrap();
+        } else {
+            assert_unavailable(store.close(&held, Some(b"late")), "not saved");
+            assert_eq!(sessions.count("shop").unwrap(), 0);
+        }
         assert_eq!(text(blog.peek(&post)).unwrap(), "post");
     });
 }

@@ -73,7 +73,7 @@ fn no_file_or_thread_comes_before_the_first_session() {
     drop(open("", work));
     let sessions = open("", work);
     assert_eq!(shop(&sessions).open(&"a".repeat(32)).unwrap(), None);
-    assert!(threads() == before && !work.exists());
+    assert!(threads() == before && !file(work).exists());
     saved(&*shop(&sessions), "x");
     assert_eq!(threads(), before + 1);
     sessions.close().unwrap();
@@ -150,12 +150,11 @@ fn a_full_disk_is_logged_once_and_caught_up_with() {
 #[test]
 fn a_file_that_cannot_be_used_says_why_and_is_left_alone() {
     let work = TempDir::new().unwrap();
-    let (first, second) = (open("", work.path()), open("", work.path()));
+    let first = open("", work.path());
+    assert!(refusal(work.path()).contains("another server is using"));
     let id = saved(&*shop(&first), "x");
     wait_until(|| on_disk(work.path(), &id).is_some());
     assert!(refusal(work.path()).contains("another server is using"));
-    saved(&*shop(&second), "y");
-    assert!(second.close().unwrap_err().to_string().contains("another server is using"));
     drop(first);
 
     let database = Database::open(file(work.path())).unwrap();
@@ -169,6 +168,28 @@ fn a_file_that_cannot_be_used_says_why_and_is_left_alone() {
     let damaged = work_with(b"not a database at all");
     assert!(refusal(damaged.path()).contains("if the file is damaged"));
     assert_eq!(fs::read(file(damaged.path())).unwrap(), b"not a database at all");
+}
+
+#[test]
+fn damage_anywhere_is_refused_or_harmless() {
+    let work = TempDir::new().unwrap();
+    let sessions = open("", work.path());
+    let data = "x".repeat(1000);
+    let ids = Vec::from_iter((0..300).map(|_| saved(&*shop(&sessions), &data)));
+    drop(sessions);
+    let sound = fs::read(file(work.path())).unwrap();
+    for start in (0..sound.len()).step_by(32 << 10) {
+        let mut damaged = sound.clone();
+        damaged[start..].iter_mut().take(32 << 10).for_each(|byte| *byte = 0);
+        let work = work_with(&damaged);
+        match Sessions::open(read("", SessionsConfig::read).unwrap(), work.path()) {
+            Err(error) => assert!(error.to_string().contains("if the file is damaged"), "{error}"),
+            Ok(sessions) => {
+                assert!(ids.iter().all(|id| text(shop(&sessions).peek(id)).unwrap() == data));
+                sessions.close().unwrap();
+            }
+        }
+    }
 }
 
 /// The fixture holds one session of `shop`, which expires in the year 2200.

@@ -144,7 +144,7 @@ pub fn await_parent() {
 /// A redis-server on a loopback port, with a password, that keeps its data across a restart.
 pub struct Redis {
     pub process: Option<Process>,
-    port: u16,
+    pub port: u16,
     home: TempDir,
 }
 

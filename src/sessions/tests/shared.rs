@@ -1,7 +1,9 @@
 //! Several servers on one Redis, and what happens when either side fails.
 
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::Path;
-use std::thread;
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
 
 use rustix::process::Signal;
 
@@ -103,6 +105,30 @@ fn connections_are_bounded_and_replaced_unnoticed() {
     let closed: usize = redis.command(&["CLIENT", "KILL", "TYPE", "normal"]).unwrap();
     assert!((1..=33).contains(&closed), "{closed}");
     redis.command::<()>(&["SCRIPT", "FLUSH"]).unwrap();
+    assert_eq!(increment(&*shop(&node), &id), 2);
+}
+
+#[test]
+fn a_connection_that_is_dropped_in_silence_is_replaced() {
+    let redis = Redis::start();
+    let firewall = TcpListener::bind("127.0.0.1:0").unwrap();
+    let front = firewall.local_addr().unwrap().to_string();
+    let back = format!("127.0.0.1:{}", redis.port);
+    let node = open(&redis.setting().replace(&back, &front), Path::new("unused"));
+    let (passed, upstreams) = mpsc::channel();
+    thread::spawn(move || {
+        for client in firewall.incoming().map(Result::unwrap) {
+            let (client, server) = (Arc::new(client), Arc::new(TcpStream::connect(&back).unwrap()));
+            passed.send((client.clone(), server.clone())).unwrap();
+            for (from, to) in [(client.clone(), server.clone()), (server, client)] {
+                thread::spawn(move || io::copy(&mut &*from, &mut &*to));
+            }
+        }
+    });
+    let id = saved(&*shop(&node), "1");
+    // The client's side stays open, and hears nothing.
+    let dropped = Vec::from_iter(upstreams.try_iter());
+    dropped.iter().for_each(|(_, server)| _ = server.shutdown(Shutdown::Both));
     assert_eq!(increment(&*shop(&node), &id), 2);
 }
 

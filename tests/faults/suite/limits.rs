@@ -4,7 +4,7 @@ use rustix::process::Resource;
 
 use super::SuiteRun;
 use super::requests::{
-    HELLO, MULTIPART, SMALL_FILE, WORKLOAD, ask_once, deploy_zip, get, get_with,
+    HELLO, MULTIPART, SMALL_FILE, WORKLOAD, ask_once, cookie, deploy_zip, get, get_with,
 };
 use super::requests::{post, post_head, upload};
 use super::results::{Expected, Results};
@@ -83,7 +83,8 @@ pub fn limits(suite_run: &SuiteRun) {
         let whole = ask_once(&server, &get_with("/files/wide.txt", &ranges));
         results.record(&whole, Expected::body(&"x".repeat(1000)));
         for _ in 0..MOST_SESSIONS {
-            results.record(&ask_once(&server, &get("/bench/session")), Expected::body("1"));
+            let again = get_with("/bench/session", &cookie(&server.get("/bench/session")));
+            results.record(&ask_once(&server, &again), Expected::body("2"));
         }
         results.record(&ask_once(&server, &get("/bench/session")), Expected::refusal(&[503]));
         zips(&server, results);

@@ -11,6 +11,7 @@ mod requests;
 mod resources;
 mod results;
 mod runner;
+mod session_floods;
 mod signals;
 mod sizes;
 mod soak;
@@ -23,6 +24,7 @@ pub use handlers::{hangs, overload, panics};
 pub use limits::limits;
 pub use redeploys::redeploys;
 pub use resources::{descriptors, full_disk, threads};
+pub use session_floods::session_floods;
 pub use signals::{sigkill, sigterm};
 pub use sizes::sizes;
 pub use soak::soak;
@@ -37,6 +39,7 @@ macro_rules! with_scenarios {
         $receiver! {
             overload, idle, slow_heads, slow_uploads, slow_readers, vanishing, panics, hangs,
             silent_upstream,
+            session_floods,
             descriptors, threads, full_disk, sigterm, sigkill, redeploys, limits, sizes, soak
         }
     };

@@ -12,7 +12,7 @@ use super::requests::{SPILLED, latch, spilled_parts, upload};
 use super::results::Expected;
 use super::runner::{FaultRunner, Ordinary, at_once};
 use super::usage::limit;
-use crate::support::eventually;
+use crate::support::{Server, Signal, Site, Tmpfs, eventually};
 
 /// More clients than descriptors, some of whose requests need a descriptor of their own.
 pub fn descriptors(suite_run: &SuiteRun) {
@@ -74,22 +74,40 @@ pub fn threads(suite_run: &SuiteRun) {
     });
 }
 
-/// No file can grow, under the access log, uploads, sessions and a redeploy. Then there is room.
+/// The disk is full under the access log, uploads, sessions and a redeploy. Then there is room.
+/// The quick form needs no privileges: a limit on file size stands in for the disk.
 pub fn full_disk(suite_run: &SuiteRun) {
-    let log = "access_log = { file = 'access.log', format = '<%U %s>' }";
-    let site = suite_run.site(&format!("{WORKLOAD}{log}"));
-    deploy_probe(&site, 1);
-    let mut server = suite_run.start(&site);
+    let site = suite_run.site(&format!(
+        "{WORKLOAD}access_log = {{ file = 'work/access.log', format = '<%U %s>' }}"
+    ));
+    let run = |set_full: &dyn Fn(&Server, bool)| {
+        serve_on_full_disk(suite_run, &site, set_full);
+        stop_on_full_disk(suite_run, &site, set_full);
+    };
+    if suite_run.is_full {
+        let on_tmpfs = |disk: &Tmpfs| {
+            run(&|_, is_full| if is_full { disk.fill() } else { disk.free() });
+        };
+        Tmpfs::with(&site.path("work"), 128, on_tmpfs).expect("mounting a tmpfs needs root");
+    } else {
+        fs::create_dir(site.path("work")).unwrap();
+        run(&|server, is_full| limit(server, Resource::Fsize, is_full.then_some(1001)));
+    }
+}
+
+fn serve_on_full_disk(suite_run: &SuiteRun, site: &Site, set_full: &dyn Fn(&Server, bool)) {
+    deploy_probe(site, 1);
+    let mut server = suite_run.start(site);
     let (clients, rounds) = suite_run.pick((2, 20), (16, 200));
     let visitors: Vec<String> =
         (0..clients).map(|_| cookie(&server.get("/bench/session"))).collect();
     let visit = |number: usize| get_with("/bench/session", &visitors[number]);
     let (large, size) = (upload("/bench/upload", 1, "a", SPILLED), SPILLED.to_string());
-    let logged = || fs::read_to_string(site.path("access.log")).unwrap();
+    let logged = || fs::read_to_string(site.path("work/access.log")).unwrap();
 
     FaultRunner::new(suite_run, &server, Ordinary::Handler).run(|results| {
-        limit(&server, Resource::Fsize, Some(1001));
-        deploy_probe(&site, 2);
+        set_full(&server, true);
+        deploy_probe(site, 2);
         at_once(clients, |number| {
             let mut client = server.connect();
             for count in 2..2 + rounds {
@@ -101,9 +119,9 @@ pub fn full_disk(suite_run: &SuiteRun) {
         server.await_log("the access log is losing lines");
         eventually("the redeploy fails", || server.status()["apps"]["probe"]["error"].is_string());
         results.record(&ask_once(&server, &get("/probe/version")), Expected::body("1"));
-        results.require(spilled_parts(&site) == 0, "temporary files were left");
+        results.require(spilled_parts(site) == 0, "temporary files were left");
 
-        limit(&server, Resource::Fsize, None);
+        set_full(&server, false);
         results.record(&ask_once(&server, &large), Expected::body(&size));
         eventually("the log goes on", || logged().contains("</bench/upload 200>"));
         let is_joined = |line: &str| line.matches('<').count() > 1;
@@ -111,13 +129,37 @@ pub fn full_disk(suite_run: &SuiteRun) {
         server.reload(&fs::read_to_string(site.path("server.toml")).unwrap());
         eventually("the redeploy is made up for", || server.get("/probe/version").text() == "2");
         format!(
-            "No file can grow during {} session changes and uploads, and a redeploy",
+            "The disk is full during {} session changes and uploads, and a redeploy",
             clients * rounds
         )
     });
     server.stop();
-    let server = suite_run.start(&site);
+    let server = suite_run.start(site);
     for number in 0..clients {
         assert_eq!(ask_once(&server, &visit(number)).unwrap().text(), (2 + rounds).to_string());
     }
+}
+
+/// A change that the disk will not take is shown and fails the stop. A logout is kept all the same.
+fn stop_on_full_disk(suite_run: &SuiteRun, site: &Site, set_full: &dyn Fn(&Server, bool)) {
+    let mut server = suite_run.start(site);
+    let [stayer, leaver] = [(); 2].map(|()| cookie(&server.get("/probe/session")));
+    let count = |server: &Server, query: &str, visitor: &str| {
+        ask_once(server, &get_with(&format!("/probe/session{query}"), visitor)).unwrap().text()
+    };
+    server.stop();
+
+    let mut server = suite_run.start(site);
+    set_full(&server, true);
+    // More than the file has room for inside it.
+    (0..40).for_each(|_| assert_eq!(server.get("/probe/keep?bytes=250000").text(), "kept"));
+    assert_eq!(count(&server, "?logout", &leaver), "2");
+    assert!(server.status()["unsaved_sessions"].as_u64() > Some(0));
+    assert!(!server.admin("/metrics").text().contains("\nquaycat_unsaved_sessions 0"));
+    server.signal(Signal::TERM);
+    assert_eq!(server.wait().code(), Some(1));
+    server.await_log("sessions were not saved");
+
+    let server = suite_run.start(site);
+    assert_eq!([stayer, leaver].map(|visitor| count(&server, "", &visitor)), ["2", "1"]);
 }

@@ -181,5 +181,11 @@ fn count_in_session(request: &mut Request) -> Result<Response> {
     let session = request.session()?;
     let count = session.get::<u64>("count").unwrap_or(0) + 1;
     session.set("count", count)?;
+    if let Ok(milliseconds) = request.query().parse("sleep") {
+        std::thread::sleep(std::time::Duration::from_millis(milliseconds));
+    }
+    if request.query().get("logout").is_some() {
+        session.invalidate()?;
+    }
     Ok(reply::text(count.to_string()))
 }

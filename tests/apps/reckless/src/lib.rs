@@ -21,6 +21,17 @@ fn app() -> App {
         })
         .servlet("/crash", crash)
         .servlet("/session", session)
+        .post("/floats", |request| {
+            let floats: Vec<f64> = request.json()?;
+            request.session()?.set("floats", floats)?;
+            Ok(reply::text("kept"))
+        })
+        .get("/floats", |request| reply::json(&request.session()?.get::<Vec<f64>>("floats")))
+        .post("/save", |request| {
+            let part = request.multipart()?.take("f").ok_or_else(Error::not_found)?;
+            part.save(request.context().data_dir()?.join("saved"))?;
+            Ok(reply::text("saved"))
+        })
         .servlet("/mirror/*", mirror)
         .servlet("/log", |_| {
             log::warn!("a warning\nof two lines");
@@ -91,6 +102,8 @@ fn session(request: &mut Request) -> Result<Response> {
     let count = session.get::<u64>("count").unwrap_or(0) + 1;
     session.set("count", count)?;
     match query.get("do") {
+        Some("panic") => panic!("between two changes"),
+        Some("forward_to_panic") => return request.forward("/session?do=panic"),
         Some("renew") => session.renew()?,
         Some("invalidate") => session.invalidate()?,
         Some("bloat") => session.set("ballast", "x".repeat(1 << 20))?,
