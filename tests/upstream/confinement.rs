@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use crate::rig::{APPS, await_some, is_running, python_app};
-use crate::support::{Server, Site, eventually};
+use crate::support::{Server, Signal, Site, eventually, run};
 
 fn start(keys: &str) -> Server {
     Server::start(&format!("[app.shop]\n{keys}"))
@@ -54,7 +54,6 @@ fn a_program_that_listens_beyond_loopback_is_refused_with_the_fix() {
 fn a_listener_that_is_not_the_programs_gets_no_request_unless_that_is_allowed() {
     for is_allowed in [false, true] {
         let front = start("builtin = 'workload'");
-        assert!(front.get("/shop/hello").status == 200);
         front.site.write(
             "server.toml",
             format!(
@@ -62,14 +61,14 @@ fn a_listener_that_is_not_the_programs_gets_no_request_unless_that_is_allowed() 
              allow_foreign_listener = {is_allowed}"
             ),
         );
-        front.signal(crate::support::Signal::HUP);
+        front.signal(Signal::HUP);
         let port = || fs::read_to_string(front.site.path("port")).ok()?.trim().parse::<u16>().ok();
         let _other = TcpListener::bind(("127.0.0.1", await_some("it has a port", port))).unwrap();
         if is_allowed {
             front.await_status("/apps/shop/process/state", "running");
         } else {
             assert!(start_error(&front).contains("a process that it did not start"));
-            assert!(front.get("/shop/hello").status == 200);
+            assert_eq!(front.get("/shop/hello").status, 200);
         }
     }
 }
@@ -114,7 +113,7 @@ fn no_query_or_password_that_a_program_prints_is_shown() {
     eventually("both are logged", || front.log().matches("HTTP/1.1\" 200").count() == 2);
     assert!(!front.log().contains("sesame"));
 
-    let script = "echo cannot reach postgres://ann:@db/shop or http://db/?key=sesame";
+    let script = "echo cannot reach postgres://ann:sesame@db/shop or http://db/?key=sesame";
     let front = start(&format!("command = ['sh', '-c', {script:?}]"));
     assert!(start_error(&front).contains("cannot reach postgres://ann:"));
     assert!(!(front.log() + &front.admin("/status").text()).contains("sesame"));
@@ -136,7 +135,7 @@ fn orphans_are_reaped_when_the_server_is_process_1() {
     command.arg(env!("CARGO_BIN_EXE_quaycat")).args(Site::arguments()).current_dir(site.path(""));
     let front = site.start_command(&mut command);
     let children_of = |pid: u32| -> Vec<u32> {
-        let pids = crate::support::run(Command::new("pgrep").args(["-P", &pid.to_string()]));
+        let pids = run(Command::new("pgrep").args(["-P", &pid.to_string()]));
         pids.lines().map(|pid| pid.parse().unwrap()).collect()
     };
     let server = children_of(front.pid())[0];

@@ -1,7 +1,6 @@
 //! Upstreams that are down, slow or wrong.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
 
 use socket2::SockRef;
 
@@ -187,22 +186,30 @@ fn the_head_reaches_the_client_before_a_dying_upstreams_cut() {
     let (front, upstream) = proxying("", "");
     let long = "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n";
     for reply in [long.into(), format!("{long}ok"), format!("{CHUNKED}zz\r\n")] {
-        for protocol in ["--http1.1", "--http2-prior-knowledge"] {
-            let mut curl = Command::new("curl");
-            curl.args(["-si", "--noproxy", "*", "-d", "x", protocol, &front.url("/shop/")]);
-            let curl = curl.stdout(Stdio::piped()).spawn().unwrap();
+        let answer_and_die = || {
             let mut server = upstream.accept();
             server.message();
             // So that the reply and the close arrive together.
             SockRef::from(server.0.get_ref()).set_tcp_cork(true).unwrap();
             server.send(&reply);
-            drop(server);
-            let output = curl.wait_with_output().unwrap();
-            let text = String::from_utf8_lossy(&output.stdout);
-            assert!(
-                text.contains(" 200") && !output.status.success(),
-                "{protocol} {reply}: {text}"
-            );
-        }
+        };
+        let mut client = connect(&front);
+        client.ask("POST /shop/", &[]);
+        answer_and_die();
+        assert_eq!(client.head().status(), 200);
+        assert!(b"ok".starts_with(&client.rest()));
+
+        // The same POST in raw frames, since clients hide a head that a reset follows closely.
+        let mut client = connect(&front);
+        client.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+        client.send(b"\0\0\x0d\x01\x05\0\0\0\x01\x83\x86\x04\x06/shop/\x01\x01a");
+        answer_and_die();
+        let (headers, reset) = (1, 3);
+        let kinds = std::iter::repeat_with(|| {
+            let frame = client.bytes(9);
+            client.bytes(frame[2].into());
+            frame[3]
+        });
+        assert!(kinds.take_while(|&kind| kind != reset).any(|kind| kind == headers), "{reply}");
     }
 }

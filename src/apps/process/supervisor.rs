@@ -341,7 +341,7 @@ impl<'a> Output<'a> {
     fn finish(mut self) -> String {
         self.log_lines();
         self.end_line();
-        self.last_lines.iter().flat_map(|line| ["\n  ", line]).collect()
+        config::redact(&String::from_iter(self.last_lines.iter().flat_map(|line| ["\n  ", line])))
     }
 
     /// Says whether the line ended within a query.
