@@ -30,5 +30,6 @@ pub fn load_library(
     file: &std::path::Path,
     environment: Environment,
 ) -> crate::Result<Box<dyn Instance>> {
-    crate::apps::native::load(file, environment, true).map_err(crate::Error::internal)
+    let spec = crate::apps::AppSpec { may_overlap: true, ..Default::default() };
+    crate::apps::native::load(file, environment, &spec).map_err(crate::Error::internal)
 }

@@ -50,9 +50,7 @@ impl Handlers {
         let failed = |error: crate::Error| io::Error::other(error.to_string());
         let instance = match self {
             Self::Builtin(builtin) => start_app(builtin.app(), environment).map_err(failed)?,
-            Self::Native(file) => {
-                native::load(file.as_ref(), environment, context.spec.may_overlap)?
-            }
+            Self::Native(file) => native::load(file.as_ref(), environment, &context.spec)?,
             Self::Embedded(factory) => start_app(factory(), environment).map_err(failed)?,
         };
         Ok(Box::new(RunningHandlers {

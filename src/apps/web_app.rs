@@ -90,6 +90,9 @@ pub struct AppSpec {
     pub max_body_size: Option<u64>,
     /// Whether it may run beside another build of itself, in one process.
     pub may_overlap: bool,
+    /// Whether its library is a copy that nothing will change. Loading it then writes nothing, so a
+    /// child can restart on a full disk.
+    pub has_private_library: bool,
 }
 
 /// What the server gives a version that is starting.

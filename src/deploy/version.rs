@@ -150,6 +150,7 @@ impl Starter {
             temp_dir: temp_dir.into(),
             executor: config.executor,
             max_body_size: config.max_body_size,
+            has_private_library: false,
             may_overlap: config.staging.is_none(),
         };
         let files = config.upstream.is_none().then_some(config.files);

@@ -5,7 +5,7 @@ use std::fs;
 use crate::rig::{
     ISOLATED, child_pid, cookie, events, get_with, shop, shop_site, signal, under_load,
 };
-use crate::support::{Gate, Signal, Site, eventually};
+use crate::support::{Gate, Signal, Site, Tmpfs, eventually};
 
 #[test]
 fn no_kind_of_crash_troubles_a_neighbour_under_load() {
@@ -115,4 +115,21 @@ fn a_request_that_the_dead_child_never_read_goes_to_the_next() {
     eventually("the request is sent", || server.admin("/metrics").text().contains(in_flight));
     signal(child, Signal::KILL);
     assert_eq!(client.reply().text(), "1");
+}
+
+#[test]
+fn a_child_restarts_on_a_full_disk() {
+    let site = shop_site(ISOLATED);
+    let mounted = Tmpfs::with(&site.path("work"), 128, |disk| {
+        let server = site.start();
+        let first = child_pid(&server);
+        disk.fill();
+        assert_eq!(server.get("/shop/crash?by=abort").status, 502);
+        server.await_status("/apps/shop/process/restarts", 1);
+        server.await_status("/apps/shop/process/state", "running");
+        assert_ne!(child_pid(&server), first);
+    });
+    if let Err(error) = mounted {
+        eprintln!("skipped: this user may not mount a tmpfs: {error}");
+    }
 }

@@ -33,12 +33,17 @@ fn a_program_that_listens_beyond_loopback_is_refused_with_the_fix() {
         ),
         binding("('', 0), ('127.0.0.1', port)"),
         binding("('', 0)"),
+        binding("('', port)").replace("command = [", "command = ['setsid', '-w', "),
     ] {
         let front = start(&keys);
         let message = start_error(&front);
         assert!(message.contains("listening on 0.0.0.0:"), "{keys}: {message}");
         assert!(message.contains("--bind 127.0.0.1:{port}"), "{message}");
         assert_eq!(front.get("/shop/").status, 503);
+        let port = message.split_once("0.0.0.0:").unwrap().1.split_once(',').unwrap().0;
+        let listening = format!("00000000:{:04X} 00000000:0000 0A", port.parse::<u16>().unwrap());
+        let is_closed = || !fs::read_to_string("/proc/net/tcp").unwrap().contains(&listening);
+        eventually("it has stopped listening", is_closed);
     }
     for keys in [
         binding("('', port)") + "allow_public_listener = true",

@@ -23,11 +23,13 @@ use libloading::os::unix::{self as dl, RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use sha2::{Digest, Sha256};
+use tempfile::TempDir;
 
 use super::elf::{self, Segments};
 use super::threads::{self, ThreadCounts};
 use crate::api::Environment;
 use crate::api::abi::{AppTable, ENTRY_SYMBOL, Preamble};
+use crate::apps::AppSpec;
 
 /// The most libraries that one process loads.
 pub const MAX_LIBRARIES: usize = 400;
@@ -112,18 +114,14 @@ impl Library {
 pub(super) fn open(
     original: &Path,
     environment: &Environment,
-    may_overlap: bool,
+    spec: &AppSpec,
 ) -> io::Result<(&'static Library, Arc<()>)> {
     let Environment { name: app, temp_dir, .. } = environment;
-    let mut private = tempfile::Builder::new();
-    private.prefix("library-").permissions(PermissionsExt::from_mode(0o700));
-    let folder = fs::create_dir_all(temp_dir).and_then(|()| private.tempdir_in(temp_dir));
-    let folder = folder.map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot write in {}: {error}", temp_dir.display()))
-    })?;
-    let unchecked = folder.path().join("unchecked");
-    let hash = copy_and_hash(original, &unchecked)?;
-    let segments = elf::check(&File::open(&unchecked)?).map_err(io::Error::other)?;
+    let folder = (!spec.has_private_library).then(|| private_folder(temp_dir)).transpose()?;
+    let mut copy = folder.as_ref().map_or(original.into(), |it| it.path().join("unchecked"));
+    // A process that is given its copy loads no other, and so needs no hash.
+    let hash = if folder.is_some() { copy_and_hash(original, &copy)? } else { String::new() };
+    let segments = elf::check(&File::open(&copy)?).map_err(io::Error::other)?;
 
     let mut refused = REFUSED.lock();
     if let Some(reason) = refused.get(&hash) {
@@ -132,7 +130,7 @@ pub(super) fn open(
     let mapped = MAPPED.lock();
     let mut builds = mapped.iter().rev().filter(|it| it.app == *app).peekable();
     let same = builds.next_if(|latest| latest.hash == hash);
-    if !may_overlap && builds.any(|other| other.activity().is_some()) {
+    if !spec.may_overlap && builds.any(|other| other.activity().is_some()) {
         let reason = "another build of it is still running in this process";
         return Err(io::Error::new(ErrorKind::ResourceBusy, reason));
     }
@@ -149,8 +147,11 @@ pub(super) fn open(
         return Err(io::Error::new(ErrorKind::ResourceBusy, reason));
     }
     // `dlopen` knows a library by its path, so each has a name that no other has had.
-    let copy = folder.path().join(format!("{count}.so"));
-    fs::rename(unchecked, &copy)?;
+    if folder.is_some() {
+        let named = copy.with_file_name(format!("{count}.so"));
+        fs::rename(&copy, &named)?;
+        copy = named;
+    }
     // SAFETY: this runs the library's constructors; an app in this process is trusted with it.
     let handle = unsafe { dl::Library::open(Some(&copy), RTLD_NOW | RTLD_LOCAL) };
     let handle = handle.map_err(|error| io::Error::other(explain(&error, &copy)))?;
@@ -162,6 +163,14 @@ pub(super) fn open(
     let instances = token.clone();
     MAPPED.lock().push(Mapping { app: app.clone(), hash, library, instances, threads });
     Ok((library, token))
+}
+
+fn private_folder(parent: &Path) -> io::Result<TempDir> {
+    let mut private = tempfile::Builder::new();
+    private.prefix("library-").permissions(PermissionsExt::from_mode(0o700));
+    fs::create_dir_all(parent).and_then(|()| private.tempdir_in(parent)).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot write in {}: {error}", parent.display()))
+    })
 }
 
 fn copy_and_hash(original: &Path, copy: &Path) -> io::Result<String> {

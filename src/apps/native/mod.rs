@@ -19,17 +19,18 @@ pub use library::{Activity, MAX_LIBRARIES, activity_of, has_room};
 
 use crate::api::abi::{Buffer, HTTP_VERSIONS, Handle, RawEnvironment, RawRequest, Slice};
 use crate::api::{Environment, Handler, Instance, Request, RequestMeta, Response, Result};
+use crate::apps::AppSpec;
 
 /// Loads a library and starts its app. It blocks. The error's kind is `ResourceBusy` if the app could
 /// start in another process: this one is full, or runs another build and `may_overlap` is not set.
 ///
-/// The file may be overwritten or removed as soon as this returns.
+/// The file may be overwritten or removed as soon as this returns, unless it is a private copy.
 pub fn load(
     file: &Path,
     environment: Environment,
-    may_overlap: bool,
+    spec: &AppSpec,
 ) -> io::Result<Box<dyn Instance>> {
-    let (library, token) = library::open(file, &environment, may_overlap).map_err(|error| {
+    let (library, token) = library::open(file, &environment, spec).map_err(|error| {
         let name = file.file_name().unwrap_or_default().display();
         io::Error::new(error.kind(), format!("cannot load {name}: {error}"))
     })?;

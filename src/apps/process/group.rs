@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpgid};
 
 use crate::sys::{self, ProcessUsage};
 
@@ -91,21 +91,37 @@ impl ProcessGroup {
         pages * rustix::param::page_size() as u64
     }
 
-    /// The sockets of the group, and of its descendants that have made groups of their own.
-    pub fn sockets(&self) -> HeldSockets {
-        let (mut members, mut others) = (Vec::new(), HashMap::<u64, Vec<_>>::new());
+    /// The group's processes, and their descendants that have made groups of their own.
+    fn with_descendants(&self) -> Vec<(Pid, PathBuf)> {
+        let (mut found, mut others) = (Vec::new(), HashMap::<u64, Vec<_>>::new());
         for (process, folder) in processes() {
             // One that has exited has no memory, and does not show its descriptors.
             let usage = ProcessUsage::read(&folder).filter(|usage| usage.resident_bytes > 0);
             if let Some(ProcessUsage { parent, .. }) = usage {
                 let is_member = sys::group_of(process) == Some(self.id());
-                let list = if is_member { &mut members } else { others.entry(parent).or_default() };
-                list.push((process.as_raw_pid() as u64, folder));
+                let list = if is_member { &mut found } else { others.entry(parent).or_default() };
+                list.push((process, folder));
             }
         }
+        let mut next = 0;
+        while let Some(&(process, _)) = found.get(next) {
+            found.extend(others.remove(&(process.as_raw_pid() as u64)).unwrap_or_default());
+            next += 1;
+        }
+        found
+    }
+
+    /// Also reaches the descendants that have left the group.
+    pub fn kill_descendants(&self) {
+        for (process, _) in self.with_descendants() {
+            let _ = kill_process(process, Signal::KILL);
+        }
+    }
+
+    /// The sockets of the group and its descendants.
+    pub fn sockets(&self) -> HeldSockets {
         let mut held = HeldSockets::default();
-        while let Some((process, folder)) = members.pop() {
-            members.extend(others.remove(&process).unwrap_or_default());
+        for (_, folder) in self.with_descendants() {
             let targets = fs::read_dir(folder.join("fd")).map(|descriptors| {
                 descriptors.flatten().map(|descriptor| fs::read_link(descriptor.path())).collect()
             });

@@ -247,6 +247,7 @@ impl Monitor {
             // One look can miss a socket whose process forks or exits meanwhile.
             let is_certain = found != Listening::Foreign || last_found == found;
             if is_certain && let Some(reason) = found.refusal() {
+                group.kill_descendants();
                 break (false, Some(reason));
             }
             last_found = found;

@@ -155,6 +155,7 @@ impl IsolatedApp {
             let copy = path.join(Path::new(library).file_name().unwrap_or_default());
             fs::copy(&library, &copy)?;
             *library = copy.into();
+            setup.spec.has_private_library = true;
         }
         let (app, folder) = (&context.spec.name, Folder(fs::File::open(&path)?));
         let state = Arc::new(ChildState::new(setup, context.sessions.clone(), &shared.child));
