@@ -271,6 +271,7 @@ pub struct ChildConfig {
     pub compression: Document,
     pub io_threads: usize,
     pub scheduling: bool,
+    pub buffer_memory: usize,
     pub log_level: String,
 }
 

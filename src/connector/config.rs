@@ -10,8 +10,8 @@ use super::{Address, real_ip, tls};
 use crate::api::EncodedSlash;
 use crate::config::{Result, Span, Table};
 
-/// hyper's read buffer, which no request head can outgrow.
-pub(super) const READ_BUFFER: usize = 408 << 10;
+/// The most that `max_head_size` can be.
+const LARGEST_HEAD: usize = 408 << 10;
 
 /// The default connection limit, where descriptors allow it.
 const MAX_CONNECTIONS: u64 = 100_000;
@@ -103,7 +103,7 @@ impl ConnectorConfig {
 
 fn read_max_head_size(table: &mut Table) -> Result<usize> {
     match table.size("max_head_size", 32 << 10)? as usize {
-        size @ 1024..=READ_BUFFER => Ok(size),
+        size @ 1024..=LARGEST_HEAD => Ok(size),
         _ => Err(table.error("max_head_size", "is out of range", "write from 1KiB to 408KiB")),
     }
 }

@@ -10,9 +10,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::config::{ConnectorConfig, LoadedConfig};
+use super::memory::{Activity, ConnectionMemory};
 use super::socket::SharedSocket;
 use super::state::{ConnectionPermit, ConnectorState};
 use crate::api::Peer;
+use crate::exchange::budget::Account;
 use crate::exchange::{BodyProgress, ConnectionHandle, Protocol};
 use crate::telemetry::{ConnectionInfo, RequestRecord};
 
@@ -69,6 +71,7 @@ pub(super) struct Connection {
     pub next_protocol: RefCell<Option<Protocol>>,
     /// In a child, the HTTP/2 limit of the connection that the current request first came on.
     forwarded_limit: Cell<Option<(u64, usize)>>,
+    pub memory: ConnectionMemory,
     permit: ConnectionPermit,
 }
 
@@ -96,6 +99,7 @@ impl Connection {
             closed_timeout: None.into(),
             next_protocol: None.into(),
             forwarded_limit: None.into(),
+            memory: ConnectionMemory::default(),
             permit,
         }
     }
@@ -173,6 +177,35 @@ impl Connection {
             || limit.is_some_and(|limit| self.request_count.get() >= limit.get())
     }
 
+    /// Brings its charge against `buffer_memory` up to date, after its task has run.
+    pub fn update_memory(&self) {
+        /// What rustls holds for a socket that is full, and what a tunnel has read ahead.
+        const LAYER_BUFFER: usize = 64 << 10;
+        let stage = self.stage.get();
+        let mut stalled = 0;
+        if self.socket.is_stalled() {
+            let is_tls = self.config.borrow().identity.is_some();
+            let layers = usize::from(is_tls) + usize::from(stage == Stage::Tunnel);
+            stalled = self.socket.buffer_size() + layers * LAYER_BUFFER;
+        }
+        self.memory.update(&Activity {
+            read: self.socket.received(),
+            written: self.socket.written(),
+            is_http1: stage == Stage::Http1,
+            is_http2: matches!(stage, Stage::Http2 | Stage::GoingAway),
+            active_requests: self.active_requests.get() as usize,
+            stalled,
+        });
+    }
+
+    /// Whether it is between HTTP/1 requests or after them, with every reply handed to the kernel.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.stage.get(), Stage::Http1 | Stage::Closing)
+            && self.active_requests.get() == 0
+            && !(self.socket.has_buffered() || self.socket.is_stalled())
+            && !self.memory.has_waiting_data()
+    }
+
     /// Logs and counts a request that never got as far as a whole, valid head.
     pub fn record_malformed(&self, status: http::StatusCode) {
         self.state().telemetry.malformed(status, &self.peer.borrow(), &self.info);
@@ -208,6 +241,10 @@ impl ConnectionHandle for Connection {
 
     fn set_http2_limit(&self, limit: Option<(u64, usize)>) {
         self.forwarded_limit.set(limit);
+    }
+
+    fn account(&self) -> &Arc<Account> {
+        self.memory.account()
     }
 
     fn upgrade(&self, protocol: Protocol) {

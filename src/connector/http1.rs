@@ -10,9 +10,9 @@ use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 
-use super::config::READ_BUFFER;
 use super::connection::{Connection, Stage};
 use super::http2;
+use super::memory::HTTP1_BUFFER;
 use super::service::HyperService;
 use super::timeouts::{Timeout, close, refuse, with_timeouts};
 use crate::exchange::{Duplex, Tunnel, timeout};
@@ -59,7 +59,7 @@ fn builder(connection: &Connection) -> Builder {
         // `with_timeouts` times the head separately from the idle time before it.
         .header_read_timeout(None)
         .half_close(true)
-        .max_buf_size(READ_BUFFER)
+        .max_buf_size(HTTP1_BUFFER.max(settings.max_head_size))
         .max_header_size(settings.max_head_size)
         .title_case_headers(settings.title_case_headers);
     if let Some(limit) = settings.max_headers {

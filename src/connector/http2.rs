@@ -10,11 +10,9 @@ use h2::server::Builder;
 
 use super::connection::{Connection, Stage};
 use super::http2_stream;
+use super::memory::STREAM_WINDOW;
 use super::timeouts::{Timeout, close, with_timeouts};
 use crate::exchange::Duplex;
-
-/// How much of one request's body may arrive before anything reads it.
-const STREAM_WINDOW: u32 = 256 << 10;
 
 pub(super) async fn serve(connection: &Rc<Connection>, stream: impl Duplex + 'static) {
     connection.stage.set(Stage::Http2);

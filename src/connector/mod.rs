@@ -14,6 +14,7 @@ mod http2;
 mod http2_stream;
 mod io_threads;
 mod listener;
+mod memory;
 pub mod real_ip;
 mod service;
 mod socket;

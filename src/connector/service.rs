@@ -19,6 +19,7 @@ use hyper::body::Incoming;
 
 use super::config::ConnectorConfig;
 use super::connection::Connection;
+use super::memory::STREAM_WINDOW;
 use super::real_ip::RealIpConfig;
 use crate::api::{CleanPath, EncodedSlash, Error, Peer, Result};
 use crate::exchange::headers::{declared_length, has_token};
@@ -94,9 +95,12 @@ impl ActiveRequest {
         let path = host.and_then(|()| {
             check_expectation(&head)?;
             if let Some(source) = source {
-                let incoming =
+                let mut incoming =
                     IncomingBody::new(source, awaits_continue(&head), settings.body_timeout);
                 connection.bodies.borrow_mut().push(incoming.progress.clone());
+                if !connection.is_http1() && !incoming.is_small() {
+                    incoming.charge_window(connection.memory.account(), STREAM_WINDOW);
+                }
                 request.body = Some(incoming.progress.clone());
                 body = Some(Box::new(incoming));
             }
@@ -177,6 +181,7 @@ impl ActiveRequest {
                 connection.needs_linger.set(true);
             }
         }
+        connection.memory.charge_reply(&mut body, &head.extensions, connection.is_http1());
         self.record().set_response(&head);
         if body.is_end_stream() {
             self.record().set_complete();

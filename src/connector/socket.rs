@@ -42,6 +42,7 @@ struct SocketState {
     is_stalled: Cell<bool>,
     has_failed: Cell<bool>,
     written: Cell<u64>,
+    read: Cell<u64>,
 }
 
 impl SharedSocket {
@@ -56,6 +57,7 @@ impl SharedSocket {
             is_stalled: false.into(),
             has_failed: false.into(),
             written: 0.into(),
+            read: 0.into(),
         }))
     }
 
@@ -85,6 +87,15 @@ impl SharedSocket {
     /// Whether the last write is still waiting for the client to read.
     pub fn is_stalled(&self) -> bool {
         self.0.is_stalled.get()
+    }
+
+    pub fn buffer_size(&self) -> usize {
+        self.0.output.borrow().capacity()
+    }
+
+    /// How many bytes have come from the kernel.
+    pub fn received(&self) -> u64 {
+        self.0.read.get()
     }
 
     /// How many bytes the kernel has been given.
@@ -156,8 +167,10 @@ impl AsyncRead for SharedSocket {
     ) -> Poll<io::Result<()>> {
         let mut unread = self.0.unread.borrow_mut();
         if unread.is_empty() {
+            let room = buffer.remaining();
             ready!(self.stream().poll_read(cx, buffer))
                 .inspect_err(|_| self.0.has_failed.set(true))?;
+            self.0.read.update(|total| total + (room - buffer.remaining()) as u64);
         } else {
             let amount = unread.len().min(buffer.remaining());
             buffer.put_slice(&unread[..amount]);

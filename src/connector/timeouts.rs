@@ -12,7 +12,7 @@ use tokio::io::{self, AsyncWriteExt};
 use tokio::time::Instant;
 
 use super::connection::{Connection, SHORT_STALL_TIMEOUT, SMALL_OUTPUT, Stage};
-use crate::exchange::{Duplex, LazyTimer, timeout};
+use crate::exchange::{Duplex, LazyTimer, budget, timeout};
 
 /// How long finished replies wait in the buffer for the next pipelined one.
 const PIPELINE_DELAY: Duration = Duration::from_millis(2);
@@ -66,12 +66,27 @@ pub(super) async fn with_timeouts<T>(
                 cx.waker().wake_by_ref();
             }
         }
-        match stage.as_mut().poll(cx) {
+        if connection.memory.is_cut(cx) {
+            return Poll::Ready(Err(give_way(connection)));
+        }
+        ready!(budget::poll_room(cx));
+        let polled = match stage.as_mut().poll(cx) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
             Poll::Pending => timeouts.poll(cx).map(Err),
-        }
+        };
+        connection.update_memory();
+        polled
     })
     .await
+}
+
+/// Ends a connection that `buffer_memory` has cut. Every later stage ends at once too.
+fn give_way(connection: &Connection) -> Timeout {
+    if connection.is_at_rest() {
+        return Timeout::Idle;
+    }
+    connection.socket.stream().reset_on_close();
+    Timeout::Abort
 }
 
 /// Answers in HTTP/1 where there is no request for hyper to answer, and closes.

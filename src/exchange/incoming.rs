@@ -19,6 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::budget::{self, Account, Charge, Usage};
 use super::timer::timeout;
 use crate::api::{Error, Result};
 
@@ -82,6 +83,8 @@ pub struct IncomingBody {
     failure: Option<(StatusCode, String)>,
     pub progress: BodyProgress,
     io_thread: Handle,
+    /// For an HTTP/2 receive window of this size.
+    window: Option<(Charge, u64)>,
 }
 
 /// How far an [`IncomingBody`] has come, which the connector reads while an app holds it.
@@ -130,7 +133,18 @@ impl IncomingBody {
             failure: None,
             progress: BodyProgress(Arc::new(progress)),
             io_thread: Handle::current(),
+            window: None,
         }
+    }
+
+    /// Has a receive window of `size` count as full whenever nothing is waiting to read it.
+    pub fn charge_window(&mut self, account: &Arc<Account>, size: u32) {
+        self.window = Some((Charge::new(account, Usage::default()), size.into()));
+    }
+
+    /// Whether it is declared too short to be worth a charge.
+    pub fn is_small(&self) -> bool {
+        self.remaining().is_some_and(|length| length <= budget::SMALL as u64)
     }
 
     /// How many bytes are still to come, if the client declared a length.
@@ -138,18 +152,33 @@ impl IncomingBody {
         self.incoming.as_ref()?.remaining()
     }
 
-    /// Sets the size limit, and fails at once if the declared length is over it.
+    /// Sets the size limit, and fails at once if the declared length is over it, or if
+    /// `buffer_memory` has no room for another body.
     pub fn limit_to(&mut self, limit: u64) -> Result<()> {
         self.limit = limit;
         match self.remaining() {
             Some(declared) if declared > limit => Err(self.too_large()),
-            _ => Ok(()),
+            _ if self.is_small() => Ok(()),
+            _ => budget::admit(false).map(|()| self.set_window_full(true)),
+        }
+    }
+
+    fn set_window_full(&mut self, is_full: bool) {
+        let left = if is_full { self.remaining().unwrap_or(UNKNOWN) } else { 0 };
+        if let Some((charge, size)) = &mut self.window {
+            charge.set(Usage::on_server(left.min(*size) as usize));
         }
     }
 
     /// Polls for the next chunk. After an error, every later poll gives the same error.
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         self.awaits_continue = false;
+        let chunk = self.poll_incoming(cx);
+        self.set_window_full(matches!(chunk, Poll::Ready(Ok(Some(_)))));
+        chunk
+    }
+
+    fn poll_incoming(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         loop {
             if let Some((status, reason)) = &self.failure {
                 return Poll::Ready(Err(Error::new(*status, reason)));

@@ -1,5 +1,6 @@
 //! A request and its response as the I/O threads see them, and the [`Service`] that joins the two.
 
+pub mod budget;
 pub mod compress;
 mod drain;
 pub mod headers;
@@ -15,7 +16,7 @@ pub use drain::{Drain, InFlight};
 pub use incoming::{BodyProgress, BodySource, IncomingBody};
 pub use request::{ConnectionHandle, Duplex, Exchange, Guards, Protocol, Tunnel, host_name};
 pub use response::{
-    PublicFile, Response, ResponseBody, add_slash, error_response, not_found, refuse,
+    BodyMemory, PublicFile, Response, ResponseBody, add_slash, error_response, not_found, refuse,
 };
 pub use timer::{LazyTimer, timeout};
 

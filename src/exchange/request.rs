@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use http::request::Parts;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::budget::Account;
 use super::{IncomingBody, Response, headers};
 use crate::api::{CleanPath, Peer};
 
@@ -99,6 +101,9 @@ pub trait ConnectionHandle {
     /// Whether the client is behind with its reading, and has made progress within `write_timeout`.
     /// It makes a system call, so it is for a timer that is about to give up on the client.
     fn is_catching_up(&self) -> bool;
+
+    /// What buffers that are held for its client are charged to. The first call opens it.
+    fn account(&self) -> &Arc<Account>;
 
     /// Has `protocol` take the connection over, if the reply is a 101. It runs in the connection's
     /// own task, so the connection limit, write timeout and shutdown deadline go on applying.

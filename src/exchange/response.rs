@@ -67,6 +67,17 @@ impl Body for ResponseBody {
     }
 }
 
+/// An extension of a response, for a body whose chunks do not show what it costs `buffer_memory`.
+#[derive(Clone, Copy)]
+pub enum BodyMemory {
+    /// Its bytes are the file cache's, which counts them.
+    Cached,
+    /// Its large chunks may go to many clients, and their source counts them.
+    Shared,
+    /// It holds this many bytes more for as long as it lasts.
+    State(usize),
+}
+
 /// The container's own plain-text response for an error.
 pub fn error_response(error: &Error) -> Response {
     error.to_response().map(|body| match body.into_content() {

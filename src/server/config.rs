@@ -10,7 +10,7 @@ use crate::apps::blocking::{self, ExecutorConfig, Executors};
 use crate::apps::{AppFactory, ChildConfig, SharedConfig, files};
 use crate::config::{ConfigError, Document, ErrorKind, FromValue, HostName, Result, Table};
 use crate::deploy::{AppName, DeployConfig};
-use crate::exchange::compress;
+use crate::exchange::{budget, compress};
 use crate::executor::Kinds;
 use crate::routing::auth::Users;
 use crate::routing::filters;
@@ -62,12 +62,13 @@ impl ConfSource {
 
 /// In TOML a key belongs to the section above it, so one added at the end of a file goes astray.
 fn place_key(error: ConfigError) -> ConfigError {
-    const TOP_LEVEL: [&str; 9] = [
+    const TOP_LEVEL: [&str; 10] = [
         "webapps",
         "work",
         "io_threads",
         "scheduling",
         "max_body_size",
+        "buffer_memory",
         "file_cache_size",
         "shutdown_delay",
         "shutdown_timeout",
@@ -91,6 +92,7 @@ pub(super) struct ServerConfig {
     pub shutdown_delay: Duration,
     pub shutdown_timeout: Duration,
     pub stuck_request_warning: Duration,
+    pub buffer_memory: usize,
     pub file_cache_size: u64,
     max_body_size: u64,
     pub connectors: Vec<connector::ConnectorConfig>,
@@ -118,6 +120,7 @@ impl ServerConfig {
             shutdown_timeout: table.timeout("shutdown_timeout", Duration::from_secs(25))?,
             stuck_request_warning: table
                 .timeout("stuck_request_warning", Duration::from_secs(60))?,
+            buffer_memory: read_buffer_memory(table)?,
             file_cache_size: table.size("file_cache_size", files::DEFAULT_CACHE_SIZE as u64)?,
             max_body_size: table.size("max_body_size", 100 << 20)?,
             connectors: read_connectors(table)?,
@@ -173,6 +176,7 @@ impl ServerConfig {
             compression: self.compression_section.clone(),
             io_threads: self.io_threads.unwrap_or_else(half_the_cores),
             scheduling: scheduling::is_enabled(),
+            buffer_memory: self.buffer_memory,
             log_level: log::max_level().to_string(),
         };
         let (compression, max_body_size) = (self.compression.clone(), self.max_body_size);
@@ -218,6 +222,13 @@ fn cores() -> usize {
 
 fn half_the_cores() -> usize {
     cores().div_ceil(2)
+}
+
+fn read_buffer_memory(table: &mut Table) -> Result<usize> {
+    match table.size("buffer_memory", budget::DEFAULT_LIMIT as u64)? as usize {
+        size if size >= 64 << 10 => Ok(size),
+        _ => Err(table.error("buffer_memory", "is under 64KiB", r#"write it like "256MiB""#)),
+    }
 }
 
 fn read_connectors(table: &mut Table) -> Result<Vec<connector::ConnectorConfig>> {

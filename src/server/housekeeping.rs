@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::ServerState;
+use crate::exchange::budget;
 use crate::sys::{MemoryTrimmer, Periodic};
 
 pub(super) fn start(server: &Arc<ServerState>) -> io::Result<Periodic> {
@@ -16,6 +17,7 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<Periodic> {
         let Some(server) = server.upgrade() else { return };
         server.refresh_certificates();
         stuck = warn_of_stuck_requests(&server, std::mem::take(&mut stuck));
+        budget::tidy();
         trimmer.trim_if_quiet(|| server.context.telemetry.stats().total);
     })
 }

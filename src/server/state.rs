@@ -22,6 +22,7 @@ use crate::apps::blocking::{ExecutorStats, Executors};
 use crate::apps::{AppFactory, SharedConfig, WebApp, files};
 use crate::connector::{ConnectorContext, IoThreads};
 use crate::deploy::{AppName, DeployContext, Deployer, Reconfigure, WorkFolder};
+use crate::exchange::budget;
 use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
 use crate::sys::scheduling;
@@ -42,6 +43,7 @@ pub(super) struct Current {
 
 impl Current {
     fn new(config: ServerConfig, executors: Executors, previous: Option<&Self>) -> Self {
+        budget::set_limit(config.buffer_memory);
         files::set_cache_size(config.file_cache_size as _);
         let filters = Filters::new(&config.filters, previous.map(|previous| &*previous.filters));
         let shared = Arc::new(config.shared(executors));

@@ -18,7 +18,7 @@ pub(crate) use periodic::Periodic;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{
     MemoryTrimmer, ProcessUsage, announce_before_exec, end_with_parent, group_of, reap_orphans,
-    restore_descriptor_limit,
+    release_free_memory, restore_descriptor_limit,
 };
 pub(crate) use scheduling::ThreadProbe;
 pub(crate) use socket::{

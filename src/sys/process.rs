@@ -146,7 +146,7 @@ impl MemoryTrimmer {
 }
 
 /// glibc keeps what is freed in the middle of its heaps until it is asked.
-fn release_free_memory() {
+pub fn release_free_memory() {
     // SAFETY: the call takes the allocator's own locks, and touches only memory that is free.
     #[cfg(target_env = "gnu")]
     unsafe {

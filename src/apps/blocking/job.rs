@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
+use http::header::CONTENT_ENCODING;
 use http::response::Parts;
 use http::uri::PathAndQuery;
 use http::{Method, StatusCode, Version};
@@ -21,18 +22,34 @@ use super::live::LiveResponse;
 use super::pipe::Pipe;
 use super::response_writer::{self, ResponseWriter, Written};
 use crate::api::{BodyWriter, Content, Error, OwnedRequest};
-use crate::exchange::compress::Negotiated;
-use crate::exchange::{PublicFile, Response, ResponseBody, refuse};
+use crate::exchange::compress::{ENCODER_SIZE, Negotiated};
+use crate::exchange::{ConnectionHandle, PublicFile, Response, ResponseBody, refuse};
 use crate::executor::{Class, Outcome, Rejection, Task};
 
 /// What goes back to the I/O thread.
 pub(super) enum Output {
     Response(Response),
+    /// The head of a response whose body is still being written.
+    Streamed(Box<StreamedResponse>),
     /// A WebSocket or an event stream.
     Live(Box<LiveResponse>),
     /// The body streams and the share of long tasks is full. The job is to be submitted again.
     PendingBody,
     Refused(Rejection),
+}
+
+pub(super) struct StreamedResponse {
+    response: Response,
+    pipe: Arc<Pipe>,
+}
+
+impl StreamedResponse {
+    /// Gives the response, and charges its connection for the pipe.
+    pub fn open(self, connection: &dyn ConnectionHandle) -> Response {
+        let is_compressed = self.response.headers().contains_key(CONTENT_ENCODING);
+        self.pipe.charge_to(connection.account(), if is_compressed { ENCODER_SIZE } else { 0 });
+        self.response
+    }
 }
 
 pub(super) struct Job {
@@ -167,8 +184,9 @@ impl Job {
     }
 
     fn write_body(&self, head: Parts, writer: BodyWriter) {
-        let commit = |response, pipe| {
-            self.set_output(Output::Response(response));
+        let commit = |response, pipe: Arc<Pipe>| {
+            let streamed = StreamedResponse { response, pipe: pipe.clone() };
+            self.set_output(Output::Streamed(Box::new(streamed)));
             let mut state = self.state.lock();
             (state.stream, state.is_published) = (Some((pipe, None)), true);
             drop(state);

@@ -12,7 +12,9 @@ use futures_util::task::AtomicWaker;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-/// The writer blocks while the pipe holds this much.
+use crate::exchange::budget::{self, Account, Charge, Usage};
+
+/// The writer blocks while the pipe holds this much, or less when memory is scarce.
 const CAPACITY: usize = 512 << 10;
 /// A reader's progress shows in steps of its receive window and of our chunks, seldom over 256 KiB.
 /// So one that is still for this long is taking under 13 KiB a second.
@@ -34,6 +36,20 @@ struct PipeState {
     chunks: VecDeque<Bytes>,
     length: usize,
     end: Option<End>,
+    charge: Option<Charge>,
+    /// What the writer holds besides.
+    writer_size: usize,
+}
+
+impl PipeState {
+    /// A writer that is at work, and has nothing waiting, is not held up by its client.
+    fn update_charge(&mut self) {
+        let is_writer_held = self.length > 0 && self.end.is_none();
+        let held = self.length + if is_writer_held { self.writer_size } else { 0 };
+        if let Some(charge) = &mut self.charge {
+            charge.set(Usage::on_client(held));
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -48,10 +64,18 @@ impl Pipe {
         PipeBody { pipe: self, remaining: length, has_yielded: false }
     }
 
+    /// Charges for what waits in the pipe, and for `writer_size` bytes that wait behind it.
+    pub fn charge_to(&self, account: &Arc<Account>, writer_size: usize) {
+        let mut state = self.state.lock();
+        state.charge = Some(Charge::new(account, Usage::default()));
+        state.writer_size = writer_size;
+        state.update_charge();
+    }
+
     /// Waits for room, then adds `chunk`.
     pub fn send(&self, chunk: Bytes, wait: Wait) -> io::Result<()> {
         let mut state = self.state.lock();
-        while state.length >= CAPACITY && state.end.is_none() {
+        while state.length >= budget::read_ahead(CAPACITY) && state.end.is_none() {
             let (length, mut stalled) = (state.length, Duration::ZERO);
             while state.length == length && state.end.is_none() {
                 let timeout =
@@ -93,6 +117,7 @@ impl Pipe {
             state.length += chunk.len();
             state.chunks.push_back(chunk);
         }
+        state.update_charge();
         drop(state);
         self.reader.wake();
     }
@@ -116,6 +141,7 @@ impl Body for PipeBody {
         let mut state = pipe.state.lock();
         if let Some(chunk) = state.chunks.pop_front() {
             state.length -= chunk.len();
+            state.update_charge();
             // Waiting until it is empty lets the writer fill the pipe for each wake-up.
             if state.length == 0 {
                 drop(state);
@@ -144,5 +170,7 @@ impl Body for PipeBody {
 impl Drop for PipeBody {
     fn drop(&mut self) {
         self.pipe.cut();
+        let mut state = self.pipe.state.lock();
+        (state.chunks, state.length, state.charge) = Default::default();
     }
 }

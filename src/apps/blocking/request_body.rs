@@ -13,7 +13,8 @@ use http::StatusCode;
 use super::admission;
 use super::app::BlockingApp;
 use crate::api::{Error, RequestBody, Result};
-use crate::exchange::IncomingBody;
+use crate::exchange::budget::{self, Charge, Usage};
+use crate::exchange::{ConnectionHandle, IncomingBody};
 use crate::executor::{Class, Rejection, Tier};
 
 /// This much of a body is buffered on the I/O thread, before it has a thread.
@@ -26,16 +27,21 @@ const LONG_PAUSE: Duration = Duration::from_secs(1);
 /// An upload is too slow once it is [`MAX_LAG`] behind this many bytes a second.
 const MIN_RATE: f64 = 8192.0;
 const MAX_LAG: Duration = Duration::from_secs(5);
+/// A handler that waits for more of a body is taken to hold what it has read, as a form's or an
+/// upload's parser does. It is taken to hold less of a body that is too long to be read whole.
+const READ_WHOLE: u64 = 2 << 20;
+const HELD_OF_LONGER: u64 = 256 << 10;
 
 /// Buffers a small body whole. Any other streams, which makes `class` that of a long task.
 pub(super) async fn receive(
     body: Box<IncomingBody>,
     app: &Arc<BlockingApp>,
     class: &mut Class,
+    connection: &dyn ConnectionHandle,
 ) -> Result<RequestBody> {
     tokio::select! {
         biased;
-        body = buffer(body, app, class) => body,
+        body = buffer(body, app, class, connection) => body,
         () = app.in_flight.expired() => Err(admission::refusal(app, Rejection::ShutDown)),
     }
 }
@@ -44,12 +50,16 @@ async fn buffer(
     mut body: Box<IncomingBody>,
     app: &Arc<BlockingApp>,
     class: &mut Class,
+    connection: &dyn ConnectionHandle,
 ) -> Result<RequestBody> {
     let long = Class { tier: Tier::Long, ..*class };
     let has_share = || app.executor.current().with_shares(|shares| shares.has_room(&long));
     let is_small = body.remaining().is_some_and(|length| length <= BUFFERED);
     let mut chunks = Vec::new();
     let mut length = 0;
+    let new_charge = || Charge::new(connection.account(), Usage::default());
+    let mut charge = None;
+    let is_read_whole = body.remaining().is_some_and(|length| length <= READ_WHOLE);
     // Polling would send `100 Continue` before the app has had the chance to refuse.
     while !body.awaits_continue && length <= BUFFERED {
         let chunk = {
@@ -72,12 +82,35 @@ async fn buffer(
         let is_last = chunk.is_none() || body.remaining() == Some(0);
         append(&mut chunks, chunk.unwrap_or_default());
         if is_last {
-            return Ok(join(chunks).into());
+            let mut whole = join(chunks);
+            if whole.len() > budget::SMALL {
+                whole = hand_over(whole, length, charge.unwrap_or_else(new_charge), false)?;
+            }
+            return Ok(whole.into());
         }
+        charge.get_or_insert_with(new_charge).set(Usage::on_client(length as usize));
+    }
+    if let (Some(last), Some(charge)) = (chunks.pop(), charge) {
+        chunks.push(hand_over(last, length, charge, true)?);
     }
     *class = long;
-    let tail = BlockingBody { body, app: app.clone(), class: long, lag: Duration::ZERO };
+    let tail = BlockingBody {
+        body,
+        app: app.clone(),
+        class: long,
+        lag: Duration::ZERO,
+        charge: new_charge(),
+        read: length,
+        most_held: if is_read_whole { READ_WHOLE } else { HELD_OF_LONGER },
+    };
     Ok(RequestBody::streaming(chunks.into_iter().map(Ok).chain(tail)))
+}
+
+/// Has `length` bytes count as waiting on the server until the `last` of them is dropped.
+fn hand_over(last: Bytes, length: u64, mut charge: Charge, is_long: bool) -> Result<Bytes> {
+    budget::admit(is_long)?;
+    charge.set(Usage::on_server(length as usize));
+    Ok(budget::attach(last, charge))
 }
 
 /// Each chunk pins a read buffer, so a body that drips in is packed as it comes.
@@ -105,6 +138,10 @@ struct BlockingBody {
     class: Class,
     /// How far the client has fallen behind [`MIN_RATE`]. A timeout alone would let it send a byte at a time.
     lag: Duration,
+    /// For what the handler holds while it waits.
+    charge: Charge,
+    read: u64,
+    most_held: u64,
 }
 
 impl Iterator for BlockingBody {
@@ -120,6 +157,7 @@ impl Iterator for BlockingBody {
             if let Poll::Ready(chunk) = self.body.poll_chunk(&mut Context::from_waker(&waker)) {
                 break chunk;
             }
+            self.charge.set(Usage::on_client(self.read.min(self.most_held) as usize));
             let left = self.body.stall_timeout.checked_sub(stalled);
             match self.app.client_wait(&self.class, left, self.lag + stalled > MAX_LAG) {
                 Some(timeout) => {
@@ -131,7 +169,9 @@ impl Iterator for BlockingBody {
                 None => break Err(self.body.stalled()),
             }
         };
+        self.charge.set(Usage::default());
         if let Ok(Some(chunk)) = &chunk {
+            self.read += chunk.len() as u64;
             let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_RATE);
             self.lag = (self.lag + stalled).saturating_sub(earned);
         }

@@ -41,7 +41,10 @@ impl BlockingService {
         }
         let mut class = admission::class(app, &exchange);
         let body = match exchange.body.take() {
-            Some(body) => Box::pin(request_body::receive(body, app, &mut class)).await?,
+            Some(body) => {
+                Box::pin(request_body::receive(body, app, &mut class, &*exchange.connection))
+                    .await?
+            }
             None => RequestBody::default(),
         };
         let (job, connection, is_direct) = self.job(exchange, body, class);
@@ -53,9 +56,10 @@ impl BlockingService {
         };
         match output {
             Output::Response(response) => Ok(response),
+            Output::Streamed(streamed) => Ok(streamed.open(&*connection)),
             Output::Live(live) => Ok(live.open(connection)),
             Output::Refused(rejection) => Err(admission::refusal(app, rejection)),
-            Output::PendingBody => Box::pin(write_body(submission)).await,
+            Output::PendingBody => Box::pin(write_body(submission, &*connection)).await,
         }
     }
 
@@ -77,9 +81,13 @@ impl BlockingService {
     }
 }
 
-async fn write_body(mut submission: Submission) -> Result<Response> {
+async fn write_body(
+    mut submission: Submission,
+    connection: &dyn ConnectionHandle,
+) -> Result<Response> {
     match submission.write_body().await {
         Output::Response(response) => Ok(response),
+        Output::Streamed(streamed) => Ok(streamed.open(connection)),
         // Not a 503, which would invite the client to send the request again.
         _ => Err(Error::new(
             StatusCode::GATEWAY_TIMEOUT,

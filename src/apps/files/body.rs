@@ -18,10 +18,13 @@ use rustix::buffer::spare_capacity;
 use rustix::io::{ReadWriteFlags, preadv2};
 use tokio::task::spawn_blocking;
 
-use crate::exchange::ResponseBody;
-use crate::exchange::compress::Encoder;
+use crate::exchange::compress::{ENCODER_SIZE, Encoder};
+use crate::exchange::{BodyMemory, ResponseBody, budget};
 use crate::sys::FileStamp;
 
+/// A chunk is no longer than all before it together, within these sizes. So little is held for a
+/// client that reads little.
+const FIRST_CHUNK: u64 = 16 * 1024;
 const CHUNK: u64 = 256 * 1024;
 /// The chunk after these is read on a blocking thread, so that other connections get to run.
 const CACHED_IN_A_ROW: u8 = 3;
@@ -39,6 +42,18 @@ pub enum Part {
 }
 
 impl Source {
+    /// What its response has to tell the connector.
+    pub fn memory(&self) -> Option<BodyMemory> {
+        match self {
+            Self::Memory(content) => (content.len() > budget::SMALL).then_some(BodyMemory::Cached),
+            Self::Disk(reader) => {
+                // With room for the chunk that is being read.
+                let encoder = if reader.encoder.is_some() { ENCODER_SIZE } else { 0 };
+                Some(BodyMemory::State(FIRST_CHUNK as usize + encoder))
+            }
+        }
+    }
+
     pub fn whole(self) -> ResponseBody {
         match self {
             Self::Memory(content) => ResponseBody::Full(content),
@@ -98,11 +113,23 @@ pub struct FileReader {
     parts: VecDeque<Part>,
     /// How many more chunks may be read on the I/O thread.
     cached_left: u8,
+    bytes_read: u64,
 }
 
 impl FileReader {
     pub fn new(file: File, stamp: FileStamp, encoder: Option<Encoder>) -> Box<Self> {
-        Box::new(Self { file, stamp, encoder, parts: VecDeque::new(), cached_left: 0 })
+        Box::new(Self {
+            file,
+            stamp,
+            encoder,
+            parts: VecDeque::new(),
+            cached_left: 0,
+            bytes_read: 0,
+        })
+    }
+
+    fn chunk_size(&self) -> u64 {
+        budget::read_ahead(self.bytes_read.clamp(FIRST_CHUNK, CHUNK) as usize) as u64
     }
 
     async fn read(mut self: Box<Self>) -> io::Result<Option<(Bytes, Box<Self>)>> {
@@ -117,15 +144,17 @@ impl FileReader {
     /// The next chunk, if the kernel has it in memory. Never the first, whose read may write the
     /// access time, nor a span's last, after which the file must be looked at. Does not block.
     fn next_cached_chunk(&mut self) -> Option<Bytes> {
+        let size = self.chunk_size();
         let Some(Part::Span(span)) = self.parts.front_mut() else { return None };
-        if self.cached_left == 0 || self.encoder.is_some() || span.end - span.start <= CHUNK {
+        if self.cached_left == 0 || self.encoder.is_some() || span.end - span.start <= size {
             return None;
         }
-        let mut chunk = vec![0; CHUNK as usize];
+        let mut chunk = vec![0; size as usize];
         let room = &mut [IoSliceMut::new(&mut chunk)];
         let read = preadv2(&self.file, room, span.start, ReadWriteFlags::NOWAIT);
         let length = read.ok().filter(|&length| length > 0)?;
         span.start += length as u64;
+        self.bytes_read += length as u64;
         self.cached_left -= 1;
         chunk.truncate(length);
         Some(chunk.into())
@@ -148,7 +177,8 @@ impl FileReader {
             Some(Part::Text(text)) => return Ok(text),
             None => return Ok(Bytes::new()),
         };
-        let end = span.end.min(span.start + CHUNK);
+        let end = span.end.min(span.start + self.chunk_size());
+        self.bytes_read += end - span.start;
         if end < span.end {
             self.parts.push_front(Part::Span(end..span.end));
         }
@@ -213,6 +243,6 @@ mod tests {
         }
         assert!(sent == [b"head", &content[..]].concat());
         // Some file systems refuse every read that may not wait.
-        assert!(["HHcccHcccHcH", "HHHHHHHHHHHH"].contains(&&*readers), "{readers}");
+        assert!(["HHcccHcccHcccHcH", "HHHHHHHHHHHHHHHH"].contains(&&*readers), "{readers}");
     }
 }

@@ -22,6 +22,7 @@ use tokio::task::spawn_blocking;
 use super::FilesConfig;
 use super::body::Source;
 use super::cache::{Cache, Charge};
+use super::representation::Representation;
 use super::resource::{Loader, Resource};
 use super::root::{Directory, Node, Root, is_hidden};
 use crate::api::pattern::extension;
@@ -179,14 +180,22 @@ impl PublicFolder {
             || status.is_none() && head.method == Method::GET && head.headers.contains_key(RANGE);
         let encoding =
             resource.choose(&head.headers, &self.loader.compression).filter(|_| !is_range());
+        let respond = |representation: &Representation, source: Source| {
+            let memory = source.memory();
+            let mut response = representation.respond(head, *status, source);
+            if let Some(memory) = memory {
+                response.extensions_mut().insert(memory);
+            }
+            response
+        };
         let mut response = if let Some((representation, content)) = resource.in_memory(encoding) {
-            representation.respond(head, *status, Source::Memory(content.clone()))
+            respond(representation, Source::Memory(content.clone()))
         } else {
             let resource = resource.clone();
             let prepare = move |folder: &Arc<Self>| folder.loader.prepare(&resource, encoding);
             let prepared = Box::pin(self.on_disk(&file.path, |_| None, prepare)).await?;
             let Some((representation, source)) = prepared else { return Ok(None) };
-            representation.respond(head, *status, source)
+            respond(&representation, source)
         };
         if fallback.is_some() && extension(&entry.path).is_some() {
             response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));

@@ -17,6 +17,7 @@ use super::body::{FileReader, Source, read_span};
 use super::cache::Charge;
 use super::representation::Representation;
 use super::root::{Directory, Node, Opened, Root};
+use crate::exchange::budget;
 use crate::exchange::compress::{self, Accepted, CompressionConfig, Encoding};
 use crate::sys::FileStamp;
 
@@ -168,6 +169,9 @@ impl Loader {
             Opened { node: Node::File(file), links, .. } if links == disk_file.links => file,
             _ => return Ok(None),
         };
+        // An encoder takes as much memory as 30 plain downloads.
+        let to_encode = to_encode.filter(|_| !budget::is_scarce());
+        let encoding = to_encode.or(disk_file.encoding);
         // The headers come from the file as it is opened now, so they always fit the body.
         let version = stamp.modified.as_nanos();
         let representation = Representation::new(headers.clone(), encoding, &stamp, version);

@@ -16,7 +16,7 @@ use tokio::net::{TcpStream, ToSocketAddrs, UnixStream};
 
 use crate::api::Error;
 use crate::connector::Address;
-use crate::exchange::LazyTimer;
+use crate::exchange::{LazyTimer, budget};
 
 /// How soon to try a Unix socket again when its backlog is full.
 const BACKLOG_RETRY_DELAY: Duration = Duration::from_millis(5);
@@ -80,7 +80,7 @@ impl Connection {
         self.read_buffer.reserve(self.read_size);
         let length = ready!(pin!(self.stream.read_buf(&mut self.read_buffer)).poll(cx))?;
         if length >= self.read_size {
-            self.read_size = (self.read_size * 2).min(MAX_READ);
+            self.read_size = (self.read_size * 2).min(budget::read_ahead(MAX_READ));
         }
         let received = self.read_buffer.split().freeze();
         self.input = if self.input.is_empty() {

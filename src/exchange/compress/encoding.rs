@@ -13,6 +13,8 @@ use crate::exchange::headers::items;
 
 /// A 256 KiB window bounds the memory of each reply in progress, here and in the client.
 const WINDOW_BITS: u32 = 18;
+/// About what an [`Encoder`] of unknown length takes, at the default levels.
+pub const ENCODER_SIZE: usize = 1 << 20;
 const BROTLI_BUFFER: usize = 8 * 1024;
 /// The most that is compressed before the output is passed on.
 const MAX_WRITE: usize = 64 * 1024;

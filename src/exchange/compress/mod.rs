@@ -19,7 +19,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use super::headers::{declared_length, edit_values, has_token, is_event_stream, media_type};
 use crate::api::{Body, Content, Response};
 use crate::config::{self, FromValue, ParseError, Table};
-pub use encoding::{Accepted, Encoder, Encoding};
+pub use encoding::{Accepted, ENCODER_SIZE, Encoder, Encoding};
 use encoding::{compressing, gzip_whole};
 
 const DEFAULT_TYPES: [&str; 10] = [

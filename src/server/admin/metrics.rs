@@ -51,6 +51,15 @@ fn server(page: &mut Page, status: &Status) {
         .each("connector", status.connectors.iter().map(|(name, c)| (name, c.connections)));
     page.family("quaycat_max_connections", "The limit on open connections.")
         .each("connector", status.connectors.iter().map(|(name, c)| (name, c.max_connections)));
+    let buffers = &status.buffer_memory;
+    page.family("quaycat_buffer_memory_bytes", "Bytes held for clients.")
+        .add(&[], buffers.used_bytes);
+    page.family("quaycat_buffer_memory_limit_bytes", "The setting in force.")
+        .add(&[], buffers.limit_bytes);
+    page.family("quaycat_buffer_memory_cuts_total", "Connections cut to make room.")
+        .add(&[], buffers.cuts);
+    page.family("quaycat_buffer_memory_refusals_total", "Request bodies refused for want of room.")
+        .add(&[], buffers.refusals);
     page.family("quaycat_log_lost_lines_total", "Lines lost to a full or slow disk.")
         .each("log", status.lost_log_lines.iter());
     page.family("quaycat_unsaved_sessions", "Sessions whose changes the disk would not take.")

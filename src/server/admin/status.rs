@@ -12,6 +12,7 @@ use crate::apps::ProcessState;
 use crate::apps::blocking::ExecutorStats;
 use crate::config::redact;
 use crate::deploy::{AppState, AppStatus, DrainingStatus};
+use crate::exchange::budget::{self, BudgetStats};
 use crate::executor::Executor;
 use crate::server::reload::ReloadReport;
 use crate::server::state::ServerState;
@@ -40,6 +41,7 @@ pub(super) struct Status {
     requests: RequestStats,
     /// Oldest first.
     running: Vec<RunningRequest>,
+    pub buffer_memory: BudgetStats,
     pub process: Option<ProcessStatus>,
     pub lost_log_lines: BTreeMap<&'static str, u64>,
     pub unsaved_sessions: usize,
@@ -122,6 +124,7 @@ impl Status {
             apps: apps.collect(),
             draining: snapshot.draining.clone(),
             requests: telemetry.stats(),
+            buffer_memory: budget::stats(),
             process: ProcessStatus::now(),
             lost_log_lines: lost.into(),
             unsaved_sessions: server.sessions.unsaved(),

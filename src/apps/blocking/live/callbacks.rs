@@ -16,6 +16,7 @@ use super::outbox::Outbox;
 use crate::api::{Close, LiveCallbacks, LiveConnection, LiveSender, Message};
 use crate::apps::blocking::app::{BlockingApp, clean_up};
 use crate::apps::blocking::executors::wake_soon;
+use crate::exchange::budget::{self, Charge, Usage};
 use crate::executor::{Class, Executor, Outcome, Source, Task};
 
 /// An emptied list of messages keeps room for this many.
@@ -25,7 +26,7 @@ const KEPT: usize = 16;
 pub(super) struct CallbackDispatcher {
     task: Arc<CallbackTask>,
     /// The messages that wait behind the task that is submitted.
-    pending: Vec<Received>,
+    pending: Vec<(Received, Option<Charge>)>,
 }
 
 impl CallbackDispatcher {
@@ -57,7 +58,10 @@ impl CallbackDispatcher {
 
     /// Adds a text or binary message.
     pub fn push(&mut self, message: Received) {
-        self.pending.push(message);
+        let is_large = message.len() > budget::SMALL;
+        let usage = Usage::on_server(message.len());
+        let charge = if is_large { self.task.outbox.charge(usage) } else { None };
+        self.pending.push((message, charge));
     }
 
     pub fn has_pending(&self) -> bool {
@@ -119,7 +123,7 @@ struct CallbackState {
     /// Taken while the task runs, and gone after the close or a panic.
     callbacks: Option<Box<dyn LiveCallbacks>>,
     stage: Stage,
-    messages: Vec<Received>,
+    messages: Vec<(Received, Option<Charge>)>,
     close: Option<Close>,
     is_submitted: bool,
 }
@@ -162,7 +166,7 @@ impl Task for CallbackTask {
             if stage == Stage::Opening {
                 callbacks.open(self.outbox.clone());
             }
-            for message in messages.drain(..) {
+            for (message, _charge) in messages.drain(..) {
                 callbacks.message(match &message {
                     Received::Text(text) => Message::Text(text),
                     Received::Binary(bytes) => Message::Binary(bytes),

@@ -80,9 +80,9 @@ impl Body for Events {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let mut bytes = Vec::new();
+        let mut bytes = Bytes::new();
         let taken = self.0.poll_take(cx, &mut bytes);
-        taken.map(|has_more| has_more.then(|| Ok(Frame::data(bytes.into()))))
+        taken.map(|has_more| has_more.then(|| Ok(Frame::data(bytes))))
     }
 }
 

@@ -24,7 +24,7 @@ use self::callbacks::CallbackDispatcher;
 use super::app::BlockingApp;
 use super::response_writer;
 use crate::api::LiveConnection;
-use crate::exchange::{ConnectionHandle, InFlight, Response, ResponseBody};
+use crate::exchange::{BodyMemory, ConnectionHandle, InFlight, Response, ResponseBody};
 
 /// A live connection on its way to the I/O thread. It may be dropped on any thread.
 pub(super) struct LiveResponse {
@@ -63,8 +63,10 @@ impl LiveResponse {
 
     /// Gives the response, and has the connection follow it. Call it on the I/O thread.
     pub fn open(self, connection: Rc<dyn ConnectionHandle>) -> Response {
-        let Self { head, callbacks, in_flight } = self;
+        let Self { mut head, callbacks, in_flight } = self;
+        callbacks.outbox().charge_to(connection.account());
         if !callbacks.outbox().limits.is_websocket {
+            head.extensions.insert(BodyMemory::Shared);
             return Response::from_parts(head, events::open(callbacks, connection, in_flight));
         }
         connection

@@ -2,22 +2,60 @@
 //!
 //! Senders copy into it, so nothing of the app's reaches an I/O thread. It closes once, and takes
 //! nothing afterwards: the client receives an unbroken run of what was sent.
+//!
+//! A large message that one thread sends to several clients in a row is copied once, for all.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 
+use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::task::AtomicWaker;
 use parking_lot::{Mutex, MutexGuard};
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
 use crate::api::{Close, LiveLimits, LiveSender, Message};
+use crate::exchange::budget::{self, Account, Charge, Usage};
 
 /// An emptied buffer is kept for the next message only if it is no larger than this.
 const KEPT: usize = 2048;
+/// A message of this size or more may be shared.
+const SHARED: usize = 4096;
+/// Smaller messages are gathered into pieces of about this size.
+const PIECE: usize = 32 << 10;
+
+/// A large message's payload, which counts once however many outboxes hold it.
+struct Payload {
+    bytes: Bytes,
+    _charge: Charge,
+}
+
+impl Payload {
+    fn share(bytes: &[u8]) -> Arc<Self> {
+        thread_local! {
+            static LAST: RefCell<Weak<Payload>> = const { RefCell::new(Weak::new()) };
+        }
+        if let Some(last) = LAST.with_borrow(Weak::upgrade).filter(|last| last.bytes == bytes) {
+            return last;
+        }
+        let _charge = Charge::shared(bytes.len());
+        let payload = Arc::new(Self { bytes: Bytes::copy_from_slice(bytes), _charge });
+        LAST.set(Arc::downgrade(&payload));
+        payload
+    }
+}
+
+enum Piece {
+    Own(Bytes),
+    Shared(Arc<Payload>),
+}
 
 pub(super) struct Outbox {
     pub limits: LiveLimits,
     state: Mutex<OutboxState>,
+    account: OnceLock<Arc<Account>>,
     /// Woken by bytes and by the close.
     writer: AtomicWaker,
     /// Woken by the close.
@@ -26,9 +64,14 @@ pub(super) struct Outbox {
 
 #[derive(Default)]
 struct OutboxState {
-    bytes: Vec<u8>,
+    /// What goes before `bytes`, and its own and its shared length.
+    pieces: VecDeque<Piece>,
+    in_pieces: Usage,
+    bytes: BytesMut,
+    charge: Option<Charge>,
     /// Taken by the writer, and not yet written.
     taken: usize,
+    taken_usage: Usage,
     is_closed: bool,
     /// The first reason to close that came up.
     cause: Option<Close>,
@@ -39,9 +82,21 @@ impl Outbox {
         Self {
             limits,
             state: Mutex::default(),
+            account: OnceLock::new(),
             writer: AtomicWaker::new(),
             watcher: AtomicWaker::new(),
         }
+    }
+
+    /// Says whose outbox it is, before any sender has it.
+    pub fn charge_to(&self, account: &Arc<Account>) {
+        self.account.get_or_init(|| account.clone());
+        self.state.lock().charge = self.charge(Usage::default());
+    }
+
+    /// A charge on the same connection.
+    pub fn charge(&self, usage: Usage) -> Option<Charge> {
+        Some(Charge::new(self.account.get()?, usage))
     }
 
     /// Adds a ping, a pong or a heartbeat, unless the client is too far behind to need one.
@@ -49,24 +104,23 @@ impl Outbox {
         let mut state = self.state.lock();
         if !state.is_closed && !self.limits.is_full_at(state.queued()) {
             state.bytes.extend_from_slice(bytes);
+            state.update_charge();
             drop(state);
             self.writer.wake();
         }
     }
 
-    /// Swaps what has been written for what waits. Gives false once nothing more will come.
-    pub fn poll_take(&self, cx: &mut Context<'_>, written: &mut Vec<u8>) -> Poll<bool> {
-        written.clear();
-        if written.capacity() > KEPT {
-            *written = Vec::new();
-        }
+    /// Replaces what has been written with the next piece. Gives false once nothing more will come.
+    pub fn poll_take(&self, cx: &mut Context<'_>, written: &mut Bytes) -> Poll<bool> {
+        *written = Bytes::new();
         let mut state = self.state.lock();
-        state.taken = state.bytes.len();
+        *written = state.take_piece();
+        state.taken = written.len();
+        state.update_charge();
         if state.taken == 0 && !state.is_closed {
             self.writer.register(cx.waker());
             return Poll::Pending;
         }
-        std::mem::swap(&mut state.bytes, written);
         Poll::Ready(!written.is_empty())
     }
 
@@ -105,7 +159,8 @@ impl Outbox {
     /// Nothing more can be written. Frees the bytes, which a sender that is kept would hold.
     pub fn abandon(&self) {
         self.conclude();
-        self.state.lock().bytes = Vec::new();
+        let mut state = self.state.lock();
+        (state.pieces, state.in_pieces, state.bytes, state.charge) = Default::default();
     }
 
     fn close_locked(&self, mut state: MutexGuard<'_, OutboxState>, cause: Close) {
@@ -135,16 +190,19 @@ impl LiveSender for Outbox {
         if state.is_closed {
             return false;
         }
-        if self.limits.is_full_at(state.queued()) {
+        if self.limits.is_full_at(state.queued())
+            || state.charge.as_ref().is_some_and(Charge::is_cut)
+        {
             self.close_locked(state, Close::too_slow());
             return false;
         }
         let (queue, bytes) = (&mut state.bytes, message.bytes());
         match message {
-            _ if !self.limits.is_websocket => queue.extend_from_slice(bytes),
-            Message::Text(_) => frame(queue, OpCode::Data(Data::Text), bytes),
-            Message::Binary(_) => frame(queue, OpCode::Data(Data::Binary), bytes),
+            _ if !self.limits.is_websocket => {}
+            Message::Text(_) => header(queue, OpCode::Data(Data::Text), bytes.len()),
+            Message::Binary(_) => header(queue, OpCode::Data(Data::Binary), bytes.len()),
         }
+        state.push(bytes);
         drop(state);
         self.writer.wake();
         true
@@ -162,13 +220,74 @@ impl LiveSender for Outbox {
 
 impl OutboxState {
     fn queued(&self) -> usize {
-        self.bytes.len() + self.taken
+        self.in_pieces.on_client + self.in_pieces.shared + self.bytes.len() + self.taken
+    }
+
+    fn push(&mut self, payload: &[u8]) {
+        if payload.len() >= SHARED {
+            self.end_piece();
+            self.in_pieces.shared += payload.len();
+            self.pieces.push_back(Piece::Shared(Payload::share(payload)));
+        } else {
+            self.bytes.extend_from_slice(payload);
+            if self.bytes.len() >= PIECE {
+                self.end_piece();
+            }
+        }
+        self.update_charge();
+    }
+
+    /// A copy, so that it holds no more memory than its length.
+    fn end_piece(&mut self) {
+        if !self.bytes.is_empty() {
+            self.in_pieces.on_client += self.bytes.len();
+            self.pieces.push_back(Piece::Own(Bytes::copy_from_slice(&self.bytes)));
+            self.bytes.clear();
+        }
+    }
+
+    fn take_piece(&mut self) -> Bytes {
+        self.taken_usage = Usage::default();
+        match self.pieces.pop_front() {
+            Some(Piece::Own(bytes)) => {
+                self.in_pieces.on_client -= bytes.len();
+                self.taken_usage.on_client = bytes.len();
+                bytes
+            }
+            Some(Piece::Shared(payload)) => {
+                self.in_pieces.shared -= payload.bytes.len();
+                self.taken_usage.shared = payload.bytes.len();
+                budget::attach(payload.bytes.clone(), payload)
+            }
+            None if self.bytes.capacity() > KEPT => {
+                self.pieces.shrink_to_fit();
+                self.taken_usage.on_client = self.bytes.len();
+                std::mem::take(&mut self.bytes).freeze()
+            }
+            None => self.bytes.split().freeze(),
+        }
+    }
+
+    /// A client that is only a few small messages behind costs the budget nothing.
+    fn update_charge(&mut self) {
+        let gathered = if self.bytes.len() > KEPT { self.bytes.capacity() } else { 0 };
+        let usage = Usage {
+            on_client: self.in_pieces.on_client + self.taken_usage.on_client + gathered,
+            shared: self.in_pieces.shared + self.taken_usage.shared,
+            on_server: 0,
+        };
+        if let Some(charge) = &mut self.charge {
+            charge.set(usage);
+        }
     }
 }
 
-fn frame(queue: &mut Vec<u8>, opcode: OpCode, payload: &[u8]) {
-    let (header, length) = (FrameHeader { opcode, ..FrameHeader::default() }, payload.len() as u64);
-    queue.reserve(header.len(length) + payload.len());
-    header.format(length, queue).expect("writing to a vector cannot fail");
+fn header(queue: &mut BytesMut, opcode: OpCode, length: usize) {
+    let header = FrameHeader { opcode, ..FrameHeader::default() };
+    header.format(length as u64, &mut queue.writer()).expect("writing to memory cannot fail");
+}
+
+fn frame(queue: &mut BytesMut, opcode: OpCode, payload: &[u8]) {
+    header(queue, opcode, payload.len());
     queue.extend_from_slice(payload);
 }

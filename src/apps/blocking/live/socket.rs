@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
@@ -23,6 +24,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use super::callbacks::CallbackDispatcher;
 use super::outbox::Outbox;
 use crate::api::{Close, LiveSender};
+use crate::exchange::budget::{Charge, Usage};
 use crate::exchange::{ConnectionHandle, Duplex, InFlight, LazyTimer, Tunnel};
 
 /// How long a close waits: for callbacks, and for the answer of a client that has read it.
@@ -58,7 +60,7 @@ struct Socket {
     callbacks: CallbackDispatcher,
     outbox: Arc<Outbox>,
     input: Input,
-    output: Vec<u8>,
+    output: Bytes,
     written: usize,
     needs_flush: bool,
     /// The client is so far behind that no more is read from it.
@@ -99,7 +101,7 @@ impl Socket {
             callbacks,
             outbox,
             input: Input::Frames,
-            output: Vec::new(),
+            output: Bytes::new(),
             written: 0,
             needs_flush: false,
             is_backed_up: false,
@@ -249,6 +251,8 @@ impl Drop for Socket {
 const BUFFER: usize = 2048;
 /// A control frame may be this long, whatever the limit on messages.
 const LONGEST_CONTROL: usize = 125;
+/// The header of a client's control frame, with its mask.
+const CONTROL_HEADER: usize = 6;
 
 pub(super) struct Decoder {
     context: WebSocketContext,
@@ -256,6 +260,9 @@ pub(super) struct Decoder {
     partial: Vec<u8>,
     /// How much of the frame in hand has yet to be fed.
     frame_left: u64,
+    /// How much has been fed of a message that is not yet whole.
+    fed: usize,
+    charge: Option<Charge>,
 }
 
 /// Why no more is to be decoded.
@@ -273,7 +280,7 @@ impl Decoder {
             .max_message_size(Some(message_limit))
             .max_frame_size(Some(message_limit.max(LONGEST_CONTROL)));
         let context = WebSocketContext::new(Role::Server, Some(config));
-        Self { context, partial: Vec::new(), frame_left: 0 }
+        Self { context, partial: Vec::new(), frame_left: 0, fed: 0, charge: None }
     }
 
     /// Passes on every message that `input` completes.
@@ -287,7 +294,12 @@ impl Decoder {
         let mut owes_pong = false;
         while !input.is_empty() || owes_pong {
             let (frame_left, outbox) = (&mut self.frame_left, &**callbacks.outbox());
+            let before = input.len();
             let read = self.context.read(&mut Feed { input: &mut input, frame_left, outbox });
+            self.fed += before - input.len();
+            if let Ok(control @ (Message::Ping(_) | Message::Pong(_))) = &read {
+                self.fed = self.fed.saturating_sub(CONTROL_HEADER + control.len());
+            }
             owes_pong = matches!(read, Ok(Message::Ping(_)));
             match read {
                 Ok(message @ (Message::Text(_) | Message::Binary(_))) => {
@@ -295,6 +307,7 @@ impl Decoder {
                         let config = *self.context.get_config();
                         self.context = WebSocketContext::new(Role::Server, Some(config));
                     }
+                    self.fed = 0;
                     callbacks.push(message);
                 }
                 Ok(Message::Close(None)) => {
@@ -309,6 +322,13 @@ impl Decoder {
             }
         }
         self.partial = input.to_vec();
+        // tungstenite allocates for a whole frame as soon as it has the header.
+        let held = self.fed.saturating_add(self.frame_left as usize);
+        match &mut self.charge {
+            _ if held <= BUFFER => self.charge = None,
+            Some(charge) => charge.set(Usage::on_client(held)),
+            None => self.charge = callbacks.outbox().charge(Usage::on_client(held)),
+        }
         Ok(())
     }
 

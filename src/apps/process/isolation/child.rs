@@ -21,7 +21,7 @@ use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
 use crate::config::Document;
 use crate::connector::{self, Connector, ConnectorContext, IoThreads, Listener, LoadedConfig};
 use crate::exchange::compress::CompressionConfig;
-use crate::exchange::{Exchange, Response, Service};
+use crate::exchange::{Exchange, Response, Service, budget};
 use crate::executor::Kinds;
 use crate::routing::RoutingTable;
 use crate::sys::{MemoryTrimmer, scheduling};
@@ -70,6 +70,7 @@ pub fn run(path: &Path) -> Result {
             break;
         }
         child.report(&mut server)?;
+        budget::tidy();
         trimmer.trim_if_quiet(|| child.context.telemetry.stats().total);
     }
     // The server kills a child that takes too long over this.
@@ -174,6 +175,7 @@ fn configure(setup: &Setup, config: &ChildConfig, running: &Executors) -> Result
     let compression = config.compression.read(CompressionConfig::read)?;
     let executors = running.clone();
     executors.prepare(&wanted)?();
+    budget::set_limit(config.buffer_memory);
     telemetry::set_log_level(config.log_level.parse()?);
     Ok(SharedConfig { executors, compression, child: config.clone(), ..SharedConfig::default() })
 }

@@ -1,0 +1,256 @@
+//! Charges `buffer_memory` for what a connection holds: its own buffers, and its replies until they
+//! are sent. One that makes only small requests never opens an account.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Weak};
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use futures_util::task::AtomicWaker;
+use http::Extensions;
+use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
+
+use crate::exchange::budget::{self, Account, Charge, SMALL, Usage};
+use crate::exchange::{BodyMemory, ResponseBody};
+
+/// The most that hyper reads, or queues for writing, on HTTP/1. A longer head raises it.
+pub(super) const HTTP1_BUFFER: usize = 128 << 10;
+/// How much of one HTTP/2 request's body may arrive before anything reads it.
+pub(super) const STREAM_WINDOW: u32 = 256 << 10;
+/// hyper's read buffer starts at this size, which `max_connections` bounds.
+const FIRST_BUFFER: usize = 8 << 10;
+/// About what an open HTTP/2 stream takes, and how many of them are charged at a time.
+const STREAM: usize = 6 << 10;
+const STREAM_STEP: usize = 16;
+/// About what h2 keeps for a stream that has only to be sent.
+const QUEUED_STREAM: usize = 2 << 10;
+/// Amounts that change with each request are rounded down to this, so that few reach the budget.
+const STEP: usize = 64 << 10;
+/// A streamed body is not polled while this much of it is unsent.
+const MAX_UNSENT: usize = 64 << 10;
+/// About what a chunk takes besides its bytes.
+const CHUNK_OVERHEAD: usize = 256;
+
+/// A connection after its task has run.
+pub(super) struct Activity {
+    /// The bytes that went through the socket since it was opened.
+    pub read: u64,
+    pub written: u64,
+    pub is_http1: bool,
+    pub is_http2: bool,
+    pub active_requests: usize,
+    /// The size of the buffers that are full because the client does not read.
+    pub stalled: usize,
+}
+
+#[derive(Default)]
+pub(super) struct ConnectionMemory {
+    account: OnceCell<Arc<Account>>,
+    /// Wakes the connection's task. An HTTP/2 stream's task may be the one that opens the account.
+    waker: OnceCell<Waker>,
+    /// For the connection's own buffers.
+    charge: RefCell<Option<Charge>>,
+    /// The bytes read and written as of the last update.
+    traffic: Cell<(u64, u64)>,
+    /// How far hyper's HTTP/1 read buffer has grown. It does not shrink while the client is idle.
+    read_buffer: Cell<usize>,
+    /// The bytes read since a request was last active.
+    head: Cell<usize>,
+    /// The bytes of small HTTP/2 replies that are not yet sent.
+    small_replies: Cell<usize>,
+}
+
+impl ConnectionMemory {
+    pub fn account(&self) -> &Arc<Account> {
+        self.account
+            .get_or_init(|| Account::open(self.waker.get().unwrap_or(Waker::noop()).clone()))
+    }
+
+    /// Whether the connection is to give way. Its task asks each time it runs.
+    pub fn is_cut(&self, cx: &Context<'_>) -> bool {
+        self.waker.get_or_init(|| cx.waker().clone());
+        let cut = self.account.get().filter(|account| !account.is_open());
+        cut.inspect(|account| account.close()).is_some()
+    }
+
+    /// Whether a body or a message waits on the client.
+    pub fn has_waiting_data(&self) -> bool {
+        let own = self.charge.borrow().as_ref().map_or(0, |charge| charge.usage().on_client);
+        self.account.get().is_some_and(|account| account.on_client() > own)
+    }
+
+    /// Charges for the connection's own buffers, and credits its client's progress.
+    pub fn update(&self, activity: &Activity) {
+        let Activity { read, written, active_requests, stalled, .. } = *activity;
+        let before = self.traffic.replace((read, written));
+        let (read, written) = ((read - before.0) as usize, (written - before.1) as usize);
+        let mut held = stalled;
+        let mut is_on_client = stalled > 0;
+        if activity.is_http1 {
+            let is_between = active_requests == 0;
+            self.head.set(if is_between && written == 0 { self.head.get() + read } else { 0 });
+            let filled = read.min(HTTP1_BUFFER).max(self.head.get());
+            if filled > FIRST_BUFFER {
+                self.read_buffer.update(|size| size.max(filled.next_power_of_two()));
+            }
+            held += self.read_buffer.get();
+            is_on_client |= is_between;
+        } else if activity.is_http2 {
+            self.small_replies.update(|unsent| unsent.saturating_sub(written));
+            let unsent = self.small_replies.get() / STEP * STEP;
+            // What was just read is in h2 until the streams' own tasks have run.
+            held += unsent + read / STEP * STEP;
+            held += active_requests / STREAM_STEP * STREAM_STEP * STREAM;
+            is_on_client |= unsent > 0;
+        }
+        if held == 0 && self.account.get().is_none() {
+            return;
+        }
+        let account = self.account();
+        account.record_progress(read + written);
+        is_on_client |= self.has_waiting_data();
+        let usage = if is_on_client { Usage::on_client(held) } else { Usage::on_server(held) };
+        let mut charge = self.charge.borrow_mut();
+        charge.get_or_insert_with(|| Charge::new(account, Usage::default())).set(usage);
+    }
+
+    /// Has a reply's body count until it is sent.
+    pub fn charge_reply(&self, body: &mut ResponseBody, extensions: &Extensions, is_http1: bool) {
+        match body {
+            // It fits in the socket's buffer.
+            ResponseBody::Full(bytes) if bytes.len() <= SMALL && is_http1 => {}
+            ResponseBody::Full(bytes) if bytes.len() <= SMALL => {
+                self.small_replies.update(|unsent| unsent + bytes.len());
+            }
+            _ => self.charge_large_reply(body, extensions.get().copied(), is_http1),
+        }
+    }
+
+    fn charge_large_reply(
+        &self,
+        body: &mut ResponseBody,
+        memory: Option<BodyMemory>,
+        is_http1: bool,
+    ) {
+        let charge = |usage| Charge::new(self.account(), usage);
+        *body = match (std::mem::take(body), memory) {
+            (ResponseBody::Full(bytes), Some(BodyMemory::Cached)) if !is_http1 => {
+                ResponseBody::Full(budget::attach(bytes, charge(Usage::on_client(QUEUED_STREAM))))
+            }
+            (body, Some(BodyMemory::Cached)) => body,
+            (ResponseBody::Full(bytes), _) if bytes.is_unique() => {
+                let charge = charge(Usage::on_client(bytes.len()));
+                ResponseBody::Full(budget::attach(bytes, charge))
+            }
+            (ResponseBody::Full(bytes), _) => {
+                let usage = Usage { shared: bytes.len(), ..Usage::default() };
+                let charges = (charge(usage), shared_charge(&bytes));
+                ResponseBody::Full(budget::attach(bytes, charges))
+            }
+            (body, memory) => {
+                let state = if let Some(BodyMemory::State(bytes)) = memory { bytes } else { 0 };
+                ResponseBody::stream(ChargedBody {
+                    body,
+                    account: self.account().clone(),
+                    unsent: Arc::default(),
+                    is_shared: matches!(memory, Some(BodyMemory::Shared)),
+                    _state: charge(Usage::on_client(state)),
+                })
+            }
+        };
+    }
+}
+
+impl Drop for ConnectionMemory {
+    fn drop(&mut self) {
+        if let Some(account) = self.account.get() {
+            account.close();
+        }
+    }
+}
+
+/// The one charge for bytes that an app may be sending to many clients. They are known by address.
+fn shared_charge(bytes: &Bytes) -> Arc<Charge> {
+    type Charges = HashMap<(usize, usize), Weak<Charge>>;
+    static CHARGES: LazyLock<Mutex<Charges>> = LazyLock::new(Mutex::default);
+    let mut charges = CHARGES.lock();
+    if charges.len() == charges.capacity() {
+        charges.retain(|_, charge| charge.strong_count() > 0);
+        let live = charges.len();
+        charges.reserve(live);
+    }
+    let known = charges.entry((bytes.as_ptr().addr(), bytes.len())).or_default();
+    known.upgrade().unwrap_or_else(|| {
+        let charge = Arc::new(Charge::shared(bytes.len()));
+        *known = Arc::downgrade(&charge);
+        charge
+    })
+}
+
+/// A streamed body whose chunks count until they are sent, and of which hyper gets few at a time.
+struct ChargedBody {
+    body: ResponseBody,
+    account: Arc<Account>,
+    unsent: Arc<Unsent>,
+    is_shared: bool,
+    _state: Charge,
+}
+
+#[derive(Default)]
+struct Unsent {
+    bytes: AtomicUsize,
+    waker: AtomicWaker,
+}
+
+struct UnsentChunk {
+    size: usize,
+    unsent: Arc<Unsent>,
+    _charge: Charge,
+}
+
+impl Drop for UnsentChunk {
+    fn drop(&mut self) {
+        self.unsent.bytes.fetch_sub(self.size, SeqCst);
+        self.unsent.waker.wake();
+    }
+}
+
+impl Body for ChargedBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Self { body, account, unsent, is_shared, .. } = self.get_mut();
+        // Chunks are dropped on this thread, so none goes between the check and the registration.
+        if unsent.bytes.load(SeqCst) >= budget::read_ahead(MAX_UNSENT) {
+            unsent.waker.register(cx.waker());
+            return Poll::Pending;
+        }
+        ready!(budget::poll_room(cx));
+        let charge_chunk = |bytes: Bytes| {
+            let size = bytes.len() + CHUNK_OVERHEAD;
+            unsent.bytes.fetch_add(size, SeqCst);
+            let is_counted = *is_shared && size > SMALL;
+            let own = if is_counted { CHUNK_OVERHEAD } else { size };
+            let _charge = Charge::new(account, Usage::on_client(own));
+            budget::attach(bytes, UnsentChunk { size, unsent: unsent.clone(), _charge })
+        };
+        Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(charge_chunk))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
