@@ -5,12 +5,14 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempPath;
 use zip::ZipArchive;
 
 use super::AppName;
 use super::config::UnpackLimits;
+use crate::apps::files;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -28,7 +30,7 @@ pub(super) fn unpack(zip: &Path, target: &Path, limits: UnpackLimits) -> Result<
         return Err(format!("it has more than {limit} entries (deploy.max_zip_entries)").into());
     }
     fs::create_dir(target)?;
-    let mut room = limits.bytes;
+    let (mut room, mut unpacked) = (limits.bytes, Vec::new());
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index)?;
         let name = entry.name()?.replace('\\', "/");
@@ -55,8 +57,17 @@ pub(super) fn unpack(zip: &Path, target: &Path, limits: UnpackLimits) -> Result<
         room = room.checked_sub(written).ok_or_else(|| {
             format!("it unpacks to more than {} bytes (deploy.max_unpacked_size)", limits.bytes)
         })?;
+        unpacked.push(path);
     }
-    Ok(unwrap(target)?)
+    let root = unwrap(target)?;
+    let public = root.join("public");
+    for path in unpacked.iter().filter(|path| path.starts_with(&public)) {
+        // A copy that is older than its source is not sent in its place.
+        if files::is_stale_copy(path) {
+            File::open(path)?.set_modified(modified - Duration::from_secs(2))?;
+        }
+    }
+    Ok(root)
 }
 
 /// Where an entry goes. `None` for what macOS adds to every zip.

@@ -153,3 +153,32 @@ fn what_a_zipped_program_writes_beside_itself_is_kept_however_it_ends() {
     );
     assert_eq!(std::fs::read_dir(site.path("work/tmp")).unwrap().count(), 0);
 }
+
+#[test]
+fn a_compressed_copy_is_sent_only_if_it_matches_its_source() {
+    let encode = |suffix, text: &[u8]| {
+        let mut encoded = Vec::new();
+        match suffix {
+            "gz" => flate2::write::GzEncoder::new(&mut encoded, Default::default()).write_all(text),
+            "br" => brotli::CompressorWriter::new(&mut encoded, 4096, 3, 18).write_all(text),
+            _ => zstd::stream::copy_encode(text, &mut encoded, 3),
+        }
+        .unwrap();
+        encoded
+    };
+    for (suffix, encoding) in [("gz", "gzip"), ("br", "br"), ("zst", "zstd")] {
+        let (old, new) = (encode(suffix, b"old()"), encode(suffix, b"new()"));
+        let zip = zip_of(&[
+            (&format!("public/stale.js.{suffix}"), &old),
+            ("public/stale.js", b"new()"),
+            ("public/fresh.js", b"new()"),
+            (&format!("public/fresh.js.{suffix}"), &new),
+        ]);
+        let server = Site::new("").write("webapps/shop.zip", zip).start();
+        let accept = format!("Accept-Encoding: {encoding}");
+        let get = |path| server.connect().request(&format!("GET /shop/{path}"), &[&accept]).reply();
+        assert_eq!(get("stale.js").text(), "new()");
+        assert_eq!(get("fresh.js").header("content-encoding"), Some(encoding));
+        assert_eq!(server.get(&format!("/shop/stale.js.{suffix}")).body, old);
+    }
+}

@@ -18,4 +18,5 @@ mod tests;
 pub use config::FilesConfig;
 pub use folder::{DEFAULT_CACHE_SIZE, PublicFolder, set_cache_size};
 pub use representation::range_spans;
+pub use resource::is_stale_copy;
 pub use service::FileService;

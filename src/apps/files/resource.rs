@@ -4,7 +4,8 @@
 //! first demand. Each is kept in memory if it is small and the cache has room.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -200,6 +201,22 @@ fn open_copy(
         return Ok(None);
     }
     Ok(Some((DiskFile { name, links, encoding: Some(encoding), stamp }, file)))
+}
+
+/// Whether `path` is named as a precompressed copy of the file beside it, but holds something else.
+/// It reads both, for when their times say nothing.
+pub fn is_stale_copy(path: &Path) -> bool {
+    let checksum = |content: &mut dyn Read, most: u64| {
+        let mut reader = flate2::CrcReader::new(content.take(most));
+        io::copy(&mut reader, &mut io::sink()).map(|length| (length, reader.crc().sum()))
+    };
+    let differs = |(encoding, suffix): (Encoding, &str)| {
+        let mut source = File::open(path.to_str()?.strip_suffix(suffix)?).ok()?;
+        let plain @ (length, _) = checksum(&mut source, u64::MAX).ok()?;
+        let decoder = File::open(path).and_then(|copy| encoding.decoder(copy));
+        Some(decoder.and_then(|mut it| checksum(&mut it, length + 1)).ok() != Some(plain))
+    };
+    PRECOMPRESSED.into_iter().find_map(differs).unwrap_or(false)
 }
 
 /// The tag comes from the content: it is the same on every server and after a redeploy, and it

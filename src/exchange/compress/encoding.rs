@@ -1,6 +1,6 @@
 //! The content encodings: which of them a request accepts, and one interface over their compressors.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use flate2::write::GzEncoder;
 use http::HeaderMap;
@@ -46,6 +46,15 @@ impl Encoding {
     /// Its `Content-Encoding`.
     pub const fn header_value(self) -> HeaderValue {
         HeaderValue::from_static(self.name())
+    }
+
+    /// Decompresses what `encoded` gives.
+    pub fn decoder(self, encoded: impl Read + 'static) -> io::Result<Box<dyn Read>> {
+        Ok(match self {
+            Self::Zstd => Box::new(zstd::Decoder::new(encoded)?),
+            Self::Brotli => Box::new(brotli::Decompressor::new(encoded, BROTLI_BUFFER)),
+            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(encoded)),
+        })
     }
 
     fn from_name(name: &str) -> Option<Self> {
