@@ -8,6 +8,7 @@ mod capacity;
 mod heads;
 mod http2;
 mod listeners;
+mod memory;
 mod queue;
 mod replies;
 mod saturation;

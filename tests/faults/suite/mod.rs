@@ -3,6 +3,7 @@
 //! All load goes to a server that the scenario has started on loopback, and is bounded in count
 //! and time.
 
+mod buffers;
 mod clients;
 mod handlers;
 mod limits;
@@ -19,6 +20,7 @@ mod suite_run;
 mod upstreams;
 mod usage;
 
+pub use buffers::buffers;
 pub use clients::{idle, slow_heads, slow_readers, slow_uploads, vanishing};
 pub use handlers::{hangs, overload, panics};
 pub use limits::limits;
@@ -40,7 +42,7 @@ macro_rules! with_scenarios {
             overload, idle, slow_heads, slow_uploads, slow_readers, vanishing, panics, hangs,
             silent_upstream,
             session_floods,
-            descriptors, threads, full_disk, sigterm, sigkill, redeploys, limits, sizes, soak
+            descriptors, threads, full_disk, sigterm, sigkill, redeploys, limits, buffers, sizes, soak
         }
     };
 }

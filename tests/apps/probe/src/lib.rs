@@ -1,5 +1,7 @@
 //! A native app whose handlers do whatever a test of the container needs, misbehaving included.
 
+mod room;
+
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
@@ -29,6 +31,15 @@ fn app() -> App {
         .servlet("/echo", |request| Ok(reply::text(Body::from_reader(request.take_body()))))
         .servlet("/reply", custom_reply)
         .servlet("/stream", stream)
+        .servlet("/whole", |request| Ok(reply::text("x".repeat(request.query().parse("bytes")?))))
+        .servlet("/constant", |_| {
+            static TEXT: std::sync::LazyLock<String> =
+                std::sync::LazyLock::new(|| "x".repeat(4 << 20));
+            Ok(reply::text(TEXT.as_str()))
+        })
+        .servlet("/room", room::join)
+        .servlet("/room/size", room::size)
+        .servlet("/say", room::say)
         .servlet("/endless", stream_until_error)
         .servlet("/events", send_two_events)
         .servlet("/upload", echo_upload)

@@ -1,0 +1,134 @@
+//! `buffer_memory`, where the fault suite's crowds do not show it.
+
+use std::io::Read;
+
+use crate::support::{Client, Gate, Server, Site, curl, eventually};
+
+fn figure(server: &Server, name: &str) -> u64 {
+    server.status()["buffer_memory"][name].as_u64().unwrap()
+}
+
+/// Clients that have had the head of a reply, and read no more.
+fn stall(server: &Server, path: &str, count: usize) -> Vec<(Client, usize)> {
+    let open = |_| {
+        let mut client = server.connect();
+        let head = client.request(&format!("GET {path}"), &[]).head();
+        (client, head.header("content-length").map_or(0, |length| length.parse().unwrap()))
+    };
+    (0..count).map(open).collect()
+}
+
+fn is_whole((client, length): &mut (Client, usize)) -> bool {
+    client.read_exact(&mut vec![0; *length]).is_ok()
+}
+
+#[test]
+fn a_reply_or_a_body_that_is_larger_than_the_limit_gets_through() {
+    let site = Site::new("buffer_memory = '256KiB'\napp.child.isolation = 'process'");
+    let file =
+        site.write("webapps/files/public/a", vec![0; 9_000_000]).path("webapps/files/public/a");
+    let server = site.add_probe("probe").add_probe("child").start();
+    for protocol in ["--http1.1", "--http2-prior-knowledge"] {
+        let size = |path: &str| {
+            curl(&[protocol, "-o", "/dev/null", "-w", "%{size_download}", &server.url(path)])
+        };
+        assert_eq!(size("/files/a"), "9000000");
+        for app in ["probe", "child"] {
+            assert_eq!(size(&format!("/{app}/whole?bytes=9000000")), "9000000");
+            assert_eq!(size(&format!("/{app}/stream?bytes=9000000")), "9000000");
+            let url = server.url(&format!("/{app}/count"));
+            assert_eq!(curl(&[protocol, "-T", file.to_str().unwrap(), &url]), "9000000");
+        }
+    }
+    server.await_status("/buffer_memory/used_bytes", 0);
+    assert_eq!(figure(&server, "cuts"), 0);
+}
+
+#[test]
+fn nobody_is_cut_below_the_limit_and_a_reload_lowers_it() {
+    let server = Server::with_probe("");
+    let mut clients = stall(&server, "/probe/whole?bytes=8000000", 8);
+    assert!(figure(&server, "used_bytes") >= 64_000_000);
+    assert!(is_whole(&mut clients.remove(0)));
+    assert_eq!(figure(&server, "cuts"), 0);
+
+    assert!(server.reload("buffer_memory = '32MiB'"));
+    eventually("it is within the limit", || figure(&server, "used_bytes") <= 32 << 20);
+    server.await_log("buffer_memory (33554432 bytes) is used up");
+    assert_eq!(clients.iter_mut().map(is_whole).filter(|&is_whole| is_whole).count(), 3);
+    let metrics = server.admin("/metrics").text();
+    assert!(metrics.contains("quaycat_buffer_memory_limit_bytes 33554432\n"), "{metrics}");
+    assert!(metrics.contains("quaycat_buffer_memory_cuts_total 4\n"), "{metrics}");
+}
+
+#[test]
+fn an_isolated_app_has_the_limit_too() {
+    let server = Server::with_probe("buffer_memory = '32MiB'\napp.probe.isolation = 'process'");
+    let mut clients = stall(&server, "/probe/whole?bytes=8000000", 8);
+    server.await_log("buffer_memory (33554432 bytes) is used up");
+    assert!(!is_whole(&mut clients[0]));
+    assert!(is_whole(&mut clients[7]));
+}
+
+#[test]
+fn a_reply_that_ends_with_its_connection_does_not_look_whole_when_cut() {
+    let server = Server::with_probe("buffer_memory = '8MiB'");
+    let mut first = server.connect();
+    first.send("GET /probe/stream?bytes=999999999 HTTP/1.0\r\n\r\n").head();
+    let mut others = Vec::new();
+    eventually("its writer has failed", || {
+        others.extend(stall(&server, "/probe/whole?bytes=3000000", 1));
+        server.status()["executors"]["default"]["active"] == 0
+    });
+    assert!(first.read_to_end(&mut Vec::new()).is_err());
+}
+
+#[test]
+fn bytes_that_many_clients_share_count_once() {
+    let site = Site::new("buffer_memory = '16MiB'");
+    let server = site.write("webapps/files/public/a", vec![0; 4 << 20]).add_probe("probe").start();
+    let mut clients = stall(&server, "/files/a", 10);
+    clients.extend(stall(&server, "/probe/constant", 10));
+    let members = stall(&server, "/probe/room", 10);
+    eventually("all have joined", || server.get("/probe/room/size").text() == "10");
+    assert_eq!(server.get("/probe/say?bytes=1000000&times=4").text(), "said");
+
+    assert!(clients.iter_mut().all(is_whole));
+    for (mut member, _) in members {
+        let mut text = Vec::new();
+        while text.iter().filter(|&&byte| byte == b'\n').count() < 8 {
+            text.extend(member.chunk().unwrap());
+        }
+        let event = |letter: &str| format!("data: {}\n\n", letter.repeat(1_000_000));
+        assert!(text == ["a", "b", "c", "d"].map(event).concat().as_bytes());
+    }
+    assert_eq!(figure(&server, "cuts"), 0);
+}
+
+#[test]
+fn bodies_that_wait_for_a_thread_are_not_cut_and_newcomers_get_503() {
+    let conf = "buffer_memory = '4MiB'\nexecutor.own.max_threads = 1\napp.probe.executor = 'own'";
+    let (server, gate) = (Server::with_probe(conf), Gate::default());
+    let mut holder = server.connect();
+    holder.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
+    let (held, mut queued) = (gate.arrival(), Vec::new());
+    let mut refused = loop {
+        let mut client = server.connect();
+        client.request("POST /probe/count", &["Content-Length: 200000"]).send([0; 200_000]);
+        eventually("it is queued or refused", || {
+            let waiting = server.status()["executors"]["own"]["queued"].as_u64().unwrap();
+            waiting + figure(&server, "refusals") > queued.len() as u64
+        });
+        if figure(&server, "refusals") > 0 {
+            break client;
+        }
+        queued.push(client);
+    };
+    assert_eq!(refused.reply().status, 503);
+    assert_eq!(server.connect().post("/bench/echo", "small").text(), "small");
+    assert!((5..20).contains(&queued.len()));
+    drop(held);
+    for mut client in queued {
+        assert_eq!(client.reply().text(), "200000");
+    }
+}
