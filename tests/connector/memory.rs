@@ -108,7 +108,7 @@ fn bytes_that_many_clients_share_count_once() {
 #[test]
 fn bodies_that_wait_for_a_thread_are_not_cut_and_newcomers_get_503() {
     let conf = "buffer_memory = '4MiB'\nexecutor.own.max_threads = 1\napp.probe.executor = 'own'";
-    let (server, gate) = (Server::with_probe(conf), Gate::default());
+    let (server, gate) = (Site::new(conf).add_probe("probe").start(), Gate::default());
     let mut holder = server.connect();
     holder.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
     let (held, mut queued) = (gate.arrival(), Vec::new());
