@@ -38,7 +38,8 @@ enum Stall {
 pub fn buffers(suite_run: &SuiteRun) {
     let (budget, most_mib) = suite_run.pick(("buffer_memory = '16MiB'", 128), ("", 512));
     let site = suite_run.site(&format!(
-        "{WORKLOAD}{budget}\napp.child.isolation = 'process'\ncompression.enabled = true"
+        "{WORKLOAD}{budget}\ncompression.enabled = true\n\
+         app.child = {{ isolation = 'process', idle_connection_timeout = '300ms' }}"
     ));
     site.write("webapps/files/public/large.bin", vec![b'x'; LARGE_FILE]);
     let mut random = fastrand::Rng::with_seed(1);
@@ -83,7 +84,7 @@ pub fn buffers(suite_run: &SuiteRun) {
                     if what.ends_with("room") {
                         flood_room(&server, results);
                     }
-                    await_steady(&server);
+                    await_steady(&server, cuts);
                     clients
                 });
                 let clients = crowd.join();
@@ -108,14 +109,14 @@ fn figure(server: &Server, name: &str) -> u64 {
     server.status()["buffer_memory"][name].as_u64().unwrap()
 }
 
-/// Waits until the server has taken in all that it will.
-fn await_steady(server: &Server) {
-    let mut last = (0, 0);
+/// Waits until the crowd has made itself felt, and the server has taken in all that it will.
+fn await_steady(server: &Server, cuts_before: u64) {
+    let (mut last, quarter) = ((0, 0), figure(server, "limit_bytes") / 4);
     eventually("the buffers are full", || {
         thread::sleep(Duration::from_millis(100));
         let now = (figure(server, "cuts"), figure(server, "used_bytes"));
         let (cuts, used) = std::mem::replace(&mut last, now);
-        now.0 == cuts && now.1 > 0 && now.1 <= used
+        (cuts > cuts_before || used > quarter) && now.0 == cuts && now.1 <= used
     });
 }
 
