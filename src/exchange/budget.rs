@@ -42,6 +42,8 @@ static LIMIT: AtomicUsize = AtomicUsize::new(DEFAULT_LIMIT);
 static USED: AtomicUsize = AtomicUsize::new(0);
 /// The part of `USED` that waits on the server.
 static ON_SERVER: AtomicUsize = AtomicUsize::new(0);
+/// The part of `ON_SERVER` that is request bodies.
+static BODIES: AtomicUsize = AtomicUsize::new(0);
 /// Since free memory was last given back.
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 /// How many connections have been cut and have yet to notice.
@@ -102,7 +104,7 @@ pub fn read_ahead(usual: usize) -> usize {
 /// first, so that they cannot shut short ones out.
 pub fn admit(is_long: bool) -> Result<()> {
     let quarters = if is_long { 2 } else { 3 };
-    if ON_SERVER.load(Relaxed) <= (LIMIT.load(Relaxed) / 4 * quarters).max(ONE_REQUEST) {
+    if BODIES.load(Relaxed) <= (LIMIT.load(Relaxed) / 4 * quarters).max(ONE_REQUEST) {
         return Ok(());
     }
     REFUSALS.fetch_add(1, Relaxed);
@@ -128,6 +130,8 @@ pub struct Usage {
     pub on_server: usize,
     /// Held until the client reads, but paid for by one [`Charge::shared`] for all who hold it.
     pub shared: usize,
+    /// The part of `on_server` that is a request body, which [`admit`] limits.
+    pub body: usize,
 }
 
 impl Usage {
@@ -137,6 +141,11 @@ impl Usage {
 
     pub fn on_server(bytes: usize) -> Self {
         Self { on_server: bytes, ..Self::default() }
+    }
+
+    /// A request body that waits on the server.
+    pub fn body(bytes: usize) -> Self {
+        Self { body: bytes, ..Self::on_server(bytes) }
     }
 }
 
@@ -181,6 +190,7 @@ impl Charge {
         if let Some(account) = &self.account {
             account.update(old, new);
         }
+        replace(&BODIES, old.body, new.body);
         replace(&ON_SERVER, old.on_server, new.on_server);
         let (old, new) = (old.on_client + old.on_server, new.on_client + new.on_server);
         let used = replace(&USED, old, new);

@@ -166,7 +166,7 @@ impl IncomingBody {
     fn set_window_full(&mut self, is_full: bool) {
         let left = if is_full { self.remaining().unwrap_or(UNKNOWN) } else { 0 };
         if let Some((charge, size)) = &mut self.window {
-            charge.set(Usage::on_server(left.min(*size) as usize));
+            charge.set(Usage::body(left.min(*size) as usize));
         }
     }
 

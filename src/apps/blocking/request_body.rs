@@ -109,7 +109,7 @@ async fn buffer(
 /// Has `length` bytes count as waiting on the server until the `last` of them is dropped.
 fn hand_over(last: Bytes, length: u64, mut charge: Charge, is_long: bool) -> Result<Bytes> {
     budget::admit(is_long)?;
-    charge.set(Usage::on_server(length as usize));
+    charge.set(Usage::body(length as usize));
     Ok(budget::attach(last, charge))
 }
 

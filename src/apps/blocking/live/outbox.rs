@@ -274,7 +274,7 @@ impl OutboxState {
         let usage = Usage {
             on_client: self.in_pieces.on_client + self.taken_usage.on_client + gathered,
             shared: self.in_pieces.shared + self.taken_usage.shared,
-            on_server: 0,
+            ..Usage::default()
         };
         if let Some(charge) = &mut self.charge {
             charge.set(usage);
