@@ -143,9 +143,9 @@ fn serve_on_full_disk(suite_run: &SuiteRun, site: &Site, set_full: &dyn Fn(&Serv
 /// A change that the disk will not take is shown and fails the stop. A logout is kept all the same.
 fn stop_on_full_disk(suite_run: &SuiteRun, site: &Site, set_full: &dyn Fn(&Server, bool)) {
     let mut server = suite_run.start(site);
-    let [stayer, leaver] = [(); 2].map(|()| cookie(&server.get("/probe/session")));
-    let count = |server: &Server, query: &str, visitor: &str| {
-        ask_once(server, &get_with(&format!("/probe/session{query}"), visitor)).unwrap().text()
+    let [stayer, leaver] = ["/bench/session", "/probe/session"].map(|it| cookie(&server.get(it)));
+    let count = |server: &Server, path: &str, visitor: &str| {
+        ask_once(server, &get_with(path, visitor)).unwrap().text()
     };
     server.stop();
 
@@ -153,13 +153,17 @@ fn stop_on_full_disk(suite_run: &SuiteRun, site: &Site, set_full: &dyn Fn(&Serve
     set_full(&server, true);
     // More than the file has room for inside it.
     (0..40).for_each(|_| assert_eq!(server.get("/probe/keep?bytes=250000").text(), "kept"));
-    assert_eq!(count(&server, "?logout", &leaver), "2");
+    assert_eq!(count(&server, "/probe/session?logout", &leaver), "2");
     assert!(server.status()["unsaved_sessions"].as_u64() > Some(0));
     assert!(!server.admin("/metrics").text().contains("\nquaycat_unsaved_sessions 0"));
     server.signal(Signal::TERM);
     assert_eq!(server.wait().code(), Some(1));
     server.await_log("sessions were not saved");
 
+    // A tmpfs is still full at this start, so only the built-in app is sure to run.
     let server = suite_run.start(site);
-    assert_eq!([stayer, leaver].map(|visitor| count(&server, "", &visitor)), ["2", "1"]);
+    assert_eq!(count(&server, "/bench/session", &stayer), "2");
+    set_full(&server, false);
+    drop(server);
+    assert_eq!(count(&suite_run.start(site), "/probe/session", &leaver), "1");
 }
