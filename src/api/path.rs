@@ -28,7 +28,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 pub struct CleanPath {
     text: String,
     /// Whether each `%` in `text` starts an escape that [`EncodedSlash::Keep`] left there.
-    pub(super) has_escapes: bool,
+    pub(crate) has_escapes: bool,
 }
 
 impl Default for CleanPath {

@@ -1,7 +1,7 @@
 //! The threads that accept connections.
 //!
-//! At the connection limit, or out of descriptors, accepting pauses and idle connections are closed
-//! sooner. If the limit still holds after [`REFUSE_AFTER`], those waiting are refused with a 503.
+//! At the connection limit, or out of descriptors, accepting pauses, and idle and stalled connections
+//! are closed sooner. If the limit still holds after [`REFUSE_AFTER`], those waiting get a 503.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::net::SocketAddr;
@@ -93,16 +93,16 @@ impl Acceptor {
             let [has_client, is_stopped] =
                 readable(sources, last_full.and(Some(SATURATION_TIMEOUT / 5)));
             if is_stopped {
+                self.state.end_saturation();
                 return self.accept_backlog();
             }
             if has_client && !self.admit(full_since) {
                 last_full = Some(Instant::now());
                 full_since = full_since.or(last_full);
-                self.state.set_saturated(true);
             } else {
                 full_since = None;
                 if last_full.take_if(|when| when.elapsed() > SATURATION_TIMEOUT).is_some() {
-                    self.state.set_saturated(false);
+                    self.state.end_saturation();
                 }
             }
         }
@@ -113,15 +113,21 @@ impl Acceptor {
         static WARNING: Throttle = Throttle::new(Duration::from_secs(10));
         let problem = match self.state.try_acquire(0).map(|permit| self.accept(permit, false)) {
             Some(Ok(_)) => return true,
-            Some(Err(error)) => format!("cannot accept a connection: {error}; see `ulimit -n`"),
+            Some(Err(error)) => {
+                self.state.begin_saturation(true);
+                format!("cannot accept a connection: {error}; see `ulimit -n`")
+            }
             None => {
+                let is_total_reached = self.state.is_total_reached();
+                self.state.begin_saturation(is_total_reached);
                 if full_since.is_some_and(|since| since.elapsed() > REFUSE_AFTER)
                     && let Some(permit) = self.state.try_acquire(MAX_REFUSALS)
                     && self.accept(permit, true).is_ok()
                 {
                     return false;
                 }
-                format!("max_connections ({}) is reached", self.state.config().max_connections)
+                let by = if is_total_reached { ", counting every connector" } else { "" };
+                format!("max_connections ({}) is reached{by}", self.state.config().max_connections)
             }
         };
         if WARNING.allow() {

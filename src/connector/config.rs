@@ -21,18 +21,21 @@ pub struct LoadedConfig {
     pub settings: ConnectorConfig,
     pub identity: Option<tls::Identity>,
     pub max_connections: usize,
+    /// The limit on the connections of all connectors together, unless `max_connections` is set.
+    pub(super) max_total: usize,
 }
 
 impl LoadedConfig {
     pub fn load(settings: &ConnectorConfig) -> Result<Arc<Self>> {
         let load = |tls| tls::Identity::load(tls, settings.http2);
         // A quarter of the descriptors is left for files, upstreams and the apps' own use.
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let default_limit = (descriptors / 4 * 3).min(MAX_CONNECTIONS) as usize;
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 * 3;
+        let default_limit = descriptors.min(MAX_CONNECTIONS) as usize;
         Ok(Arc::new(Self {
             settings: settings.clone(),
             identity: settings.tls.as_ref().map(load).transpose()?,
             max_connections: settings.max_connections.map_or(default_limit, NonZeroUsize::get),
+            max_total: settings.max_connections.map_or(descriptors as usize, |_| usize::MAX),
         }))
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
@@ -13,6 +13,15 @@ use tokio::sync::Notify;
 use super::config::LoadedConfig;
 use crate::routing::Mapper;
 use crate::telemetry::Telemetry;
+
+/// The process has one supply of descriptors, so its connectors share these.
+static CONNECTORS: Mutex<Vec<Weak<ConnectorState>>> = Mutex::new(Vec::new());
+static TOTAL_CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
+static IS_OUT_OF_DESCRIPTORS: AtomicBool = AtomicBool::new(false);
+
+/// A connector may have this fraction of its limit whatever the others have, so that a crowd on one
+/// port leaves the admin port answering.
+const RESERVED_FRACTION: usize = 16;
 
 pub(super) struct ConnectorState {
     pub local: Option<SocketAddr>,
@@ -38,7 +47,7 @@ impl ConnectorState {
         mapper: Arc<Mapper>,
         telemetry: Arc<Telemetry>,
     ) -> Arc<Self> {
-        Arc::new(Self {
+        let state = Arc::new(Self {
             local,
             mapper,
             telemetry,
@@ -49,7 +58,11 @@ impl ConnectorState {
             drain: OnceLock::new(),
             generation: 0.into(),
             changed: Notify::new(),
-        })
+        });
+        let mut all = CONNECTORS.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&state));
+        state
     }
 
     pub fn config(&self) -> Arc<LoadedConfig> {
@@ -65,13 +78,23 @@ impl ConnectorState {
         self.connections.load(SeqCst)
     }
 
-    /// Counts a connection, unless that would pass `max_connections` by more than `extra`.
+    /// Counts a connection, unless that would pass a limit by more than `extra`.
     pub fn try_acquire(self: &Arc<Self>, extra: usize) -> Option<ConnectionPermit> {
-        let limit = self.config.load().max_connections.saturating_add(extra);
+        let config = self.config.load();
+        let mut limit = config.max_connections.saturating_add(extra);
+        if TOTAL_CONNECTIONS.load(Relaxed) >= config.max_total.saturating_add(extra) {
+            limit = config.max_connections / RESERVED_FRACTION;
+        }
         self.connections
             .try_update(SeqCst, SeqCst, |open| (open < limit).then(|| open + 1))
             .ok()?;
+        TOTAL_CONNECTIONS.fetch_add(1, Relaxed);
         Some(ConnectionPermit(self.clone()))
+    }
+
+    /// Whether the connectors together have all the descriptors that they may.
+    pub fn is_total_reached(&self) -> bool {
+        TOTAL_CONNECTIONS.load(Relaxed) >= self.config.load().max_total
     }
 
     pub fn await_no_connections(&self, deadline: Instant) {
@@ -79,14 +102,25 @@ impl ConnectorState {
         signal.wait_while_until(&mut lock.lock(), |()| self.connections() > 0, deadline);
     }
 
-    /// Whether clients are waiting to be accepted, so that idle connections should close.
+    /// Whether clients are waiting to be accepted, so that idle and stalled connections should close.
     pub fn is_saturated(&self) -> bool {
-        self.is_saturated.load(Relaxed)
+        self.is_saturated.load(Relaxed) || IS_OUT_OF_DESCRIPTORS.load(Relaxed)
     }
 
-    pub fn set_saturated(&self, is_saturated: bool) {
-        if !self.is_saturated.swap(is_saturated, Relaxed) && is_saturated {
+    /// With `needs_descriptors`, the connections of every connector are to make way.
+    pub fn begin_saturation(&self, needs_descriptors: bool) {
+        if !self.is_saturated.swap(true, Relaxed) {
             self.notify();
+        }
+        if needs_descriptors && !IS_OUT_OF_DESCRIPTORS.swap(true, Relaxed) {
+            CONNECTORS.lock().iter().filter_map(Weak::upgrade).for_each(|state| state.notify());
+        }
+    }
+
+    /// Another connector that still needs descriptors says so again within milliseconds.
+    pub fn end_saturation(&self) {
+        if self.is_saturated.swap(false, Relaxed) {
+            IS_OUT_OF_DESCRIPTORS.store(false, Relaxed);
         }
     }
 
@@ -106,6 +140,7 @@ pub(super) struct ConnectionPermit(pub Arc<ConnectorState>);
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
+        TOTAL_CONNECTIONS.fetch_sub(1, Relaxed);
         if self.0.connections.fetch_sub(1, SeqCst) == 1 {
             let (lock, signal) = &self.0.all_closed;
             // Taken so that a waiter is not between its check and its wait.

@@ -81,3 +81,26 @@ fn a_stuck_request_is_named_once_with_its_app_path_and_thread() {
     assert!(warnings[0].contains(&thread));
     assert!(warnings[0].ends_with("probe: GET /probe/hold"));
 }
+
+#[test]
+fn a_client_that_left_is_told_apart_from_one_that_half_closed() {
+    let mut server =
+        Server::with_probe("[access_log]\nfile = 'access.log'\nformat = '%{X-Note}i %s %b %X'");
+    let gate = Gate::default();
+    let [mut kept, mut half_closed] = [(); 2].map(|()| server.connect());
+    kept.request("GET /probe/hello", &["X-Note: first"]).reply();
+    kept.request(&format!("GET {}", gate.on("/probe/hold")), &["X-Note: left"]);
+    half_closed.request(&format!("GET {}", gate.on("/probe/hold")), &["X-Note: half"]);
+    let held = [gate.arrival(), gate.arrival()];
+    drop(kept);
+    half_closed.stream().shutdown(std::net::Shutdown::Write).unwrap();
+    // Only a request that takes a while is looked at.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    drop(held);
+    assert_eq!(half_closed.reply().text(), "released");
+    server.stop();
+    let log = read(&server, "access.log");
+    let mut lines: Vec<&str> = log.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, ["first 200 5 +", "half 200 8 +", "left 499 - X"]);
+}

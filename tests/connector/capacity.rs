@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
+use crate::frames::{self, HEADERS, PREFACE};
 use crate::support::{Client, Gate, Server, Site, eventually};
 
 #[test]
@@ -96,4 +97,48 @@ fn keep_alive_returns_once_the_crowd_has_gone_though_clients_keep_coming() {
         });
     });
     assert_eq!(kept.get("/bench/hello").status, 200);
+}
+
+#[test]
+fn at_the_limit_stalled_connections_make_way() {
+    const BIG: &str = "/probe/stream?bytes=999999999999";
+    let stalls = [
+        b"GET / HT".to_vec(),
+        b"POST /probe/count HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nx".to_vec(),
+        b"POST /probe/count HTTP/1.1\r\nHost: a\r\nContent-Length: 999999\r\n\r\nx".to_vec(),
+        format!("GET {BIG} HTTP/1.1\r\nHost: a\r\n\r\n").into(),
+        [PREFACE, &frames::get(1, BIG)].concat(),
+        [PREFACE, &frames::frame(HEADERS, 4, 1, &frames::fields(0x83, "/probe/count"))].concat(),
+    ];
+    let conf = "[connector.http]\nmax_connections = 1\nhead_timeout = '1h'\nbody_timeout = '1h'\nwrite_timeout = '1h'";
+    std::thread::scope(|scope| {
+        for stall in &stalls {
+            scope.spawn(move || {
+                let server = Server::with_probe(conf);
+                let mut stalled = server.connect();
+                stalled.send(stall);
+                server.await_status("/connectors/http/connections", 1);
+                let what = format!("`{}` makes way", stall.escape_ascii());
+                eventually(&what, || server.get("/probe/hello").status == 200);
+            });
+        }
+    });
+}
+
+#[test]
+fn idle_connections_on_one_port_make_way_for_another_ports() {
+    let site = Site::new("io_threads = 1\nconnector.other.listen = '127.0.0.1:0'");
+    let mut limited = Command::new("prlimit");
+    limited.args(["--nofile=200", env!("CARGO_BIN_EXE_quaycat")]).current_dir(site.path(""));
+    let server = site.start_command(limited.args(Site::arguments()));
+    let mut clients = Vec::new();
+    for connector in ["http", "other"] {
+        for _ in 0..140 {
+            clients.push(Client::connect(server.address(connector)));
+            assert_eq!(clients.last_mut().unwrap().get("/bench/hello").status, 200);
+        }
+    }
+    assert!(clients[0].is_closed());
+    server.await_log("max_connections (150) is reached, counting every connector");
+    assert!(!server.log().contains("Too many open files"));
 }

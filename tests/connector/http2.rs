@@ -3,22 +3,8 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use crate::support::{Client, Gate, Held, Server, Signal, Site, curl, run};
-
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
-/// A HEADERS frame that asks for `http://a/` on stream 1.
-const GET_ROOT: &[u8] = b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
-
-const RST_STREAM: u8 = 3;
-
-/// Its type, its stream and its payload.
-fn next_frame(client: &mut Client) -> (u8, u32, Vec<u8>) {
-    let mut head = [0; 9];
-    client.read_exact(&mut head).unwrap();
-    let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
-    client.read_exact(&mut payload).unwrap();
-    (head[3], u32::from_be_bytes(head[5..].try_into().unwrap()), payload)
-}
+use crate::frames::{self, DATA, GOAWAY, HEADERS, PREFACE, RST_STREAM, frame, get, next_frame};
+use crate::support::{Gate, Held, Server, Signal, Site, certify, curl, run};
 
 fn h2(arguments: &[&str]) -> String {
     curl(&[&["--http2-prior-knowledge"], arguments].concat())
@@ -138,11 +124,11 @@ fn a_closed_window_is_a_stalled_reader() {
 
 #[test]
 fn an_idle_connection_gets_a_goaway_and_http2_can_be_turned_off() {
-    const GOAWAY: &[u8] = b"\0\0\x08\x07\0\0\0\0\0";
     let server = Server::start("connector.http.head_timeout = '300ms'");
-    let mut frames = Vec::new();
-    server.connect().send(PREFACE).read_to_end(&mut frames).unwrap();
-    assert!(frames.windows(GOAWAY.len()).any(|frame| frame == GOAWAY));
+    let mut client = server.connect();
+    client.send(PREFACE);
+    while next_frame(&mut client).0 != GOAWAY {}
+    client.read_to_end(&mut Vec::new()).unwrap();
 
     assert!(Server::start("connector.http.http2 = false").connect().send(PREFACE).is_closed());
 }
@@ -158,7 +144,7 @@ fn a_reply_that_is_still_queued_outlasts_the_idle_timeout_and_a_drain() {
     nghttp.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     // Each of these is closed 2 s after its GOAWAY, which is what the download must be spared.
     for _ in 0..2 {
-        server.connect().send(PREFACE).send(GET_ROOT).read_to_end(&mut Vec::new()).unwrap();
+        server.connect().send(PREFACE).send(get(1, "/")).read_to_end(&mut Vec::new()).unwrap();
     }
     server.signal(Signal::TERM);
     server.await_log("draining");
@@ -172,7 +158,94 @@ fn pings_do_not_keep_a_stream_with_a_shut_window_alive() {
     const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0pingping";
     let server = Server::start("connector.http.write_timeout = '300ms'");
     let mut client = server.connect();
-    client.send(PREFACE).send(NO_WINDOW).send(GET_ROOT);
+    client.send(PREFACE).send(NO_WINDOW).send(get(1, "/"));
     // A ping is answered at once, so each turn reads a frame.
     while next_frame(client.send(PING)).0 != RST_STREAM {}
+}
+
+#[test]
+fn a_paused_stream_is_reset_alone() {
+    let site = Site::new("connector.http.write_timeout = '300ms'");
+    site.write("webapps/files/public/video", vec![0; 1 << 20]);
+    let (server, gate) = (site.add_probe("probe").start(), Gate::default());
+    let mut client = frames::connect(server.connect(), 1000);
+    client.send(get(1, &gate.on("/probe/hold")));
+    let held = gate.arrival();
+    client.send(get(3, "/files/video")).send(get(5, "/probe/stream?bytes=999999999"));
+    let resets = std::iter::repeat_with(|| next_frame(&mut client)).filter(|it| it.0 == RST_STREAM);
+    let mut streams = Vec::from_iter(resets.take(2).map(|it| it.1));
+    streams.sort_unstable();
+    assert_eq!(streams, [3, 5]);
+    drop(held);
+    assert_eq!(frames::read_body(&mut client, 1), b"released");
+    assert_eq!(frames::read_body(client.send(get(7, "/probe/hello")), 7), b"hello");
+}
+
+#[test]
+fn a_stream_that_waits_for_its_turn_is_not_taken_for_a_paused_one() {
+    const STREAMS: usize = 8;
+    let site = Site::new("connector.http.write_timeout = '1s'");
+    let server = site.write("webapps/files/public/a", vec![0; 256 << 10]).start();
+    let mut client = server.connect();
+    // Only the connection's window holds the streams back.
+    client.send(PREFACE).send(frame(4, 0, 0, b"\0\x04\x01\0\0\0"));
+    (0..STREAMS as u32).for_each(|n| _ = client.send(get(2 * n + 1, "/files/a")));
+    let mut received = 0;
+    while received < STREAMS * (256 << 10) {
+        let (kind, _, payload) = next_frame(&mut client);
+        assert_ne!(kind, RST_STREAM);
+        if kind == DATA && !payload.is_empty() {
+            received += payload.len();
+            std::thread::sleep(std::time::Duration::from_micros(2 * payload.len() as u64));
+            client.send(frames::window_update(0, payload.len()));
+        }
+    }
+}
+
+#[test]
+fn every_stream_may_be_cancelled_in_the_packet_that_opens_it() {
+    let server = Server::with_probe("");
+    let mut client = frames::connect(server.connect(), 1000);
+    let cancelled =
+        |id| [get(id, "/probe/hello"), frame(RST_STREAM, 0, id, &[0, 0, 0, 8])].concat();
+    client.send(Vec::from_iter((1..200).step_by(2).flat_map(cancelled)));
+    server.await_status("/requests/by_status/abandoned", 100);
+    assert_eq!(frames::read_body(client.send(get(201, "/probe/hello")), 201), b"hello");
+}
+
+#[test]
+fn continue_is_sent_only_when_the_body_is_read() {
+    const EXPECT: &[u8] = b"\x0f\x14\x0c100-continue";
+    let server = Server::with_probe("");
+    let mut client = frames::connect(server.connect(), 1000);
+    for (id, path, heads) in [(1, "/probe/hello", 1), (3, "/probe/count", 2)] {
+        client.send(frame(HEADERS, 4, id, &[&frames::fields(0x83, path), EXPECT].concat()));
+        let mut kinds = Vec::new();
+        while !kinds.contains(&DATA) {
+            let (kind, stream, _) = next_frame(&mut client);
+            if stream == id {
+                kinds.push(kind);
+            }
+            if (kind, stream, kinds.len()) == (HEADERS, 3, 1) {
+                client.send(frame(DATA, 1, id, b"body"));
+            }
+        }
+        assert_eq!(kinds.iter().filter(|kind| **kind == HEADERS).count(), heads, "{path}");
+    }
+}
+
+#[test]
+fn the_jdks_client_is_told_to_continue() {
+    let tls =
+        "connector.https = { listen = '127.0.0.1:0', tls = { cert = 'a.pem', key = 'a.key' } }";
+    let site = Site::new(&format!("{tls}\napp.apart.isolation = 'process'"));
+    certify(&site, "a", "");
+    let server = site.add_probe("probe").add_probe("apart").start();
+    let mut java = Command::new("java");
+    java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/connector/Upload.java"))
+        .arg(site.path("a.pem"));
+    java.args(
+        ["probe", "apart"].map(|app| format!("https://{}/{app}/count", server.address("https"))),
+    );
+    assert_eq!(run(&mut java), "HTTP_2 200 500000\n".repeat(2));
 }

@@ -5,13 +5,16 @@ pub mod support;
 
 mod bodies;
 mod capacity;
+mod frames;
 mod heads;
 mod http2;
 mod listeners;
 mod memory;
+mod pauses;
 mod queue;
 mod replies;
 mod saturation;
 mod scheduling;
 mod shutdown;
+mod slow_clients;
 mod timeouts;

@@ -141,3 +141,43 @@ fn a_rate_limit_counts_each_client_and_survives_a_reload() {
     let wait: u32 = from("2001:db8::1").header("retry-after").unwrap().parse().unwrap();
     assert!((3000..=3600).contains(&wait), "{wait}");
 }
+
+#[test]
+fn a_redirect_after_a_rewrite_names_a_path_that_the_client_can_use() {
+    let server = shop(
+        "filter = [
+           { type = 'rewrite', from = '/help', to = '/shop/docs' },
+           { type = 'rewrite', from = '/b/(.*)', to = '/shop/$1' },
+           { type = 'rewrite', host = 'shop.test', from = '/(.*)', to = '/shop/$1' },
+           { type = 'redirect', app = 'shop', from = '/old', to = '/open.txt' }]",
+    );
+    for (host, path, location) in [
+        ("shop.test", "/admin?a=1", "/admin/?a=1"),
+        ("shop.test", "/old", "/open.txt"),
+        ("a.test", "/b/admin", "/b/admin/"),
+        // These work as they are, and `/help/` would not.
+        ("a.test", "/b/old", "/shop/open.txt"),
+        ("a.test", "/help", "/shop/docs/"),
+    ] {
+        let reply =
+            server.connect().send(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n")).reply();
+        assert_eq!(reply.header("location"), Some(location), "{path}");
+    }
+}
+
+#[test]
+fn captures_fill_a_fragment_and_keep_their_escapes() {
+    let site = crate::rig::shop_site(
+        "connector.http.encoded_slash = 'keep'\nfilter = [
+           { type = 'redirect', from = '/r/(.*)', to = '/to/$1?q=$1#at-$1$$' },
+           { type = 'rewrite', from = '/w/(.*)', to = '/probe/describe/$1' }]",
+    );
+    let server = site.add_probe("probe").start();
+    for name in ["a", "a%20b", "a%2Fb", "a%252Fb"] {
+        let location = format!("/to/{name}?q={name}#at-{name}$");
+        assert_eq!(server.get(&format!("/r/{name}")).header("location"), Some(&*location));
+        let [direct, rewritten] =
+            ["/probe/describe", "/w"].map(|at| server.get(&format!("{at}/{name}")));
+        assert_eq!(rewritten.text(), direct.text());
+    }
+}

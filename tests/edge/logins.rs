@@ -224,3 +224,23 @@ fn each_form_login_has_its_own_idle_timeout() {
         assert_eq!(["GET /shop/", "GET /shop/admin/", "GET /shop/"].map(status), [200, 303, 200]);
     }
 }
+
+#[test]
+fn a_form_login_works_behind_a_rewrite_of_every_path() {
+    for scope in ["", "app = 'shop'"] {
+        let site = shop_site(&format!(
+            "{}[[filter]]\ntype = 'rewrite'\nfrom = '/(.*)'\nto = '/shop/$1'
+             [[filter]]\ntype = 'form_login'\n{scope}",
+            *USERS
+        ));
+        let server = site.write("webapps/shop/public/shop/a", "nested").start();
+        assert_eq!(server.get("/shop/a").header("location"), Some("/login?next=/shop/a"));
+        assert!(server.get("/login").text().contains(r#"action="/login""#));
+        assert!(server.get("/logout").text().contains(r#"action="/logout""#));
+        let password = format!("password={PASSWORD}");
+        for (next, page) in [("next=/shop/a", "nested"), ("next=", "index.html")] {
+            let form = ["-d", "username=ann", "--data-urlencode", &password, "-d", next];
+            assert_eq!(curl(&[&form[..], &["-L", "-b", "", &server.url("/login")]].concat()), page);
+        }
+    }
+}

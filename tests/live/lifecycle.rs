@@ -122,3 +122,33 @@ fn idle_connections_hold_no_thread_and_little_memory() {
     }
     server.await_status("/executors/default/active", 0);
 }
+
+#[test]
+fn a_slow_reader_gets_all_through_its_idle_timeout_and_a_stop() {
+    const LENGTH: usize = 700_000;
+    let check = |isolation: &str, query: &str, stops: bool| {
+        let mut server = site(&format!("app.live.isolation = '{isolation}'")).start();
+        let mut socket = Socket::open(&server, query);
+        socket.say(&format!("bulk {LENGTH}")).0.stream().peek(&mut [0]).unwrap();
+        if stops {
+            server.signal(crate::support::Signal::TERM);
+        }
+        // Longer than a close waits for a client that is not behind.
+        std::thread::sleep(std::time::Duration::from_secs(if stops { 11 } else { 4 }));
+        socket.0.send(frame(crate::rig::PONG, ""));
+        assert_eq!(socket.text().len(), LENGTH);
+        if stops {
+            assert_eq!(socket.close_code(), 1001);
+            drop(socket);
+            assert!(server.wait().success());
+        } else {
+            assert_eq!(socket.say("still here").text(), "still here");
+        }
+    };
+    std::thread::scope(|scope| {
+        for isolation in ["none", "process"] {
+            scope.spawn(move || check(isolation, "", true));
+            scope.spawn(move || check(isolation, "?idle=2000", false));
+        }
+    });
+}

@@ -68,6 +68,8 @@ matrix! {
             status_and_metrics_count_running_and_queued_requests,
             a_queued_request_whose_client_left_never_runs,
             a_queued_request_is_refused_at_queue_timeout,
+            only_an_http2_connection_is_held_to_http2_running,
+            a_running_request_whose_client_left_is_abandoned,
         ];
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cell::{Cell, Executor, Fixture};
-use crate::client::Call;
+use crate::client::{Call, Protocol};
 use crate::support::{Gate, Held, eventually};
 
 const THREADS: usize = 4;
@@ -84,6 +84,7 @@ pub fn a_queued_request_whose_client_left_never_runs(cell: Cell) {
     saturated.fixture.await_executor("queued", saturated.queued() + 1);
     drop(call);
     saturated.fixture.await_executor("queued", saturated.queued());
+    saturated.fixture.server.await_status("/apps/probe/requests/by_status/abandoned", 1);
 
     let figures = saturated.finish().executor();
     assert_eq!(figures["cancelled"], 1);
@@ -117,4 +118,28 @@ pub fn a_queued_request_is_refused_at_queue_timeout(cell: Cell) {
     assert_eq!((answered(200), answered(503)), (running, expired), "{statuses:?}");
     fixture.await_executor("completed", running);
     assert!(gate.arrived().is_none(), "a request ran after it was refused");
+}
+
+pub fn only_an_http2_connection_is_held_to_http2_running(cell: Cell) {
+    let (fixture, gate) = (cell.start("connector.http.http2_running = 2"), Gate::default());
+    let calls = (0..REQUESTS).map(|_| fixture.begin_get(&gate.on("/probe/hold"))).collect();
+    let expected = if matches!(cell.protocol, Protocol::Http2) { 2 } else { REQUESTS };
+    let running = (0..expected).map(|_| gate.arrival()).collect();
+    fixture.await_executor("submitted_count", REQUESTS);
+    fixture.await_executor("queued", REQUESTS - expected);
+    assert_eq!(fixture.server.get("/probe/hello").status, 200);
+    assert!(gate.arrived().is_none(), "more are running than the limit");
+    Saturated { running, calls, fixture, gate }.finish();
+}
+
+pub fn a_running_request_whose_client_left_is_abandoned(cell: Cell) {
+    let (fixture, gate) = (cell.start(""), Gate::default());
+    let call = fixture.begin_get(&gate.on("/probe/hold"));
+    let held = gate.arrival();
+    drop(call);
+    // The client's patience, and time for its cancel to arrive.
+    std::thread::sleep(Duration::from_millis(200));
+    drop(held);
+    fixture.server.await_status("/apps/probe/requests/by_status/abandoned", 1);
+    assert_eq!(fixture.server.status()["apps"]["probe"]["requests"]["total"], 1);
 }

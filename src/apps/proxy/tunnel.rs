@@ -51,7 +51,9 @@ pub(super) fn open(upstream: Connection, permit: Permit, headers: &HeaderMap) ->
                 () = relay.idle_timeout(&*connection) => {}
                 () = async {
                     in_flight.draining().await;
-                    while timeout(CLOSE_TIMEOUT, in_flight.expired()).await.is_none() && connection.is_catching_up() {}
+                    while timeout(CLOSE_TIMEOUT, in_flight.expired()).await.is_none()
+                        && connection.is_catching_up()
+                    {}
                 } => {}
             }
         })

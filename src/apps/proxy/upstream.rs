@@ -10,7 +10,7 @@ use std::{fmt, io};
 
 use http::StatusCode;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::config::{Prefix, ProxyLimits};
 use super::connection::{Connection, Owner, UpstreamError};
@@ -19,7 +19,7 @@ use super::pool::{self, PoolKey};
 use crate::api::{Error, Result};
 use crate::apps::{ProcessState, ProcessStatus};
 use crate::connector::Address;
-use crate::exchange::InFlight;
+use crate::exchange::{InFlight, timeout};
 
 const FAIL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Trying a hung upstream costs a request its reply, so it is done less often.
@@ -204,7 +204,7 @@ impl Upstream {
         match &self.location {
             Location::Fixed(address) => timeout(limit, Connection::open(address))
                 .await
-                .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+                .unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
                 .map_err(UpstreamError::Connect),
             Location::Supervised(status) => timeout(limit, connect_when_up(status.clone()))
                 .await

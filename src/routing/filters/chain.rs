@@ -11,7 +11,7 @@ use http::header::ORIGIN;
 use super::FiltersConfig;
 use super::caching::{forbid_storing, keep_from_shared_caches};
 use super::filter::{FilterRequest, Flow, Phase, ScopedFilter};
-use super::location::request_paths;
+use super::location::{Rewrites, request_paths};
 use crate::api::Peer;
 use crate::api::pattern::MatchMode;
 use crate::exchange::{Exchange, Guards, Response, host_name, not_found};
@@ -71,6 +71,7 @@ impl Filters {
         record.set_peer(&exchange.peer);
 
         let origin = exchange.head.headers.get(ORIGIN).cloned();
+        let rewrites = exchange.head.extensions.get::<Rewrites>().cloned();
         let chain = Rc::new(chain);
         let mut response = match (response, &chain.mount) {
             (Some(response), _) => response,
@@ -80,6 +81,9 @@ impl Filters {
             }
             (None, None) => not_found(),
         };
+        if let Some(rewrites) = rewrites {
+            rewrites.undo_location(&mut response);
+        }
         let (list, mut matched) = (&chain.filters.list, chain.matched.take());
         matched.sort_by_key(|&index| Reverse(list[index].phase));
         for index in matched {

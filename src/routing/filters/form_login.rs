@@ -10,12 +10,14 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use super::caching::{forbid_storing, is_lasting_asset};
 use super::filter::{Filter, FilterBuilder, FilterRequest, Flow, Phase};
-use super::location::{encode_data, encode_url, redirect, requested_target};
+use super::location::{
+    ClientLocation, encode_data, encode_url, for_client, redirect, request_paths, requested_target,
+};
 use super::login::Roles;
 use super::scope::{below, literal};
 use crate::api::{CleanPath, Error, Result, escape_html};
 use crate::config::{self, Table};
-use crate::exchange::{Exchange, Response, ResponseBody, error_response, refuse};
+use crate::exchange::{Exchange, Response, ResponseBody, error_response, refuse, timeout};
 use crate::routing::auth::{Credentials, Denial, Login, LoginTimeouts, login_cookie};
 
 const LOGIN_PAGE: &str = concat!(include_str!("page/head.html"), include_str!("page/login.html"));
@@ -89,6 +91,7 @@ impl Filter for FormLogin {
             redirect(StatusCode::SEE_OTHER, format!("{login}?next={}", encode_data(&next)))
         } else {
             // A redirect would lose the body, and look like success to a script.
+            let login = for_client(exchange, login);
             refuse(StatusCode::FORBIDDEN, format!("log in at {login} first"))
         })
     }
@@ -103,9 +106,12 @@ impl Filter for FormLogin {
 
 impl Filter for LoginPages {
     fn on_request<'a>(&'a self, request: FilterRequest<'a>) -> Flow<'a> {
-        let path = below(request.exchange.path.as_str(), request.base);
-        let is_logout = path == Some(self.logout_path.as_str());
-        if !is_logout && path != Some(self.login_path.as_str()) {
+        let is_at = |page: &CleanPath| {
+            request_paths(request.exchange)
+                .any(|path| below(path, request.base) == Some(page.as_str()))
+        };
+        let is_logout = is_at(&self.logout_path);
+        if !is_logout && !is_at(&self.login_path) {
             return Flow::Continue;
         }
         Flow::Wait(Box::pin(async move { Some(self.serve(request, is_logout).await) }))
@@ -115,11 +121,15 @@ impl Filter for LoginPages {
 impl LoginPages {
     async fn serve(&self, request: FilterRequest<'_>, is_logout: bool) -> Response {
         let (head, base) = (&request.exchange.head, request.base);
-        let login = address(base, &self.login_path);
+        let login = for_client(request.exchange, address(base, &self.login_path));
         match head.method {
-            Method::GET | Method::HEAD if is_logout => {
-                page(LOGOUT_PAGE, &address(base, &self.logout_path), "", "", "")
-            }
+            Method::GET | Method::HEAD if is_logout => page(
+                LOGOUT_PAGE,
+                &for_client(request.exchange, address(base, &self.logout_path)),
+                "",
+                "",
+                "",
+            ),
             Method::GET | Method::HEAD => {
                 page(&self.template, &login, &next(request.exchange, &[], base), "", "")
             }
@@ -176,6 +186,7 @@ impl LoginPages {
 fn replace_session(request: &FilterRequest, token: Option<&str>, to: String) -> Response {
     request.authenticator.sessions().end(&request.exchange.head.headers);
     let mut response = redirect(StatusCode::SEE_OTHER, to);
+    response.extensions_mut().insert(ClientLocation);
     response.headers_mut().insert(SET_COOKIE, login_cookie(token, request.exchange.peer.secure));
     response
 }
@@ -209,7 +220,7 @@ fn next(exchange: &Exchange, form: &[u8], base: &str) -> String {
     // Encoding disarms the backslashes and tabs that browsers would read as a second slash.
     let asked = field(form, "next").or_else(|| field(query, "next")).map(|next| encode_url(&next));
     let local = asked.filter(|next| next.starts_with('/') && !next.starts_with("//"));
-    local.unwrap_or_else(|| format!("{}/", encode_data(base)))
+    local.unwrap_or_else(|| for_client(exchange, format!("{}/", encode_data(base))))
 }
 
 fn field(form: &[u8], name: &str) -> Option<String> {
@@ -239,5 +250,5 @@ async fn read_form(exchange: &mut Exchange) -> Result<Vec<u8>> {
         }
         Ok::<_, Error>(form)
     };
-    tokio::time::timeout(FORM_TIME, read).await.unwrap_or_else(|_| Err(body.stalled()))
+    timeout(FORM_TIME, read).await.unwrap_or_else(|| Err(body.stalled()))
 }

@@ -1,10 +1,12 @@
 //! The address that a request asked for, and redirects to other addresses.
 
+use std::sync::Arc;
+
 use http::header::LOCATION;
 use http::{HeaderValue, StatusCode, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::api::CleanPath;
+use crate::api::{CleanPath, EncodedSlash};
 use crate::config::{self, Table};
 use crate::exchange::{Exchange, Response, refuse};
 
@@ -16,31 +18,97 @@ const DATA: &AsciiSet =
 const NEVER_IN_URL: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'`');
 
-/// What the client asked for. A rewrite leaves this among the request's extensions.
+/// What a rule would rewrite a path to, if anything.
+pub type RewriteRule = Arc<dyn Fn(&CleanPath) -> Option<CleanPath> + Send + Sync>;
+
+/// What the client asked for, and how that was changed. It is among the request's extensions.
 #[derive(Clone)]
-struct Original {
-    /// Each path that was rewritten, the client's own first.
-    paths: Vec<CleanPath>,
+pub struct Rewrites {
+    /// In the order in which they were made.
+    steps: Vec<Rewrite>,
     uri: Uri,
 }
 
+#[derive(Clone)]
+struct Rewrite {
+    from: CleanPath,
+    to: CleanPath,
+    rule: RewriteRule,
+}
+
+/// Marks a response whose `Location` is already as the client is to use it.
+#[derive(Clone)]
+pub struct ClientLocation;
+
+impl Rewrites {
+    /// The address by which the client reaches `address`, if that is on this host and differs.
+    pub fn undo(&self, address: &str) -> Option<String> {
+        let (path, rest) = address.split_at(address.find(['?', '#']).unwrap_or(address.len()));
+        let target = parse_like(path, &self.steps[0].from).filter(|_| !path.starts_with("//"))?;
+        let undo = |path, step: &Rewrite| step.undo(&path).unwrap_or(path);
+        let undone = self.steps.iter().rev().fold(target.clone(), undo);
+        (undone != target).then(|| format!("{}{rest}", undone.encoded()))
+    }
+
+    /// Makes a redirect name a path that the client can use.
+    pub fn undo_location(&self, response: &mut Response) {
+        if response.extensions().get::<ClientLocation>().is_none()
+            && let Some(Ok(location)) = response.headers().get(LOCATION).map(HeaderValue::to_str)
+            && let Some(Ok(location)) = self.undo(location).map(HeaderValue::try_from)
+        {
+            response.headers_mut().insert(LOCATION, location);
+        }
+    }
+}
+
+impl Rewrite {
+    /// A path that this rule rewrites to `target`. A target that the rule would leave alone works
+    /// as it is, and is undone only if it is the request's own folder.
+    fn undo(&self, target: &CleanPath) -> Option<CleanPath> {
+        let is_own_folder = target.as_str().strip_suffix('/') == Some(self.to.as_str());
+        if !is_own_folder && (self.rule)(target)? == *target {
+            return None;
+        }
+        // The rule has put one start in place of another, and kept these last segments.
+        let (from, to) = (self.from.encoded(), self.to.encoded());
+        let kept = from.rsplit('/').zip(to.rsplit('/')).take_while(|(a, b)| a == b);
+        let kept: usize = kept.map(|(segment, _)| segment.len() + 1).sum();
+        let [from, to] = [&from, &to].map(|path| &path[..path.len().saturating_sub(kept)]);
+        let guess = parse_like(&format!("{from}{}", target.encoded().strip_prefix(to)?), target)?;
+        ((self.rule)(&guess)? == *target).then_some(guess)
+    }
+}
+
+/// Parses a path that was made from `source`, and so may have the escapes that it kept.
+pub fn parse_like(path: &str, source: &CleanPath) -> Option<CleanPath> {
+    let slash = if source.has_escapes { EncodedSlash::Keep } else { EncodedSlash::Reject };
+    CleanPath::parse_with(path, slash).ok()
+}
+
 /// Gives the request a new path and query, and remembers the old.
-pub fn rewrite(exchange: &mut Exchange, path: CleanPath, uri: Uri) {
-    let path = std::mem::replace(&mut exchange.path, path);
+pub fn rewrite(exchange: &mut Exchange, to: CleanPath, uri: Uri, rule: RewriteRule) {
+    let from = std::mem::replace(&mut exchange.path, to.clone());
     let uri = std::mem::replace(&mut exchange.head.uri, uri);
-    exchange.head.extensions.get_or_insert(Original { paths: Vec::new(), uri }).paths.push(path);
+    let rewrites = exchange.head.extensions.get_or_insert(Rewrites { steps: Vec::new(), uri });
+    rewrites.steps.push(Rewrite { from, to, rule });
 }
 
 /// The request's path, after any that it had before rewrites.
 pub fn request_paths(exchange: &Exchange) -> impl Iterator<Item = &str> + Clone {
-    let earlier = exchange.head.extensions.get().map_or(&[][..], |Original { paths, .. }| paths);
-    earlier.iter().chain([&exchange.path]).map(CleanPath::as_str)
+    let earlier = exchange.head.extensions.get().map_or(&[][..], |Rewrites { steps, .. }| steps);
+    earlier.iter().map(|step| &step.from).chain([&exchange.path]).map(CleanPath::as_str)
+}
+
+/// An address on this host, as the client of this request is to use it.
+pub fn for_client(exchange: &Exchange, address: String) -> String {
+    let rewrites = exchange.head.extensions.get::<Rewrites>();
+    rewrites.and_then(|rewrites| rewrites.undo(&address)).unwrap_or(address)
 }
 
 /// The path and query that the client asked for, fit for a `Location` on the same host.
 pub fn requested_target(exchange: &Exchange) -> String {
     let (path, uri) = match exchange.head.extensions.get() {
-        Some(Original { paths, uri }) => (&paths[0], uri),
+        Some(Rewrites { steps, uri }) => (&steps[0].from, uri),
         None => (&exchange.path, &exchange.head.uri),
     };
     match uri.query() {
@@ -52,6 +120,12 @@ pub fn requested_target(exchange: &Exchange) -> String {
 /// Decoded text, made safe for a path or a query.
 pub fn encode_data(text: &str) -> String {
     utf8_percent_encode(text, DATA).to_string()
+}
+
+/// A piece of the text of `path`, made safe in the same way.
+pub fn encode_piece(text: &str, path: &CleanPath) -> String {
+    const BUT_ESCAPES: &AsciiSet = &DATA.remove(b'%');
+    utf8_percent_encode(text, if path.has_escapes { BUT_ESCAPES } else { DATA }).to_string()
 }
 
 /// Part of a URL, with whatever may not appear in one escaped.

@@ -109,6 +109,11 @@ impl Scope {
     /// path stands for itself alone.
     pub fn has_path(&self, path: &str, mount: Option<&Mount>, mode: MatchMode) -> bool {
         let Some(path) = self.base(mount).and_then(|base| below(path, base)) else { return false };
+        self.has_path_below_base(path, mount, mode)
+    }
+
+    /// The same for a path that starts from the [`base`](Self::base). `mount` matters only to a guard.
+    pub fn has_path_below_base(&self, path: &str, mount: Option<&Mount>, mode: MatchMode) -> bool {
         if self.except.iter().any(|pattern| pattern.matches(path, MatchMode::Strict)) {
             return false;
         }

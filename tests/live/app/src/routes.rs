@@ -88,6 +88,7 @@ fn obey(socket: &SocketSender, message: Message<'_>) -> Result<()> {
             socket.close(4000, reason);
             Ok(())
         }
+        ("bulk", length) => socket.send(&"x".repeat(length.parse()?)),
         ("flood", _) => {
             let socket = socket.clone();
             thread::spawn(move || flood(|piece| socket.send(&piece)));
