@@ -148,15 +148,20 @@ impl Connection {
         self.last_progress.set(Some(Instant::now()));
     }
 
-    /// See [`ConnectionHandle::is_catching_up`].
-    pub fn is_catching_up(&self) -> bool {
+    /// Asks the kernel whether it has sent more of a backlog, and gives the time of the last progress.
+    pub fn check_progress(&self) -> Option<Instant> {
         let unsent = self.socket.unsent();
         let sent = Some(self.socket.written().saturating_sub(unsent));
         let before = self.last_sent.replace(sent.filter(|_| unsent > 0));
         if sent > before && (unsent > 0 || before.is_some()) {
             self.note_progress();
         }
-        self.last_progress.get().is_some_and(|last| last.elapsed() < self.write_timeout())
+        self.last_progress.get()
+    }
+
+    /// See [`ConnectionHandle::is_catching_up`].
+    pub fn is_catching_up(&self) -> bool {
+        self.check_progress().is_some_and(|last| last.elapsed() < self.write_timeout())
     }
 
     /// Makes the close a reset if a reply is cut short. One that the kernel has whole is left to it.

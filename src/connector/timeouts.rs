@@ -207,6 +207,9 @@ impl Timeouts<'_> {
                 self.last_retry = Instant::now();
                 if socket.is_stalled() {
                     socket.stream().retry_write();
+                    // The kernel may have sent some, and still hold too much to take more.
+                    let progress = self.connection.check_progress();
+                    self.last_write = self.last_write.max(progress.unwrap_or(self.last_write));
                 }
                 cx.waker().wake_by_ref();
                 Poll::Pending

@@ -76,7 +76,7 @@ fn a_client_that_stops_reading_is_cut_off() {
 
 #[test]
 fn a_client_that_reads_slowly_is_not_cut_off() {
-    const SIP: usize = 24 << 10;
+    const SIP: usize = 16 << 10;
     const SIPS: usize = 40;
     const LENGTH: usize = 16 << 20;
     let server =

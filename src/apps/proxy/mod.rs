@@ -152,7 +152,7 @@ impl Proxy {
         }
         let mut response = Response::default();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
-            client.upgrade(tunnel::open(*request.connection, request.permit, &headers));
+            client.upgrade(tunnel::open(*request.connection, request.permit, &headers, is_child));
         } else {
             // A child's reply ends with its handler, which reads no more.
             request.must_send_all = !is_child && answer.status.is_success();

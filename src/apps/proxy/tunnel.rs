@@ -4,8 +4,9 @@
 //! between two of the other's.
 
 use std::cell::Cell;
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::io::{self, Cursor};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -13,7 +14,7 @@ use futures_util::future::try_join;
 use http::HeaderMap;
 use http::header::UPGRADE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 
 use super::connection::Connection;
@@ -31,20 +32,39 @@ const MAX_FRAME_HEADER: usize = 14;
 /// Close frames with status 1001, "going away". A client's is masked, here with zeroes.
 const SERVER_GOING_AWAY: &[u8] = &[0x88, 0x02, 0x03, 0xe9];
 const CLIENT_GOING_AWAY: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
+/// A client's pong that answers no ping, which RFC 6455 allows as a sign of life.
+const CLIENT_PONG: &[u8] = &[0x8a, 0x80, 0, 0, 0, 0];
+const PONG_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What takes over the client's connection, given the headers of the upstream's 101.
-pub(super) fn open(upstream: Connection, permit: Permit, headers: &HeaderMap) -> Protocol {
+pub(super) fn open(
+    upstream: Connection,
+    permit: Permit,
+    headers: &HeaderMap,
+    is_child: bool,
+) -> Protocol {
     let is_websocket = has_token(headers, UPGRADE, "websocket");
     let Connection { stream: mut server, input: server_early, .. } = upstream;
     Box::new(move |Tunnel { stream, early, connection }| {
         Box::pin(async move {
             let (from_server, to_server) = server.split();
             let (from_client, to_client) = tokio::io::split(stream);
-            let relay = Relay { permit, is_websocket, last_read: Instant::now().into() };
+            let relay = Relay {
+                permit,
+                is_websocket,
+                last_read: Instant::now().into(),
+                may_be_behind: false.into(),
+            };
             let in_flight = &relay.permit.in_flight;
             let both = try_join(
-                relay.copy(server_early, from_server, to_client, SERVER_GOING_AWAY),
-                relay.copy(early, from_client, to_server, CLIENT_GOING_AWAY),
+                relay.copy(server_early, from_server, to_client, SERVER_GOING_AWAY, None),
+                relay.copy(
+                    early,
+                    from_client,
+                    to_server,
+                    CLIENT_GOING_AWAY,
+                    is_child.then_some(&*connection),
+                ),
             );
             tokio::select! {
                 _ = both => {}
@@ -65,16 +85,22 @@ struct Relay {
     permit: Permit,
     is_websocket: bool,
     last_read: Cell<Instant>,
+    /// Whether much has passed since the client was last seen to have caught up.
+    may_be_behind: Cell<bool>,
 }
 
 impl Relay {
     /// Copies one direction, starting with `early`, and passes its close on.
+    ///
+    /// A child cannot see that its pings are behind a backlog here, and would take `client` for
+    /// silent. So it is sent pongs for as long as the client is catching up.
     async fn copy(
         &self,
         early: Bytes,
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
         going_away: &[u8],
+        client: Option<&dyn ConnectionHandle>,
     ) -> io::Result<()> {
         let mut frames = self.is_websocket.then(FrameTracker::default);
         let mut buffer = BytesMut::from(&{ early }[..]);
@@ -95,6 +121,9 @@ impl Relay {
                 return Ok(());
             }
             let size = if taken >= SMALL_READ { LARGE_READ } else { SMALL_READ };
+            self.may_be_behind.update(|may| may || size == LARGE_READ);
+            let client =
+                client.filter(|_| frames.as_ref().is_some_and(FrameTracker::is_at_boundary));
             buffer.clear();
             if buffer.capacity() != size {
                 buffer = BytesMut::with_capacity(size);
@@ -106,7 +135,23 @@ impl Relay {
                     0 => return to.shutdown().await,
                     _ => self.last_read.set(Instant::now()),
                 },
+                () = self.catching_up(client) => buffer.extend_from_slice(CLIENT_PONG),
             }
+        }
+    }
+
+    /// Resolves after [`PONG_INTERVAL`], if `client` is then working through a backlog.
+    async fn catching_up(&self, client: Option<&dyn ConnectionHandle>) {
+        let Some(client) = client else { return pending().await };
+        loop {
+            // It needs no waker, since the other direction runs just before it, in the same task.
+            poll_fn(|_| if self.may_be_behind.get() { Poll::Ready(()) } else { Poll::Pending })
+                .await;
+            Box::pin(sleep(PONG_INTERVAL)).await;
+            if client.is_catching_up() {
+                return;
+            }
+            self.may_be_behind.set(false);
         }
     }
 
