@@ -35,7 +35,7 @@ struct Options {
     /// The binary to try
     #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_quaycat"))]
     quaycat: PathBuf,
-    /// How long the soak lasts
+    /// How long `mix` lasts
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=1440))]
     soak_minutes: u64,
     /// Passed by `cargo bench`.

@@ -7,6 +7,7 @@ mod buffers;
 mod clients;
 mod handlers;
 mod limits;
+mod mix;
 mod redeploys;
 mod requests;
 mod resources;
@@ -15,7 +16,6 @@ mod runner;
 mod session_floods;
 mod signals;
 mod sizes;
-mod soak;
 mod suite_run;
 mod upstreams;
 mod usage;
@@ -24,12 +24,12 @@ pub use buffers::buffers;
 pub use clients::{idle, slow_heads, slow_readers, slow_uploads, vanishing};
 pub use handlers::{hangs, overload, panics};
 pub use limits::limits;
+pub use mix::mix;
 pub use redeploys::redeploys;
 pub use resources::{descriptors, full_disk, threads};
 pub use session_floods::session_floods;
 pub use signals::{sigkill, sigterm};
 pub use sizes::sizes;
-pub use soak::soak;
 pub use suite_run::{Row, SuiteRun};
 pub use upstreams::silent_upstream;
 pub use usage::Usage;
@@ -42,7 +42,7 @@ macro_rules! with_scenarios {
             overload, idle, slow_heads, slow_uploads, slow_readers, vanishing, panics, hangs,
             silent_upstream,
             session_floods,
-            descriptors, threads, full_disk, sigterm, sigkill, redeploys, limits, buffers, sizes, soak
+            descriptors, threads, full_disk, sigterm, sigkill, redeploys, limits, buffers, sizes, mix
         }
     };
 }

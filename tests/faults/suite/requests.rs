@@ -34,10 +34,15 @@ pub fn post(path: &str, headers: &str, body: &[u8]) -> Vec<u8> {
 
 /// A multipart upload of `count` parts, each with this name and size.
 pub fn upload(path: &str, count: usize, name: &str, size: usize) -> Vec<u8> {
+    post(path, MULTIPART, &multipart(count, name, size))
+}
+
+/// The body of an [`upload`].
+pub fn multipart(count: usize, name: &str, size: usize) -> Vec<u8> {
     let content = "x".repeat(size);
     let part =
         format!("--edge\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{content}\r\n");
-    post(path, MULTIPART, (part.repeat(count) + "--edge--\r\n").as_bytes())
+    (part.repeat(count) + "--edge--\r\n").into()
 }
 
 /// Sends and then reads, even if the server has stopped listening, since it may have said why.
@@ -81,8 +86,9 @@ pub fn deploy_zip(site: &Site, app: &str, files: impl IntoIterator<Item = (Strin
         zip.start_file(name, stored).unwrap();
         zip.write_all(&content).unwrap();
     }
-    site.write("next.zip", zip.finish().unwrap().into_inner());
-    fs::rename(site.path("next.zip"), site.path(&format!("webapps/{app}.zip"))).unwrap();
+    let staged = format!("{app}.next");
+    site.write(&staged, zip.finish().unwrap().into_inner());
+    fs::rename(site.path(&staged), site.path(&format!("webapps/{app}.zip"))).unwrap();
 }
 
 /// Deploys the probe app as a zip, whose `/probe/version` gives this number.

@@ -19,12 +19,16 @@ pub struct Expected<'a> {
 impl<'a> Expected<'a> {
     /// A success with exactly this body.
     pub fn body(body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { body: Some(body.as_ref()), ..Self::default() }
+        Self::default().or_body(body)
     }
 
     /// A whole reply with one of these statuses.
     pub fn refusal(statuses: &'a [u16]) -> Self {
         Self::default().or_refusal(statuses)
+    }
+
+    pub fn or_body(self, body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { body: Some(body.as_ref()), ..self }
     }
 
     pub fn or_refusal(self, refusals: &'a [u16]) -> Self {

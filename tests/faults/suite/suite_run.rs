@@ -13,7 +13,7 @@ pub struct SuiteRun {
     /// Only the full forms check speed.
     pub(super) is_full: bool,
     pub(super) soak_time: Duration,
-    quaycat: PathBuf,
+    pub(super) quaycat: PathBuf,
     rows: Mutex<Vec<Row>>,
 }
 

@@ -19,7 +19,7 @@ const SPARE_KIB: u64 = 32 << 10;
 pub struct Usage {
     /// Resident memory that no file backs.
     pub memory_kib: u64,
-    /// All of the process's threads.
+    /// The process's threads, less the admin port's workers, which only the measuring starts.
     pub threads: u64,
     /// Open descriptors.
     pub descriptors: u64,
@@ -38,18 +38,21 @@ impl Usage {
         let over_executors = |figure: &dyn Fn(&Value) -> u64| -> u64 {
             status["executors"].as_object().unwrap().values().map(figure).sum()
         };
+        // An isolated app's executor, `NAME/APP`, has its threads in another process.
+        let executors = status["executors"].as_object().unwrap().iter();
+        let own = executors.filter(|(name, _)| !name.contains('/')).map(|(_, executor)| executor);
         let kept = |executor: &Value| match executor["kind"].as_str() {
             Some("fixed" | "limited") => number(&executor["threads"]),
             _ => number(&executor["threads"]).min(number(&executor["min_threads"])),
         };
         Self {
             memory_kib: server.proc_status("RssAnon"),
-            threads: server.proc_status("Threads"),
+            threads: threads(server),
             descriptors: fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count() as u64,
             submitted_count: over_executors(&|executor| number(&executor["submitted_count"])),
             unfinished: number(&status["connectors"]["http"]["connections"])
                 + number(&status["requests"]["in_flight"]),
-            kept_threads: over_executors(&kept),
+            kept_threads: own.map(kept).sum(),
         }
     }
 
@@ -61,6 +64,12 @@ impl Usage {
             && self.descriptors <= before.descriptors + SPARE_DESCRIPTORS
             && self.memory_kib <= before.memory_kib + held_kib + SPARE_KIB
     }
+}
+
+fn threads(server: &Server) -> u64 {
+    let tasks = fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
+    let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
+    names.filter(|name| !name.starts_with("admin-exec")).count() as u64
 }
 
 /// The processor time that the server has used since it started.
