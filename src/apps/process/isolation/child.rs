@@ -71,6 +71,8 @@ pub fn run(path: &Path) -> Result {
         }
         child.report(&mut server)?;
         budget::tidy();
+        // Each holds a thread in the server, so those that a burst has opened go, one at a time.
+        child.sessions.idle.lock().pop();
         trimmer.trim_if_quiet(|| child.context.telemetry.stats().total);
     }
     // The server kills a child that takes too long over this.
@@ -96,6 +98,7 @@ struct Child {
     setup: Setup,
     shared: SharedConfig,
     app: WebApp,
+    sessions: Arc<RemoteSessions>,
     context: ConnectorContext,
 }
 
@@ -110,10 +113,10 @@ impl Child {
         let files = Some(setup.files.read(FilesConfig::read)?);
         let (idle, by_held_id) = Default::default();
         let sessions = Arc::new(RemoteSessions { folder, idle, by_held_id });
-        let start = StartContext::new(spec, files, sessions, &shared, None)?;
+        let start = StartContext::new(spec, files, sessions.clone(), &shared, None)?;
         let code = setup.handlers.start(&start, &shared)?;
         let app = WebApp::new(start.without_files(), Some(code));
-        let child = Self { setup, shared, app, context };
+        let child = Self { setup, shared, app, sessions, context };
         child.publish();
         Ok(child)
     }
