@@ -12,6 +12,7 @@ use std::{fs, thread};
 use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::mpsc;
+use tokio::time::{sleep, sleep_until};
 
 use super::registry::{Reconfigure, Registry};
 use super::{AppName, AppState, AppStatus, DeployConfig, DeployContext, Snapshot, archive};
@@ -184,7 +185,8 @@ async fn run(
     mut inbox: mpsc::UnboundedReceiver<Command>,
     published: &Published,
 ) {
-    let mut scanned = Instant::now();
+    let (mut scanned, mut may_publish_at) = (Instant::now(), Instant::now());
+    let mut is_unpublished = false;
     loop {
         let next_scan =
             registry.scan_interval().map(|every| every.saturating_sub(scanned.elapsed()));
@@ -196,7 +198,8 @@ async fn run(
                 command(&mut registry);
             }
             Some(event) = registry.next_event() => registry.handle(event),
-            () = tokio::time::sleep(next_scan.unwrap_or(Duration::MAX)) => {
+            () = sleep_until(may_publish_at.into()), if is_unpublished => {}
+            () = sleep(next_scan.unwrap_or(Duration::MAX)) => {
                 let is_changed = registry.watch();
                 scanned = Instant::now();
                 if !is_changed {
@@ -204,13 +207,18 @@ async fn run(
                 }
             }
         }
-        // Many starts may have ended together, and the routing table is built once for them all.
         while let Some(Some(event)) = registry.next_event().now_or_never() {
             registry.handle(event);
         }
-        let snapshot = Arc::new(registry.advance());
-        *published.snapshot.lock() = snapshot;
-        published.changed.notify_all();
-        drop(caller);
+        registry.advance();
+        // The routing table is built whole, so thousands of starts must not each build one.
+        let now = Instant::now();
+        is_unpublished = caller.is_none() && now < may_publish_at;
+        if !is_unpublished {
+            let snapshot = Arc::new(registry.publish());
+            *published.snapshot.lock() = snapshot;
+            published.changed.notify_all();
+            may_publish_at = now + 4 * now.elapsed();
+        }
     }
 }

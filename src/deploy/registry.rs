@@ -233,12 +233,16 @@ impl Registry {
         }
     }
 
-    /// Takes every step that needs no wait, and gives the apps as they then are.
-    pub fn advance(&mut self) -> Snapshot {
+    /// Takes every step that needs no wait.
+    pub fn advance(&mut self) {
         if !self.is_closed {
             self.remove_gone();
             self.begin_starts();
         }
+    }
+
+    /// Routes requests to the apps as they are, and gives them.
+    pub fn publish(&mut self) -> Snapshot {
         let apps = self.apps.iter().filter(|(_, app)| !app.is_undeployed);
         let apps = apps.map(|(name, app)| app.status(name, self.is_closed)).collect();
         let snapshot = Snapshot { apps, draining: self.draining.clone() };
@@ -344,15 +348,18 @@ impl Registry {
     }
 
     fn finish_move(&mut self, name: &AppName, started: Started) {
-        if self.end_start(name).is_none() {
-            return self.discard(name, started);
-        }
+        let Some((app, _)) = self.end_start(name) else { return self.discard(name, started) };
+        let staged = app.serving.as_ref().map(|it| Arc::downgrade(&it.app)).unwrap_or_default();
         match started {
             // Its files have changed, and the next scan will find a new version.
             Ok(None) => {}
             Ok(version) => {
                 tracing::info!("{name} has moved from its child into the server's process");
                 self.replace(name, version);
+            }
+            Err(StartError::NoSpace(_)) => {
+                let again = await_room(name.clone(), staged);
+                self.pending.push(Box::pin(sleep(Duration::from_secs(8)).then(|()| again)));
             }
             Err(error) => tracing::warn!("{name} stays in its child process: {}", error.reason()),
         }

@@ -120,3 +120,22 @@ fn an_embedded_server_has_no_child_and_so_keeps_the_build_that_it_runs() {
     site.write("webapps/embedded/app.toml", "params.version = 3\nredeploy = 'overlap'");
     eventually("it is redeployed", || version() == "3");
 }
+
+#[test]
+fn an_app_that_the_server_has_no_room_for_runs_in_a_child() {
+    let site = Site::new("");
+    // It takes every thread-local key that the loader would allow.
+    let source = r#"
+        unsafe extern "C" { fn pthread_key_create(key: *mut u32, drop: usize) -> i32; }
+        extern "C" fn take_keys() { for _ in 0..600 { unsafe { pthread_key_create(&mut 0, 0) }; } }
+        #[used] #[unsafe(link_section = ".init_array")] static RUN: extern "C" fn() = take_keys;
+    "#;
+    site.write("greedy.rs", source).write("webapps/greedy/lib/.keep", "");
+    let mut rustc = std::process::Command::new("rustc");
+    rustc.args(["--crate-type=cdylib", "--out-dir=webapps/greedy/lib", "greedy.rs"]);
+    crate::support::run(rustc.current_dir(site.path("")));
+    let server = site.start();
+    site.add_probe("probe").write("webapps/probe/app.toml", "#");
+    server.await_log("no room for another library");
+    assert_eq!(server.get("/probe/hello").status, 200);
+}

@@ -5,7 +5,7 @@ use std::io::{Cursor, Write};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-use crate::support::{Signal, Site, eventually};
+use crate::support::{Signal, Site, Tmpfs, eventually};
 
 pub fn zip_of(entries: &[(&str, &[u8])]) -> Vec<u8> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
@@ -180,5 +180,22 @@ fn a_compressed_copy_is_sent_only_if_it_matches_its_source() {
         assert_eq!(get("stale.js").text(), "new()");
         assert_eq!(get("fresh.js").header("content-encoding"), Some(encoding));
         assert_eq!(server.get(&format!("/shop/stale.js.{suffix}")).body, old);
+    }
+}
+
+#[test]
+fn apps_that_found_the_disk_full_start_once_it_has_room() {
+    let site = Site::new("deploy.watch = false");
+    site.add_probe("probe").write("webapps/shop.zip", zip_of(&[("public/a", b"a")]));
+    let tested = Tmpfs::with(&site.path("work"), 64, |disk| {
+        disk.fill();
+        let server = site.start();
+        let statuses = || ["/shop/a", "/probe/hello"].map(|path| server.get(path).status);
+        assert_eq!(statuses(), [503, 503]);
+        disk.free();
+        eventually("both are served", || statuses() == [200, 200]);
+    });
+    if let Err(error) = tested {
+        eprintln!("skipped, as this user cannot mount a tmpfs: {error}");
     }
 }
