@@ -14,7 +14,7 @@ const DATA_CAP_MIB: u64 = 1024;
 const PEAK_MIB: u64 = 512;
 const COUNT: &str = "/probe/session";
 
-/// Those who cause a flood give way. An established user goes on, and a newcomer can log in.
+/// Those who cause a flood give way. An established user goes on, and a newcomer can log in and out.
 pub fn session_floods(suite_run: &SuiteRun) {
     let (keys, memory_mib, small, large, burst) = suite_run.pick(
         ("sessions = { max = 200, max_memory = '4MiB' }", 4, 600, 40, 40),
@@ -28,7 +28,7 @@ pub fn session_floods(suite_run: &SuiteRun) {
     let mut check_users = |server: &Server, results: &Results| {
         visits += 1;
         results.record(&ask_once(server, &established), Expected::body(&visits.to_string()));
-        let newcomer = get_with(COUNT, &cookie(&server.get(COUNT)));
+        let newcomer = get_with("/probe/session?logout", &cookie(&server.get(COUNT)));
         results.record(&ask_once(server, &newcomer), Expected::body("2"));
     };
     let keep = get("/probe/keep?bytes=256000");
