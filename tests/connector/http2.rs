@@ -136,7 +136,10 @@ fn an_idle_connection_gets_a_goaway_and_http2_can_be_turned_off() {
 #[test]
 fn a_reply_that_is_still_queued_outlasts_the_idle_timeout_and_a_drain() {
     let mut server = Server::start("connector.http.keep_alive_timeout = '100ms'");
-    server.site.write("webapps/files/public/a", vec![0; 1 << 20]);
+    server
+        .site
+        .write("webapps/files/public/a", vec![0; 1 << 20])
+        .write("webapps/files/app.toml", "# static");
     server.await_status("/apps/files/state", "running");
     // With its output unread, nghttp stops opening the window.
     let mut nghttp = Command::new("nghttp");

@@ -64,7 +64,10 @@ fn a_stalled_body_gets_408_with_or_without_a_thread() {
 #[test]
 fn a_client_that_stops_reading_is_cut_off() {
     let server = server_with("write_timeout");
-    server.site.write("webapps/files/public/big", vec![0; 64 << 20]);
+    server
+        .site
+        .write("webapps/files/public/big", vec![0; 64 << 20])
+        .write("webapps/files/app.toml", "# static");
     server.await_status("/apps/files/state", "running");
     for target in ["/probe/stream?bytes=999999999999", "/files/big"] {
         let mut client = server.connect();
@@ -76,12 +79,14 @@ fn a_client_that_stops_reading_is_cut_off() {
 
 #[test]
 fn a_client_that_reads_slowly_is_not_cut_off() {
-    const SIP: usize = 16 << 10;
+    const SIP: usize = 24 << 10;
     const SIPS: usize = 40;
     const LENGTH: usize = 16 << 20;
     let server =
         Server::with_probe("[connector.http]\nwrite_timeout = '2s'\nhead_timeout = '100ms'");
     let mut client = server.connect();
+    // Left to grow, the buffer would open its window in steps that take longer than the timeout.
+    socket2::SockRef::from(client.stream()).set_recv_buffer_size(64 << 10).unwrap();
     client.request(&format!("GET /probe/stream?bytes={LENGTH}"), &[]).head();
     let (mut received, mut sipped) = (0, 0);
     // Far less than the kernel waits for before it reports room. Each 408 is a tick of the clock.
