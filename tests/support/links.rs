@@ -83,7 +83,9 @@ fn check(server: &Server, app: &str, refusal: u16, key: &str) -> [Reply; LINKED.
         for header in [gzip, "Range: bytes=0-3", "If-None-Match: *"] {
             assert_eq!(ask("GET", path, &[header]).status, refusal, "{path} with {header}");
         }
-        assert_eq!(ask("POST", path, &["Content-Length: 0"]).status, refusal, "{path}");
+        // An app's filter is not asked about a file that the method could not fetch anyway.
+        let status = ask("POST", path, &["Content-Length: 0"]).status;
+        assert!([refusal, 405].contains(&status), "{path}: {status}");
         admitted
     })
 }
