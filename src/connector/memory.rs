@@ -94,9 +94,11 @@ impl ConnectionMemory {
         if activity.is_http1 {
             let is_between = active_requests == 0;
             self.head.set(if is_between && written == 0 { self.head.get() + read } else { 0 });
-            let filled = read.min(HTTP1_BUFFER).max(self.head.get());
+            let filled = read.max(self.head.get());
             if filled > FIRST_BUFFER {
-                self.read_buffer.update(|size| size.max(filled.next_power_of_two()));
+                // hyper doubles both its buffer and the room that it keeps for the next read.
+                let most = HTTP1_BUFFER.max(2 * self.head.get());
+                self.read_buffer.update(|size| size.max(most.min(4 * filled)));
             }
             held += self.read_buffer.get();
             is_on_client |= is_between;
