@@ -44,6 +44,8 @@ static USED: AtomicUsize = AtomicUsize::new(0);
 static ON_SERVER: AtomicUsize = AtomicUsize::new(0);
 /// The part of `ON_SERVER` that is request bodies.
 static BODIES: AtomicUsize = AtomicUsize::new(0);
+/// The bytes of the [`FinishedReply`]s.
+static FINISHED: AtomicUsize = AtomicUsize::new(0);
 /// Since free memory was last given back.
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 /// How many connections have been cut and have yet to notice.
@@ -119,6 +121,37 @@ pub fn poll_room(cx: &mut Context<'_>) -> Poll<()> {
         return Poll::Pending;
     }
     Poll::Ready(())
+}
+
+/// A large reply between its handler and its I/O thread, where it cannot be charged or cut yet.
+pub struct FinishedReply(usize);
+
+impl FinishedReply {
+    /// `None` for a small one.
+    pub fn new(bytes: usize) -> Option<Self> {
+        if bytes <= SMALL {
+            return None;
+        }
+        FINISHED.fetch_add(bytes, Relaxed);
+        Some(Self(bytes))
+    }
+
+    /// Blocks, for a second at most, while they take an eighth of the limit. A queue's worth of
+    /// handlers could otherwise run before a busy I/O thread had taken the first reply.
+    pub fn await_room() {
+        for _ in 0..200 {
+            if FINISHED.load(Relaxed) <= LIMIT.load(Relaxed) / 8 {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for FinishedReply {
+    fn drop(&mut self) {
+        FINISHED.fetch_sub(self.0, Relaxed);
+    }
 }
 
 /// What one charge stands for, in bytes.

@@ -22,6 +22,7 @@ use super::live::LiveResponse;
 use super::pipe::Pipe;
 use super::response_writer::{self, ResponseWriter, Written};
 use crate::api::{BodyWriter, Content, Error, OwnedRequest};
+use crate::exchange::budget::FinishedReply;
 use crate::exchange::compress::{ENCODER_SIZE, Negotiated};
 use crate::exchange::{ConnectionHandle, PublicFile, Response, ResponseBody, refuse};
 use crate::executor::{Class, Outcome, Rejection, Task};
@@ -75,6 +76,7 @@ struct JobState {
     /// For reports, which leave out the query.
     request_line: Option<(Method, Option<PathAndQuery>)>,
     output: Option<Output>,
+    finished: Option<FinishedReply>,
     is_published: bool,
     /// No further output is wanted.
     is_abandoned: bool,
@@ -110,7 +112,7 @@ impl Job {
 
     /// Calls the handler on an I/O thread, which a panic must not take down.
     pub fn run_here(&self) -> Output {
-        let returned = catch_unwind(AssertUnwindSafe(|| self.run()));
+        let returned = catch_unwind(AssertUnwindSafe(|| self.execute(&mut || false)));
         let output = returned.ok().and_then(|()| self.take_output(&mut self.state.lock()));
         output.unwrap_or_else(internal_error)
     }
@@ -127,7 +129,7 @@ impl Job {
     }
 
     fn take_output(&self, state: &mut JobState) -> Option<Output> {
-        state.is_published = false;
+        (state.is_published, state.finished) = (false, None);
         // The lock is still held only by a handler that was aborted.
         if let Some(Output::Response(response)) = &mut state.output
             && let Some(mut input) = self.input.try_lock()
@@ -142,7 +144,7 @@ impl Job {
     /// Drops the output, now or when it comes, which fails the writes of a streamed body.
     pub fn abandon(&self) {
         let mut state = self.state.lock();
-        state.is_abandoned = true;
+        (state.is_abandoned, state.finished) = (true, None);
         let _unwanted = state.output.take();
         drop(state);
     }
@@ -150,7 +152,23 @@ impl Job {
     fn set_output(&self, output: Output) {
         let mut state = self.state.lock();
         if !state.is_abandoned {
+            if let Output::Response(response) = &output
+                && let ResponseBody::Full(bytes) = response.body()
+            {
+                state.finished = FinishedReply::new(bytes.len());
+            }
             state.output = Some(output);
+        }
+    }
+
+    fn execute(&self, become_long: &mut dyn FnMut() -> bool) {
+        let mut input = self.input.lock();
+        let output = self.handle(&mut input);
+        if let Some(body) = input.pending_body.take_if(|_| become_long()) {
+            drop(input);
+            self.write_body(body.0, body.1);
+        } else if let Some(output) = output {
+            self.set_output(output);
         }
     }
 
@@ -213,14 +231,8 @@ impl Task for Job {
     }
 
     fn run_with(&self, become_long: &mut dyn FnMut() -> bool) {
-        let mut input = self.input.lock();
-        let output = self.handle(&mut input);
-        if let Some(body) = input.pending_body.take_if(|_| become_long()) {
-            drop(input);
-            self.write_body(body.0, body.1);
-        } else if let Some(output) = output {
-            self.set_output(output);
-        }
+        FinishedReply::await_room();
+        self.execute(become_long);
     }
 
     fn finish(&self, outcome: Outcome) {

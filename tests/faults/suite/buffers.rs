@@ -45,8 +45,7 @@ pub fn buffers(suite_run: &SuiteRun) {
     let mut random = fastrand::Rng::with_seed(1);
     let text = Vec::from_iter((0..LARGE_FILE).map(|_| random.alphanumeric() as u8));
     site.write("webapps/files/public/large.txt", text);
-    let server = suite_run.start(site.add_probe("probe").add_probe("child"));
-    limit(&server, Resource::Data, Some(DATA_CAP_MIB << 20));
+    site.add_probe("probe").add_probe("child");
 
     let short = |mut bytes: Vec<u8>| Stall::Sending(bytes.drain(..bytes.len() - 1).collect());
     let body = post("/probe/count", "", &[b'x'; GATHERED]);
@@ -74,9 +73,12 @@ pub fn buffers(suite_run: &SuiteRun) {
     ];
     for (what, (quick, full), stall) in crowds {
         let count = suite_run.pick(quick, full);
+        // A server for each, as the cap also counts heaps whose pages have been given back.
+        let server = suite_run.start(&site);
+        limit(&server, Resource::Data, Some(DATA_CAP_MIB << 20));
         let runner = FaultRunner::new(suite_run, &server, Ordinary::Handler);
         runner.run(|results| {
-            let (cuts, is_over) = (figure(&server, "cuts"), AtomicBool::new(false));
+            let is_over = AtomicBool::new(false);
             thread::scope(|scope| {
                 scope.spawn(|| upload_and_download(&server, results, &is_over));
                 let crowd = scope.spawn(|| {
@@ -84,7 +86,7 @@ pub fn buffers(suite_run: &SuiteRun) {
                     if what.ends_with("room") {
                         flood_room(&server, results);
                     }
-                    await_steady(&server, cuts);
+                    await_steady(&server);
                     clients
                 });
                 let clients = crowd.join();
@@ -98,9 +100,9 @@ pub fn buffers(suite_run: &SuiteRun) {
                 }
             });
             eventually("every buffer is free", || figure(&server, "used_bytes") == 0);
-            let (cuts, peak) = (figure(&server, "cuts") - cuts, server.proc_status("VmHWM") >> 10);
+            let (cuts, peak) = (figure(&server, "cuts"), server.proc_status("VmHWM") >> 10);
             results.require(peak < most_mib, "it took too much memory");
-            format!("{count} clients {what}; {cuts} are cut; peak so far {peak} MiB")
+            format!("{count} clients {what}; {cuts} are cut; peak {peak} MiB")
         });
     }
 }
@@ -110,13 +112,13 @@ fn figure(server: &Server, name: &str) -> u64 {
 }
 
 /// Waits until the crowd has made itself felt, and the server has taken in all that it will.
-fn await_steady(server: &Server, cuts_before: u64) {
+fn await_steady(server: &Server) {
     let (mut last, quarter) = ((0, 0), figure(server, "limit_bytes") / 4);
     eventually("the buffers are full", || {
         thread::sleep(Duration::from_millis(100));
         let now = (figure(server, "cuts"), figure(server, "used_bytes"));
         let (cuts, used) = std::mem::replace(&mut last, now);
-        (cuts > cuts_before || used > quarter) && now.0 == cuts && now.1 <= used
+        (cuts > 0 || used > quarter) && now.0 == cuts && now.1 <= used
     });
 }
 
