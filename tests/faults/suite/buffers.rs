@@ -17,6 +17,8 @@ use super::usage::limit;
 use crate::support::{Client, PATIENCE, Server, eventually};
 
 const DATA_CAP_MIB: u64 = 1024;
+/// The cap counts each handler thread's whole stack, of which little is ever touched.
+const STACK_MIB: u64 = 8;
 const STREAMS: u32 = 100;
 /// The longest body that is gathered before it has a thread.
 const GATHERED: usize = 256 << 10;
@@ -75,7 +77,11 @@ pub fn buffers(suite_run: &SuiteRun) {
         let count = suite_run.pick(quick, full);
         // A server for each, as the cap also counts heaps whose pages have been given back.
         let server = suite_run.start(&site);
-        limit(&server, Resource::Data, Some(DATA_CAP_MIB << 20));
+        limit(
+            &server,
+            Resource::Data,
+            Some((DATA_CAP_MIB + suite_run.pick(12, 200) * STACK_MIB) << 20),
+        );
         let runner = FaultRunner::new(suite_run, &server, Ordinary::Handler);
         runner.run(|results| {
             let is_over = AtomicBool::new(false);
