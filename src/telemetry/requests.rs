@@ -9,6 +9,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -91,7 +92,7 @@ impl Telemetry {
             status: None,
             bytes: 0,
             completed: false,
-            duration: None,
+            nanoseconds: None,
         }
     }
 }
@@ -104,7 +105,8 @@ pub struct RequestRecord {
     status: Option<StatusCode>,
     bytes: u64,
     completed: bool,
-    duration: Option<Duration>,
+    /// How long it took, in half the room of a `Duration`.
+    nanoseconds: Option<NonZeroU64>,
 }
 
 impl RequestRecord {
@@ -158,7 +160,8 @@ impl RequestRecord {
 
     /// How long the request took. The first call fixes that.
     pub fn stop_clock(&mut self) -> Duration {
-        *self.duration.get_or_insert_with(|| self.started.elapsed())
+        let elapsed = || NonZeroU64::MIN.saturating_add(self.started.elapsed().as_nanos() as u64);
+        Duration::from_nanos(self.nanoseconds.get_or_insert_with(elapsed).get())
     }
 }
 
