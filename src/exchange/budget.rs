@@ -81,12 +81,14 @@ pub fn set_limit(bytes: usize) {
     enforce();
 }
 
-/// Cuts what the last scan had to leave, and gives back the memory that a burst has left free: the
+/// Cuts what the last scan had to leave, and gives back the memory that cuts or a burst have left free: the
 /// next may fill another thread's heap. Call it every second or so. It may block.
 pub fn tidy() {
+    static CUTS_AT_TIDY: AtomicU64 = AtomicU64::new(0);
     enforce();
     let used = USED.load(Relaxed);
-    if PEAK.load(Relaxed).saturating_sub(used) > WORTH_RELEASING {
+    let has_cut = CUTS_AT_TIDY.swap(CUTS.load(Relaxed), Relaxed) != CUTS.load(Relaxed);
+    if has_cut || PEAK.load(Relaxed).saturating_sub(used) > WORTH_RELEASING {
         PEAK.store(used, Relaxed);
         sys::release_free_memory();
     }
@@ -136,10 +138,10 @@ impl FinishedReply {
         Some(Self(bytes))
     }
 
-    /// Blocks, for a second at most, while they take an eighth of the limit. A queue's worth of
+    /// Blocks, for 5 s at most, while they take an eighth of the limit. A queue's worth of
     /// handlers could otherwise run before a busy I/O thread had taken the first reply.
     pub fn await_room() {
-        for _ in 0..200 {
+        for _ in 0..1000 {
             if FINISHED.load(Relaxed) <= LIMIT.load(Relaxed) / 8 {
                 return;
             }
