@@ -270,22 +270,26 @@ pub struct Account {
     /// With the shared bytes.
     on_client: AtomicUsize,
     on_server: AtomicUsize,
-    opened: Instant,
-    /// The time up to which the client has kept [`PACE`].
-    kept_until: Mutex<Instant>,
+    pace: Mutex<Pace>,
     state: AtomicU8,
     waker: Waker,
+}
+
+/// How well a client has kept [`PACE`].
+#[derive(Clone, Copy)]
+struct Pace {
+    kept_until: Instant,
+    /// Without the time in which nothing waited on it.
+    kept_for: Duration,
 }
 
 impl Account {
     /// A cut wakes `waker`, whose task must then [`close`](Self::close) the account.
     pub fn open(waker: Waker) -> Arc<Self> {
-        let opened = Instant::now();
         let account = Arc::new(Self {
             on_client: 0.into(),
             on_server: 0.into(),
-            opened,
-            kept_until: opened.into(),
+            pace: Pace { kept_until: Instant::now(), kept_for: Duration::ZERO }.into(),
             state: OPEN.into(),
             waker,
         });
@@ -308,8 +312,10 @@ impl Account {
         let held = self.on_client();
         if held >= MIN_CUT {
             let earned = PACE.mul_f64(bytes.min(held) as f64 / held as f64);
-            let mut kept_until = self.kept_until.lock();
-            *kept_until = Instant::now().min(*kept_until + earned);
+            let mut pace = self.pace.lock();
+            let earned = earned.min(pace.kept_until.elapsed());
+            pace.kept_until += earned;
+            pace.kept_for += earned;
         }
     }
 
@@ -331,7 +337,7 @@ impl Account {
         let held = replace(&self.on_client, old, new);
         // A client is not behind for the time in which nothing waited on it.
         if held >= MIN_CUT && held + old - new < MIN_CUT {
-            *self.kept_until.lock() = Instant::now();
+            self.pace.lock().kept_until = Instant::now();
         }
     }
 
@@ -339,10 +345,10 @@ impl Account {
     /// with what it holds. A slow reader's progress shows in steps, so having kept pace for some
     /// seconds lowers it: a burst of new connections then gives way first.
     fn rank(&self, now: Instant) -> u64 {
-        let kept_until = *self.kept_until.lock();
+        let Pace { kept_until, kept_for } = *self.pace.lock();
         let behind = now.saturating_duration_since(kept_until).as_millis() as u64 + 20;
         let size = self.on_client().min(4 << 20).isqrt() as u64;
-        behind * size / (1 + (kept_until - self.opened).as_secs().min(9))
+        behind * size / (1 + kept_for.as_secs().min(9))
     }
 
     fn cut(&self) {

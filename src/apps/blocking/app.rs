@@ -53,6 +53,7 @@ pub(super) fn clean_up(work: impl FnOnce() + Send + 'static) {
     static CLEANUP: LazyLock<Option<Executor>> = LazyLock::new(|| {
         let options = Options {
             max_threads: Some(8),
+            idle_timeout: Some(Duration::from_secs(5)),
             queue: Some(Queue::Unbounded),
             queue_timeout: Some(Duration::from_secs(3600)),
             ..Options::default()
