@@ -322,15 +322,22 @@ fn check_host_header(headers: &HeaderMap) -> Result<bool> {
 
 /// A name or address, and perhaps a port. Apps put this into links, so little is allowed.
 fn is_host(text: &[u8]) -> bool {
+    const IN_HOST_NAME: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            table[byte as usize] =
+                byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~');
+            byte += 1;
+        }
+        table
+    };
     let (name, port) = headers::split_port(text);
     let is_name = match name {
         [] => false,
         [b'[', inner @ .., b']'] => {
             str::from_utf8(inner).is_ok_and(|inner| inner.parse::<std::net::Ipv6Addr>().is_ok())
         }
-        _ => name
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')),
+        _ => name.iter().all(|&byte| IN_HOST_NAME[usize::from(byte)]),
     };
     is_name && (port.len() < 5 || (port.len() == 5 && port <= &b"65535"[..]))
 }

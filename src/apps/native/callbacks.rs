@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::io::{ErrorKind, Write};
 use std::os::fd::IntoRawFd;
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, StatusCode};
 use log::Level;
 
@@ -108,7 +109,10 @@ unsafe extern "C" fn reply_header(reply: *mut c_void, name: Slice, value: Slice)
         unsafe { (&mut *reply.cast::<Reply>(), name.bytes(), value.bytes()) };
     reply.edit(|response, library| {
         let value = HeaderValue::from_maybe_shared(library.keep(value))?;
-        response.headers_mut().try_append(HeaderName::from_bytes(name)?, value)?;
+        // Nearly every reply has this one, and comparing costs less than parsing.
+        let name =
+            if name == b"content-type" { CONTENT_TYPE } else { HeaderName::from_bytes(name)? };
+        response.headers_mut().try_append(name, value)?;
         Ok(())
     });
 }
