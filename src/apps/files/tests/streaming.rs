@@ -49,7 +49,7 @@ fn stalled_downloads_hold_no_thread_and_one_piece_at_most() {
         for _ in 0..20 {
             let mut body = site.reply("GET", "/huge.bin", &[]).await.unwrap().into_body();
             assert_eq!(body.size_hint().exact(), Some(5 << 30));
-            assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap().len(), 256 << 10);
+            assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap().len(), 16 << 10);
             stalled.push(body);
         }
         let tail = site.get("/huge.bin", &[("range", "bytes=-2")]).await;
