@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::blocking::{BlockingService, Executors};
 use super::builtin::Builtin;
-use super::{RunningCode, SharedConfig, StartContext, native};
+use super::root::AppRoot;
+use super::{AppSpec, RunningCode, SharedConfig, StartContext, native};
 use crate::api::{App, Instance, start_app};
 use crate::exchange::{InFlight, Service};
-use crate::sys::PinnedFolder;
 
 /// Makes an app that is compiled into the server, each time that it starts.
 pub type AppFactory = Arc<dyn Fn() -> App + Send + Sync>;
@@ -42,10 +42,10 @@ impl Handlers {
         shared: &SharedConfig,
     ) -> io::Result<Box<dyn RunningCode>> {
         let mut environment = context.environment();
-        // By its descriptor, so that the app reads its own files even once its folder is renamed.
-        let folder = context.spec.root.as_ref().map(PinnedFolder::open).transpose()?;
-        if let Some(folder) = &folder {
-            environment.root = folder.path()?;
+        let AppSpec { name, root, .. } = &context.spec;
+        let root = root.as_ref().map(|root| AppRoot::open(name, root)).transpose()?;
+        if let Some(root) = &root {
+            environment.root = root.path.clone();
         }
         let failed = |error: crate::Error| io::Error::other(error.to_string());
         let instance = match self {
@@ -59,7 +59,7 @@ impl Handlers {
             executors: shared.executors.clone(),
             is_placeholder: matches!(self, Self::Builtin(Builtin::Welcome)),
             instance: instance.into(),
-            _folder: folder,
+            _root: root,
         }))
     }
 }
@@ -72,7 +72,7 @@ struct RunningHandlers {
     is_placeholder: bool,
     instance: Arc<dyn Instance>,
     /// After `instance`, whose stop hooks may use it.
-    _folder: Option<PinnedFolder>,
+    _root: Option<AppRoot>,
 }
 
 impl RunningCode for RunningHandlers {

@@ -11,6 +11,7 @@ mod handlers;
 pub mod native;
 pub mod process;
 pub mod proxy;
+mod root;
 mod scratch;
 mod web_app;
 

@@ -115,16 +115,23 @@ impl Deployer {
             self.webapps_of(name).ok_or("the conf file sets no `webapps` folder for this host")?;
         let swap = archive::Swap::new(&webapps, name, zip)
             .map_err(|error| format!("cannot write in {}: {error}", webapps.display()))?;
-        let (was_absent, deployed) = (self.app(name).is_none(), self.restart(name));
+        let before = self.app(name).map(|app| app.state);
+        let deployed = self.restart(name);
         if deployed.is_err() {
             swap.undo().map_err(|error| format!("cannot put the old zip back: {error}"))?;
-            self.deploy(name, if was_absent { Registry::undeploy } else { Registry::refresh });
+            let restore = match before {
+                None => Registry::undeploy,
+                Some(AppState::Stopped) => Registry::stop,
+                Some(_) => Registry::refresh,
+            };
+            self.deploy(name, restore);
         }
         deployed
     }
 
-    /// Deletes from `webapps` the zip or the folder that is deployed, and ends its sessions.
-    pub fn remove(&self, name: &AppName) -> Result<(), String> {
+    /// Deletes from `webapps` the zip or the folder that is deployed, and ends its sessions. Gives
+    /// the folder of the same name that is left, if there is one.
+    pub fn remove(&self, name: &AppName) -> Result<Option<PathBuf>, String> {
         let (app, config) = (self.app(name).ok_or("it is gone")?, self.config.lock().clone());
         let stands_alone = config.sections.get(name).is_some_and(|section| section.stands_alone);
         let webapps = config.webapps_of(name).map(PathBuf::as_path);
@@ -138,7 +145,8 @@ impl Deployer {
         removed.map_err(|error| format!("cannot delete {}: {error}", source.display()))?;
         self.deploy(name, Registry::undeploy);
         let forgotten = self.context.sessions.forget(&name.to_string());
-        forgotten.map_err(|error| format!("its sessions remain: {error}"))
+        forgotten.map_err(|error| format!("its sessions remain: {error}"))?;
+        Ok(Some(source.with_file_name(name.base())).filter(|folder| folder.is_dir()))
     }
 
     /// Deploys nothing more, and asks long-lived responses to end.

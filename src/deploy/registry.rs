@@ -175,6 +175,7 @@ impl Registry {
     }
 
     pub fn stop(&mut self, name: &AppName) {
+        self.refresh(name);
         let Some(app) = self.apps.get_mut(name) else { return };
         app.is_stopped = true;
         if app.serving.is_some() {

@@ -45,14 +45,18 @@ pub(super) async fn start(starter: Starter, event: fn(AppName, Box<Started>) -> 
 pub(super) async fn await_room(name: AppName, staged: Weak<WebApp>) -> Event {
     const LONGEST_PAUSE: Duration = Duration::from_secs(1);
     let (mut pause, mut has_warned) = (Duration::from_millis(5), false);
+    let mut last = None;
     while staged.strong_count() > 0 {
         let obstacle = match native::activity_of(&name.to_string()) {
             _ if !native::has_room() => Some("the server has no room for another library"),
             Some(Activity::Threads) => Some("an earlier build has left threads running"),
-            Some(Activity::Destructors | Activity::Instance) => None,
+            Some(Activity::Destructors) => Some("an earlier build has values on a busy thread"),
+            Some(Activity::Instance) => None,
             None => break,
         };
-        if let Some(obstacle) = obstacle.filter(|_| pause == LONGEST_PAUSE && !has_warned) {
+        let is_lasting =
+            std::mem::replace(&mut last, obstacle) == obstacle && pause == LONGEST_PAUSE;
+        if let Some(obstacle) = obstacle.filter(|_| is_lasting && !has_warned) {
             tracing::warn!("{name} stays in a child process, where it is slower: {obstacle}");
             has_warned = true;
         }

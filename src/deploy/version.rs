@@ -167,6 +167,7 @@ impl Starter {
                     r#"undeploy it first, or set redeploy = "overlap" if it has no local files"#;
                 return Err(format!("{error}: {fix}").into());
             }
+            let child = child.with_timeouts(self.config.start_timeout, self.config.drain_timeout);
             (code, is_staged) = (Code::Isolated(handlers.clone(), child), true);
             running = code.start(&context, &self.shared);
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::DupFlags;
 
 /// One folder, whatever it is called later.
 #[derive(Debug)]
@@ -19,6 +20,11 @@ impl PinnedFolder {
     /// A path that leads to it for as long as this lives.
     pub fn path(&self) -> io::Result<PathBuf> {
         Ok(fs::canonicalize("/proc/self")?.join(format!("fd/{}", self.0.as_raw_fd())))
+    }
+
+    /// Has the same [`path`](Self::path) lead to `other`.
+    pub fn point_to(&mut self, other: &Self) -> io::Result<()> {
+        Ok(rustix::io::dup3(&other.0, &mut self.0, DupFlags::CLOEXEC)?)
     }
 
     /// What it is called now.

@@ -102,7 +102,7 @@ fn a_bad_upload_leaves_the_old_version_and_a_good_one_replaces_a_folder() {
     assert_eq!(server.get("/shop/").text(), "zip");
     assert!(put(&server, "path=/", &app_zip("root")).ends_with("context path [/]\n"));
     assert_eq!(server.get("/").text(), "root");
-    assert!(command(&server, "undeploy?path=/shop").starts_with("OK - Undeployed"));
+    assert!(command(&server, "undeploy?path=/shop").contains("webapps/shop] is left"));
     assert!(!server.site.path("webapps/shop.zip").exists());
     assert!(server.site.path("webapps/shop/public/index.html").exists());
     assert_eq!(server.get("/shop/").status, 404);
@@ -113,6 +113,10 @@ fn a_bad_upload_leaves_the_old_version_and_a_good_one_replaces_a_folder() {
     assert!(put(&server, "path=/shop&update=true", b"junk").starts_with("FAIL - Failed to"));
     let shop = &server.status()["apps"]["shop"];
     assert_eq!((&shop["version"], &shop["error"]), (&3.into(), &().into()));
+
+    assert!(command(&server, "stop?path=/shop").starts_with("OK"));
+    assert!(put(&server, "path=/shop&update=true", b"junk").starts_with("FAIL - Failed to"));
+    assert_eq!(server.status()["apps"]["shop"]["state"], "stopped");
 }
 
 #[test]

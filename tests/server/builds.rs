@@ -139,3 +139,15 @@ fn an_app_that_the_server_has_no_room_for_runs_in_a_child() {
     server.await_log("no room for another library");
     assert_eq!(server.get("/probe/hello").status, 200);
 }
+
+#[test]
+fn a_new_build_that_hangs_as_it_starts_is_killed_at_the_start_timeout() {
+    let (server, gate) = (ledger(""), Gate::default());
+    assert!(server.reload("deploy.start_timeout = '3s'"));
+    server.site.write("ledger.toml", format!("params.gate = {}", &gate.on("")["?gate=".len()..]));
+    rebuild(&server.site, "ledger/lib/ledger.so");
+    fs::rename(server.site.path("ledger.toml"), server.site.path("webapps/ledger/app.toml"))
+        .unwrap();
+    gate.arrival().await_close();
+    assert_eq!(server.get("/ledger/check").text(), "ok");
+}

@@ -2,8 +2,11 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
 
-use crate::support::{Server, Site, eventually, probe_library};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Server, Site, eventually, probe_library, run};
 use crate::zips::zip_of;
 
 const PROGRAM: &str = "upstream_path = '/'\ncommand = ['/usr/bin/python3', '-m', 'http.server', '-b', '127.0.0.1', '{port}']";
@@ -21,6 +24,11 @@ fn await_error(server: &Server, app: &str, text: &str) {
     eventually(&format!("{app} fails with {text}"), || {
         server.status()["apps"][app]["error"].as_str().is_some_and(|error| error.contains(text))
     });
+}
+
+fn kill_its_process(server: &Server) {
+    let pid = server.status()["apps"]["shop"]["process"]["pid"].as_i64().unwrap();
+    kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
 }
 
 /// Has `r1` served at `/shop`, and then puts `r2`, which cannot start, in its place.
@@ -53,9 +61,8 @@ fn a_version_keeps_the_folder_that_it_started_from() {
     for keys in ["", "isolation = 'process'", PROGRAM] {
         for is_link in [true, false] {
             let server = swap_for_a_failed_release(keys, is_link);
-            if let Some(pid) = server.status()["apps"]["shop"]["process"]["pid"].as_i64() {
-                let pid = rustix::process::Pid::from_raw(pid as i32).unwrap();
-                rustix::process::kill_process(pid, crate::support::Signal::KILL).unwrap();
+            if !keys.is_empty() {
+                kill_its_process(&server);
                 server.await_status("/apps/shop/process/restarts", 1);
                 server.await_status("/apps/shop/process/state", "running");
             }
@@ -179,4 +186,35 @@ fn apps_come_back_when_the_scratch_folder_is_deleted() {
     fs::remove_dir_all(site.path("work/tmp")).unwrap();
     server.await_status("/apps/shop/version", 2);
     assert_eq!(server.get("/shop/a").text(), "a");
+}
+
+#[test]
+fn a_program_whose_folder_was_deleted_is_not_restarted_in_the_one_that_took_its_place() {
+    let site = Site::new("");
+    let server = site.write("webapps/shop/app.toml", PROGRAM).start();
+    site.write("r2/app.toml", "misspelt = 1").write("r2/secret", "");
+    fs::remove_dir_all(site.path("webapps/shop")).unwrap();
+    rename(&site, "r2", "webapps/shop");
+    await_error(&server, "shop", "misspelt");
+    kill_its_process(&server);
+    server.await_log("the folder that it started from has been deleted");
+    assert_ne!(server.get("/shop/secret").status, 200);
+}
+
+#[test]
+fn an_upload_to_a_built_in_app_is_gone_after_a_kill_and_a_start() {
+    let site = Site::new("");
+    let (server, spills) = (site.start(), || {
+        run(Command::new("find").arg(site.path("work/tmp")).args(["-type", "f"]))
+    });
+    let mut client = server.connect();
+    let headers = ["Content-Type: multipart/form-data; boundary=b", "Content-Length: 9000000"];
+    client.request("POST /bench/upload", &headers);
+    client
+        .send("--b\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\n")
+        .send(vec![b'x'; 4 << 20]);
+    eventually("the part is on the disk", || !spills().is_empty());
+    drop(server);
+    let _server = site.start();
+    assert_eq!(spills(), "");
 }

@@ -11,7 +11,15 @@ pub struct Gate(TcpListener);
 
 /// A handler that is waiting. Dropping this lets it go on.
 pub struct Held {
-    _connection: TcpStream,
+    connection: TcpStream,
+}
+
+impl Held {
+    /// Waits until the handler's process has ended.
+    pub fn await_close(mut self) {
+        self.connection.set_read_timeout(Some(super::PATIENCE)).unwrap();
+        assert_eq!(std::io::Read::read(&mut self.connection, &mut [0]).unwrap(), 0);
+    }
 }
 
 impl Default for Gate {
@@ -30,7 +38,7 @@ impl Gate {
 
     /// A handler that has arrived, if one has.
     pub fn arrived(&self) -> Option<Held> {
-        self.0.accept().ok().map(|(_connection, _)| Held { _connection })
+        self.0.accept().ok().map(|(connection, _)| Held { connection })
     }
 
     /// Waits for a handler to arrive.

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::{fs, io};
 
 use super::environment::EnvironmentConfig;
@@ -23,8 +22,6 @@ pub struct CommandConfig {
     environment: EnvironmentConfig,
     listener: ListenerConfig,
     directory: PathBuf,
-    /// `directory` as it was when this was read, so that a restart runs the same release.
-    pinned: Option<Arc<PinnedFolder>>,
     prefix: Option<Prefix>,
     supervisor: SupervisorConfig,
     proxy: ProxyConfig,
@@ -65,7 +62,6 @@ impl CommandConfig {
             arguments: arguments.into(),
             environment: EnvironmentConfig::read(table)?,
             listener: ListenerConfig::read(table)?,
-            pinned: PinnedFolder::open(&directory).ok().map(Arc::new),
             directory,
             prefix: table.get("upstream_path")?,
             supervisor: SupervisorConfig::read(table)?,
@@ -74,7 +70,11 @@ impl CommandConfig {
     }
 
     /// Each start gets a new port, so that it need not wait for the last one to come free.
-    fn process_spec(&self, data_dir: &Path) -> io::Result<ProcessSpec> {
+    fn process_spec(
+        &self,
+        data_dir: &Path,
+        pinned: Option<&PinnedFolder>,
+    ) -> io::Result<ProcessSpec> {
         let port = Port::reserve(self.listener)?;
         let number = port.address.port().to_string();
         let expand = |text: &String| {
@@ -82,7 +82,8 @@ impl CommandConfig {
         };
         // A program that keeps no data runs without it.
         let _ = fs::create_dir_all(data_dir);
-        let pinned = self.pinned.as_ref().and_then(|it| it.current_name().ok());
+        let gone = |_| io::Error::other("the folder that it started from has been deleted");
+        let pinned = pinned.map(PinnedFolder::current_name).transpose().map_err(gone)?;
         let directory = pinned.unwrap_or_else(|| self.directory.clone());
         let mut command = if self.program.contains('/') {
             Command::new(directory.join(&self.program))
@@ -115,8 +116,12 @@ impl CommandApp {
     pub fn start(spec: &AppSpec, config: &CommandConfig) -> io::Result<Self> {
         let (app, copy) = (&spec.name, config.clone());
         let data_dir = std::path::absolute(&spec.data_dir)?;
-        let supervisor =
-            Supervisor::start(app, config.supervisor, move || copy.process_spec(&data_dir))?;
+        // So that a restart runs the same release.
+        let root = spec.root.as_ref().filter(|root| config.directory.starts_with(root));
+        let pinned = root.and_then(|_| PinnedFolder::open(&config.directory).ok());
+        let supervisor = Supervisor::start(app, config.supervisor, move || {
+            copy.process_spec(&data_dir, pinned.as_ref())
+        })?;
         let prefix = config.prefix.clone();
         let proxy = Proxy::to_program(app, supervisor.subscribe(), prefix, &config.proxy);
         Ok(Self { proxy, supervisor })

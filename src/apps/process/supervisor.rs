@@ -90,8 +90,8 @@ impl SupervisorConfig {
     }
 
     /// This long to start and to stop, and no memory limit.
-    pub fn with_timeouts(timeout: Duration) -> Self {
-        Self { start_timeout: timeout, stop_timeout: timeout, memory_limit: None }
+    pub fn with_timeouts(start_timeout: Duration, stop_timeout: Duration) -> Self {
+        Self { start_timeout, stop_timeout, memory_limit: None }
     }
 }
 

@@ -183,7 +183,14 @@ impl<'a> ManagedApp<'a> {
 
     fn undeploy(&self) -> CommandResult {
         self.app()?;
-        self.report(self.server.deployer.remove(&self.name), "undeploy", "Undeployed")
+        let removed = self.server.deployer.remove(&self.name);
+        let mut lines = self.report(removed.clone().map(drop), "undeploy", "Undeployed")?;
+        if let Ok(Some(folder)) = removed {
+            let folder = folder.display();
+            lines
+                .push(format!("The folder [{folder}] is left, and counts again at the next start"));
+        }
+        Ok(lines)
     }
 
     fn start(&self) -> CommandResult {

@@ -93,7 +93,7 @@ impl IsolationConfig {
         let forever = Duration::from_secs(365 * 24 * 3600);
         let limits = table.defaults(|table| ProxyLimits::read(table, forever, forever))?;
         Ok(Self {
-            supervisor: SupervisorConfig::with_timeouts(forever),
+            supervisor: SupervisorConfig::with_timeouts(forever, forever),
             environment: EnvironmentConfig { values: Vec::new(), passed: vec!["*".into()] },
             limits: ProxyLimits {
                 connect_timeout: forever,
@@ -104,6 +104,11 @@ impl IsolationConfig {
             },
             files: table.section("files", Document::unchecked)?,
         })
+    }
+
+    /// The same, with these limits on its start and its stop hooks.
+    pub fn with_timeouts(self, start: Duration, stop: Duration) -> Self {
+        Self { supervisor: SupervisorConfig::with_timeouts(start, stop), ..self }
     }
 
     /// The child's environment. An app may read any variable, as it could in the server's process,
@@ -334,9 +339,8 @@ impl ChildState {
             let answered = match message {
                 ChildMessage::Setup => {
                     let mut setup = self.setup.clone();
-                    if let Some(Ok(root)) = self.root.as_ref().map(PinnedFolder::current_name) {
-                        setup.spec.root = Some(root.into());
-                    }
+                    let root = self.root.as_ref().and_then(|root| root.current_name().ok());
+                    setup.spec.root = root.map(Into::into);
                     child.send(&(setup, &*self.config.load_full()), None)
                 }
                 ChildMessage::Unrouted(paths) => {

@@ -1,9 +1,11 @@
 //! An ordinary app with a SQLite of its own, which knows nothing of redeploys.
 //!
 //! The parameter `journal` is SQLite's journal mode. `connections` says where it keeps them, and
-//! `writer` starts a thread that is never stopped.
+//! `writer` starts a thread that is never stopped. With `gate`, its start waits there.
 
 use std::cell::OnceCell;
+use std::io::Read;
+use std::net::TcpStream;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -21,6 +23,9 @@ thread_local! {
 fn app() -> App {
     App::new()
         .setup(|app, context| {
+            if let Some(port) = context.param("gate") {
+                TcpStream::connect(format!("127.0.0.1:{port}"))?.read_to_end(&mut Vec::new())?;
+            }
             let db = open(context)?;
             db.pragma_update(None, "journal_mode", context.param("journal").unwrap_or("delete"))?;
             db.execute_batch("CREATE TABLE IF NOT EXISTS rows (id INTEGER PRIMARY KEY, text)")?;
