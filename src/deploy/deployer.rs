@@ -102,7 +102,9 @@ impl Deployer {
         self.deploy(name, Registry::restart);
         match self.app(name) {
             Some(AppStatus { state: AppState::Running, error: None, .. }) => Ok(()),
-            app => Err(app.and_then(|app| app.error).unwrap_or("it is gone".into())),
+            app => Err(app
+                .and_then(|app| app.error)
+                .unwrap_or("no such app is served; the log says why".into())),
         }
     }
 
@@ -139,6 +141,12 @@ impl Deployer {
         let source = source.ok_or("it is set up in the conf file, and must be removed there")?;
         if app.state == AppState::Unbuilt {
             return Err(format!("{} is source code, which was never deployed", source.display()));
+        }
+        if app.is_served_from_another {
+            return Err(format!(
+                "{} is not what is being served: move it away first",
+                source.display()
+            ));
         }
         let removed =
             if source.is_file() { fs::remove_file(&source) } else { fs::remove_dir_all(&source) };

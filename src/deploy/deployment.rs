@@ -163,6 +163,11 @@ impl Deployment {
             app: serving.map(|version| version.app.clone()),
             version: self.versions,
             error: self.error.as_ref().map(|error| error.reason().into()),
+            is_served_from_another: self.served_source().zip(source_of(&self.wanted)).is_some_and(
+                |(served, now)| {
+                    served.path != now.path || (!now.is_zip && served.stamp != now.stamp)
+                },
+            ),
             is_starting: !is_closed && (self.starting_since.is_some() || self.due().is_some()),
             is_changing: !is_closed && self.is_changing(),
         }

@@ -43,6 +43,7 @@ pub(super) struct Registry {
     pending: FuturesUnordered<LocalBoxFuture<'static, Event>>,
     /// Those of the last scan, so that each is logged once.
     warnings: Vec<String>,
+    unreadable: Vec<String>,
     /// When each `webapps` last gained or lost an entry, and when the next scan is due if none does.
     watched: (Vec<Option<SystemTime>>, Instant),
     is_table_stale: bool,
@@ -60,6 +61,7 @@ impl Registry {
             replaced: Vec::new(),
             pending: FuturesUnordered::new(),
             warnings: Vec::new(),
+            unreadable: Vec::new(),
             watched: (Vec::new(), Instant::now()),
             is_table_stale: true,
             is_closed: false,
@@ -127,7 +129,7 @@ impl Registry {
         for (name, app) in &mut self.apps {
             let sources = found.apps.remove(name);
             if let Some(is_complete) = is_complete(name)
-                && (sources.is_some() || !found.unreadable.contains(&name.host))
+                && (sources.is_some() || !found.unreadable.contains_key(&name.host))
             {
                 let is_updated = app.update(sources, is_complete, interval);
                 if is_updated && app.is_unguarded() {
@@ -148,6 +150,7 @@ impl Registry {
             tracing::warn!("{warning}");
         }
         self.warnings = found.warnings;
+        self.unreadable = found.unreadable.into_values().collect();
         is_changed
     }
 
@@ -246,7 +249,8 @@ impl Registry {
     pub fn publish(&mut self) -> Snapshot {
         let apps = self.apps.iter().filter(|(_, app)| !app.is_undeployed);
         let apps = apps.map(|(name, app)| app.status(name, self.is_closed)).collect();
-        let snapshot = Snapshot { apps, draining: self.draining.clone() };
+        let (draining, unreadable) = (self.draining.clone(), self.unreadable.clone());
+        let snapshot = Snapshot { apps, draining, unreadable };
         if std::mem::take(&mut self.is_table_stale) {
             (self.current.route)(&snapshot);
         }

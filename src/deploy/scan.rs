@@ -96,8 +96,8 @@ pub(super) struct ScanResult {
     pub apps: BTreeMap<AppName, Sources>,
     /// Things that look meant to be served, and are not.
     pub warnings: Vec<String>,
-    /// Hosts whose folder could not be read. Their apps are left as they are.
-    pub unreadable: Vec<Option<String>>,
+    /// Why each host's folder could not be read. Their apps are left as they are.
+    pub unreadable: BTreeMap<Option<String>, String>,
 }
 
 pub(super) fn scan<'a>(
@@ -110,8 +110,9 @@ pub(super) fn scan<'a>(
         if let Some(folder) = &host.webapps
             && let Err(error) = scan_folder(folder, name, config, &mut found)
         {
-            found.warnings.push(format!("cannot read webapps at {}: {error}", folder.display()));
-            found.unreadable.push(name.map(Into::into));
+            let problem = format!("cannot read webapps at {}: {error}", folder.display());
+            found.warnings.push(problem.clone());
+            found.unreadable.insert(name.map(Into::into), problem);
         }
     }
     for (name, section) in &config.sections {
@@ -165,7 +166,7 @@ fn scan_folder(
             continue;
         };
         // The conf's filters name the app by its real name, and would not guard the copy.
-        if is_backup(base) && !config.sections.contains_key(&name) {
+        if is_backup(base, folder) && !config.sections.contains_key(&name) {
             found.warnings.push(format!(
                 "{file_name:?} is not served, as it looks like a backup: to serve it, rename it or \
                  add [app.{base:?}] to the conf"
@@ -182,16 +183,24 @@ fn scan_folder(
 }
 
 /// Whether people, editors, file managers or package managers give this name to a spare copy.
-fn is_backup(name: &str) -> bool {
-    static ENDING: LazyLock<Regex> = LazyLock::new(|| {
-        let words = r"[-_. ]\(?(old|bak|bk|bkp|backup|orig|copy)([-_. ]?[0-9][-_.:t0-9]*)?\)?";
-        let extensions = r"\.(new|next|prev|previous|save|saved|tmp|temp|part|disabled|off|dpkg-\w+|rpm\w+)[0-9]*";
-        let (dates, numbered) =
-            (r"\.20[0-9]{2}-?[01][0-9]-?[0-3][0-9][-_.:t0-9]*", r" ?\([0-9]+\)");
-        Regex::new(&format!("(?i).({words}|{extensions}|{dates}|{numbered}|~)$"))
-            .expect("it is valid")
+fn is_backup(name: &str, webapps: &Path) -> bool {
+    static CERTAIN: LazyLock<Regex> = LazyLock::new(|| {
+        let endings = [
+            r"[-_. ]\(?(old|bak|bk|bkp|backup|orig|copy)([-_. ]?[0-9][-_.:t0-9]*)?\)?",
+            r"\.(new|next|prev|previous|save|saved|tmp|temp|part|disabled|off|dpkg-\w+|rpm\w+)[0-9]*",
+            r"[-_.]20[0-9]{2}-?[01][0-9]-?[0-3][0-9][-_.:t0-9]*",
+            r" ?\([0-9]+\)",
+            "~",
+        ];
+        Regex::new(&format!("(?i)^copy of |.({})$", endings.join("|"))).expect("it is valid")
     });
-    ENDING.is_match(name)
+    // These are ordinary names too, unless the original is beside them.
+    let numbered = name.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok());
+    let prefixed = name
+        .split_once(['-', '_', '.'])
+        .filter(|(word, _)| ["old", "bak", "backup"].contains(word));
+    let original = numbered.map(|(stem, _)| stem).or(prefixed.map(|(_, rest)| rest));
+    CERTAIN.is_match(name) || original.is_some_and(|it| !it.is_empty() && webapps.join(it).exists())
 }
 
 /// Looks once, and changes nothing. Gives the name of every app that is on disk, has a section in
@@ -262,16 +271,19 @@ mod tests {
 
     #[test]
     fn spare_copies_are_told_from_apps_by_their_names() {
+        let webapps = tempfile::tempdir().unwrap();
+        std::fs::create_dir(webapps.path().join("shop")).unwrap();
         let backups = "shop.old|shop.OLD|shop_old|shop-bak|shop.bak2|shop.bak-2027-01-04|shop~|shop.orig|\
             shop copy|shop copy 2|shop - Copy|shop (copy)|shop (1)|shop.20270104|shop.2027-01-04T10:00|\
-            shop.new|shop.tmp|shop.dpkg-old|shop.rpmsave|api#v2.backup";
+            shop-2027-01-04|shop-20270104-1530|Copy of shop|shop.1|old-shop|shop.new|shop.tmp|shop.dpkg-old|shop.rpmsave|api#v2.backup";
         for name in backups.split('|') {
-            assert!(is_backup(name), "{name}");
+            assert!(is_backup(name, webapps.path()), "{name}");
         }
         for name in
-            "old|gold|copy|whats-new|shop2|api#v2|v1.2|expo-2027|example.com|photocopy".split('|')
+            "old|gold|copy|whats-new|shop2|api#v2|v1.2|old-town|expo-2027|example.com|photocopy"
+                .split('|')
         {
-            assert!(!is_backup(name), "{name}");
+            assert!(!is_backup(name, webapps.path()), "{name}");
         }
     }
 }

@@ -16,6 +16,8 @@ pub struct Snapshot {
     pub apps: Vec<AppStatus>,
     /// Oldest first.
     pub draining: Vec<DrainingStatus>,
+    /// A line for each `webapps` that could not be read.
+    pub unreadable: Vec<String>,
 }
 
 /// What an app is doing.
@@ -53,6 +55,9 @@ pub struct AppStatus {
     pub version: u64,
     /// Why the latest version did not start.
     pub error: Option<String>,
+    /// Whether another folder or zip than `source` is serving.
+    #[serde(skip)]
+    pub(super) is_served_from_another: bool,
     /// Whether a version is starting, or is about to.
     #[serde(skip)]
     pub(super) is_starting: bool,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::ServerError;
 use crate::config::redact;
-use crate::deploy::{AppState, AppStatus};
+use crate::deploy::{AppState, AppStatus, Snapshot};
 
 #[derive(Clone, Serialize)]
 pub(super) struct ReloadReport {
@@ -33,10 +33,11 @@ impl ReloadReport {
     }
 
     /// For a conf that was taken. `fixed_keys` are those whose change needs a restart.
-    pub fn taken(fixed_keys: &[&str], apps: &[AppStatus]) -> Self {
+    pub fn taken(fixed_keys: &[&str], deployed: &Snapshot) -> Self {
         let needs_restart = |key| format!("the change to {key} takes effect at the next start");
-        let problems: Vec<_> =
-            fixed_keys.iter().map(needs_restart).chain(apps.iter().filter_map(problem)).collect();
+        let mut problems = Vec::from_iter(fixed_keys.iter().map(needs_restart));
+        problems.extend(deployed.unreadable.iter().cloned());
+        problems.extend(deployed.apps.iter().filter_map(problem));
         Self::new(if problems.is_empty() { Outcome::Applied } else { Outcome::Partial }, problems)
     }
 
@@ -59,7 +60,9 @@ fn problem(app: &AppStatus) -> Option<String> {
     match (app.state, &app.error) {
         _ if app.is_changing => Some(format!("the files of {name} are still changing")),
         (AppState::Running, Some(error)) => Some(format!("{name} keeps its old version: {error}")),
-        (AppState::Failed, Some(error)) => Some(format!("{name} did not start: {error}")),
+        (AppState::Failed | AppState::Waiting, Some(error)) => {
+            Some(format!("{name} did not start: {error}"))
+        }
         _ => None,
     }
 }

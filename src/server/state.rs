@@ -152,7 +152,7 @@ impl ServerState {
             Ok(current) => {
                 self.deployer.catch_up();
                 let fixed_keys = current.config.changed_fixed_keys(&self.first_config);
-                ReloadReport::taken(&fixed_keys, &self.deployer.snapshot().apps)
+                ReloadReport::taken(&fixed_keys, &self.deployer.snapshot())
             }
             Err(error) => ReloadReport::refused(error),
         };

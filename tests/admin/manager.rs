@@ -200,3 +200,16 @@ fn a_program_that_the_manager_or_a_reload_starts_is_scheduled_like_any_other() {
         assert_eq!(policy, libc::SCHED_OTHER.to_string(), "{app}");
     }
 }
+
+#[test]
+fn an_undeploy_deletes_only_what_is_served_and_names_a_filter_that_it_strands() {
+    let filter = "[[filter]]\ntype = 'address'\napp = 'shop'\nallow = ['127.0.0.1']";
+    let server = with_shop(&with_user(filter));
+    server.site.write("webapps/shop.zip", "junk");
+    server.await_log("shop is not redeployed");
+    assert!(command(&server, "undeploy?path=/shop").contains("not what is being served"));
+    std::fs::remove_file(server.site.path("webapps/shop.zip")).unwrap();
+    server.await_status("/apps/shop/error", ());
+    let reply = command(&server, "undeploy?path=/shop");
+    assert!(reply.starts_with("OK") && reply.contains("will not start again"), "{reply}");
+}

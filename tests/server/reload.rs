@@ -178,3 +178,11 @@ fn taking_the_admin_ports_address_says_that_it_needs_a_restart() {
     server.await_log(&format!("while this server listens on {admin}"));
     server.await_log("restart the server");
 }
+
+#[test]
+fn a_reload_is_partial_if_a_webapps_folder_cannot_be_read() {
+    let server = Server::start("");
+    server.reload("host.'example.com'.webapps = 'misspelt'");
+    server.await_status("/last_reload/outcome", "partial");
+    assert!(server.status()["last_reload"]["problems"][0].to_string().contains("misspelt"));
+}

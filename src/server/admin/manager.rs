@@ -190,6 +190,11 @@ impl<'a> ManagedApp<'a> {
             lines
                 .push(format!("The folder [{folder}] is left, and counts again at the next start"));
         }
+        // A filter that names the app is now a mistake in the conf.
+        if let Err(error) = self.server.source.read(&self.server.deployer.context().embedded) {
+            lines
+                .push(format!("The server will not start again until its conf is mended: {error}"));
+        }
         Ok(lines)
     }
 
