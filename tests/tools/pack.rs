@@ -34,6 +34,31 @@ fn an_apps_own_files_go_in_and_secrets_stay_out() {
 }
 
 #[test]
+fn a_copy_of_a_secret_stays_out_and_is_named() {
+    let site = Site::new("");
+    let packed = ["id_rsa.pub", "notes.bak", "prod.env.example", "public/app.env.js", "us.keys"];
+    let left = [
+        "prod.env.bak",
+        "server.key.bak",
+        "#prod.env#",
+        "#.npmrc#",
+        "id_rsa_old",
+        "a.PEM.1",
+        "prod.env copy 2",
+        "prod.env (1)",
+        "a.key.bak-2025-01-04T10.30Z",
+        "public/prod.env.orig",
+    ];
+    for file in packed.iter().chain(&left) {
+        site.write(&format!("shop/{file}"), "text");
+    }
+    let said = quaycat(&site, &["pack", "shop"]);
+    assert_eq!(names_in(&site, "shop.zip"), packed);
+    let said = said.replace('\'', "");
+    assert!(left.iter().all(|file| said.contains(&format!("Left out {file}"))), "{said}");
+}
+
+#[test]
 fn a_link_is_packed_only_if_the_server_would_follow_it() {
     let site = Site::new("");
     site.write("shop/public/a.txt", "a").write("shop/notes.txt", "private");

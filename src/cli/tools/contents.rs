@@ -19,6 +19,10 @@ use crate::sys::FileStamp;
 const CARGO_FILES: [&str; 8] =
     ["Cargo.toml", "Cargo.lock", "src", "tests", "benches", "examples", "target", "vendor"];
 const SECRET_ENDINGS: [&str; 6] = [".pem", ".key", ".p12", ".pfx", "id_rsa", "id_ed25519"];
+/// What editors, tools and people add to the name of a copy, besides digits and punctuation. `t`
+/// and `z` are in timestamps.
+const COPY_WORDS: &str = "back backup bak bck bk bkp copy disabled dpkg gz local new old orig \
+    original prev previous rej rpmnew rpmsave sav save saved swo swp t temp tmp txt v z";
 /// Cargo and other tools mark their output folders with a file of this name.
 pub(super) const CACHE_TAG: &str = "CACHEDIR.TAG";
 
@@ -222,13 +226,20 @@ impl Walk<'_> {
         if relative.iter().any(|part| part == "node_modules" || part == "site-packages") {
             return false;
         }
-        let is_key = SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending));
-        let is_secret = name.starts_with('.') && name != ".well-known"
-            || name.ends_with(".env")
+        let is_key = SECRET_ENDINGS.iter().any(|ending| is_or_copies(&name, ending));
+        let is_secret = name.trim_start_matches('#').starts_with('.') && name != ".well-known"
+            || is_or_copies(&name, ".env")
             || is_key && !relative.starts_with("public");
         if is_secret {
             self.contents.skipped_secrets.push(relative.into());
         }
         is_secret
     }
+}
+
+/// Whether `name` has this ending, or is a copy of a file that has, as `#a.env#` and `a.env.bak` are.
+fn is_or_copies(name: &str, ending: &str) -> bool {
+    let Some((_, added)) = name.rsplit_once(ending) else { return false };
+    let mut words = added.split(|it: char| !it.is_alphabetic()).filter(|word| !word.is_empty());
+    words.all(|word| COPY_WORDS.split(' ').any(|known| known == word))
 }
