@@ -60,7 +60,8 @@ pub enum Creation {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scan {
     List,
-    /// Ends the sessions that no request holds, and that have been idle at least this long.
+    /// Ends the sessions that have been idle at least this long. One that is held has an idle
+    /// time of zero.
     Expire(Duration),
     /// Ends every session, unless other servers share them.
     Clear,

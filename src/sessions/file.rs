@@ -8,12 +8,15 @@
 //! A full disk must not undo a logout, so the file `revoked` has its room set aside. It lists the
 //! ids that a failed save was to remove, 16 bytes each. An id is never used twice, so old entries
 //! do no harm.
+//!
+//! The next server reads whatever is at the path. So if the file is moved, deleted or overwritten,
+//! a new one takes its place.
 
 use std::collections::HashSet;
 use std::error::Error;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -55,17 +58,25 @@ pub enum Row {
     Removed,
 }
 
+/// A file's device, inode, length and time of writing. A change of owner or mode leaves it alone.
+type Stamp = (u64, u64, u64, i64, i64);
+
 pub struct SessionFile {
     folder: PathBuf,
     /// `None` until it is needed, and after a failure, when redb must open it anew.
     database: Option<Database>,
+    /// The file, once there is one, as this server last left it. While it is open, no other file
+    /// gets its inode.
+    own: Option<(File, Stamp)>,
+    is_replacement_logged: bool,
     /// Held even while the database is not open. Dropped after it.
     lock: Option<File>,
 }
 
 impl SessionFile {
     pub fn new(work_dir: &Path) -> Self {
-        Self { folder: work_dir.join("sessions"), database: None, lock: None }
+        let folder = work_dir.join("sessions");
+        Self { folder, database: None, own: None, is_replacement_logged: false, lock: None }
     }
 
     /// Takes the folder for this server, and passes each saved session to `restore`. It needs no
@@ -97,25 +108,39 @@ impl SessionFile {
     }
 
     pub fn save<'a>(&mut self, rows: impl Iterator<Item = (&'a str, Id, Row)>) -> io::Result<()> {
-        self.with_database("save", |database| {
-            let transaction = database.begin_write()?;
-            let (mut times, mut data) =
-                (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
-            for (app, Id(id), row) in rows {
-                if let Row::Used(usage) | Row::Written(usage, _) = &row {
-                    let used = if usage.is_new { usage.used | IS_NEW } else { usage.used };
-                    times.insert((app, id), (used, usage.expires))?;
-                } else {
-                    times.remove((app, id))?;
-                    data.remove((app, id))?;
-                }
-                if let Row::Written(_, bytes) = &row {
-                    data.insert((app, id), &**bytes)?;
-                }
+        self.with_database("save", |database| write_rows(database, rows))
+    }
+
+    /// Whether the file or its lock is no longer at its path as this server left it. Then only
+    /// [`save_anew`](Self::save_anew) saves anything.
+    pub fn is_replaced(&self) -> bool {
+        self.own.is_some() && !(self.has_own_file() && self.has_lock())
+    }
+
+    /// Takes the folder again, and puts a file with only these rows in place of any that is there.
+    pub fn save_anew<'a>(
+        &mut self,
+        rows: impl Iterator<Item = (&'a str, Id, Row)>,
+    ) -> io::Result<()> {
+        if !std::mem::replace(&mut self.is_replacement_logged, true) {
+            tracing::warn!(
+                "{} or its lock was moved, deleted or replaced while in use; all sessions are \
+                 written to a new file there",
+                self.path().display()
+            );
+        }
+        self.attempt("save", |this| {
+            this.lock()?;
+            let created = this.create(rows);
+            if created.is_err() && !this.has_own_file() {
+                // An older copy would undo logouts. It may also take the room that is needed.
+                let _ = fs::remove_file(this.path());
             }
-            drop((times, data));
-            Ok(transaction.commit()?)
-        })
+            this.reserve_revoked();
+            created
+        })?;
+        self.is_replacement_logged = false;
+        Ok(())
     }
 
     /// The sessions that have ended, though the database may still have them.
@@ -131,6 +156,9 @@ impl SessionFile {
         if list.is_empty() || self.lock.is_none() {
             return Ok(());
         }
+        if self.is_replaced() {
+            return Err(io::Error::other("the session file is not this server's"));
+        }
         let file = open_private(&self.folder.join("revoked"))?;
         file.write_all_at(&list, 0)?;
         file.sync_data()
@@ -141,24 +169,44 @@ impl SessionFile {
         verb: &str,
         work: impl FnOnce(&mut Database) -> DbResult,
     ) -> io::Result<()> {
-        let attempt = || {
-            let mut database = self.database.take().map_or_else(|| self.open(), Ok)?;
+        let result = self.attempt(verb, |this| {
+            let mut database = this.database.take().map_or_else(|| this.open(), Ok)?;
             work(&mut database)?;
-            self.database = Some(database);
+            this.database = Some(database);
             Ok(())
-        };
+        });
+        // A failure may have written to the file too.
+        if let Some((file, known)) = &mut self.own {
+            *known = stamp(&file.metadata()?);
+        }
+        result
+    }
+
+    /// Turns an error or a panic of `work` into an error that names the file.
+    fn attempt(&mut self, verb: &str, work: impl FnOnce(&mut Self) -> DbResult) -> io::Result<()> {
         // redb panics at some kinds of damage.
         fault::install_panic_hook();
         let result: DbResult =
-            fault::catch(|| Ok(attempt())).unwrap_or_else(|panic| Err(unusable(panic).into()));
+            fault::catch(|| Ok(work(self))).unwrap_or_else(|panic| Err(unusable(panic).into()));
         let path = self.path();
         result.map_err(|cause| {
             io::Error::other(format!("cannot {verb} sessions in {}: {cause}", path.display()))
         })
     }
 
+    fn has_own_file(&self) -> bool {
+        let Some((_, known)) = &self.own else { return false };
+        fs::metadata(self.path()).is_ok_and(|found| stamp(&found) == *known)
+    }
+
+    fn has_lock(&self) -> bool {
+        let held = self.lock.as_ref().and_then(|lock| lock.metadata().ok());
+        let found = fs::metadata(self.folder.join("lock")).ok();
+        held.zip(found).is_some_and(|(a, b)| (a.dev(), a.ino()) == (b.dev(), b.ino()))
+    }
+
     fn lock(&mut self) -> io::Result<()> {
-        if self.lock.is_some() {
+        if self.has_lock() {
             return Ok(());
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
@@ -175,14 +223,22 @@ impl SessionFile {
         Ok(())
     }
 
-    fn open(&mut self) -> DbResult<Database> {
-        self.lock()?;
-        // Without the room, `save_revoked` may fail, and then says so.
+    /// Without the room, `save_revoked` may fail, and then says so.
+    fn reserve_revoked(&self) {
         if let Ok(revoked) = open_private(&self.folder.join("revoked")) {
             let _ = fallocate(revoked, FallocateFlags::empty(), 0, REVOKED_SIZE);
         }
-        if !self.path().try_exists()? {
-            self.create()?;
+    }
+
+    fn open(&mut self) -> DbResult<Database> {
+        self.lock()?;
+        self.reserve_revoked();
+        if self.own.is_none() {
+            if self.path().try_exists()? {
+                self.own = Some(open_stamped(&self.path()).map_err(unusable)?);
+            } else {
+                self.create(std::iter::empty())?;
+            }
         }
         let database = open_database(open_private(&self.path())?).map_err(unusable)?;
         match format(&database).map_err(unusable)? {
@@ -195,24 +251,55 @@ impl SessionFile {
         }
     }
 
-    fn create(&self) -> DbResult {
+    fn create<'a>(&mut self, rows: impl Iterator<Item = (&'a str, Id, Row)>) -> DbResult {
         let draft = self.folder.join("sessions.new");
         let file = open_private(&draft)?;
         file.set_len(0)?;
         let database = open_database(file)?;
         let transaction = database.begin_write()?;
         transaction.open_table(META)?.insert("format", FORMAT)?;
-        transaction.open_table(TIMES)?;
-        transaction.open_table(DATA)?;
         transaction.commit()?;
+        write_rows(&database, rows)?;
         database.close()?;
+        let own = open_stamped(&draft)?;
         fs::rename(draft, self.path())?;
+        self.own = Some(own);
+        self.database = None;
         Ok(File::open(&self.folder)?.sync_all()?)
     }
 
     fn path(&self) -> PathBuf {
         self.folder.join("sessions.redb")
     }
+}
+
+fn write_rows<'a>(database: &Database, rows: impl Iterator<Item = (&'a str, Id, Row)>) -> DbResult {
+    let transaction = database.begin_write()?;
+    let (mut times, mut data) = (transaction.open_table(TIMES)?, transaction.open_table(DATA)?);
+    for (app, Id(id), row) in rows {
+        if let Row::Used(usage) | Row::Written(usage, _) = &row {
+            let used = if usage.is_new { usage.used | IS_NEW } else { usage.used };
+            times.insert((app, id), (used, usage.expires))?;
+        } else {
+            times.remove((app, id))?;
+            data.remove((app, id))?;
+        }
+        if let Row::Written(_, bytes) = &row {
+            data.insert((app, id), &**bytes)?;
+        }
+    }
+    drop((times, data));
+    Ok(transaction.commit()?)
+}
+
+fn stamp(file: &Metadata) -> Stamp {
+    (file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec())
+}
+
+fn open_stamped(path: &Path) -> io::Result<(File, Stamp)> {
+    let file = File::open(path)?;
+    let stamp = stamp(&file.metadata()?);
+    Ok((file, stamp))
 }
 
 fn unusable(cause: impl std::fmt::Display) -> String {

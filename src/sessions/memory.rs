@@ -133,16 +133,33 @@ impl LocalBackend {
     }
 
     fn save(&self, disk: &mut Disk) -> io::Result<()> {
+        self.save_once(disk)?;
+        // What was written while the file was being replaced may be only in the old one.
+        if disk.file.is_replaced() { self.save_once(disk) } else { Ok(()) }
+    }
+
+    fn save_once(&self, disk: &mut Disk) -> io::Result<()> {
         self.saves_begun.fetch_add(1, SeqCst);
         let apps = Vec::from_iter(self.apps.lock().values().cloned());
+        let is_replaced = disk.file.is_replaced();
+        if is_replaced {
+            apps.iter().for_each(|records| records.mark_all_unsaved());
+        }
         let batches = Vec::from_iter(apps.iter().map(|records| (records, records.take_unsaved())));
         let changes = batches.iter().flat_map(|(records, changes)| {
             changes.iter().map(move |&(id, change)| (*records, id, change))
         });
         let count = changes.clone().count();
         let rows = changes.clone().map(|(it, id, change)| (&*it.app, id, it.row(id, change)));
-        let saved = if count == 0 { Ok(()) } else { disk.file.save(rows) };
-        self.unsaved.store(if saved.is_ok() { 0 } else { count }, SeqCst);
+        let saved = if is_replaced {
+            disk.file.save_anew(rows)
+        } else if count > 0 {
+            disk.file.save(rows)
+        } else {
+            Ok(())
+        };
+        // A failure counts even with no sessions, so that it is logged once and fails a stop.
+        self.unsaved.store(if saved.is_ok() { 0 } else { count.max(1) }, SeqCst);
         disk.has_revocations = saved.is_ok();
         if saved.is_err() {
             let revoked = changes.filter(|(.., change)| *change == Change::Revoked);

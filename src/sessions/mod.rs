@@ -76,8 +76,8 @@ impl Sessions {
         self.app(app_name).storage.scan(Scan::List)
     }
 
-    /// Ends the app's sessions that no request holds and that have gone unused for at least
-    /// `idle`, and says how many they were.
+    /// Ends the app's sessions that have gone unused for at least `idle`, and says how many they
+    /// were. Zero ends all, even those that a request holds.
     pub fn expire_idle(&self, app_name: &str, idle: Duration) -> Result<usize> {
         Ok(self.app(app_name).storage.scan(Scan::Expire(idle))?.len())
     }

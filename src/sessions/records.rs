@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::backend::{Id, SHARDS, Scan};
 use super::budget::{Budget, Shortage, cost};
@@ -18,6 +18,8 @@ use super::file::{Row, Usage};
 pub struct Records {
     pub app: Arc<str>,
     shards: [Mutex<Shard>; SHARDS],
+    /// Keeps a session from moving to a shard that a scan has passed. Locked before any shard.
+    renaming: RwLock<()>,
     /// Includes expired sessions that are not swept yet.
     count: AtomicUsize,
     budget: Arc<Mutex<Budget>>,
@@ -112,7 +114,7 @@ impl Records {
             first_expiry: u64::MAX,
         };
         let shards = std::array::from_fn(|_| shard().into());
-        Self { app: app.into(), shards, count: 0.into(), budget }
+        Self { app: app.into(), shards, renaming: RwLock::default(), count: 0.into(), budget }
     }
 
     /// Adds a session that the file already has, whatever the limits.
@@ -158,6 +160,7 @@ impl Records {
 
     /// Moves a held session. False if it has ended.
     pub fn rename(&self, old: Id, new: Id) -> bool {
+        let _renaming = self.renaming.read();
         let mut shard = self.shard(old);
         let Some(record) = shard.records.remove(&old) else { return false };
         shard.mark_unsaved(old, Change::Revoked);
@@ -221,9 +224,10 @@ impl Records {
 
     /// Gives the idle time of each session that `scan` applied to.
     pub fn scan(&self, scan: Scan) -> Vec<Duration> {
+        let _no_renaming = (scan != Scan::List).then(|| self.renaming.write());
         let (mut times, now) = (Vec::with_capacity(self.count()), now());
         let applies = |record: &Record| match scan {
-            Scan::Expire(idle) => !record.is_held && record.idle(now) >= idle,
+            Scan::Expire(idle) => record.idle(now) >= idle,
             Scan::List | Scan::Clear => true,
         };
         for mut shard in self.shards.iter().map(Mutex::lock) {
@@ -233,6 +237,15 @@ impl Records {
             }
         }
         times
+    }
+
+    /// For a file that has none of the sessions.
+    pub fn mark_all_unsaved(&self) {
+        for mut shard in self.shards.iter().map(Mutex::lock) {
+            for id in Vec::from_iter(shard.records.keys().copied()) {
+                shard.mark_unsaved(id, Change::Written);
+            }
+        }
     }
 
     pub fn take_unsaved(&self) -> Vec<(Id, Change)> {

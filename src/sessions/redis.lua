@@ -234,7 +234,7 @@ function operations.scan(cursor, action, least_idle)
     if fields[1] then
       local is_held = tonumber(fields[2]) > now
       local idle = is_held and 0 or math.max(now - fields[1], 0)
-      if action ~= "expire" or (not is_held and idle >= tonumber(least_idle)) then
+      if action ~= "expire" or idle >= tonumber(least_idle) then
         table.insert(found, id)
         table.insert(found, idle)
         if action ~= "list" then

@@ -55,6 +55,18 @@ fn a_kill_undoes_no_logout_or_renewal() {
 }
 
 #[test]
+fn moving_the_sessions_folder_of_a_running_server_loses_nothing() {
+    in_each_place("", |server| {
+        let [leaver, stayer] = [(); 2].map(|()| cookie(&server.get(COUNT)));
+        let server = restarted(server, Signal::TERM);
+        fs::rename(server.site.path("work/sessions"), server.site.path("old")).unwrap();
+        assert_eq!(get_with(&server, "/shop/session?do=invalidate", &leaver).text(), "2");
+        let server = restarted(server, Signal::KILL);
+        assert_eq!([leaver, stayer].map(|it| count_of(&server, &it)), ["0", "1"]);
+    });
+}
+
+#[test]
 fn a_kill_does_not_undo_the_managers_expire() {
     in_each_place(&format!("admin.users.ops = '{}'", hash_password(ADMIN_PASSWORD)), |server| {
         let visitor = cookie(&server.get(COUNT));

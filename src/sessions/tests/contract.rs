@@ -198,7 +198,7 @@ fn the_manager_counts_expires_and_forgets() {
         let count_idle = |times: Vec<Duration>| times.iter().filter(|time| **time >= idle).count();
         wait_until(|| count_idle(sessions.idle_times("shop").unwrap()) == 1200);
         assert_eq!(sessions.expire_idle("shop", Duration::from_secs(600)).unwrap(), 0);
-        assert_eq!(sessions.expire_idle("shop", Duration::ZERO).unwrap(), 1200);
+        assert_eq!(sessions.expire_idle("shop", idle).unwrap(), 1200);
         assert_eq!(sessions.idle_times("shop").unwrap(), [Duration::ZERO]);
 
         sessions.forget("shop").unwrap();
@@ -209,6 +209,22 @@ fn the_manager_counts_expires_and_forgets() {
             assert_eq!(sessions.count("shop").unwrap(), 0);
         }
         assert_eq!(text(blog.peek(&post)).unwrap(), "post");
+    });
+}
+
+#[test]
+fn expiring_with_no_idle_time_ends_held_sessions_too() {
+    on_every_store("", |sessions| {
+        let store = shop(sessions);
+        let ids = ["reads", "writes", "renews"].map(|data| saved(&*store, data));
+        assert!(ids.iter().all(|id| store.open(id).unwrap().is_some()));
+        assert_eq!(sessions.expire_idle("shop", Duration::ZERO).unwrap(), 3);
+        store.close(&ids[0], None).unwrap();
+        assert_unavailable(store.close(&ids[1], Some(b"late")), "not saved");
+        assert_unavailable(store.renew(&ids[2]), "not saved");
+        store.close(&ids[2], None).unwrap();
+        assert!(ids.iter().all(|id| store.open(id).unwrap().is_none()));
+        assert_eq!(sessions.count("shop").unwrap(), 0);
     });
 }
 

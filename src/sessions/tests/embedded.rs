@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use crate::sessions::{AppSessionsConfig, Sessions, SessionsConfig};
@@ -11,7 +12,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
 use super::fixtures::{
-    Process, await_parent, child_input, increment, open, read, saved, shop, text, wait_until,
+    Process, assert_unavailable, await_parent, child_input, increment, open, read, saved, shop,
+    text, wait_until,
 };
 
 fn file(work: &Path) -> PathBuf {
@@ -168,6 +170,75 @@ fn a_file_that_cannot_be_used_says_why_and_is_left_alone() {
     let damaged = work_with(b"not a database at all");
     assert!(refusal(damaged.path()).contains("if the file is damaged"));
     assert_eq!(fs::read(file(damaged.path())).unwrap(), b"not a database at all");
+}
+
+#[test]
+fn a_file_that_is_moved_deleted_or_overwritten_is_written_anew() {
+    for script in [
+        "mv work old; cp -a old work",
+        "mv work/sessions old; cp -a old work/sessions",
+        "mv work old; mv backup work",
+        "cp backup/sessions/sessions.redb work/sessions",
+        ": > work/sessions/sessions.redb",
+        "rm work/sessions/sessions.redb",
+        "rm work/sessions/lock",
+        "rm -r work/sessions",
+        "rm -r work",
+    ] {
+        println!("{script}");
+        let home = TempDir::new().unwrap();
+        let work = home.path().join("work");
+        let run = |script| {
+            let status = Command::new("sh").args(["-ec", script]).current_dir(&home).status();
+            assert!(status.unwrap().success());
+        };
+        let ids = {
+            let first = open("", &work);
+            ["kept", "ended before", "ended after"].map(|data| saved(&*shop(&first), data))
+        };
+        run("cp -a work backup");
+        let sessions = open("", &work);
+        let store = shop(&sessions);
+        store.destroy(&ids[1]).unwrap();
+        run(script);
+        store.destroy(&ids[2]).unwrap();
+        assert_eq!(ids.each_ref().map(|id| on_disk(&work, id)), [Some("kept".into()), None, None]);
+        assert!(refusal(&work).contains("another server is using"));
+        let later = saved(&*store, "later");
+        sessions.close().unwrap();
+        assert_eq!(on_disk(&work, &later).unwrap(), "later");
+    }
+}
+
+#[test]
+fn a_deleted_file_is_logged_and_comes_back_without_a_request() {
+    if let Some(work) = child_input() {
+        let _sessions = open("", Path::new(&work));
+        fs::remove_file(file(Path::new(&work))).unwrap();
+        return await_parent();
+    }
+    let work = TempDir::new().unwrap();
+    let id = saved(&*shop(&open("", work.path())), "kept");
+    let mut child = Process::rerun_test(work.path().to_str().unwrap());
+    let line = child.lines().next().unwrap();
+    assert!(line.contains("moved, deleted or replaced"), "{line}");
+    wait_until(|| on_disk(work.path(), &id).is_some());
+}
+
+#[test]
+fn a_folder_that_another_server_has_taken_fails_logouts_and_the_stop() {
+    let home = TempDir::new().unwrap();
+    let [work, other, old] = ["work", "other", "old"].map(|name| home.path().join(name));
+    let theirs = saved(&*shop(&open("", &other)), "theirs");
+    let id = saved(&*shop(&open("", &work)), "ours");
+    let _lock = File::open(other.join("sessions/lock")).inspect(|it| it.lock().unwrap()).unwrap();
+    let sessions = open("", &work);
+    fs::rename(&work, old).unwrap();
+    fs::rename(other, &work).unwrap();
+    assert_unavailable(shop(&sessions).destroy(&id), "could not be saved");
+    assert!(sessions.close().unwrap_err().to_string().contains("another server is using"));
+    assert_eq!(sessions.unsaved(), 1);
+    assert_eq!(on_disk(&work, &theirs).unwrap(), "theirs");
 }
 
 #[test]
