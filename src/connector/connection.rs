@@ -15,12 +15,12 @@ use super::socket::SharedSocket;
 use super::state::{ConnectionPermit, ConnectorState};
 use crate::api::Peer;
 use crate::exchange::budget::Account;
-use crate::exchange::{BodyProgress, ConnectionHandle, Protocol};
+use crate::exchange::{BodyProgress, ConnectionHandle, DescriptorShare, Protocol};
 use crate::telemetry::{ConnectionInfo, RequestRecord};
 
 /// A client has room for this much, and reads it in a moment.
 pub(super) const SMALL_OUTPUT: u64 = 32 << 10;
-/// How long a client may stall a body or a reply while others wait to be accepted.
+/// How long a client may stall a body or a reply while others wait to be accepted, or are refused.
 pub(super) const SHORT_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The protocol in use, which decides the timeouts that apply.
@@ -50,6 +50,8 @@ pub(super) struct Connection {
     pub active_requests: Cell<u32>,
     /// The bodies of those that have one.
     pub bodies: RefCell<Vec<BodyProgress>>,
+    /// The shares that requests have taken descriptors from, since none was last open.
+    shares: RefCell<Vec<Arc<DescriptorShare>>>,
     /// When the client was last seen to be working through a backlog.
     last_progress: Cell<Option<Instant>>,
     /// How much the kernel had sent at the last look, if it then had more that it could not send.
@@ -88,6 +90,7 @@ impl Connection {
             request_count: 0.into(),
             active_requests: 0.into(),
             bodies: RefCell::default(),
+            shares: RefCell::default(),
             last_progress: None.into(),
             last_sent: None.into(),
             has_input_ended: false.into(),
@@ -120,6 +123,9 @@ impl Connection {
 
     pub fn end_request(&self, body: Option<BodyProgress>) {
         self.active_requests.update(|count| count - 1);
+        if self.active_requests.get() == 0 {
+            self.shares.borrow_mut().clear();
+        }
         self.closed_timeout.set(None);
         self.socket.forget_input();
         let Some(body) = body else { return };
@@ -140,7 +146,9 @@ impl Connection {
     /// How long the client may now go without reading.
     pub fn write_timeout(&self) -> Duration {
         let limit = self.settings().write_timeout;
-        if self.state().is_saturated() { limit.min(SHORT_STALL_TIMEOUT) } else { limit }
+        let is_saturated = self.state().is_saturated()
+            || self.shares.borrow().iter().any(|share| share.is_saturated());
+        if is_saturated { limit.min(SHORT_STALL_TIMEOUT) } else { limit }
     }
 
     /// Notes that the client has just made room for more, or been sent more than it reads at once.
@@ -235,6 +243,17 @@ impl ConnectionHandle for Connection {
 
     fn id(&self) -> u64 {
         self.info.id
+    }
+
+    fn open_requests(&self) -> usize {
+        self.active_requests.get() as usize
+    }
+
+    fn note_share(&self, share: &Arc<DescriptorShare>) {
+        let mut shares = self.shares.borrow_mut();
+        if !shares.iter().any(|known| Arc::ptr_eq(known, share)) {
+            shares.push(share.clone());
+        }
     }
 
     fn http2_limit(&self) -> Option<(u64, usize)> {

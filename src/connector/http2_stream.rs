@@ -14,7 +14,7 @@ use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TE, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, response};
 use http_body::Body;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -40,6 +40,7 @@ pub(super) fn spawn(
         source = Some(BodySource::Http2 { stream, remaining, first_read: sender });
         first_read = receiver;
     }
+    let is_head = head.method == Method::HEAD;
     let mut response = service::call(connection, head, source);
     let connection = connection.clone();
     tokio::task::spawn_local(async move {
@@ -60,7 +61,7 @@ pub(super) fn spawn(
         });
         let Some(Ok(response)) = response.await else { return };
         let (mut head, mut body) = response.into_parts();
-        finish_headers(&mut head.headers, &body);
+        finish_headers(&mut head, &body, is_head);
         let is_empty = body.is_end_stream();
         match reply.send_response(Response::from_parts(head, ()), is_empty) {
             Ok(_) if is_empty => {}
@@ -78,7 +79,8 @@ pub(super) fn spawn(
 }
 
 /// Adds the length and the date, and removes the headers that only HTTP/1 may have.
-fn finish_headers(headers: &mut HeaderMap, body: &OutgoingBody) {
+fn finish_headers(head: &mut response::Parts, body: &OutgoingBody, is_head: bool) {
+    let headers = &mut head.headers;
     let is_hop_by_hop = |name: &&HeaderName| {
         matches!(**name, CONNECTION | TE | UPGRADE)
             || matches!(name.as_str(), "keep-alive" | "proxy-connection")
@@ -90,7 +92,9 @@ fn finish_headers(headers: &mut HeaderMap, body: &OutgoingBody) {
     for name in removed {
         headers.remove(name);
     }
-    if let Some(length @ 1..) = body.size_hint().exact() {
+    // A reply to HEAD already has the length that GET would have, if that is known.
+    let has_length = !is_head && !matches!(head.status.as_u16(), 204 | 304);
+    if has_length && let Some(length) = body.size_hint().exact() {
         headers.insert(CONTENT_LENGTH, length.into());
     }
     headers.entry(DATE).or_insert_with(date);

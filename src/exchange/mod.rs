@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod compress;
+mod descriptors;
 mod drain;
 pub mod headers;
 mod incoming;
@@ -12,6 +13,7 @@ mod timer;
 use futures_util::future::LocalBoxFuture;
 
 use crate::api::Result;
+pub use descriptors::DescriptorShare;
 pub use drain::{Drain, InFlight};
 pub use incoming::{BodyProgress, BodySource, IncomingBody};
 pub use request::{ConnectionHandle, Duplex, Exchange, Guards, Protocol, Tunnel, host_name};

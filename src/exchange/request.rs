@@ -12,7 +12,7 @@ use http::request::Parts;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::budget::Account;
-use super::{IncomingBody, Response, headers};
+use super::{DescriptorShare, IncomingBody, Response, headers};
 use crate::api::{CleanPath, Peer};
 
 /// A request that has passed the connector's checks. It never leaves its I/O thread.
@@ -91,6 +91,13 @@ pub trait ConnectionHandle {
 
     /// No other connection to this process has had it.
     fn id(&self) -> u64;
+
+    /// How many of its requests are open. On HTTP/1 that is one.
+    fn open_requests(&self) -> usize;
+
+    /// Notes that a request holds a part of `share`. Until no request is open, the client may stall
+    /// only briefly while that is saturated.
+    fn note_share(&self, share: &Arc<DescriptorShare>);
 
     /// On HTTP/2, the connection's id and how many of its requests may run at once.
     fn http2_limit(&self) -> Option<(u64, usize)>;

@@ -33,6 +33,24 @@ fn head_204_and_304_have_no_body() {
 }
 
 #[test]
+fn an_empty_reply_has_the_length_that_http_1_gives_it() {
+    let site = Site::new("");
+    let server = site.add_probe("probe").write("webapps/files/public/empty", "").start();
+    for (path, has_length) in [
+        ("/files/empty", true),
+        ("/files", true),
+        ("/probe/reply?status=200&body=", true),
+        ("/probe/reply?status=205&body=x", true),
+        ("/probe/reply?status=204&body=x", false),
+        ("/probe/reply?status=304&body=x", false),
+    ] {
+        assert_eq!(server.get(path).header("content-length"), has_length.then_some("0"), "{path}");
+        let head = h2(&["-i", &server.url(path)]);
+        assert_eq!(head.contains("content-length: 0"), has_length, "{path}: {head}");
+    }
+}
+
+#[test]
 fn the_limits_of_http_1_apply() {
     let server = Server::with_probe("max_body_size = 1000");
     let status = |arguments: &[&str], path| {

@@ -5,6 +5,7 @@ pub mod support;
 
 mod bodies;
 mod capacity;
+mod descriptors;
 mod frames;
 mod heads;
 mod http2;

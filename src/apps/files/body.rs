@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -18,6 +19,7 @@ use rustix::buffer::spare_capacity;
 use rustix::io::{ReadWriteFlags, preadv2};
 use tokio::task::spawn_blocking;
 
+use super::open_files::OpenFile;
 use crate::exchange::compress::{ENCODER_SIZE, Encoder};
 use crate::exchange::{BodyMemory, ResponseBody, budget};
 use crate::sys::FileStamp;
@@ -58,7 +60,7 @@ impl Source {
         match self {
             Self::Memory(content) => ResponseBody::Full(content),
             Self::Disk(ref reader) => {
-                let length = reader.stamp.length;
+                let length = reader.open.stamp.length;
                 self.parts(vec![Part::Span(0..length)])
             }
         }
@@ -107,8 +109,7 @@ pub fn read_span(file: &File, stamp: &FileStamp, span: Range<u64>) -> io::Result
 }
 
 pub struct FileReader {
-    file: File,
-    stamp: FileStamp,
+    open: Arc<OpenFile>,
     encoder: Option<Encoder>,
     parts: VecDeque<Part>,
     /// How many more chunks may be read on the I/O thread.
@@ -117,15 +118,8 @@ pub struct FileReader {
 }
 
 impl FileReader {
-    pub fn new(file: File, stamp: FileStamp, encoder: Option<Encoder>) -> Box<Self> {
-        Box::new(Self {
-            file,
-            stamp,
-            encoder,
-            parts: VecDeque::new(),
-            cached_left: 0,
-            bytes_read: 0,
-        })
+    pub fn new(open: Arc<OpenFile>, encoder: Option<Encoder>) -> Box<Self> {
+        Box::new(Self { open, encoder, parts: VecDeque::new(), cached_left: 0, bytes_read: 0 })
     }
 
     fn chunk_size(&self) -> u64 {
@@ -151,7 +145,7 @@ impl FileReader {
         }
         let mut chunk = vec![0; size as usize];
         let room = &mut [IoSliceMut::new(&mut chunk)];
-        let read = preadv2(&self.file, room, span.start, ReadWriteFlags::NOWAIT);
+        let read = preadv2(&self.open.file, room, span.start, ReadWriteFlags::NOWAIT);
         let length = read.ok().filter(|&length| length > 0)?;
         span.start += length as u64;
         self.bytes_read += length as u64;
@@ -182,7 +176,7 @@ impl FileReader {
         if end < span.end {
             self.parts.push_front(Part::Span(end..span.end));
         }
-        let chunk = read_span(&self.file, &self.stamp, span.start..end)?;
+        let chunk = read_span(&self.open.file, &self.open.stamp, span.start..end)?;
         self.cached_left = CACHED_IN_A_ROW;
         chunk.map(Bytes::from).ok_or_else(|| io::Error::other("the file changed while it was sent"))
     }
@@ -221,6 +215,7 @@ impl Body for FileBody {
 
 #[cfg(test)]
 mod tests {
+    use super::super::open_files::OpenFiles;
     use super::super::root::{Node, Root};
     use super::*;
 
@@ -232,7 +227,7 @@ mod tests {
         std::fs::write(folder.path().join("large"), &content).unwrap();
         let opened = Root::open(folder.path()).unwrap().directory().open("large").unwrap();
         let Node::File((file, stamp)) = opened.node else { panic!("it is a file") };
-        let mut reader = FileReader::new(file, stamp, None);
+        let mut reader = FileReader::new(OpenFiles::new().keep(file, stamp, 1).unwrap(), None);
         reader.parts = [Part::Text("head".into()), Part::Span(0..stamp.length)].into();
 
         let (mut sent, mut readers) = (Vec::new(), String::new());

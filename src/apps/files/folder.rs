@@ -22,13 +22,15 @@ use tokio::task::spawn_blocking;
 use super::FilesConfig;
 use super::body::Source;
 use super::cache::{Cache, Charge};
+use super::open_files::OpenFiles;
 use super::representation::Representation;
 use super::resource::{Loader, Resource};
 use super::root::{Directory, Node, Root, is_hidden};
 use crate::api::pattern::extension;
 use crate::api::{CleanPath, Error, IndexFiles, PublicFiles, Result};
 use crate::exchange::compress::CompressionConfig;
-use crate::exchange::{Response, add_slash, error_response};
+use crate::exchange::{ConnectionHandle, Response, add_slash, error_response};
+use crate::telemetry::Throttle;
 
 /// In milliseconds, as are an entry's times.
 const MAX_AGE: u64 = 950;
@@ -108,17 +110,18 @@ impl PublicFolder {
         compression: CompressionConfig,
     ) -> io::Result<Self> {
         let (root, charge) = (Arc::new(Root::open(root)?), |bytes| FILES.charge(bytes));
-        Ok(Self::new(Loader { root, config, compression, charge }))
+        Ok(Self::new(Loader { root, open_files: OpenFiles::new(), config, compression, charge }))
     }
 
     /// The same folder under `compression`, with nothing cached. `None` if that is no change.
     pub fn with_compression(&self, compression: &CompressionConfig) -> Option<Self> {
-        let Loader { root, config, charge, .. } = &self.loader;
+        let Loader { root, open_files, config, charge, .. } = &self.loader;
         if self.loader.compression == *compression {
             return None;
         }
         let (root, config, compression) = (root.clone(), config.clone(), compression.clone());
-        Some(Self::new(Loader { root, config, compression, charge: *charge }))
+        let open_files = open_files.clone();
+        Some(Self::new(Loader { root, open_files, config, compression, charge: *charge }))
     }
 
     fn new(loader: Loader) -> Self {
@@ -158,6 +161,7 @@ impl PublicFolder {
         lookup: &Lookup,
         head: &Parts,
         path: &CleanPath,
+        client: Option<&dyn ConnectionHandle>,
     ) -> Result<Option<Response>> {
         let Lookup { entry, fallback, status } = lookup;
         let file = fallback.as_ref().unwrap_or(entry);
@@ -192,9 +196,14 @@ impl PublicFolder {
             respond(representation, Source::Memory(content.clone()))
         } else {
             let resource = resource.clone();
-            let prepare = move |folder: &Arc<Self>| folder.loader.prepare(&resource, encoding);
+            let open_requests = client.map_or(1, ConnectionHandle::open_requests);
+            let prepare =
+                move |folder: &Arc<Self>| folder.loader.prepare(&resource, encoding, open_requests);
             let prepared = Box::pin(self.on_disk(&file.path, |_| None, prepare)).await?;
             let Some((representation, source)) = prepared else { return Ok(None) };
+            if let (Some(client), Source::Disk(_)) = (client, &source) {
+                client.note_share(&self.loader.open_files.share);
+            }
             respond(&representation, source)
         };
         if fallback.is_some() && extension(&entry.path).is_some() {
@@ -240,7 +249,10 @@ impl PublicFolder {
         });
         // The disk failed, or descriptors ran out. Caches would keep a 404.
         result.await?.map_err(|error| {
-            tracing::error!("cannot read the static file {path:?}: {error}");
+            static ERROR: Throttle = Throttle::new(Duration::from_secs(10));
+            if ERROR.allow() {
+                tracing::error!("cannot read the static file {path:?}: {error}");
+            }
             Error::from_status(StatusCode::SERVICE_UNAVAILABLE)
         })
     }

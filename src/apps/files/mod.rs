@@ -8,6 +8,7 @@ mod body;
 mod cache;
 mod config;
 mod folder;
+mod open_files;
 mod representation;
 mod resource;
 mod root;

@@ -16,6 +16,7 @@ use http::{HeaderMap, HeaderValue};
 use super::FilesConfig;
 use super::body::{FileReader, Source, read_span};
 use super::cache::Charge;
+use super::open_files::OpenFiles;
 use super::representation::Representation;
 use super::root::{Directory, Node, Opened, Root};
 use crate::exchange::budget;
@@ -81,6 +82,7 @@ impl Resource {
 /// Reads one folder's files. Everything here blocks.
 pub struct Loader {
     pub root: Arc<Root>,
+    pub open_files: Arc<OpenFiles>,
     pub config: FilesConfig,
     pub compression: CompressionConfig,
     /// Takes room in the cache for this many bytes.
@@ -141,6 +143,7 @@ impl Loader {
         &self,
         resource: &Resource,
         encoding: Option<Encoding>,
+        open_requests: usize,
     ) -> io::Result<Option<(Representation, Source)>> {
         let Resource { files, compressed, headers, .. } = resource;
         let stored = files.iter().find(|(file, _)| file.encoding == encoding);
@@ -170,6 +173,7 @@ impl Loader {
             Opened { node: Node::File(file), links, .. } if links == disk_file.links => file,
             _ => return Ok(None),
         };
+        let open = self.open_files.keep(file, stamp, open_requests)?;
         // An encoder takes as much memory as 30 plain downloads.
         let to_encode = to_encode.filter(|_| !budget::is_scarce());
         let encoding = to_encode.or(disk_file.encoding);
@@ -177,7 +181,7 @@ impl Loader {
         let version = stamp.modified.as_nanos();
         let representation = Representation::new(headers.clone(), encoding, &stamp, version);
         let encoder = to_encode.map(|encoding| self.compression.encoder(encoding)).transpose()?;
-        Ok(Some((representation, Source::Disk(FileReader::new(file, stamp, encoder)))))
+        Ok(Some((representation, Source::Disk(FileReader::new(open, encoder)))))
     }
 }
 

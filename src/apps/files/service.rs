@@ -40,8 +40,9 @@ impl Service for FileService {
                         return Ok(refusal);
                     }
                 }
+                let client = Some(&*exchange.connection);
                 if let Some(response) =
-                    self.files.respond(&lookup, &exchange.head, &exchange.path).await?
+                    self.files.respond(&lookup, &exchange.head, &exchange.path, client).await?
                 {
                     return Ok(overlays.iter().fold(response, with_overlay));
                 }
@@ -76,8 +77,8 @@ impl FileService {
         if let Some(refusal) = self.check(exchange, &lookup, is_requested, &mut overlays).await? {
             return Ok(refusal);
         }
-        let response =
-            self.files.respond(&lookup, &exchange.head, &full_path(exchange, path)?).await?;
+        let (path, client) = (full_path(exchange, path)?, Some(&*exchange.connection));
+        let response = self.files.respond(&lookup, &exchange.head, &path, client).await?;
         Ok(overlays.iter().fold(response.unwrap_or_else(not_found), with_overlay))
     }
 

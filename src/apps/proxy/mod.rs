@@ -9,7 +9,6 @@
 
 mod config;
 mod connection;
-mod descriptors;
 mod headers;
 mod paths;
 mod pool;
@@ -31,7 +30,6 @@ use crate::apps::{ProcessStatus, RunningCode, SharedConfig};
 use crate::exchange::{Exchange, InFlight, Response, Service, add_slash};
 pub use config::{Prefix, ProxyConfig, ProxyLimits, UpstreamConfig};
 use connection::UpstreamError;
-pub use descriptors::DescriptorShare;
 pub use headers::HopHeaders;
 use headers::{ProxyMode, RequestHead};
 use paths::{Hosts, Paths};
@@ -86,7 +84,7 @@ impl Proxy {
     async fn forward(&self, mut exchange: Box<Exchange>, in_flight: &InFlight) -> Result<Response> {
         let Self { group, mode } = self;
         let owner = (exchange.connection.id(), exchange.peer.address.map(|address| address.ip()));
-        let mut permit = group.try_acquire(in_flight, owner)?;
+        let mut permit = group.try_acquire(in_flight, &*exchange.connection, owner)?;
         exchange.connection.set_closed_timeout(group.limits.closed_client_timeout);
         let upgrade = headers::requested_upgrade(&exchange);
         if let ProxyMode::Transparent(add_headers) = mode {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::connection::{Connection, Owner};
-use super::descriptors::DescriptorShare;
+use crate::exchange::DescriptorShare;
 
 const EVICTION_INTERVAL: Duration = Duration::from_millis(500);
 

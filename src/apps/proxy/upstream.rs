@@ -14,12 +14,11 @@ use tokio::time::sleep;
 
 use super::config::{Prefix, ProxyLimits};
 use super::connection::{Connection, Owner, UpstreamError};
-use super::descriptors::DescriptorShare;
 use super::pool::{self, PoolKey};
 use crate::api::{Error, Result};
 use crate::apps::{ProcessState, ProcessStatus};
 use crate::connector::Address;
-use crate::exchange::{InFlight, timeout};
+use crate::exchange::{ConnectionHandle, DescriptorShare, InFlight, timeout};
 
 const FAIL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Trying a hung upstream costs a request its reply, so it is done less often.
@@ -71,8 +70,14 @@ impl UpstreamGroup {
     }
 
     /// Counts a request against the app's limits, and chooses its upstream.
-    pub fn try_acquire(self: &Arc<Self>, in_flight: &InFlight, client: Owner) -> Result<Permit> {
-        if !self.open_requests.try_acquire(self.limits.max_requests) {
+    pub fn try_acquire(
+        self: &Arc<Self>,
+        in_flight: &InFlight,
+        connection: &dyn ConnectionHandle,
+        client: Owner,
+    ) -> Result<Permit> {
+        if !self.open_requests.try_acquire_for(connection.open_requests(), self.limits.max_requests)
+        {
             if !self.has_refused.swap(true, Relaxed) {
                 tracing::warn!(
                     app = self.app,
@@ -83,6 +88,7 @@ impl UpstreamGroup {
             let reason = "this app has too many requests open";
             return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, reason));
         }
+        connection.note_share(&self.open_requests);
         Ok(Permit { group: self.clone(), index: self.choose(client), in_flight: in_flight.clone() })
     }
 

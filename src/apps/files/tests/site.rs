@@ -81,7 +81,7 @@ impl Site {
         let head = head(method, &format!("/shop{target}"), headers);
         let path = CleanPath::parse(head.uri.path()).unwrap();
         let lookup = self.folder.look_up(&path.as_str()["/shop".len()..], &head, status).await;
-        self.folder.respond(&lookup.unwrap(), &head, &path).await.unwrap()
+        self.folder.respond(&lookup.unwrap(), &head, &path, None).await.unwrap()
     }
 
     pub async fn ask(&self, method: &str, target: &str, headers: Headers<'_>) -> Answer {

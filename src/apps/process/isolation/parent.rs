@@ -30,11 +30,11 @@ use crate::api::{ErrorParts, Result, SessionOp, SessionStore};
 use crate::apps::blocking::ExecutorStats;
 use crate::apps::process::environment::EnvironmentConfig;
 use crate::apps::process::{ProcessSpec, Supervisor, SupervisorConfig};
-use crate::apps::proxy::{DescriptorShare, Proxy, ProxyLimits};
+use crate::apps::proxy::{Proxy, ProxyLimits};
 use crate::apps::{ChildConfig, Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
 use crate::config::{self, Document, Table};
 use crate::connector::Address;
-use crate::exchange::{Exchange, InFlight, Response, Service};
+use crate::exchange::{DescriptorShare, Exchange, InFlight, Response, Service};
 use crate::sys::PinnedFolder;
 use crate::telemetry;
 
