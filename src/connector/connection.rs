@@ -207,6 +207,7 @@ impl Connection {
             is_http1: stage == Stage::Http1,
             is_http2: matches!(stage, Stage::Http2 | Stage::GoingAway),
             active_requests: self.active_requests.get() as usize,
+            bodies: &self.bodies.borrow(),
             stalled,
         });
     }

@@ -41,6 +41,7 @@ pub(super) fn spawn(
         first_read = receiver;
     }
     let is_head = head.method == Method::HEAD;
+    let has_body = source.is_some();
     let mut response = service::call(connection, head, source);
     let connection = connection.clone();
     tokio::task::spawn_local(async move {
@@ -57,7 +58,12 @@ pub(super) fn spawn(
                     let _ = reply.send_informational(interim);
                 }
             }
-            response.as_mut().poll(cx).map(Some)
+            let polled = response.as_mut().poll(cx);
+            // The connection's task is not woken when a body begins or ceases to be awaited.
+            if has_body && polled.is_pending() && connection.memory.is_charged() {
+                connection.update_memory();
+            }
+            polled.map(Some)
         });
         let Some(Ok(response)) = response.await else { return };
         let (mut head, mut body) = response.into_parts();

@@ -1,5 +1,6 @@
-//! Charges `buffer_memory` for what a connection holds: its own buffers, and its replies until they
-//! are sent. One that makes only small requests never opens an account.
+//! Charges `buffer_memory` for what a connection holds: its own buffers, its requests' heads and
+//! small bodies, and its replies until they are sent. One that makes only small requests never opens
+//! an account.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
@@ -12,11 +13,13 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
 use http::Extensions;
+use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 
+use crate::api::Result;
 use crate::exchange::budget::{self, Account, Charge, SMALL, Usage};
-use crate::exchange::{BodyMemory, ResponseBody};
+use crate::exchange::{BodyMemory, BodyProgress, ResponseBody};
 
 /// The most that hyper reads, or queues for writing, on HTTP/1. A longer head raises it.
 pub(super) const HTTP1_BUFFER: usize = 128 << 10;
@@ -24,9 +27,11 @@ pub(super) const HTTP1_BUFFER: usize = 128 << 10;
 pub(super) const STREAM_WINDOW: u32 = 256 << 10;
 /// hyper's read buffer starts at this size, which `max_connections` bounds.
 const FIRST_BUFFER: usize = 8 << 10;
-/// About what an open HTTP/2 stream takes, and how many of them are charged at a time.
+/// About what an open HTTP/2 stream takes besides its head, and how many are charged at a time.
 const STREAM: usize = 6 << 10;
 const STREAM_STEP: usize = 16;
+/// About what a header takes besides its bytes.
+const HEADER_OVERHEAD: usize = 64;
 /// About what h2 keeps for a stream that has only to be sent.
 const QUEUED_STREAM: usize = 2 << 10;
 /// Amounts that change with each request are rounded down to this, so that few reach the budget.
@@ -37,13 +42,15 @@ const MAX_UNSENT: usize = 64 << 10;
 const CHUNK_OVERHEAD: usize = 256;
 
 /// A connection after its task has run.
-pub(super) struct Activity {
+pub(super) struct Activity<'a> {
     /// The bytes that went through the socket since it was opened.
     pub read: u64,
     pub written: u64,
     pub is_http1: bool,
     pub is_http2: bool,
     pub active_requests: usize,
+    /// The bodies of the active requests.
+    pub bodies: &'a [BodyProgress],
     /// The size of the buffers that are full because the client does not read.
     pub stalled: usize,
 }
@@ -63,6 +70,8 @@ pub(super) struct ConnectionMemory {
     head: Cell<usize>,
     /// The bytes of small HTTP/2 replies that are not yet sent.
     small_replies: Cell<usize>,
+    /// The bytes of the active requests' HTTP/2 heads and small bodies.
+    requests: Cell<usize>,
 }
 
 impl ConnectionMemory {
@@ -84,9 +93,28 @@ impl ConnectionMemory {
         self.account.get().is_some_and(|account| account.on_client() > own)
     }
 
+    /// Has `bytes` of a request count from the next update.
+    pub fn add_request(&self, bytes: usize) {
+        self.requests.update(|sum| sum + bytes);
+    }
+
+    pub fn remove_request(&self, bytes: usize) {
+        self.requests.update(|sum| sum - bytes);
+    }
+
+    /// A small body is refused as a large one is, once its connection's requests add up to one.
+    pub fn admit_small_body(&self) -> Result<()> {
+        if self.requests.get() > STEP { budget::admit(false) } else { Ok(()) }
+    }
+
+    /// Whether any of its own buffers are charged.
+    pub fn is_charged(&self) -> bool {
+        self.charge.borrow().as_ref().is_some_and(|charge| charge.usage() != Usage::default())
+    }
+
     /// Charges for the connection's own buffers, and credits its client's progress.
-    pub fn update(&self, activity: &Activity) {
-        let Activity { read, written, active_requests, stalled, .. } = *activity;
+    pub fn update(&self, activity: &Activity<'_>) {
+        let Activity { read, written, active_requests, bodies, stalled, .. } = *activity;
         let before = self.traffic.replace((read, written));
         let (read, written) = ((read - before.0) as usize, (written - before.1) as usize);
         let mut held = stalled;
@@ -100,7 +128,7 @@ impl ConnectionMemory {
                 let most = HTTP1_BUFFER.max(2 * self.head.get());
                 self.read_buffer.update(|size| size.max(most.min(4 * filled)));
             }
-            held += self.read_buffer.get();
+            held += self.read_buffer.get() + self.requests.get() / FIRST_BUFFER * FIRST_BUFFER;
             is_on_client |= is_between;
         } else if activity.is_http2 {
             self.small_replies.update(|unsent| unsent.saturating_sub(written));
@@ -108,6 +136,7 @@ impl ConnectionMemory {
             // What was just read is in h2 until the streams' own tasks have run.
             held += unsent + read / STEP * STEP;
             held += active_requests / STREAM_STEP * STREAM_STEP * STREAM;
+            held += self.requests.get() / SMALL * SMALL;
             is_on_client |= unsent > 0;
         }
         if held == 0 && self.account.get().is_none() {
@@ -116,7 +145,17 @@ impl ConnectionMemory {
         let account = self.account();
         account.record_progress(read + written);
         is_on_client |= self.has_waiting_data();
-        let usage = if is_on_client { Usage::on_client(held) } else { Usage::on_server(held) };
+        let is_awaited =
+            |body: &BodyProgress| !body.is_finished() && body.awaited_since().is_some();
+        let usage = if held == 0 || is_on_client || bodies.iter().any(is_awaited) {
+            Usage::on_client(held)
+        } else if bodies.is_empty() {
+            Usage::on_server(held)
+        } else {
+            // All that is held with a body counts as one, so that newcomers are refused before
+            // those that wait have to be cut.
+            Usage::body(held)
+        };
         let mut charge = self.charge.borrow_mut();
         charge.get_or_insert_with(|| Charge::new(account, Usage::default())).set(usage);
     }
@@ -174,6 +213,19 @@ impl Drop for ConnectionMemory {
             account.close();
         }
     }
+}
+
+/// About what an HTTP/2 request's head takes. Its bytes count twice: h2 copies the headers out of
+/// the block that they came in, and the target keeps that block alive.
+pub(super) fn http2_head_size(head: &Parts) -> usize {
+    let mut bytes = head.method.as_str().len();
+    bytes += head.uri.scheme_str().map_or(0, str::len);
+    bytes += head.uri.authority().map_or(0, |authority| authority.as_str().len());
+    bytes += head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+    for (name, value) in &head.headers {
+        bytes += name.as_str().len() + value.len();
+    }
+    2 * bytes + head.headers.len() * HEADER_OVERHEAD
 }
 
 /// The one charge for bytes that an app may be sending to many clients. They are known by address.

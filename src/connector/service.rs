@@ -19,7 +19,7 @@ use hyper::body::Incoming;
 
 use super::config::ConnectorConfig;
 use super::connection::Connection;
-use super::memory::STREAM_WINDOW;
+use super::memory::{STREAM_WINDOW, http2_head_size};
 use super::real_ip::RealIpConfig;
 use crate::api::{CleanPath, EncodedSlash, Error, Peer, Result};
 use crate::exchange::headers::{declared_length, has_token};
@@ -72,6 +72,8 @@ struct ActiveRequest {
     version: Version,
     is_head: bool,
     body: Option<BodyProgress>,
+    /// What it adds to its connection's memory.
+    size: usize,
 }
 
 impl ActiveRequest {
@@ -90,7 +92,12 @@ impl ActiveRequest {
             version: head.version,
             is_head: head.method == Method::HEAD,
             body: None,
+            size: 0,
         };
+        // An HTTP/1 head is in the read buffer, which is charged.
+        if !connection.is_http1() {
+            request.hold(http2_head_size(&head));
+        }
         let mut body = None;
         let path = host.and_then(|()| {
             check_expectation(&head)?;
@@ -98,10 +105,13 @@ impl ActiveRequest {
                 let mut incoming =
                     IncomingBody::new(source, awaits_continue(&head), settings.body_timeout);
                 connection.bodies.borrow_mut().push(incoming.progress.clone());
-                if !connection.is_http1() && !incoming.is_small() {
+                request.body = Some(incoming.progress.clone());
+                if let Some(length) = incoming.small_length() {
+                    connection.memory.admit_small_body()?;
+                    request.hold(length);
+                } else if !connection.is_http1() {
                     incoming.charge_window(connection.memory.account(), STREAM_WINDOW);
                 }
-                request.body = Some(incoming.progress.clone());
                 body = Some(Box::new(incoming));
             }
             check_headers(&mut head, body.is_some(), &settings)?;
@@ -125,6 +135,12 @@ impl ActiveRequest {
             other => other.map(|_| None),
         };
         (request, exchange)
+    }
+
+    /// Has `bytes` count against `buffer_memory` until the request ends.
+    fn hold(&mut self, bytes: usize) {
+        self.size += bytes;
+        self.connection.memory.add_request(bytes);
     }
 
     fn record(&mut self) -> &mut RequestRecord {
@@ -195,6 +211,7 @@ impl Drop for ActiveRequest {
     fn drop(&mut self) {
         let connection = &self.connection;
         connection.end_request(self.body.take());
+        connection.memory.remove_request(self.size);
         if connection.is_http1()
             && let Some(record) = &mut self.record
             && record.is_complete()

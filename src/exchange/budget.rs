@@ -165,7 +165,7 @@ pub struct Usage {
     pub on_server: usize,
     /// Held until the client reads, but paid for by one [`Charge::shared`] for all who hold it.
     pub shared: usize,
-    /// The part of `on_server` that is a request body, which [`admit`] limits.
+    /// The part of `on_server` that is a request body or is held with one, which [`admit`] limits.
     pub body: usize,
 }
 

@@ -142,9 +142,11 @@ impl IncomingBody {
         self.window = Some((Charge::new(account, Usage::default()), size.into()));
     }
 
-    /// Whether it is declared too short to be worth a charge.
-    pub fn is_small(&self) -> bool {
-        self.remaining().is_some_and(|length| length <= budget::SMALL as u64)
+    /// Its declared length, if that is too short for a charge of its own. Its connection then
+    /// counts and admits it.
+    pub fn small_length(&self) -> Option<usize> {
+        let length = self.remaining().filter(|&length| length <= budget::SMALL as u64)?;
+        Some(length as usize)
     }
 
     /// How many bytes are still to come, if the client declared a length.
@@ -158,7 +160,7 @@ impl IncomingBody {
         self.limit = limit;
         match self.remaining() {
             Some(declared) if declared > limit => Err(self.too_large()),
-            _ if self.is_small() => Ok(()),
+            _ if self.small_length().is_some() => Ok(()),
             _ => budget::admit(false).map(|()| self.set_window_full(true)),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use crate::frames::{self, DATA, HEADERS, fields, frame};
 use crate::support::{Client, Gate, Server, Site, curl, eventually};
 
 fn figure(server: &Server, name: &str) -> u64 {
@@ -94,13 +95,16 @@ fn bytes_that_many_clients_share_count_once() {
     assert_eq!(server.get("/probe/say?bytes=1000000&times=4").text(), "said");
 
     assert!(clients.iter_mut().all(is_whole));
+    let event = |letter: &str| format!("data: {}\n\n", letter.repeat(1_000_000));
+    let events = ["a", "b", "c", "d"].map(event).concat();
     for (mut member, _) in members {
-        let mut text = Vec::new();
-        while text.iter().filter(|&&byte| byte == b'\n').count() < 8 {
-            text.extend(member.chunk().unwrap());
+        let mut text = String::new();
+        while text.len() < events.len() {
+            let chunk = String::from_utf8(member.chunk().unwrap()).unwrap();
+            // A run that takes 15 s is sent heartbeats too.
+            text += &chunk.replace(":\n\n", "");
         }
-        let event = |letter: &str| format!("data: {}\n\n", letter.repeat(1_000_000));
-        assert!(text == ["a", "b", "c", "d"].map(event).concat().as_bytes());
+        assert!(text == events);
     }
     assert_eq!(figure(&server, "cuts"), 0);
 }
@@ -116,6 +120,7 @@ fn bodies_that_wait_for_a_thread_are_not_cut_and_newcomers_get_503() {
         let mut client = server.connect();
         client.request("POST /probe/count", &["Content-Length: 200000"]).send([0; 200_000]);
         eventually("it is queued or refused", || {
+            assert_eq!(figure(&server, "cuts"), 0);
             let waiting = server.status()["executors"]["own"]["queued"].as_u64().unwrap();
             waiting + figure(&server, "refusals") > queued.len() as u64
         });
@@ -130,5 +135,68 @@ fn bodies_that_wait_for_a_thread_are_not_cut_and_newcomers_get_503() {
     drop(held);
     for mut client in queued {
         assert_eq!(client.reply().text(), "200000");
+    }
+}
+
+/// Sends `count` POSTs on one HTTP/2 connection, each with `extra` fields, and with `body` if any.
+fn post_streams(server: &Server, count: u32, extra: &[u8], body: Option<&[u8]>) -> Client {
+    let mut client = frames::connect(server.connect(), 1 << 20);
+    let block = [&fields(0x83, "/probe/count"), extra].concat();
+    let mut bytes = Vec::new();
+    for id in (0..count).map(|number| 2 * number + 1) {
+        bytes.extend(frame(HEADERS, 4, id, &block));
+        if let Some(body) = body {
+            bytes.extend(frame(DATA, 1, id, body));
+        }
+    }
+    client.send(bytes);
+    client
+}
+
+fn content_length(length: usize) -> Vec<u8> {
+    let length = length.to_string();
+    [&[0x0f, 0x0d, length.len() as u8], length.as_bytes()].concat()
+}
+
+#[test]
+fn http2_heads_count_and_are_cut_while_their_bodies_are_awaited() {
+    let server = Server::with_probe("");
+    // The header `a`, with 16,000 as an HPACK integer.
+    let header = [&[0, 1, b'a', 0x7f, 0x81, 0x7c][..], &[b'a'; 16_000]].concat();
+    let extra = [content_length(10), header].concat();
+    let clients = Vec::from_iter((0..8).map(|_| post_streams(&server, 10, &extra, None)));
+    eventually("the heads count", || figure(&server, "used_bytes") >= 8 * 10 * 30_000);
+    assert_eq!(figure(&server, "cuts"), 0);
+
+    // So little would not be cut if it waited on the server.
+    assert!(server.reload("buffer_memory = '1MiB'"));
+    eventually("it is within the limit", || figure(&server, "used_bytes") <= 1 << 20);
+    assert!(figure(&server, "cuts") > 0);
+    drop(clients);
+    server.await_status("/buffer_memory/used_bytes", 0);
+}
+
+#[test]
+fn small_bodies_count_while_they_wait_for_a_thread_and_newcomers_get_503() {
+    let conf = "buffer_memory = '4MiB'\nexecutor.own.max_threads = 1\napp.probe.executor = 'own'";
+    for declared in [content_length(16_000), Vec::new()] {
+        let (server, gate) = (Site::new(conf).add_probe("probe").start(), Gate::default());
+        let mut holder = server.connect();
+        holder.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
+        let (held, mut clients) = (gate.arrival(), Vec::new());
+        let queued = || server.status()["executors"]["own"]["queued"].as_u64().unwrap();
+        while figure(&server, "refusals") == 0 {
+            assert!(clients.len() < 30, "nothing is refused");
+            clients.push(post_streams(&server, 10, &declared, Some(&[0; 16_000])));
+            let sent = 10 * clients.len() as u64;
+            eventually("each is queued or refused", || {
+                queued() + figure(&server, "refusals") == sent
+            });
+        }
+        assert!(figure(&server, "used_bytes") >= queued() * 14_000);
+        assert_eq!(figure(&server, "cuts"), 0);
+        drop(held);
+        assert_eq!(frames::read_body(&mut clients[0], 1), b"16000");
+        server.await_status("/buffer_memory/used_bytes", 0);
     }
 }

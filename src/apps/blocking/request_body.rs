@@ -55,6 +55,7 @@ async fn buffer(
     let long = Class { tier: Tier::Long, ..*class };
     let has_share = || app.executor.current().with_shares(|shares| shares.has_room(&long));
     let is_small = body.remaining().is_some_and(|length| length <= BUFFERED);
+    let needs_charge = body.small_length().is_none();
     let mut chunks = Vec::new();
     let mut length = 0;
     let new_charge = || Charge::new(connection.account(), Usage::default());
@@ -83,7 +84,7 @@ async fn buffer(
         append(&mut chunks, chunk.unwrap_or_default());
         if is_last {
             let mut whole = join(chunks);
-            if whole.len() > budget::SMALL {
+            if needs_charge {
                 whole = hand_over(whole, length, charge.unwrap_or_else(new_charge), false)?;
             }
             return Ok(whole.into());

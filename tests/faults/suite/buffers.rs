@@ -64,6 +64,7 @@ pub fn buffers(suite_run: &SuiteRun) {
         ("stop a byte short of a 256 KiB body", (200, 14_000), short(body)),
         ("do so on 100 streams", (3, 400), Stall::Http2(short_bodies())),
         ("stop a byte short of a 30 kB head", (200, 14_000), short(head)),
+        ("send 100 heads of 30 kB and no body", (40, 300), Stall::Http2(heads_without_bodies())),
         ("leave a whole 1 MB reply unread", (50, 2500), whole),
         ("leave 100 of 100 kB unread", (4, 200), unread("/probe/whole?bytes=100000")),
         ("leave 100 of 15 kB unread", (20, 800), unread("/probe/whole?bytes=15000")),
@@ -181,6 +182,7 @@ const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
 const WINDOW_UPDATE: u8 = 8;
+const CONTINUATION: u8 = 9;
 
 fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u32).to_be_bytes();
@@ -214,10 +216,23 @@ fn unread_streams(path: &str) -> Vec<u8> {
     stream_ids().flat_map(|id| frame(HEADERS, 5, id, &request(2, path))).collect()
 }
 
-fn short_bodies() -> Vec<u8> {
-    let length = GATHERED.to_string();
+/// A header block for a POST that declares a body of `length`.
+fn upload(length: usize) -> Vec<u8> {
+    let length = length.to_string();
     let content_length = [&[0x0f, 0x0d, length.len() as u8], length.as_bytes()].concat();
-    let block = [request(3, "/probe/count"), content_length].concat();
+    [request(3, "/probe/count"), content_length].concat()
+}
+
+fn heads_without_bodies() -> Vec<u8> {
+    // The header `a`, with 30,000 as an HPACK integer.
+    let block = [&upload(10)[..], &[0, 1, b'a', 0x7f, 0xb1, 0xe9, 0x01], &[b'a'; 30_000]].concat();
+    let (first, rest) = block.split_at(16 << 10);
+    let head = |id| [frame(HEADERS, 0, id, first), frame(CONTINUATION, 4, id, rest)].concat();
+    stream_ids().flat_map(head).collect()
+}
+
+fn short_bodies() -> Vec<u8> {
+    let block = upload(GATHERED);
     let mut frames = Vec::new();
     for id in stream_ids() {
         frames.extend(frame(HEADERS, 4, id, &block));
