@@ -25,6 +25,8 @@ use crate::exchange::{BodyMemory, BodyProgress, ResponseBody};
 pub(super) const HTTP1_BUFFER: usize = 128 << 10;
 /// How much of one HTTP/2 request's body may arrive before anything reads it.
 pub(super) const STREAM_WINDOW: u32 = 256 << 10;
+/// About the most that one HTTP/2 upload holds: its window, and as much that has been read.
+const UPLOAD: u64 = 2 * STREAM_WINDOW as u64;
 /// hyper's read buffer starts at this size, which `max_connections` bounds.
 const FIRST_BUFFER: usize = 8 << 10;
 /// About what an open HTTP/2 stream takes besides its head, and how many are charged at a time.
@@ -72,6 +74,8 @@ pub(super) struct ConnectionMemory {
     small_replies: Cell<usize>,
     /// The bytes of the active requests' HTTP/2 heads and small bodies.
     requests: Cell<usize>,
+    /// What the active requests' larger HTTP/2 bodies may come to hold.
+    uploads: Cell<usize>,
 }
 
 impl ConnectionMemory {
@@ -105,6 +109,18 @@ impl ConnectionMemory {
     /// A small body is refused as a large one is, once its connection's requests add up to one.
     pub fn admit_small_body(&self) -> Result<()> {
         if self.requests.get() > STEP { budget::admit(false) } else { Ok(()) }
+    }
+
+    /// Admits a larger HTTP/2 body of this declared length. Gives what to pass to `remove_upload`.
+    pub fn add_upload(&self, length: Option<u64>) -> Result<usize> {
+        let bytes = length.unwrap_or(UPLOAD).min(UPLOAD) as usize;
+        budget::admit_on_connection(self.uploads.get() + bytes)?;
+        self.uploads.update(|sum| sum + bytes);
+        Ok(bytes)
+    }
+
+    pub fn remove_upload(&self, bytes: usize) {
+        self.uploads.update(|sum| sum - bytes);
     }
 
     /// Whether any of its own buffers are charged.

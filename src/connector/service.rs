@@ -74,6 +74,8 @@ struct ActiveRequest {
     body: Option<BodyProgress>,
     /// What it adds to its connection's memory.
     size: usize,
+    /// What it adds to its connection's uploads.
+    upload: usize,
 }
 
 impl ActiveRequest {
@@ -93,6 +95,7 @@ impl ActiveRequest {
             is_head: head.method == Method::HEAD,
             body: None,
             size: 0,
+            upload: 0,
         };
         // An HTTP/1 head is in the read buffer, which is charged.
         if !connection.is_http1() {
@@ -110,6 +113,7 @@ impl ActiveRequest {
                     connection.memory.admit_small_body()?;
                     request.hold(length);
                 } else if !connection.is_http1() {
+                    request.upload = connection.memory.add_upload(incoming.remaining())?;
                     incoming.charge_window(connection.memory.account(), STREAM_WINDOW);
                 }
                 body = Some(Box::new(incoming));
@@ -212,6 +216,7 @@ impl Drop for ActiveRequest {
         let connection = &self.connection;
         connection.end_request(self.body.take());
         connection.memory.remove_request(self.size);
+        connection.memory.remove_upload(self.upload);
         if connection.is_http1()
             && let Some(record) = &mut self.record
             && record.is_complete()

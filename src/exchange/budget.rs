@@ -111,8 +111,21 @@ pub fn admit(is_long: bool) -> Result<()> {
     if BODIES.load(Relaxed) <= (LIMIT.load(Relaxed) / 4 * quarters).max(ONE_REQUEST) {
         return Ok(());
     }
+    Err(refusal())
+}
+
+/// Refuses a request body if its connection's could then hold `bytes`, and that is over half the
+/// limit. The connection would otherwise be cut, and lose them all.
+pub fn admit_on_connection(bytes: usize) -> Result<()> {
+    if bytes <= (LIMIT.load(Relaxed) / 2).max(ONE_REQUEST) {
+        return Ok(());
+    }
+    Err(refusal())
+}
+
+fn refusal() -> Error {
     REFUSALS.fetch_add(1, Relaxed);
-    Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, "too many request bodies are waiting"))
+    Error::new(StatusCode::SERVICE_UNAVAILABLE, "too many request bodies are waiting")
 }
 
 /// Yields while the limit is passed and connections that were cut have yet to run. Without it, a

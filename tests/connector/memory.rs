@@ -1,9 +1,10 @@
 //! `buffer_memory`, where the fault suite's crowds do not show it.
 
 use std::io::Read;
+use std::process::Command;
 
 use crate::frames::{self, DATA, HEADERS, fields, frame};
-use crate::support::{Client, Gate, Server, Site, curl, eventually};
+use crate::support::{Client, Gate, Server, Site, curl, eventually, run};
 
 fn figure(server: &Server, name: &str) -> u64 {
     server.status()["buffer_memory"][name].as_u64().unwrap()
@@ -198,5 +199,27 @@ fn small_bodies_count_while_they_wait_for_a_thread_and_newcomers_get_503() {
         drop(held);
         assert_eq!(frames::read_body(&mut clients[0], 1), b"16000");
         server.await_status("/buffer_memory/used_bytes", 0);
+    }
+}
+
+#[test]
+fn too_many_uploads_on_one_connection_get_503_and_nobody_is_cut() {
+    let site = Site::new("buffer_memory = '16MiB'\napp.child.isolation = 'process'");
+    let file = site.write("body", vec![0; 3_000_000]).path("body");
+    let server = site.add_probe("probe").add_probe("child").start();
+    for path in ["/probe/count", "/child/count"] {
+        let mut slow = server.connect();
+        slow.request(&format!("POST {path}"), &["Content-Length: 200000"]).send([0; 100_000]);
+
+        let mut h2load = Command::new("h2load");
+        let report =
+            run(h2load.args(["-n100", "-c1", "-m100", "-d"]).arg(&file).arg(server.url(path)));
+        let codes = report.lines().find_map(|line| line.strip_prefix("status codes: ")).unwrap();
+        let counts = Vec::from_iter(codes.split(' ').flat_map(str::parse::<u32>));
+        // A child has a limit of its own, and may refuse some that the server admits.
+        assert!(counts[0] > 0 && counts[0] + counts[3] == 100, "{path}: {report}");
+
+        assert_eq!(slow.send([0; 100_000]).reply().text(), "200000");
+        assert_eq!(figure(&server, "cuts"), 0);
     }
 }
