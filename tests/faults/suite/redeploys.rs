@@ -10,7 +10,7 @@ use super::requests::{WORKLOAD, ask, get};
 use super::results::{Expected, Results};
 use super::runner::at_once;
 use super::{Row, SuiteRun, Usage};
-use crate::support::{PATIENCE, build_app};
+use crate::support::build_app;
 
 /// Every acknowledged row is there afterwards, in a sound database, and no request fails.
 pub fn redeploys(suite_run: &SuiteRun) {
@@ -31,9 +31,8 @@ fn redeploy_under_writers(suite_run: &SuiteRun, journal: &str, connections: &str
     let (results, before) = (Results::default(), Usage::of(&server));
     let (is_done, next_id, longest) = (AtomicBool::new(false), AtomicU64::new(1), Mutex::default());
     let write = |_| {
-        let (mut client, deadline) =
-            (server.connect(), Instant::now() + PATIENCE * count as u32 / 3);
-        while !is_done.load(SeqCst) && Instant::now() < deadline {
+        let mut client = server.connect();
+        while !is_done.load(SeqCst) {
             let (id, started) = (next_id.fetch_add(1, SeqCst), Instant::now());
             let outcome = ask(&mut client, &get(&format!("/ledger/add?id={id}")));
             results.record(&outcome, Expected::body("added"));
@@ -46,16 +45,22 @@ fn redeploy_under_writers(suite_run: &SuiteRun, journal: &str, connections: &str
     };
     thread::scope(|scope| {
         scope.spawn(|| at_once(writers, write));
-        for build in 1..=count {
-            // Two builds take turns, so that each comes back after the other has had the database.
-            site.write("next.so", [&library[..], &vec![0; build % 2]].concat());
-            fs::rename(site.path("next.so"), site.path("webapps/ledger/lib/ledger.so")).unwrap();
-            server.await_status("/apps/ledger/version", build + 1);
-            if build % 3 != 2 {
-                server.await_status("/apps/ledger/process", ());
-            }
-        }
+        let redeploying = scope
+            .spawn(|| {
+                for build in 1..=count {
+                    // Two builds take turns, so that each comes back after the other has had the database.
+                    site.write("next.so", [&library[..], &vec![0; build % 2]].concat());
+                    fs::rename(site.path("next.so"), site.path("webapps/ledger/lib/ledger.so"))
+                        .unwrap();
+                    server.await_status("/apps/ledger/version", build + 1);
+                    if build % 3 != 2 {
+                        server.await_status("/apps/ledger/process", ());
+                    }
+                }
+            })
+            .join();
         is_done.store(true, SeqCst);
+        redeploying.unwrap();
     });
     server.await_status("/apps/ledger/process", ());
     server.await_status("/draining", serde_json::json!([]));
