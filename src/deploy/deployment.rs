@@ -36,6 +36,7 @@ pub(super) struct Deployment {
     pub is_forced: bool,
     /// The version that is staged in a child has room in the server's process.
     pub may_move_in: bool,
+    pub failed_moves: u32,
     /// The manager has deleted its zip, and the folder beside that is not to take over.
     pub is_undeployed: bool,
     /// How many starts in a row have found the disk full.

@@ -22,6 +22,8 @@ use crate::sys::ThreadProbe;
 
 /// How many apps may be starting at once.
 const MAX_STARTS: usize = 16;
+/// How often a staged version is started in the server's process. Its child may hold a lock.
+const MAX_MOVES: u32 = 3;
 /// While nothing is changing, a scan is followed by a pause this many times its processor time.
 const PAUSE_PER_SCAN: u32 = 100;
 
@@ -362,11 +364,14 @@ impl Registry {
                 tracing::info!("{name} has moved from its child into the server's process");
                 self.replace(name, version);
             }
-            Err(StartError::NoSpace(_)) => {
+            Err(error) => {
+                app.failed_moves += u32::from(!matches!(error, StartError::NoSpace(_)));
+                if app.failed_moves == MAX_MOVES {
+                    return tracing::warn!("{name} stays in its child process: {}", error.reason());
+                }
                 let again = await_room(name.clone(), staged);
-                self.pending.push(Box::pin(sleep(Duration::from_secs(8)).then(|()| again)));
+                self.pending.push(Box::pin(sleep(Duration::from_secs(5)).then(|()| again)));
             }
-            Err(error) => tracing::warn!("{name} stays in its child process: {}", error.reason()),
         }
     }
 
@@ -381,7 +386,7 @@ impl Registry {
         self.is_table_stale = true;
         let Some(app) = self.apps.get_mut(name) else { return };
         let number = app.versions;
-        app.may_move_in = false;
+        (app.may_move_in, app.failed_moves) = (false, 0);
         if next.is_some() {
             app.error = None;
         }

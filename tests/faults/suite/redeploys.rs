@@ -25,7 +25,10 @@ fn redeploy_under_writers(suite_run: &SuiteRun, journal: &str, connections: &str
     let (count, writers) = suite_run.pick((3, 4), (20, 8));
     let library = fs::read(build_app("tests/apps/ledger", "ledger")).unwrap();
     let site = suite_run.site(WORKLOAD);
-    let manifest = format!("params = {{ journal = '{journal}', connections = '{connections}' }}");
+    // Beside other tests, a slow disk would keep the database locked for longer than SQLite waits.
+    let sync = suite_run.is_full;
+    let manifest =
+        format!("[params]\njournal = '{journal}'\nconnections = '{connections}'\nsync = {sync}");
     site.write("webapps/ledger/app.toml", manifest).write("webapps/ledger/lib/ledger.so", &library);
     let server = suite_run.start(&site);
     let (results, before) = (Results::default(), Usage::of(&server));

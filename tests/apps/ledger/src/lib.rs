@@ -47,7 +47,11 @@ fn app() -> App {
 }
 
 fn open(context: &Context) -> Result<Connection> {
-    Ok(Connection::open(context.data_dir()?.join("ledger.sqlite"))?)
+    let db = Connection::open(context.data_dir()?.join("ledger.sqlite"))?;
+    if context.param("sync") == Some("false") {
+        db.pragma_update(None, "synchronous", "off")?;
+    }
+    Ok(db)
 }
 
 fn add(request: &mut Request) -> Result<Response> {
