@@ -143,6 +143,18 @@ impl Connection {
         waits().max().filter(|_| waits().count() == self.active_requests.get() as usize)
     }
 
+    /// Whether an HTTP/1 client has done what it was being waited for: sent more of a body, or
+    /// read all that the kernel had.
+    pub fn is_client_ready(&self) -> bool {
+        if !self.is_http1() {
+            return false;
+        }
+        if self.socket.is_stalled() {
+            return self.socket.unsent() == 0;
+        }
+        self.awaited_since().is_some() && self.socket.has_unread_input()
+    }
+
     /// How long the client may now go without reading.
     pub fn write_timeout(&self) -> Duration {
         let limit = self.settings().write_timeout;

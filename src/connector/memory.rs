@@ -85,9 +85,10 @@ impl ConnectionMemory {
     }
 
     /// Whether the connection is to give way. Its task asks each time it runs.
-    pub fn is_cut(&self, cx: &Context<'_>) -> bool {
+    pub fn is_cut(&self, cx: &Context<'_>, is_client_ready: impl FnOnce() -> bool) -> bool {
         self.waker.get_or_init(|| cx.waker().clone());
         let cut = self.account.get().filter(|account| !account.is_open());
+        let cut = cut.filter(|account| !(is_client_ready() && account.reopen()));
         cut.inspect(|account| account.close()).is_some()
     }
 

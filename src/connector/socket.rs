@@ -108,6 +108,13 @@ impl SharedSocket {
         self.stream().socket().map_or(0, |socket| sys::unsent(&socket))
     }
 
+    pub fn has_unread_input(&self) -> bool {
+        let stream = self.stream();
+        stream
+            .socket()
+            .is_ok_and(|it| rustix::io::ioctl_fionread(&*it).is_ok_and(|bytes| bytes > 0))
+    }
+
     /// Whether the client has closed its side, which may be only a half-close.
     pub fn has_peer_closed(&self) -> bool {
         self.stream().socket().is_ok_and(|socket| sys::has_peer_closed(&socket))

@@ -66,7 +66,7 @@ pub(super) async fn with_timeouts<T>(
                 cx.waker().wake_by_ref();
             }
         }
-        if connection.memory.is_cut(cx) {
+        if connection.memory.is_cut(cx, || connection.is_client_ready()) {
             return Poll::Ready(Err(give_way(connection)));
         }
         ready!(budget::poll_room(cx));

@@ -339,6 +339,21 @@ impl Account {
         }
     }
 
+    /// Takes back a cut, for a client that only seemed behind because its I/O thread was. Another
+    /// is cut in its place. It is refused once use is a quarter over the limit.
+    pub fn reopen(&self) -> bool {
+        let limit = LIMIT.load(Relaxed);
+        if USED.load(Relaxed) > limit.saturating_add(limit / 4)
+            || self.state.compare_exchange(CUT, OPEN, SeqCst, SeqCst).is_err()
+        {
+            return false;
+        }
+        self.pace.lock().kept_until = Instant::now();
+        CLOSING.fetch_sub(1, SeqCst);
+        CUTS.fetch_sub(1, Relaxed);
+        true
+    }
+
     /// Whether it has been neither cut nor closed.
     pub fn is_open(&self) -> bool {
         self.state.load(SeqCst) == OPEN

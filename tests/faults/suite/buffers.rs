@@ -89,7 +89,12 @@ pub fn buffers(suite_run: &SuiteRun) {
             thread::scope(|scope| {
                 scope.spawn(|| upload_and_download(&server, results, &is_over));
                 let crowd = scope.spawn(|| {
-                    let clients = Vec::from_iter((0..count).map(|_| connect(&server, &stall)));
+                    // A small budget would fill within one time slice, in which a bystander that
+                    // has lost its core cannot be told from the crowd.
+                    let pause =
+                        Duration::from_millis(suite_run.pick((1500 / count as u64).min(30), 0));
+                    let arrivals = (0..count).inspect(|_| thread::sleep(pause));
+                    let clients = Vec::from_iter(arrivals.map(|_| connect(&server, &stall)));
                     if what.ends_with("room") {
                         flood_room(&server, results);
                     }
