@@ -49,7 +49,8 @@ end
 local function touch(id, timeout)
   local expires = math.max(now + timeout, tonumber(redis.call("HGET", key(id), "lease")) or 0)
   redis.call("HSET", key(id), "used", now)
-  redis.call("PEXPIREAT", key(id), expires)
+  -- A key lives through its last millisecond, at which the index already counts it as gone.
+  redis.call("PEXPIREAT", key(id), expires - 1)
   list(index, id, expires)
 end
 

@@ -250,11 +250,11 @@ fn loading_stops_long_before_the_thread_local_keys_run_out() {
     );
     let folder = TempDir::new().unwrap();
     let library = bare(folder.path(), "keys", &source);
+    let bytes = std::fs::read(&library).unwrap();
     let is_refused = |number: &usize| {
-        let mut environment = environment(folder.path());
-        environment.name = number.to_string();
-        let message = internal::load_library(&library, environment).err().unwrap().to_string();
-        message.contains("restart the server, or set isolation = \"process\"")
+        std::fs::write(&library, [&bytes[..], &number.to_be_bytes()].concat()).unwrap();
+        let refusal = internal::load_library(&library, environment(folder.path())).err().unwrap();
+        refusal.to_string().contains("no room for more")
     };
     let loaded = (0..1100).find(is_refused).expect("a refusal");
     match &*keys {

@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use bytes::Bytes;
 use libloading::os::unix::{self as dl, RTLD_LOCAL, RTLD_NOW};
@@ -41,6 +42,8 @@ const MAX_KEYS_IN_USE: libc::pthread_key_t = 512;
 /// Held while a library is chosen and mapped. It has the reason for each hash that proved to be no
 /// app, so that trying one again takes no more room.
 static REFUSED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+/// Those that are mapped and those that were refused.
+static LOADED: AtomicUsize = AtomicUsize::new(0);
 /// Oldest first. It is never held while a library's code runs.
 static MAPPED: Mutex<Vec<Mapping>> = Mutex::new(Vec::new());
 
@@ -82,7 +85,7 @@ pub fn activity_of(app: &str) -> Option<Activity> {
 
 /// Whether this process can load another library.
 pub fn has_room() -> bool {
-    MAPPED.lock().len() < MAX_LIBRARIES && has_spare_keys()
+    LOADED.load(SeqCst) < MAX_LIBRARIES && has_spare_keys()
 }
 
 /// A library that is mapped and speaks our version of the ABI.
@@ -137,9 +140,9 @@ pub(super) fn open(
     if let Some(same) = same {
         return Ok((same.library, same.instances.clone()));
     }
-    let count = mapped.len() + refused.len();
     drop(mapped);
-    if count >= MAX_LIBRARIES || !has_spare_keys() {
+    let count = LOADED.load(SeqCst);
+    if !has_room() {
         let reason = format!(
             "this process has loaded {count} libraries, which can never be unloaded, and has no \
              room for more until it is restarted"
@@ -155,6 +158,7 @@ pub(super) fn open(
     // SAFETY: this runs the library's constructors; an app in this process is trusted with it.
     let handle = unsafe { dl::Library::open(Some(&copy), RTLD_NOW | RTLD_LOCAL) };
     let handle = handle.map_err(|error| io::Error::other(explain(&error, &copy)))?;
+    LOADED.fetch_add(1, SeqCst);
     // The mapping keeps the copy's contents, so `folder` can go.
     let (library, threads) = inspect(ManuallyDrop::new(handle), segments).map_err(|reason| {
         io::Error::other(refused.entry(hash.clone()).or_insert(reason).clone())

@@ -58,8 +58,10 @@ pub(super) unsafe fn count_for(
     let end = segments.read_only.iter().map(|range| range.end as usize).max().unwrap_or(0);
     LIBRARIES.write().push((base..base + end, counts));
 
+    // SAFETY: it takes and gives an integer. rustix's own way to the size crashes under valgrind.
+    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     // The dynamic linker protects the whole pages of this range, and no others.
-    let page = |address: u64| (base + address as usize) & !(rustix::param::page_size() - 1);
+    let page = |address: u64| (base + address as usize) & !(page_size - 1);
     let (first, last) = (page(segments.relro.start), page(segments.relro.end));
     let protect = |access| {
         // SAFETY: the pages are the library's, and stay readable.
