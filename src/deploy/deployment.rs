@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,11 @@ use super::version::{StartError, Version};
 use super::{AppName, AppState, AppStatus};
 use crate::apps::Code;
 use crate::sys::FileStamp;
+
+/// A start that fails after this long may have timed out on a lock. rusqlite waits 5 s.
+const LOCK_WAIT: Range<Duration> = Duration::from_secs(4)..Duration::from_secs(35);
+/// Enough for a child to start and to take the lock.
+const PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Deployment {
@@ -37,6 +43,8 @@ pub(super) struct Deployment {
     /// The version that is staged in a child has room in the server's process.
     pub may_move_in: bool,
     pub failed_moves: u32,
+    /// Set during a second try at a start, for which the version that serves holds its requests.
+    pub paused_until: Option<Instant>,
     /// The manager has deleted its zip, and the folder beside that is not to take over.
     pub is_undeployed: bool,
     /// How many starts in a row have found the disk full.
@@ -129,6 +137,21 @@ impl Deployment {
         self.wanted.as_ref().filter(|_| is_due)
     }
 
+    /// Whether a start that failed after `took` is to be tried once more, with the serving version
+    /// paused. SQLite's wait for a lock is not fair, so a busy version can keep the next one out.
+    pub fn try_again_paused(&mut self, error: &StartError, took: Duration) -> bool {
+        let is_native = self.serving.as_ref().is_some_and(|it| it.code.needs_scratch());
+        let is_second_try = self.paused_until.take().is_some();
+        if is_native
+            && !is_second_try
+            && matches!(error, StartError::Failed(_))
+            && LOCK_WAIT.contains(&took)
+        {
+            self.paused_until = Some(Instant::now() + PAUSE);
+        }
+        self.paused_until.is_some()
+    }
+
     pub fn fail(&mut self, name: &AppName, error: StartError) {
         let reason = error.reason();
         match error {
@@ -169,6 +192,7 @@ impl Deployment {
                     served.path != now.path || (!now.is_zip && served.stamp != now.stamp)
                 },
             ),
+            paused_until: self.paused_until,
             is_starting: !is_closed && (self.starting_since.is_some() || self.due().is_some()),
             is_changing: !is_closed && self.is_changing(),
         }

@@ -311,6 +311,14 @@ impl Registry {
 
     fn finish_start(&mut self, name: &AppName, started: Started) {
         let Some((app, took)) = self.end_start(name) else { return self.discard(name, started) };
+        if let Err(error) = &started
+            && app.try_again_paused(error, took)
+        {
+            tracing::warn!("{name} is tried again, with its requests held: {}", error.reason());
+            (app.is_forced, app.tried) = (true, None);
+            return;
+        }
+        app.paused_until = None;
         let is_disk_full = matches!(started, Err(StartError::NoSpace(_)));
         app.full_disk_failures = if is_disk_full { app.full_disk_failures + 1 } else { 0 };
         match started {
@@ -355,7 +363,12 @@ impl Registry {
     }
 
     fn finish_move(&mut self, name: &AppName, started: Started) {
-        let Some((app, _)) = self.end_start(name) else { return self.discard(name, started) };
+        let Some((app, took)) = self.end_start(name) else { return self.discard(name, started) };
+        if started.as_ref().is_err_and(|error| app.try_again_paused(error, took)) {
+            app.may_move_in = true;
+            return;
+        }
+        app.paused_until = None;
         let staged = app.serving.as_ref().map(|it| Arc::downgrade(&it.app)).unwrap_or_default();
         match started {
             // Its files have changed, and the next scan will find a new version.

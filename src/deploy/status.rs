@@ -58,6 +58,9 @@ pub struct AppStatus {
     /// Whether another folder or zip than `source` is serving.
     #[serde(skip)]
     pub(super) is_served_from_another: bool,
+    /// New requests wait until then.
+    #[serde(skip)]
+    pub paused_until: Option<Instant>,
     /// Whether a version is starting, or is about to.
     #[serde(skip)]
     pub(super) is_starting: bool,

@@ -7,4 +7,4 @@ mod mapper;
 mod mount;
 
 pub use mapper::{Host, Mapper, RoutingTable};
-pub use mount::{Mount, Unavailable};
+pub use mount::{Delayed, Mount, Unavailable};

@@ -1,6 +1,7 @@
 //! One app as requests reach it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
@@ -38,5 +39,19 @@ pub struct Unavailable(pub &'static str);
 impl Service for Unavailable {
     fn call(&self, _: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
         Box::pin(async { Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, self.0)) })
+    }
+}
+
+/// Holds each request back until an instant.
+pub struct Delayed(pub Instant, pub Box<dyn Service>);
+
+impl Service for Delayed {
+    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+        Box::pin(async {
+            if Instant::now() < self.0 {
+                tokio::time::sleep_until(self.0.into()).await;
+            }
+            self.1.call(exchange).await
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::apps::SharedConfig;
 use crate::deploy::{AppState, AppStatus, DeployConfig, NO_MANIFEST, Snapshot};
 use crate::routing::filters::Filters;
-use crate::routing::{Host, Mount, RoutingTable, Unavailable};
+use crate::routing::{Delayed, Host, Mount, RoutingTable, Unavailable};
 use crate::telemetry::Telemetry;
 
 pub(super) fn build(
@@ -37,7 +37,13 @@ pub(super) fn build(
 /// `None` for an app that is not served at all.
 fn mount(app: &AppStatus, shared: &SharedConfig, telemetry: &Telemetry) -> Option<Mount> {
     let reason = match app.state {
-        AppState::Running => return Some(app.app.as_ref()?.mount(shared, telemetry)),
+        AppState::Running => {
+            let mut mount = app.app.as_ref()?.mount(shared, telemetry);
+            if let Some(until) = app.paused_until {
+                mount.service = Box::new(Delayed(until, mount.service));
+            }
+            return Some(mount);
+        }
         AppState::Unbuilt => return None,
         AppState::Stopped => "this app is stopped",
         AppState::Failed => "this app did not start; the log says why",

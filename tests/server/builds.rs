@@ -1,6 +1,7 @@
 //! Two builds of one app never run in one process.
 
 use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::support::{Gate, Server, Site, build_app, eventually, probe_library};
 
@@ -150,4 +151,26 @@ fn a_new_build_that_hangs_as_it_starts_is_killed_at_the_start_timeout() {
         .unwrap();
     gate.arrival().await_close();
     assert_eq!(server.get("/ledger/check").text(), "ok");
+}
+
+#[test]
+fn a_build_that_the_old_one_locks_out_of_its_database_is_tried_again() {
+    let (server, is_done) = (ledger(""), AtomicBool::new(false));
+    let keep_locked = || {
+        let mut client = server.connect();
+        for _ in (0..2000).take_while(|_| !is_done.load(SeqCst)) {
+            assert_eq!(client.get("/ledger/lock").status, 200);
+        }
+    };
+    std::thread::scope(|scope| {
+        let _clients = [(); 3].map(|()| scope.spawn(keep_locked));
+        rebuild(&server.site, "ledger/lib/ledger.so");
+        // It may get the lock by luck. Whether a second try fits its pause depends on the machine.
+        eventually("it has started or been tried again", || {
+            let log = server.log();
+            log.contains("redeployed ledger") || log.contains("tried again, with its requests held")
+        });
+        is_done.store(true, SeqCst);
+        server.await_status("/apps/ledger/version", 2);
+    });
 }

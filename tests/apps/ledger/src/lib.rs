@@ -41,6 +41,14 @@ fn app() -> App {
             Ok(app.state(Mutex::new(db)))
         })
         .get("/add", add)
+        .get("/lock", |request| {
+            let shared = request.state::<Mutex<Connection>>()?;
+            let db = shared.lock().unwrap();
+            db.execute_batch("BEGIN EXCLUSIVE")?;
+            std::thread::sleep(Duration::from_millis(30));
+            db.execute_batch("COMMIT")?;
+            Ok(reply::text("unlocked"))
+        })
         .get("/check", |request| ask(request, "PRAGMA integrity_check"))
         .get("/count", |request| ask(request, "SELECT count(*) || '' FROM rows WHERE id > 0"))
         .get("/pid", |_| Ok(reply::text(std::process::id().to_string())))
