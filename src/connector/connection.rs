@@ -143,8 +143,8 @@ impl Connection {
         waits().max().filter(|_| waits().count() == self.active_requests.get() as usize)
     }
 
-    /// Whether an HTTP/1 client has done what it was being waited for: sent more of a body, or
-    /// read all that the kernel had.
+    /// Whether an HTTP/1 client is waiting for the server, and not the server for it. It has read all
+    /// that the kernel had, and has sent any body that was awaited.
     pub fn is_client_ready(&self) -> bool {
         if !self.is_http1() {
             return false;
@@ -152,7 +152,8 @@ impl Connection {
         if self.socket.is_stalled() {
             return self.socket.unsent() == 0;
         }
-        self.awaited_since().is_some() && self.socket.has_unread_input()
+        self.active_requests.get() > 0
+            && (self.awaited_since().is_none() || self.socket.has_unread_input())
     }
 
     /// How long the client may now go without reading.

@@ -9,6 +9,10 @@ pub fn build_app(folder: &str, library: &str) -> PathBuf {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("apps");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+    // The full fault scenarios would otherwise spend their time in the app.
+    if !cfg!(debug_assertions) {
+        cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
+    }
     super::run(
         cargo.arg("build").env("CARGO_PROFILE_DEV_DEBUG", "false").arg("--target-dir").arg(&target),
     );

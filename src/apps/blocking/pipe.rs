@@ -70,11 +70,18 @@ impl Pipe {
         state.charge = Some(Charge::new(account, Usage::default()));
         state.writer_size = writer_size;
         state.update_charge();
+        self.writer.notify_one();
     }
 
     /// Waits for room, then adds `chunk`.
     pub fn send(&self, chunk: Bytes, wait: Wait) -> io::Result<()> {
         let mut state = self.state.lock();
+        // Nothing is charged until the I/O thread has taken the response, so only one chunk may wait.
+        if !chunk.is_empty() {
+            let is_uncharged =
+                |it: &mut PipeState| it.charge.is_none() && it.length > 0 && it.end.is_none();
+            self.writer.wait_while_for(&mut state, is_uncharged, TOO_SLOW);
+        }
         while state.length >= budget::read_ahead(CAPACITY) && state.end.is_none() {
             let (length, mut stalled) = (state.length, Duration::ZERO);
             while state.length == length && state.end.is_none() {
