@@ -21,8 +21,9 @@ use crate::api::Result;
 use crate::exchange::budget::{self, Account, Charge, SMALL, Usage};
 use crate::exchange::{BodyMemory, BodyProgress, ResponseBody};
 
-/// The most that hyper reads, or queues for writing, on HTTP/1. A longer head raises it.
-pub(super) const HTTP1_BUFFER: usize = 128 << 10;
+/// The most that hyper reads, or queues for writing, on HTTP/1. A longer head raises it. It holds the
+/// longest body that is gathered, which then needs no copy.
+pub(super) const HTTP1_BUFFER: usize = 320 << 10;
 /// How much of one HTTP/2 request's body may arrive before anything reads it.
 pub(super) const STREAM_WINDOW: u32 = 256 << 10;
 /// About the most that one HTTP/2 upload holds: its window, and as much that has been read.
@@ -130,6 +131,7 @@ impl ConnectionMemory {
     }
 
     /// Charges for the connection's own buffers, and credits its client's progress.
+    #[inline]
     pub fn update(&self, activity: &Activity<'_>) {
         let Activity { read, written, active_requests, bodies, stalled, .. } = *activity;
         let before = self.traffic.replace((read, written));
@@ -156,12 +158,14 @@ impl ConnectionMemory {
             held += self.requests.get() / SMALL * SMALL;
             is_on_client |= unsent > 0;
         }
-        if held == 0 && self.account.get().is_none() {
-            return;
+        if held > 0 || self.account.get().is_some() {
+            self.account().record_progress(read + written);
+            self.charge_own(held, is_on_client || self.has_waiting_data(), bodies);
         }
-        let account = self.account();
-        account.record_progress(read + written);
-        is_on_client |= self.has_waiting_data();
+    }
+
+    #[inline(never)]
+    fn charge_own(&self, held: usize, is_on_client: bool, bodies: &[BodyProgress]) {
         let is_awaited =
             |body: &BodyProgress| !body.is_finished() && body.awaited_since().is_some();
         let usage = if held == 0 || is_on_client || bodies.iter().any(is_awaited) {
@@ -174,7 +178,7 @@ impl ConnectionMemory {
             Usage::body(held)
         };
         let mut charge = self.charge.borrow_mut();
-        charge.get_or_insert_with(|| Charge::new(account, Usage::default())).set(usage);
+        charge.get_or_insert_with(|| Charge::new(self.account(), Usage::default())).set(usage);
     }
 
     /// Has a reply's body count until it is sent.
