@@ -64,7 +64,8 @@ pub fn slow_heads(suite_run: &SuiteRun) {
 
 /// Uploads that stall once they are large enough to need a thread.
 pub fn slow_uploads(suite_run: &SuiteRun) {
-    let server = suite_run.start(&suite_run.site(WORKLOAD));
+    // Threads are under trial here. `buffers` has the crowds that pass the usual `buffer_memory`.
+    let server = suite_run.start(&suite_run.site(&format!("{WORKLOAD}buffer_memory = '1GiB'")));
     FaultRunner::new(suite_run, &server, Ordinary::Handler).run(|results| {
         let (count, request) = (suite_run.pick(200, 500), upload("/bench/upload", 1, "a", SPILLED));
         let (most, rest) = request.split_at(request.len() - 100);
