@@ -25,7 +25,8 @@ use super::usage::limit;
 use crate::support::{Server, Signal, Site, eventually};
 
 const SEED: u64 = 1000;
-const MEMORY_CAP: u64 = 1 << 30;
+/// The cap also counts each handler thread's whole stack, of which little is ever touched.
+const MEMORY_CAP: u64 = (1024 + 200 * 8) << 20;
 const MOST_RESIDENT_MIB: u64 = 512;
 /// So that the mix is bounded in count, and its log in size, on any machine.
 const PAUSE: Duration = Duration::from_millis(2);
