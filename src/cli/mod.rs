@@ -66,6 +66,7 @@ enum Command {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
+    crate::sys::limit_heaps();
     // logrotate may send it to every process of this name. Only a server acts on it.
     let _ = signal_hook::flag::register(libc::SIGUSR1, Arc::<AtomicBool>::default());
     let line = match CommandLine::try_parse() {

@@ -15,6 +15,7 @@ pub(crate) use exit::{at_exit, delay_abort, replace_standard_streams};
 pub(crate) use file_stamp::FileStamp;
 pub(crate) use path::{PinnedFolder, resolve};
 pub(crate) use periodic::Periodic;
+pub(crate) use process::limit_heaps;
 pub use process::raise_descriptor_limit;
 pub(crate) use process::{
     MemoryTrimmer, ProcessUsage, announce_before_exec, end_with_parent, group_of, reap_orphans,

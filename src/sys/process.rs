@@ -153,3 +153,14 @@ pub fn release_free_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// What is freed in one of glibc's heaps serves no thread of another, so a burst can fill each in
+/// turn. Its default is eight heaps for each core. Call it before any thread starts.
+pub fn limit_heaps() {
+    #[cfg(target_env = "gnu")]
+    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, std::num::NonZeroUsize::get);
+        // SAFETY: the call takes the allocator's own lock, and only sets a number.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 2 * cores.max(2) as libc::c_int) };
+    }
+}

@@ -125,12 +125,13 @@ fn figure(server: &Server, name: &str) -> u64 {
 
 /// Waits until the crowd has made itself felt, and the server has taken in all that it will.
 fn await_steady(server: &Server) {
-    let (mut last, quarter) = ((0, 0), figure(server, "limit_bytes") / 4);
+    // Streams wait for a share of the threads, so a crowd of them may fill only a little.
+    let (mut last, little) = ((0, 0), figure(server, "limit_bytes") / 32);
     eventually("the buffers are full", || {
         thread::sleep(Duration::from_millis(100));
         let now = (figure(server, "cuts"), figure(server, "used_bytes"));
         let (cuts, used) = std::mem::replace(&mut last, now);
-        (cuts > 0 || used > quarter) && now.0 == cuts && now.1 <= used
+        (cuts > 0 || used > little) && now.0 == cuts && now.1 <= used
     });
 }
 
