@@ -56,7 +56,11 @@ pub fn buffers(suite_run: &SuiteRun) {
     let frame = [&[0x82, 0xff][..], &(1u64 << 20).to_be_bytes(), &[0; 4], &[0; 1 << 20]].concat();
     let message = [get_with("/bench/ws", UPGRADE), frame].concat();
     let unread = |path| Stall::Http2(unread_streams(path));
-    let whole = Stall::Reply("/probe/whole?bytes=1000000", 1_000_000);
+    // The kernel takes a megabyte from each of a few clients, so the small form asks for more.
+    let whole = suite_run.pick(
+        Stall::Reply("/probe/whole?bytes=3000000", 3_000_000),
+        Stall::Reply("/probe/whole?bytes=1000000", 1_000_000),
+    );
     let crowds = [
         ("leave a file unread on 100 streams", (12, 800), unread("/files/large.bin")),
         ("leave a file unread", (150, 5000), Stall::Reply("/files/large.bin", LARGE_FILE)),
