@@ -7,12 +7,14 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::scan::{Source, Sources};
 use super::version::{StartError, Version};
 use super::{AppName, AppState, AppStatus};
 use crate::apps::Code;
+use crate::routing::filters::Filters;
 use crate::sys::FileStamp;
 
 /// A start that fails after this long may have timed out on a lock. rusqlite waits 5 s.
@@ -108,6 +110,19 @@ impl Deployment {
         })
     }
 
+    /// Puts the serving version under the conf's `filters`, unless it is to be replaced: what
+    /// replaces it may be the reason that a guard was dropped. Says whether that is a change.
+    pub fn adopt(&mut self, filters: &Arc<Filters>) -> bool {
+        let wanted = self.serving.as_mut().filter(|it| Some(&it.sources) == self.wanted.as_ref());
+        let behind = wanted.filter(|it| !Arc::ptr_eq(&it.filters, filters));
+        behind.map(|version| version.filters = filters.clone()).is_some()
+    }
+
+    /// Those of the serving version, if they are not the conf's `filters`.
+    pub fn older_filters(&self, filters: &Arc<Filters>) -> Option<&Arc<Filters>> {
+        Some(&self.serving.as_ref()?.filters).filter(|own| !Arc::ptr_eq(own, filters))
+    }
+
     fn served_source(&self) -> Option<&Source> {
         self.serving.as_ref()?.sources.source.as_ref()
     }
@@ -167,7 +182,7 @@ impl Deployment {
     }
 
     /// Once the deployer `is_closed`, nothing is waited for.
-    pub fn status(&self, name: &AppName, is_closed: bool) -> AppStatus {
+    pub fn status(&self, name: &AppName, filters: &Arc<Filters>, is_closed: bool) -> AppStatus {
         let serving = self.serving.as_ref();
         AppStatus {
             name: name.clone(),
@@ -192,6 +207,7 @@ impl Deployment {
                     served.path != now.path || (!now.is_zip && served.stamp != now.stamp)
                 },
             ),
+            older_filters: self.older_filters(filters).cloned(),
             paused_until: self.paused_until,
             is_starting: !is_closed && (self.starting_since.is_some() || self.due().is_some()),
             is_changing: !is_closed && self.is_changing(),

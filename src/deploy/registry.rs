@@ -18,6 +18,7 @@ use super::version::{StartError, Starter, Version};
 use super::{AppName, DeployConfig, DeployContext, DrainingStatus, Snapshot};
 use crate::apps::native::{self, Activity};
 use crate::apps::{Code, SharedConfig, WebApp};
+use crate::routing::filters::Filters;
 use crate::sys::ThreadProbe;
 
 /// How many apps may be starting at once.
@@ -31,6 +32,7 @@ const PAUSE_PER_SCAN: u32 = 100;
 pub struct Reconfigure {
     pub config: Arc<DeployConfig>,
     pub shared: Arc<SharedConfig>,
+    pub filters: Arc<Filters>,
     /// Sends new requests to these apps. It is called on the deployer's thread.
     pub route: Box<dyn Fn(&Snapshot) + Send>,
 }
@@ -249,8 +251,12 @@ impl Registry {
 
     /// Routes requests to the apps as they are, and gives them.
     pub fn publish(&mut self) -> Snapshot {
+        let filters = &self.current.filters;
+        for app in self.apps.values_mut() {
+            self.is_table_stale |= app.adopt(filters);
+        }
         let apps = self.apps.iter().filter(|(_, app)| !app.is_undeployed);
-        let apps = apps.map(|(name, app)| app.status(name, self.is_closed)).collect();
+        let apps = apps.map(|(name, app)| app.status(name, filters, self.is_closed)).collect();
         let (draining, unreadable) = (self.draining.clone(), self.unreadable.clone());
         let snapshot = Snapshot { apps, draining, unreadable };
         if std::mem::take(&mut self.is_table_stale) {
@@ -292,6 +298,7 @@ impl Registry {
                 is_moving_in,
                 config: self.current.config.clone(),
                 shared: self.current.shared.clone(),
+                filters: self.current.filters.clone(),
                 context: self.context.clone(),
             };
             (app.tried, app.starting_since) = (Some(sources), Some(Instant::now()));
@@ -310,6 +317,7 @@ impl Registry {
     }
 
     fn finish_start(&mut self, name: &AppName, started: Started) {
+        let filters = self.current.filters.clone();
         let Some((app, took)) = self.end_start(name) else { return self.discard(name, started) };
         if let Err(error) = &started
             && app.try_again_paused(error, took)
@@ -349,6 +357,15 @@ impl Registry {
                     |it: &Version| matches!(it.code, Code::Static) && it.app.has_lost_its_files();
                 let empty = app.serving.take_if(|serving| is_empty(serving));
                 app.fail(name, error);
+                if app
+                    .older_filters(&filters)
+                    .is_some_and(|it| filters.with_guards_of(it).is_some())
+                {
+                    tracing::warn!(
+                        "{name} keeps the guards of an earlier conf too, until it is redeployed or \
+                         its change is undone"
+                    );
+                }
                 let (number, pause) = (app.versions, 250 << app.full_disk_failures.min(5));
                 if let Some(empty) = empty {
                     self.retire(name, number, empty);

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::AppName;
 use crate::apps::{ProcessStatus, WebApp};
+use crate::routing::filters::Filters;
 
 /// Every app, and every version that has yet to stop.
 #[derive(Default)]
@@ -58,6 +59,9 @@ pub struct AppStatus {
     /// Whether another folder or zip than `source` is serving.
     #[serde(skip)]
     pub(super) is_served_from_another: bool,
+    /// Those of an earlier conf, whose guards hold for the version that is serving.
+    #[serde(skip)]
+    pub older_filters: Option<Arc<Filters>>,
     /// New requests wait until then.
     #[serde(skip)]
     pub paused_until: Option<Instant>,

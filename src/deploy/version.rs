@@ -12,6 +12,7 @@ use super::{AppConfig, AppName, DeployConfig, WorkFolder, archive, scan};
 use crate::apps::process::isolation;
 use crate::apps::{AppFactory, AppSpec, Code, Handlers, SharedConfig, StartContext, WebApp};
 use crate::config::Document;
+use crate::routing::filters::Filters;
 use crate::sessions::Sessions;
 use crate::sys::{self, FileStamp};
 
@@ -31,6 +32,8 @@ pub(super) struct Version {
     pub digest: Option<[u8; 32]>,
     /// It runs in a child only until it can move into the server's process.
     pub is_staged: bool,
+    /// Those of the last conf that wanted it.
+    pub filters: Arc<Filters>,
 }
 
 /// Why a version did not start.
@@ -82,6 +85,7 @@ pub(super) struct Starter {
     pub is_moving_in: bool,
     pub config: Arc<DeployConfig>,
     pub shared: Arc<SharedConfig>,
+    pub filters: Arc<Filters>,
     pub context: Arc<DeployContext>,
 }
 
@@ -172,7 +176,8 @@ impl Starter {
             running = code.start(&context, &self.shared);
         }
         let app = Arc::new(WebApp::new(context, running?));
-        Ok(Version { code, app, sources: self.sources.clone(), digest, is_staged })
+        let (sources, filters) = (self.sources.clone(), self.filters.clone());
+        Ok(Version { code, app, sources, digest, is_staged, filters })
     }
 
     /// The app's own `app.toml`, with the conf's section laid over it.

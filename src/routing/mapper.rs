@@ -32,8 +32,12 @@ impl Mapper {
         // The table holds every app, so it is let go before any wait.
         let table = self.table.load();
         if let Some(filters) = table.filters.clone() {
-            drop(table);
-            let find_app = |exchange: &Exchange| self.table.load().find(exchange);
+            // The app and its filters come from one table. No rewrite waits.
+            let find_app = move |exchange: &Exchange| {
+                let mount = table.find(exchange)?;
+                let own_filters = table.app_filters.get(&mount.name).cloned();
+                Some((mount, own_filters))
+            };
             // Boxed, to keep the future small when there are no filters.
             return Box::pin(filters.serve(exchange, find_app, record)).await;
         }
@@ -50,7 +54,10 @@ pub struct RoutingTable {
     pub default_host: Host,
     /// By [`HostName::key`].
     hosts: HashMap<String, Arc<Host>>,
+    /// `None` only if no app has any.
     pub filters: Option<Arc<Filters>>,
+    /// By name, for the apps that have other filters than the conf's.
+    pub app_filters: HashMap<String, Arc<Filters>>,
 }
 
 impl RoutingTable {

@@ -56,6 +56,7 @@ impl Current {
         Reconfigure {
             config: config.clone(),
             shared: shared.clone(),
+            filters: filters.clone(),
             route: Box::new(move |apps| {
                 let table = table::build(apps, &config, &shared, &filters, &context.telemetry);
                 context.mapper.publish(table);

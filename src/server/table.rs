@@ -18,15 +18,18 @@ pub(super) fn build(
 ) -> RoutingTable {
     let mut hosts: HashMap<Option<&String>, Host> = HashMap::new();
     let mut names: HashSet<_> = snapshot.draining.iter().map(|it| it.name.to_string()).collect();
+    let mut table = RoutingTable::default();
     for app in &snapshot.apps {
         if let Some(mount) = mount(app, shared, telemetry) {
+            let own = app.older_filters.as_ref().and_then(|older| filters.with_guards_of(older));
+            table.app_filters.extend(own.map(|own| (mount.name.clone(), Arc::new(own))));
             names.insert(mount.name.clone());
             hosts.entry(app.host.as_ref()).or_default().add(mount);
         }
     }
     telemetry.retain_apps(&names);
-    let mut table = RoutingTable::default();
-    table.filters = Some(filters.clone()).filter(|filters| !filters.is_empty());
+    let has_filters = !filters.is_empty() || !table.app_filters.is_empty();
+    table.filters = has_filters.then(|| filters.clone());
     table.default_host = hosts.remove(&None).unwrap_or_default();
     for names in deploy.named_hosts() {
         table.add_host(names, hosts.remove(&names.first()).unwrap_or_default());

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
-use crate::support::{Client, Gate, Server, Site};
+use crate::support::{Client, Gate, Server, Signal, Site, eventually};
 
 #[test]
 fn swapping_the_kind_under_load_drops_nothing() {
@@ -185,4 +185,53 @@ fn a_reload_is_partial_if_a_webapps_folder_cannot_be_read() {
     server.reload("host.'example.com'.webapps = 'misspelt'");
     server.await_status("/last_reload/outcome", "partial");
     assert!(server.status()["last_reload"]["problems"][0].to_string().contains("misspelt"));
+}
+
+const DENY_PRIVATE: &str = "{ type = 'address', allow = [], paths = '/shop/private' }";
+const DENY_OTHER: &str = "{ type = 'address', allow = [], paths = '/shop/other' }";
+
+fn guarded_shop() -> Server {
+    let site = Site::new(&format!("filter = [{DENY_PRIVATE}]"));
+    site.write("webapps/shop/public/private", "").write("webapps/shop/public/other", "").start()
+}
+
+fn statuses(server: &Server) -> [u16; 2] {
+    ["/shop/private", "/shop/other"].map(|path| server.get(path).status)
+}
+
+#[test]
+fn a_version_that_a_reload_fails_to_replace_keeps_its_guards_and_gains_the_new_ones() {
+    for (section, manifest) in
+        [("app.shop.library = 'absent.so'", None), ("", Some("nonsense = 1"))]
+    {
+        let server = guarded_shop();
+        if let Some(manifest) = manifest {
+            server.site.write("webapps/shop/app.toml", manifest);
+        }
+        server.reload(section);
+        assert_eq!(statuses(&server), [403, 200]);
+        server.await_log("shop keeps the guards");
+        server.reload(&format!("{section}\nfilter = [{DENY_OTHER}]"));
+        assert_eq!(statuses(&server), [403, 403]);
+        server.site.write("webapps/shop/app.toml", "# mended");
+        server.reload("");
+        assert_eq!(statuses(&server), [200, 200]);
+    }
+}
+
+#[test]
+fn a_version_keeps_its_guards_while_the_next_starts() {
+    let server = guarded_shop();
+    let never_listens = "app.shop.command = ['sh', '-c', 'touch starting; sleep 100']";
+    server.site.write("server.toml", never_listens);
+    server.signal(Signal::HUP);
+    eventually("the next version is starting", || server.site.path("starting").exists());
+    assert_eq!(statuses(&server), [403, 200]);
+}
+
+#[test]
+fn a_guard_goes_at_once_from_an_app_that_is_not_redeployed() {
+    let server = guarded_shop();
+    server.reload("app.bench.executor = 'default'\napp.broken.command = ['false']");
+    assert_eq!(statuses(&server), [200, 200]);
 }

@@ -41,25 +41,42 @@ impl Filters {
         Self { list, authenticator: Authenticator::new(&config.users, previous) }
     }
 
+    /// These, and the guards of `older` as well. `None` if it has none that these lack. Users are
+    /// always those of the newer conf.
+    pub fn with_guards_of(&self, older: &Self) -> Option<Self> {
+        // Only a rate limit minds running twice, and one that is unchanged is shared.
+        let is_lacking = |old: &&ScopedFilter| {
+            old.phase.match_mode() == MatchMode::Guard
+                && !self.list.iter().any(|it| Arc::ptr_eq(&it.filter, &old.filter))
+        };
+        let mut list = self.list.clone();
+        list.extend(older.list.iter().filter(is_lacking).cloned());
+        list.sort_by_key(|filter| filter.phase);
+        let authenticator = self.authenticator.clone();
+        (list.len() > self.list.len()).then_some(Self { list, authenticator })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
     }
 
-    /// Answers a request. `find_app` is called once the rewrites that name no app are done.
+    /// Answers a request. `find_app` is called once the rewrites that name no app are done. It
+    /// may give other filters, which then take the place of these.
     pub async fn serve(
         self: Arc<Self>,
         mut exchange: Box<Exchange>,
-        find_app: impl FnOnce(&Exchange) -> Option<Arc<Mount>>,
+        find_app: impl FnOnce(&Exchange) -> Option<(Arc<Mount>, Option<Arc<Self>>)>,
         record: &mut RequestRecord,
     ) -> Response {
         let (matched, logged_in, is_refused) = Default::default();
         let mut chain = FilterChain { filters: self, mount: None, matched, logged_in, is_refused };
         let mut response = chain.rewrite(&mut exchange).await;
         if response.is_none()
-            && let Some(mount) = find_app(&exchange)
+            && let Some((mount, own_filters)) = find_app(&exchange)
         {
             record.set_app(&mount.counters);
             chain.mount = Some(mount);
+            chain.filters = own_filters.unwrap_or(chain.filters);
             response = chain.rewrite(&mut exchange).await;
         }
         let matched =
