@@ -70,6 +70,20 @@ pub(super) fn unpack(zip: &Path, target: &Path, limits: UnpackLimits) -> Result<
     Ok(root)
 }
 
+/// The text of the zip's `app.toml`, at its top or in a wrapping folder. Empty if it has none.
+pub(super) fn read_manifest(zip: &Path) -> Result<String> {
+    const MAX_LENGTH: u64 = 1 << 20;
+    let mut archive = ZipArchive::new(BufReader::new(File::open(zip)?))?;
+    let depth_of = |name: &str| {
+        let path = place(&name.replace('\\', "/"), Path::new("")).ok()??;
+        Some(path.iter().count()).filter(|depth| *depth <= 2 && path.ends_with("app.toml"))
+    };
+    let names = archive.file_names().enumerate();
+    let found = names.filter_map(|(index, name)| Some((depth_of(&name.ok()?)?, index))).min();
+    let Some((_, index)) = found else { return Ok(String::new()) };
+    Ok(io::read_to_string(archive.by_index(index)?.take(MAX_LENGTH))?)
+}
+
 /// Where an entry goes. `None` for what macOS adds to every zip.
 fn place(name: &str, target: &Path) -> Result<Option<PathBuf>> {
     let segments: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();

@@ -2,7 +2,7 @@
 //!
 //! Only the deployer's thread has this. What takes time is a task, and comes back as an [`Event`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -245,7 +245,9 @@ impl Registry {
     pub fn advance(&mut self) {
         if !self.is_closed {
             self.remove_gone();
-            self.begin_starts();
+            let claims = self.claimed_variables();
+            self.withdraw_variables(&claims);
+            self.begin_starts(&claims);
         }
     }
 
@@ -280,7 +282,32 @@ impl Registry {
         }
     }
 
-    fn begin_starts(&mut self) {
+    /// Each environment variable that a serving version reads, with its app.
+    fn claimed_variables(&self) -> Vec<(AppName, String)> {
+        let serving =
+            self.apps.iter().filter_map(|(name, app)| Some((name, app.serving.as_ref()?)));
+        serving
+            .flat_map(|(name, it)| it.variables.iter().map(|it| (name.clone(), it.clone())))
+            .collect()
+    }
+
+    /// Redeploys the isolated apps that have a variable which the conf or another app has since
+    /// begun to read. A process cannot be made to forget one.
+    fn withdraw_variables(&mut self, claims: &[(AppName, String)]) {
+        let of_apps = claims.iter().map(|(_, variable)| variable);
+        let claimed = BTreeSet::from_iter(of_apps.chain(&self.current.shared.conf_variables));
+        for (name, app) in self.apps.iter_mut().filter(|(_, app)| app.starting_since.is_none()) {
+            let Some(serving) = &mut app.serving else { continue };
+            let lost = serving.unclaimed_variables.extract_if(.., |it| claimed.contains(it));
+            let lost = Vec::from_iter(lost).join(", ");
+            if !lost.is_empty() {
+                tracing::info!("{name} starts again without {lost}, which other settings now read");
+                (app.is_forced, app.tried) = (true, None);
+            }
+        }
+    }
+
+    fn begin_starts(&mut self, claims: &[(AppName, String)]) {
         let starting = self.apps.values().filter(|app| app.starting_since.is_some()).count();
         let due =
             self.apps.iter_mut().filter_map(|(name, app)| Some((name, app.due()?.clone(), app)));
@@ -289,6 +316,7 @@ impl Registry {
                 (app.is_moving_in(), std::mem::take(&mut app.is_forced));
             let serving = app.serving.as_ref().filter(|_| !is_forced);
             let serving = serving.filter(|serving| serving.sources.section == sources.section);
+            let of_others = claims.iter().filter(|(reader, _)| reader != name);
             let starter = Starter {
                 name: name.clone(),
                 sources: sources.clone(),
@@ -296,6 +324,7 @@ impl Registry {
                 is_whole: app.is_whole(),
                 has_had_code: app.has_had_code,
                 is_moving_in,
+                claimed_variables: of_others.map(|(_, variable)| variable.clone()).collect(),
                 config: self.current.config.clone(),
                 shared: self.current.shared.clone(),
                 filters: self.current.filters.clone(),

@@ -10,7 +10,7 @@ use regex::Regex;
 use sha2::{Digest, Sha256};
 
 use super::config::AppSection;
-use super::{AppName, DeployConfig};
+use super::{AppName, DeployConfig, archive};
 use crate::config::Document;
 use crate::sys::FileStamp;
 
@@ -64,6 +64,18 @@ impl Source {
         };
         self.folders[1].is_some()
             || Document::open(&self.path.join("app.toml")).is_ok_and(names_code)
+    }
+
+    /// The names in the `${NAME}` references of its `app.toml`, if that can be read.
+    pub fn variables(&self) -> Vec<String> {
+        let text = if self.is_zip {
+            archive::read_manifest(&self.path).ok()
+        } else {
+            fs::read_to_string(self.path.join("app.toml")).ok()
+        };
+        let manifest =
+            text.and_then(|text| Document::parse("app.toml", &text, PathBuf::new()).ok());
+        manifest.map(|manifest| manifest.variables()).unwrap_or_default()
     }
 
     /// Stays the same while only modes, owners, link counts and times change, but for the time of

@@ -34,6 +34,10 @@ pub(super) struct Version {
     pub is_staged: bool,
     /// Those of the last conf that wanted it.
     pub filters: Arc<Filters>,
+    /// The environment variables that its settings read.
+    pub variables: Vec<String>,
+    /// Those that its isolated process has only because nothing else read them at its start.
+    pub unclaimed_variables: Vec<String>,
 }
 
 /// Why a version did not start.
@@ -83,6 +87,8 @@ pub(super) struct Starter {
     pub has_had_code: bool,
     /// It is the version that is serving, which is to leave its child.
     pub is_moving_in: bool,
+    /// The environment variables that other apps' serving versions read.
+    pub claimed_variables: Vec<String>,
     pub config: Arc<DeployConfig>,
     pub shared: Arc<SharedConfig>,
     pub filters: Arc<Filters>,
@@ -132,8 +138,12 @@ impl Starter {
             // A link may be changed while the version runs.
             source => (source.as_ref().map(|source| sys::resolve(&source.path)), None),
         };
-        let config = self.read_config(root.as_deref())?;
+        let (config, variables) = self.read_config(root.as_deref())?;
         let mut code = self.code(&config, root.as_deref())?;
+        let unclaimed_variables = match &code {
+            Code::Isolated(_, isolation) => isolation.unclaimed_variables(&self.shared),
+            _ => Vec::new(),
+        };
         if let (Some(scratch), Code::Command(_)) = (&scratch, &code) {
             scratch.keep_changes(&name, work.kept_of(&self.name))?;
         }
@@ -177,11 +187,20 @@ impl Starter {
         }
         let app = Arc::new(WebApp::new(context, running?));
         let (sources, filters) = (self.sources.clone(), self.filters.clone());
-        Ok(Version { code, app, sources, digest, is_staged, filters })
+        Ok(Version {
+            code,
+            app,
+            sources,
+            digest,
+            is_staged,
+            filters,
+            variables,
+            unclaimed_variables,
+        })
     }
 
-    /// The app's own `app.toml`, with the conf's section laid over it.
-    fn read_config(&self, root: Option<&Path>) -> Result<AppConfig, StartError> {
+    /// The app's own `app.toml`, with the conf's section laid over it, and the variables that those read.
+    fn read_config(&self, root: Option<&Path>) -> Result<(AppConfig, Vec<String>), StartError> {
         let section = self.sources.section.as_ref().map(|section| &section.document);
         let manifest = root.map(|root| root.join("app.toml")).filter(|manifest| manifest.exists());
         let shown_as = self.sources.source.as_ref().map(|source| source.path.join("app.toml"));
@@ -194,7 +213,15 @@ impl Starter {
             document.overlay(section);
         }
         let executors: Vec<&str> = self.shared.child.executors.keys().map(String::as_str).collect();
-        Ok(document.read(|table| AppConfig::read(table, &executors))?)
+        Ok((document.read(|table| AppConfig::read(table, &executors))?, document.variables()))
+    }
+
+    /// The environment variables that other apps read, including apps that have yet to start.
+    fn variables_of_others(&self) -> Vec<String> {
+        let mut others = scan::scan(&self.config, [].iter()).apps;
+        others.remove(&self.name);
+        let on_disk = others.into_values().filter_map(|it| it.source).flat_map(|it| it.variables());
+        on_disk.chain(self.claimed_variables.clone()).collect()
     }
 
     /// What the app is, by its settings and then by what its folder holds.
@@ -222,7 +249,9 @@ impl Starter {
                      `isolation`, or build the app as a library"
                     .into())
             }
-            (Some(handlers), Some(isolation)) => Ok(Code::Isolated(handlers, isolation)),
+            (Some(handlers), Some(isolation)) => {
+                Ok(Code::Isolated(handlers, isolation.withholding(self.variables_of_others())))
+            }
         }
     }
 

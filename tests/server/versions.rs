@@ -218,3 +218,31 @@ fn an_upload_to_a_built_in_app_is_gone_after_a_kill_and_a_start() {
     let _server = site.start();
     assert_eq!(spills(), "");
 }
+
+#[test]
+fn an_isolated_app_has_no_variable_that_only_another_apps_manifest_names() {
+    let naming = |name: &str| format!("params.key = '${{{name}}}'");
+    let site = Site::new("app.bench.isolation = 'process'\napp.bench.params.key = '${SHARED}'");
+    for (app, name) in [("folder", "FOLDERS"), ("sharer", "SHARED")] {
+        site.write(&format!("webapps/{app}/public/page"), "");
+        site.write(&format!("webapps/{app}/app.toml"), naming(name));
+    }
+    let zip = |name| zip_of(&[("app/public/page", b""), ("app/app.toml", naming(name).as_bytes())]);
+    site.write("webapps/zipped.zip", zip("ZIPS"));
+    let names = ["FOLDERS", "ZIPS", "SHARED", "LATE", "RELOADED", "UNNAMED"];
+    let variables = names.map(|name| (name, "1"));
+    let server = site.start_command(site.quaycat().args(Site::arguments()).envs(variables));
+    let inherited = |version: u64| {
+        server.await_status("/apps/bench/version", version);
+        let pid = &server.status()["apps"]["bench"]["process"]["pid"];
+        let environment = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
+        let has = |name: &&str| environment.split('\0').any(|it| it == format!("{name}=1"));
+        Vec::from_iter(names.into_iter().filter(has))
+    };
+    assert_eq!(inherited(1), ["SHARED", "LATE", "RELOADED", "UNNAMED"]);
+    site.write("webapps/late.zip", zip("LATE"));
+    assert_eq!(inherited(2), ["SHARED", "RELOADED", "UNNAMED"]);
+    let conf = fs::read_to_string(site.path("server.toml")).unwrap();
+    assert!(server.reload(&format!("{conf}\napp.folder.{}", naming("RELOADED"))));
+    assert_eq!(inherited(3), ["SHARED", "UNNAMED"]);
+}

@@ -61,6 +61,8 @@ pub struct IsolationConfig {
     supervisor: SupervisorConfig,
     limits: ProxyLimits,
     environment: EnvironmentConfig,
+    /// The variables that other apps read with `${NAME}`.
+    withheld: Vec<String>,
     /// The app's `[files]`.
     files: Document,
 }
@@ -81,6 +83,7 @@ impl IsolationConfig {
         environment.passed.extend(Document::of(table).variables());
         Ok(Some(Self {
             environment,
+            withheld: Vec::new(),
             supervisor: SupervisorConfig::read(table)?,
             limits: ProxyLimits::read(table, reply, stream)?,
             files: table.section("files", Document::unchecked)?,
@@ -95,6 +98,7 @@ impl IsolationConfig {
         Ok(Self {
             supervisor: SupervisorConfig::with_timeouts(forever, forever),
             environment: EnvironmentConfig { values: Vec::new(), passed: vec!["*".into()] },
+            withheld: Vec::new(),
             limits: ProxyLimits {
                 connect_timeout: forever,
                 closed_client_timeout: forever,
@@ -111,14 +115,39 @@ impl IsolationConfig {
         Self { supervisor: SupervisorConfig::with_timeouts(start, stop), ..self }
     }
 
-    /// The child's environment. An app may read any variable, as it could in the server's process,
-    /// but for those that the conf reads for the server or for another app.
-    fn variables(&self, shared: &SharedConfig) -> Vec<(OsString, OsString)> {
+    /// The same, without these variables of other apps, unless it names them too.
+    pub fn withholding(self, withheld: Vec<String>) -> Self {
+        Self { withheld, ..self }
+    }
+
+    /// The variables that the child gets only because nothing else reads them.
+    pub fn unclaimed_variables(&self, shared: &SharedConfig) -> Vec<String> {
+        let own = self.inherited(shared, |_| false);
+        let all = self.inherited(shared, |name| self.is_unclaimed(name, shared));
+        all.iter()
+            .filter(|it| !own.contains(it))
+            .map(|(name, _)| name.display().to_string())
+            .collect()
+    }
+
+    fn is_unclaimed(&self, name: &str, shared: &SharedConfig) -> bool {
+        shared.conf_variables.iter().chain(&self.withheld).all(|it| it != name)
+    }
+
+    fn inherited(
+        &self,
+        shared: &SharedConfig,
+        also: impl Fn(&str) -> bool,
+    ) -> Vec<(OsString, OsString)> {
         let sections = shared.child.executors.values().chain([&shared.child.compression]);
         let needed: Vec<String> = sections.flat_map(Document::variables).collect();
-        let mut variables = self.environment.inherited(|name| {
-            needed.iter().any(|it| it == name) || shared.conf_variables.iter().all(|it| it != name)
-        });
+        self.environment.inherited(|name| needed.iter().any(|it| it == name) || also(name))
+    }
+
+    /// The child's environment. An app may read any variable, as it could in the server's process,
+    /// but for those that are read for the server or for another app.
+    fn variables(&self, shared: &SharedConfig) -> Vec<(OsString, OsString)> {
+        let mut variables = self.inherited(shared, |name| self.is_unclaimed(name, shared));
         let values = self.environment.values.iter();
         variables.extend(values.map(|(name, value)| (name.into(), value.into())));
         variables
