@@ -19,6 +19,8 @@ local LEASE = 3000
 local CLAIM = 100
 -- How many new sessions one call looks at to make room.
 local MOST_CANDIDATES = 1000
+-- How many sessions one call lists or ends.
+local BATCH = 500
 
 local clock = redis.call("TIME")
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -73,6 +75,17 @@ end
 ---@return boolean
 local function is_open(id)
   return redis.call("HGET", key(id), "lease") ~= "0"
+end
+
+--- Gives nil for a session that is gone, and 0 for one that is held.
+---@param id string
+---@return number?
+local function idle_time(id)
+  local fields = redis.call("HMGET", key(id), "used", "lease")
+  if not fields[1] then
+    return nil
+  end
+  return tonumber(fields[2]) > now and 0 or math.max(now - fields[1], 0)
 end
 
 local operations = {}
@@ -228,23 +241,35 @@ end
 ---@param least_idle string
 ---@return table
 function operations.scan(cursor, action, least_idle)
-  local scan, found = redis.call("ZSCAN", index, cursor, "COUNT", 500), {}
+  local scan, found = redis.call("ZSCAN", index, cursor, "COUNT", BATCH), {}
   for place = 1, #scan[2], 2 do
     local id = scan[2][place]
-    local fields = redis.call("HMGET", key(id), "used", "lease")
-    if fields[1] then
-      local is_held = tonumber(fields[2]) > now
-      local idle = is_held and 0 or math.max(now - fields[1], 0)
-      if action ~= "expire" or idle >= tonumber(least_idle) then
-        table.insert(found, id)
-        table.insert(found, idle)
-        if action ~= "list" then
-          operations.destroy(id)
-        end
+    local idle = idle_time(id)
+    if idle and idle >= tonumber(least_idle) then
+      table.insert(found, id)
+      table.insert(found, idle)
+      if action == "expire" then
+        operations.destroy(id)
       end
     end
   end
   return { scan[1], found }
+end
+
+--- Ends a batch of sessions. Gives whether any are left, and the id and idle time of each that it
+--- ended. It needs no cursor, which a session could get behind by being renamed.
+---@return table
+function operations.expire_all()
+  local found = {}
+  for _, id in ipairs(redis.call("ZRANGE", index, 0, BATCH - 1)) do
+    local idle = idle_time(id)
+    if idle then
+      table.insert(found, id)
+      table.insert(found, idle)
+    end
+    operations.destroy(id)
+  end
+  return { redis.call("EXISTS", index), found }
 end
 
 --- Writes, because a replica or a store that is out of memory still answers PING.

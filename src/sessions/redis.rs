@@ -168,16 +168,18 @@ impl Storage for RedisStorage {
 
     /// Goes through the sessions a batch at a time, so as not to stall the store.
     fn scan(&self, scan: Scan) -> Result<Vec<Duration>> {
-        let action = match scan {
-            Scan::List => ("list", 0),
-            Scan::Expire(idle) => ("expire", idle.as_millis() as u64),
+        let (operation, action) = match scan {
+            Scan::List => ("scan", Some(("list", 0))),
+            Scan::Expire(Duration::ZERO) => ("expire_all", None),
+            // A session that is renamed meanwhile may be missed, but is not idle.
+            Scan::Expire(idle) => ("scan", Some(("expire", idle.as_millis() as u64))),
             Scan::Clear => return Ok(Vec::new()),
         };
         // A map, because a scan may show a session twice.
         let (mut found, mut cursor) = (HashMap::new(), 0_u64);
         loop {
             let batch: HashMap<String, u64>;
-            (cursor, batch) = self.run("scan", (cursor, action))?;
+            (cursor, batch) = self.run(operation, (cursor, action))?;
             found.extend(batch);
             if cursor == 0 {
                 return Ok(found.into_values().map(Duration::from_millis).collect());

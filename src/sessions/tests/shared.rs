@@ -2,7 +2,9 @@
 
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Barrier, mpsc};
+use std::time::Duration;
 use std::{io, thread};
 
 use rustix::process::Signal;
@@ -24,6 +26,34 @@ fn two_servers_lose_no_update() {
     });
     assert_eq!(text(shop(&nodes[1]).peek(&id)).unwrap(), "400");
     assert_eq!(shop(&redis.node("key_prefix = 'staging'")).peek(&id).unwrap(), None);
+}
+
+#[test]
+fn expiring_all_misses_no_session_that_is_being_renewed() {
+    let redis = Redis::start();
+    let (node, manager) = (redis.node(""), redis.node(""));
+    let store = shop(&node);
+    (0..3000).for_each(|_| drop(saved(&*store, "1")));
+    let held = [(); 16].map(|()| store.create().unwrap());
+    let (renewing, is_over) = (Barrier::new(held.len() + 1), AtomicBool::new(false));
+    thread::scope(|scope| {
+        for mut id in held {
+            let (store, renewing, is_over) = (&store, &renewing, &is_over);
+            scope.spawn(move || {
+                renewing.wait();
+                while !is_over.load(SeqCst)
+                    && let Ok(next) = store.renew(&id)
+                {
+                    id = next;
+                }
+            });
+        }
+        renewing.wait();
+        let ended = manager.expire_idle("shop", Duration::ZERO);
+        is_over.store(true, SeqCst);
+        assert_eq!(ended.unwrap(), 3016);
+    });
+    assert_eq!(manager.expire_idle("shop", Duration::ZERO).unwrap(), 0);
 }
 
 #[test]
