@@ -56,6 +56,17 @@ fn a_program_that_listens_beyond_loopback_is_refused_with_the_fix() {
 }
 
 #[test]
+fn a_program_that_listens_beyond_loopback_later_is_killed() {
+    let later = "[time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]; \
+                 os.remove('go'); public = socket.create_server(('', 0)); time.sleep(60)";
+    let front = start(&binding("('127.0.0.1', port)").replace("time.sleep(60)", later));
+    front.await_status("/apps/shop/process/state", "running");
+    front.site.write("go", "");
+    front.await_log("killed for listening on 0.0.0.0:");
+    front.await_status("/apps/shop/process/restarts", 1);
+}
+
+#[test]
 fn a_listener_that_is_not_the_programs_gets_no_request_unless_that_is_allowed() {
     for is_allowed in [false, true] {
         let front = start("builtin = 'workload'");

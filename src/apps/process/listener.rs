@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -15,6 +16,9 @@ static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTEN: &str = "0A";
+
+/// A look at a program's descriptors can miss one, so it is repeated though no listener is new.
+const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What an app allows beyond its own listeners on loopback.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +41,8 @@ impl ListenerConfig {
 pub struct Port {
     pub address: SocketAddr,
     config: ListenerConfig,
+    /// The machine's listeners beyond loopback when the program was last found to have none, and when.
+    public: Option<(BTreeSet<u64>, Instant)>,
 }
 
 /// What a look at the sockets has found.
@@ -58,7 +64,7 @@ impl Port {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let address = listener.local_addr()?;
             if GIVEN.lock().insert(address.port()) {
-                return Ok(Self { address, config });
+                return Ok(Self { address, config, public: None });
             }
             offered.push(listener);
         }
@@ -83,6 +89,25 @@ impl Port {
             }
         }
         Ok(found)
+    }
+
+    /// Why a program that has started may no longer run. Finding its sockets takes a walk through
+    /// `/proc`, which is spared while the machine's public listeners stay the same.
+    pub(super) fn recheck(&mut self, group: &ProcessGroup) -> io::Result<Option<String>> {
+        if self.config.allows_public {
+            return Ok(None);
+        }
+        let public = listeners()?.into_iter().filter(|(address, _)| !address.ip().is_loopback());
+        let public = BTreeSet::from_iter(public.map(|(_, inode)| inode));
+        let is_known = self.public.as_ref().is_some_and(|(known, checked)| {
+            public.is_subset(known) && checked.elapsed() < FULL_CHECK_INTERVAL
+        });
+        if is_known {
+            return Ok(None);
+        }
+        let found = self.check(group, false)?;
+        self.public = Some((public, Instant::now()));
+        Ok(found.refusal())
     }
 }
 

@@ -1,7 +1,8 @@
 //! Keeps one program running.
 //!
-//! One thread owns the program from start to end: it logs the output, checks the memory, restarts
-//! it and stops it. Other threads only read what it publishes, and write to its control pipe.
+//! One thread owns the program from start to end: it logs the output, checks the memory and the
+//! sockets, restarts it and stops it. Other threads only read what it publishes, and write to its
+//! control pipe.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -35,7 +36,7 @@ const HEALTHY_RUN: Duration = Duration::from_secs(10);
 /// How often to check whether a program has begun to accept, or has finished stopping.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(250);
-/// How often to look at the sockets of a program that does not accept yet.
+/// How often to look at the sockets of a program.
 const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -200,7 +201,7 @@ impl Monitor {
     /// Runs the program once, and leaves nothing of it. Gives how it ended, with its last lines if
     /// its first start failed, or `None` if it was told to stop.
     fn run_once(&mut self, spec: ProcessSpec) -> io::Result<Option<String>> {
-        let ProcessSpec { command, address, port } = spec;
+        let ProcessSpec { command, address, mut port } = spec;
         let mut output = Output::open(&self.app)?;
         let mut group = ProcessGroup::spawn(command, &output.writer)?;
         let pidfd = pidfd_open(group.id(), PidfdFlags::empty())?;
@@ -213,7 +214,8 @@ impl Monitor {
         let (is_stopped, killed_for) = loop {
             let timeout = match self.running_since {
                 None => Some(POLL_INTERVAL),
-                Some(_) => self.config.memory_limit.and(Some(MEMORY_CHECK_INTERVAL)),
+                Some(_) if self.config.memory_limit.is_some() => Some(MEMORY_CHECK_INTERVAL),
+                Some(_) => port.as_ref().and(Some(SOCKET_CHECK_INTERVAL)),
             };
             let sources = [self.control.as_fd(), pidfd.as_fd(), output.reader.as_fd()];
             let [is_stopped, has_exited, has_output] = readable(sources, timeout);
@@ -233,6 +235,16 @@ impl Monitor {
                 }
             }
             if self.running_since.is_some() {
+                if let Some(port) = &mut port
+                    && sockets_checked.elapsed() >= SOCKET_CHECK_INTERVAL
+                {
+                    sockets_checked = Instant::now();
+                    // A look that fails, as when descriptors have run out, is not the program's fault.
+                    if let Ok(Some(reason)) = port.recheck(&group) {
+                        group.kill_descendants();
+                        break (false, Some(reason));
+                    }
+                }
                 continue;
             }
             let is_accepting = probe(&address).is_ok();
