@@ -94,3 +94,21 @@ fn an_old_version_that_hangs_is_stopped_at_the_drain_timeout() {
         }
     }
 }
+
+#[test]
+fn threads_that_hang_in_an_old_version_are_replaced_at_the_drain_timeout() {
+    let conf = "deploy.drain_timeout = '200ms'\nexecutor.default.max_threads = 1";
+    let (server, gate) = (Server::with_probe(conf), Gate::default());
+    let mut hung = Vec::new();
+    for version in ["2", "3"] {
+        let mut client = server.connect();
+        client.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
+        hung.push(gate.arrival());
+        assert!(server.reload(&format!("{conf}\napp.probe.params.version = {version}")));
+        assert_eq!(client.reply().status, 504);
+        assert_eq!(server.get("/probe/version").text(), version);
+    }
+    server.await_status("/executors/default/active", 2);
+    drop(hung);
+    server.await_status("/executors/default/threads", 1);
+}

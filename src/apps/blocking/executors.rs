@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Document, FromValue, ParseError, Span, Table, did_you_mean};
 use crate::executor::{
-    Class, Executor, Kinds, Options, Queue, Rejection, Running, Scheduler, Settings, Stats, Task,
-    Ticket,
+    Class, Executor, Kinds, Options, Queue, Rejection, Running, Scheduler, Settings, SettingsError,
+    Stats, Task, Ticket,
 };
 use crate::sys::scheduling;
 
@@ -245,6 +245,15 @@ const SCHEDULER: Scheduler = Scheduler {
     before_sleep: scheduling::before_worker_sleeps,
 };
 
+fn start_pool(
+    name: &str,
+    settings: Settings,
+    replaced: Option<&Executor>,
+) -> Result<Executor, SettingsError> {
+    let scheduler = scheduling::is_enabled().then_some(&SCHEDULER);
+    Executor::builder(name, settings).for_server(scheduler, replaced).start()
+}
+
 /// A server's executors. Clones share them, and they outlast reloads.
 #[derive(Clone, Default)]
 pub struct Executors(Arc<Mutex<Registry>>);
@@ -287,9 +296,7 @@ impl Executors {
             let replaced = present.get(name).map(|present| present.current());
             let executor = match replaced {
                 Some(present) if present.settings().kind == pool.kind => present,
-                _ => Executor::builder(name, pool.clone())
-                    .for_server(scheduling::is_enabled().then_some(&SCHEDULER), replaced.as_ref())
-                    .start()
+                _ => start_pool(name, pool.clone(), replaced.as_ref())
                     .map_err(|error| span.error(error.problem, error.fix))?,
             };
             prepared.push((executor, pool.clone(), *dispatcher));
@@ -301,10 +308,14 @@ impl Executors {
         let mut registry = self.0.lock();
         let mut configured = Vec::new();
         for (executor, settings, dispatcher) in prepared {
-            // These settings are valid and of the executor's own kind, so this cannot fail.
-            let _ = executor.resize(settings);
             let known = registry.by_name.entry(executor.name().into()).or_default();
             let named = known.upgrade().unwrap_or_else(|| NamedExecutor::new(executor.clone()));
+            // `abort_expired` may have replaced the pool since it was prepared.
+            let present = named.current();
+            let executor =
+                if present.settings().kind == settings.kind { present } else { executor };
+            // These settings are valid and of the executor's own kind, so this cannot fail.
+            let _ = executor.resize(settings);
             named.replace(executor, dispatcher);
             *known = Arc::downgrade(&named);
             configured.push(named);
@@ -314,7 +325,19 @@ impl Executors {
     }
 
     /// Answers every request of an expired version that is queued or running, and cuts its streams.
+    /// A handler that hangs cannot be made to give its thread back, so its pool is replaced.
     pub fn abort_expired(&self) {
+        for named in &self.0.lock().configured {
+            let old = named.current();
+            if old.runs_obsolete_task() {
+                match start_pool(old.name(), old.settings(), Some(&old)) {
+                    Ok(fresh) => named.replace(fresh, named.dispatcher()),
+                    Err(error) => {
+                        tracing::error!("executor {} is not renewed: {error}", old.name())
+                    }
+                }
+            }
+        }
         self.pools().for_each(|pool| pool.purge());
     }
 

@@ -116,6 +116,12 @@ impl Executor {
         self.interrupt(|task| task.is_obsolete());
     }
 
+    /// Whether an obsolete task has a thread.
+    pub(crate) fn runs_obsolete_task(&self) -> bool {
+        let running = self.pool().lock().workers.running();
+        running.iter().any(|(_, task, _)| task.is_obsolete())
+    }
+
     /// Submits a closure. If it is refused later, as by `queue_timeout`, it is dropped unrun.
     pub fn execute(&self, work: impl FnOnce() + Send + 'static) -> Result<Ticket, Rejection> {
         self.submit(Closure::new(work))
