@@ -31,7 +31,7 @@ pub fn add_links(public: &Path, guarded: &str) {
         write(name, "open");
     }
     write("store/kept.txt", GUARDED);
-    for name in ["index.html", "secret.txt", "secret.txt.gz"] {
+    for name in ["index.html", "secret.txt", "secret.txt.gz", "folder/other.txt"] {
         write(&format!("{guarded}/{name}"), GUARDED);
     }
     for (link, target) in [
@@ -74,6 +74,13 @@ fn check(server: &Server, app: &str, refusal: u16, key: &str) -> [Reply; LINKED.
     for path in ["/open.txt", "/also-open.txt", "/stored.txt"] {
         assert_eq!(ask("GET", path, &[gzip]).text(), "open", "{path}");
     }
+    // What exists behind the guard must not show.
+    for path in ["/latest/missing.txt", "/latest/missing/", "/chain/missing/a"] {
+        assert_eq!(ask("GET", path, &[]).status, refusal, "{path}");
+        // An app may have a fallback.
+        assert!([404, 200].contains(&ask("GET", path, &[key]).status), "{path}");
+    }
+    assert_eq!(ask("GET", "/latest/folder", &[]).status, refusal);
     let compressed = ask("GET", "/latest/secret.txt", &[gzip, key]);
     assert_eq!(compressed.header("content-encoding"), Some("gzip"));
     LINKED.map(|path| {

@@ -95,10 +95,13 @@ impl Lookup {
         self.status.is_some() || is_read(head)
     }
 
-    /// The paths that links led through to the file that answers, if one does.
-    pub fn file_links(&self) -> &[String] {
-        let Entry { node, links, .. } = &**self.fallback.as_ref().unwrap_or(&self.entry);
-        if matches!(node, Node::File(_)) { links } else { &[] }
+    /// The paths that links led through, whether or not anything is there.
+    pub fn links(&self) -> impl Iterator<Item = &String> {
+        self.entry.links.iter().chain(self.fallback.iter().flat_map(|page| &page.links))
+    }
+
+    pub fn is_missing(&self) -> bool {
+        matches!(self.fallback.as_ref().unwrap_or(&self.entry).node, Node::Missing)
     }
 }
 
@@ -167,7 +170,10 @@ impl PublicFolder {
         let file = fallback.as_ref().unwrap_or(entry);
         let resource = match &file.node {
             Node::File(resource) if lookup.answers(head) => resource,
-            Node::File(_) => {
+            // Behind a link, the answer must not show what exists: no filter of the app was asked.
+            node if !lookup.answers(head)
+                && (matches!(node, Node::File(_)) || !file.links.is_empty()) =>
+            {
                 let mut response =
                     error_response(&Error::from_status(StatusCode::METHOD_NOT_ALLOWED));
                 response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -177,7 +183,7 @@ impl PublicFolder {
             Node::Folder if fallback.is_none() && status.is_none() && is_read(head) => {
                 return Ok(Some(add_slash(head, path)));
             }
-            Node::Folder | Node::Missing => return Ok(None),
+            _ => return Ok(None),
         };
         // A range is always of the file itself, whose bytes are the same on every server.
         let is_range =
@@ -348,16 +354,16 @@ impl PublicFolder {
         entry
     }
 
-    /// Whether `path` leads to anything. Reads no content. Blocks.
+    /// Whether `path` leads to anything, or through a link, whose target's filters must see the
+    /// request even if nothing is there. Reads no content. Blocks.
     fn exists(&self, path: &str) -> bool {
         if let Some((entry, ..MAX_AGE)) = self.cached(path) {
-            return entry.node != Node::Missing;
+            return entry.node != Node::Missing || !entry.links.is_empty();
         }
         let now = self.now();
         match self.loader.root.directory().open_index(path, &self.loader.config.index_files) {
             Ok(opened) if matches!(opened.node, Node::Missing) => {
-                self.insert(now, path, opened.links, Node::Missing);
-                false
+                !self.insert(now, path, opened.links, Node::Missing).links.is_empty()
             }
             // A failure counts as something, so that serving it reports the failure.
             _ => true,

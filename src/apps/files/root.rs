@@ -97,13 +97,20 @@ impl Directory {
 
     /// Opens `path`, or its welcome file if it ends in a slash.
     pub fn open_index(&self, path: &str, index_files: &IndexFiles) -> io::Result<Opened> {
+        let mut links = Vec::new();
         for name in candidates(path, index_files.welcome()) {
             let opened = self.open(&name)?;
             if name == path || matches!(opened.node, Node::File(_) | Node::Unreadable) {
                 return Ok(opened);
             }
+            // The guards are told of the folder, as they would be had it been asked for.
+            let folder_of =
+                |link: &String| link.strip_suffix(&name[path.len()..]).unwrap_or(link).into();
+            if links.is_empty() {
+                links = opened.links.iter().map(folder_of).collect();
+            }
         }
-        Ok(Opened { name: path.into(), links: Vec::new(), node: Node::Missing })
+        Ok(Opened { name: path.into(), links, node: Node::Missing })
     }
 
     pub fn open(&self, name: &str) -> io::Result<Opened> {

@@ -109,7 +109,9 @@ impl FileService {
         let Some(code) = self.code.as_ref().filter(|_| is_sent) else { return Ok(None) };
         // An app refuses all that is in a hidden folder, whatever its filters say.
         let is_visible = |path: &str| !is_hidden(path.split('/').nth(1).unwrap_or_default());
-        for path in lookup.file_links().iter().filter(|it| is_visible(it) && code.has_route(it)) {
+        // For a missing file, the app has its own 404 to give.
+        let is_wanted = |path: &str| code.has_route(path) || lookup.is_missing();
+        for path in lookup.links().filter(|it| is_visible(it) && is_wanted(it)) {
             let mut response = code.call(subrequest(exchange, path)?).await?;
             let Some(file) = response.extensions_mut().remove::<PublicFile>() else {
                 return Ok(Some(response));
