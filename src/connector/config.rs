@@ -64,6 +64,8 @@ pub struct ConnectorConfig {
     pub http2_running: usize,
     pub tls: Option<tls::TlsConfig>,
     pub real_ip: real_ip::RealIpConfig,
+    /// Not a key. Its one client is the server's connection pool, as in an isolated app's process.
+    pub is_private: bool,
 }
 
 impl ConnectorConfig {
@@ -100,6 +102,7 @@ impl ConnectorConfig {
             http2_running: table.count("http2_running", 20, 1..=4096)?,
             tls,
             real_ip: real_ip::RealIpConfig::read(table)?,
+            is_private: false,
         })
     }
 }

@@ -219,6 +219,7 @@ impl Connection {
             written: self.socket.written(),
             is_http1: stage == Stage::Http1,
             is_http2: matches!(stage, Stage::Http2 | Stage::GoingAway),
+            is_private: self.config.borrow().settings.is_private,
             active_requests: self.active_requests.get() as usize,
             bodies: &self.bodies.borrow(),
             stalled,

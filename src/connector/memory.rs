@@ -51,6 +51,7 @@ pub(super) struct Activity<'a> {
     pub written: u64,
     pub is_http1: bool,
     pub is_http2: bool,
+    pub is_private: bool,
     pub active_requests: usize,
     /// The bodies of the active requests.
     pub bodies: &'a [BodyProgress],
@@ -148,7 +149,8 @@ impl ConnectionMemory {
                 self.read_buffer.update(|size| size.max(most.min(4 * filled)));
             }
             held += self.read_buffer.get() + self.requests.get() / FIRST_BUFFER * FIRST_BUFFER;
-            is_on_client |= is_between;
+            // Closing the server's idle connection would race with its next request, a bystander's.
+            is_on_client |= is_between && !activity.is_private;
         } else if activity.is_http2 {
             self.small_replies.update(|unsent| unsent.saturating_sub(written));
             let unsent = self.small_replies.get() / STEP * STEP;

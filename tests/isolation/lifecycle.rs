@@ -160,3 +160,24 @@ fn a_request_to_a_frozen_child_is_dropped_when_its_client_leaves() {
     assert_eq!(child_pid(&server), child);
     assert!(!server.log().contains("its program"));
 }
+
+/// The server may be sending a request on one, and could not send that again.
+#[test]
+fn a_child_cuts_no_idle_connection_to_make_room() {
+    let conf = "app.probe.isolation = 'process'";
+    let server = Server::with_probe(conf);
+    let mut uploads = [(); 8].map(|()| server.connect());
+    for upload in &mut uploads {
+        upload.request("POST /probe/count", &["Content-Length: 1000001"]);
+        upload.send("x".repeat(1_000_000));
+    }
+    server.await_status("/executors/default~1probe/active", 8);
+    for mut upload in uploads {
+        assert_eq!(upload.send("x").reply().text(), "1000001");
+    }
+    server.await_status("/buffer_memory/used_bytes", 0);
+    let lowered = "buffer_memory = '256KiB'\nexecutor.default.max_threads = 50";
+    assert!(server.reload(&format!("{conf}\n{lowered}")));
+    server.await_status("/executors/default~1probe/max_threads", 50);
+    assert!(!server.log().contains("is used up"));
+}

@@ -87,6 +87,7 @@ fn listen(folder: &Folder, context: ConnectorContext) -> Result<Connector> {
     let document = Document::parse("the private connector", CONNECTOR, PathBuf::new())?;
     let mut config = document.read(|table| connector::ConnectorConfig::read("child", table, 0))?;
     config.listen = connector::Address::Unix(folder.http_socket());
+    config.is_private = true;
     let listener = Listener::open(&config, false, &[], &[])?;
     let connector = Connector::new(listener, LoadedConfig::load(&config)?, context)?;
     connector.start();
