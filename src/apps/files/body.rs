@@ -17,7 +17,8 @@ use futures_util::stream::{self, BoxStream};
 use http_body::{Body, Frame, SizeHint};
 use rustix::buffer::spare_capacity;
 use rustix::io::{ReadWriteFlags, preadv2};
-use tokio::task::spawn_blocking;
+use tokio::sync::Semaphore;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use super::open_files::OpenFile;
 use crate::exchange::compress::{ENCODER_SIZE, Encoder};
@@ -30,6 +31,14 @@ const FIRST_CHUNK: u64 = 16 * 1024;
 const CHUNK: u64 = 256 * 1024;
 /// The chunk after these is read on a blocking thread, so that other connections get to run.
 const CACHED_IN_A_ROW: u8 = 3;
+/// How many chunks may be on their way from the disk to one I/O thread.
+const MAX_READS: usize = 16;
+
+thread_local! {
+    /// Downloads wait their turn here. Thousands in the runtime's own queue, each with a socket to
+    /// fill, would hold up every other request.
+    static READS: Arc<Semaphore> = Arc::new(Semaphore::new(MAX_READS));
+}
 
 /// Where a body's bytes come from.
 pub enum Source {
@@ -129,10 +138,17 @@ impl FileReader {
     async fn read(mut self: Box<Self>) -> io::Result<Option<(Bytes, Box<Self>)>> {
         let mut chunk = self.next_cached_chunk().unwrap_or_default();
         while chunk.is_empty() && !self.parts.is_empty() {
-            (chunk, self) =
-                spawn_blocking(move || self.next_chunk().map(|it| (it, self))).await??;
+            // In a task, since a body whose client stalls is not polled, and would keep its permit.
+            let mut task = JoinSet::new();
+            task.spawn(self.read_in_turn());
+            (chunk, self) = task.join_next().await.expect("it has a task")??;
         }
         Ok((!chunk.is_empty()).then_some((chunk, self)))
+    }
+
+    async fn read_in_turn(mut self: Box<Self>) -> io::Result<(Bytes, Box<Self>)> {
+        let _permit = READS.with(Arc::clone).acquire_owned().await;
+        spawn_blocking(move || self.next_chunk().map(|it| (it, self))).await?
     }
 
     /// The next chunk, if the kernel has it in memory. Never the first, whose read may write the
