@@ -6,6 +6,7 @@
 
 mod acceptor;
 mod address;
+mod body_turns;
 mod config;
 mod connection;
 mod handshake;

@@ -6,7 +6,6 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -14,7 +13,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use rustix::net::{RecvFlags, recv};
 use socket2::{SockRef, Socket};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -244,7 +242,8 @@ pub(super) struct Stream {
     /// At most one of these two holds the socket, and neither if it failed to register.
     unregistered: Option<Socket>,
     registered: Option<TcpStream>,
-    has_tried_reading: bool,
+    /// Whether the next read is to be tried without waiting for readiness.
+    direct_read: bool,
     /// Whether the last look for the end of input found unread bytes, and so left no waker.
     pub must_poll_again: bool,
     /// Set if the next write is to be tried without waiting for readiness, with these flags.
@@ -257,7 +256,7 @@ impl Stream {
         Self {
             unregistered: Some(socket),
             registered: None,
-            has_tried_reading: false,
+            direct_read: true,
             must_poll_again: false,
             direct_write: Some(0),
         }
@@ -268,9 +267,8 @@ impl Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if let Some(socket) = &self.unregistered
-            && !std::mem::replace(&mut self.has_tried_reading, true)
-            && let Some(read) = unless_blocked(receive(socket, buffer))
+        if std::mem::take(&mut self.direct_read)
+            && let Some(read) = unless_blocked(sys::receive(&*self.socket()?, buffer))
         {
             return Poll::Ready(read);
         }
@@ -299,6 +297,11 @@ impl Stream {
             [only] => self.register()?.poll_write(cx, only),
             _ => self.register()?.poll_write_vectored(cx, slices),
         }
+    }
+
+    /// Has the next read take what has arrived, which the runtime may not have heard of yet.
+    pub fn retry_read(&mut self) {
+        self.direct_read = true;
     }
 
     /// Has the next writes take whatever room there is. The kernel reports room only once it has
@@ -355,15 +358,6 @@ impl Stream {
     }
 }
 
-/// Reads through the stack. Zeroing `buffer` would make all of it resident in an idle connection.
-fn receive(socket: &Socket, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
-    let mut room = [MaybeUninit::uninit(); 8 << 10];
-    let wanted = room.len().min(buffer.remaining());
-    let ((received, _), _) = recv(socket, &mut room[..wanted], RecvFlags::empty())?;
-    buffer.put_slice(received);
-    Ok(())
-}
-
 fn unless_blocked<T>(result: io::Result<T>) -> Option<io::Result<T>> {
     let is_blocked = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
     (!is_blocked).then_some(result)
@@ -372,6 +366,7 @@ fn unless_blocked<T>(result: io::Result<T>) -> Option<io::Result<T>> {
 #[cfg(test)]
 mod tests {
     use std::io::Read;
+    use std::mem::MaybeUninit;
     use std::net::{Ipv4Addr, TcpListener};
     use std::task::Waker;
 

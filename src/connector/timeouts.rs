@@ -11,6 +11,7 @@ use http::StatusCode;
 use tokio::io::{self, AsyncWriteExt};
 use tokio::time::Instant;
 
+use super::body_turns::BodyTurn;
 use super::connection::{Connection, SHORT_STALL_TIMEOUT, SMALL_OUTPUT, Stage};
 use crate::exchange::{Duplex, LazyTimer, budget, timeout};
 
@@ -56,6 +57,7 @@ pub(super) async fn with_timeouts<T>(
     let mut stage = pin!(stage);
     let mut changed = pin!(state.changed.notified());
     let mut generation = None;
+    let mut body_turn = BodyTurn::default();
     poll_fn(|cx| {
         if generation != Some(state.generation.load(SeqCst)) {
             changed.set(state.changed.notified());
@@ -70,7 +72,7 @@ pub(super) async fn with_timeouts<T>(
             return Poll::Ready(Err(give_way(connection)));
         }
         ready!(budget::poll_room(cx));
-        let polled = match stage.as_mut().poll(cx) {
+        let polled = match body_turn.poll(cx, connection, stage.as_mut()) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
             Poll::Pending => timeouts.poll(cx).map(Err),
         };

@@ -23,5 +23,5 @@ pub(crate) use process::{
 };
 pub(crate) use scheduling::ThreadProbe;
 pub(crate) use socket::{
-    defer_accept, has_peer_closed, inherited_sockets, readable, unacknowledged, unsent,
+    defer_accept, has_peer_closed, inherited_sockets, readable, receive, unacknowledged, unsent,
 };

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
+use tokio::io::ReadBuf;
 
 /// The listening sockets that systemd passed to this process. Only the first call gets them.
 pub(crate) fn inherited_sockets() -> Vec<Socket> {
@@ -36,6 +37,17 @@ pub(crate) fn defer_accept(listener: &Socket) -> io::Result<()> {
         )
     };
     if failed == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Reads into `buffer` without zeroing it, which would make all of it resident in an idle connection.
+pub(crate) fn receive(socket: &Socket, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
+    // SAFETY: `recv` writes only initialised bytes, from the start, and says how many.
+    unsafe {
+        let length = socket.recv(buffer.unfilled_mut())?;
+        buffer.assume_init(length);
+        buffer.advance(length);
+    }
+    Ok(())
 }
 
 /// How many bytes a TCP socket holds that it has had no room to send.
