@@ -116,6 +116,26 @@ pub(super) async fn refuse(
     }
 }
 
+/// Ends our side of an HTTP/2 connection. After a graceful end, a client that is behind closes
+/// first: at the end of input, Node drops what its app has yet to read of a finished stream.
+pub(super) async fn shut_down_last(
+    connection: &Connection,
+    mut stream: impl Duplex,
+    is_graceful: bool,
+) -> Result<(), Timeout> {
+    let stage = connection.stage.replace(Stage::Closing);
+    let shutting_down = async {
+        let is_behind = || is_behind(connection, true);
+        if is_graceful && is_behind() {
+            discard_while(&mut stream, LINGER_INTERVAL, is_behind).await;
+        }
+        let _ = stream.shutdown().await;
+    };
+    let result = with_timeouts(connection, shutting_down).await;
+    connection.stage.set(stage);
+    result
+}
+
 /// Sends what is buffered, and stays until a slow client has it all. With `linger`, also waits
 /// briefly for the client to close first. Input that meets a closed socket brings a reset, which
 /// destroys whatever the client has yet to read.
@@ -126,11 +146,7 @@ pub(super) async fn close(connection: &Connection, linger: bool) {
         Stage::Http2 | Stage::GoingAway | Stage::Tunnel
     );
     let mut socket = connection.socket.clone();
-    let is_behind = || {
-        connection.socket.written() > SMALL_OUTPUT
-            && (is_duplex || connection.socket.unsent() > 0)
-            && connection.is_catching_up()
-    };
+    let is_behind = || is_behind(connection, is_duplex);
     let closing = async {
         let is_shut_down = socket.has_buffered();
         if is_shut_down {
@@ -142,17 +158,27 @@ pub(super) async fn close(connection: &Connection, linger: bool) {
         if !is_shut_down {
             socket.shutdown().await?;
         }
-        let (mut sink, mut wait) = (io::sink(), LINGER_INTERVAL);
-        if linger {
-            wait = LINGER_TIMEOUT;
-        }
-        let mut discard = pin!(io::copy(&mut socket, &mut sink));
-        while timeout(wait, &mut discard).await.is_none() && is_behind() {
-            wait = LINGER_INTERVAL;
-        }
+        let wait = if linger { LINGER_TIMEOUT } else { LINGER_INTERVAL };
+        discard_while(&mut socket, wait, is_behind).await;
         io::Result::Ok(())
     };
     let _ = with_timeouts(connection, closing).await;
+}
+
+/// Whether the client may still be reading what it was sent.
+fn is_behind(connection: &Connection, is_duplex: bool) -> bool {
+    connection.socket.written() > SMALL_OUTPUT
+        && (is_duplex || connection.socket.unsent() > 0)
+        && connection.is_catching_up()
+}
+
+/// Discards input until the client closes: for `wait`, and then for as long as it `is_behind`.
+async fn discard_while(stream: &mut impl Duplex, mut wait: Duration, is_behind: impl Fn() -> bool) {
+    let mut sink = io::sink();
+    let mut discard = pin!(io::copy(stream, &mut sink));
+    while timeout(wait, &mut discard).await.is_none() && is_behind() {
+        wait = LINGER_INTERVAL;
+    }
 }
 
 struct Timeouts<'a> {

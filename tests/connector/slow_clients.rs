@@ -1,10 +1,11 @@
 //! A reply that the kernel has taken whole, long before its client reads it.
 
+use std::process::Command;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use crate::frames;
-use crate::support::{Client, Server, Signal, Site, certify, curl, eventually};
+use crate::support::{Client, Server, Signal, Site, certify, curl, eventually, run};
 
 const LENGTH: usize = 900 << 10;
 /// Longer than the idle time, the wait for the answer to a GOAWAY and the linger together.
@@ -62,4 +63,30 @@ fn curl_gets_all_of_it_over_tls_through_a_stop() {
         });
         server.stop();
     });
+}
+
+/// Stops the server, and reads so slowly that the end of the reply waits in Node's own buffer.
+const NODE_CLIENT: &str = r#"
+    const [url, pid] = process.argv.slice(1);
+    const session = require('http2').connect(url, { rejectUnauthorized: false });
+    const stream = session.request({ ':path': '/files/a' });
+    let read = 0;
+    stream.on('response', () => process.kill(pid));
+    stream.on('data', (chunk) => {
+        read += chunk.length;
+        stream.pause();
+        setTimeout(() => stream.resume(), 10);
+    });
+    process.on('exit', () => console.log(read));
+"#;
+
+#[test]
+fn node_gets_all_of_it_through_a_stop() {
+    let site = site(&format!("{OTHER}connector.other.tls = {{ cert = 'a.pem', key = 'a.key' }}"));
+    certify(&site, "a", "");
+    let mut server = site.start();
+    let url = format!("https://{}", server.address("other"));
+    let read = run(Command::new("node").args(["-e", NODE_CLIENT, &url, &server.pid().to_string()]));
+    assert_eq!(read.trim(), LENGTH.to_string());
+    assert_eq!(server.wait().code(), Some(0));
 }
