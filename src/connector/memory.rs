@@ -15,6 +15,7 @@ use futures_util::task::AtomicWaker;
 use http::Extensions;
 use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
 use crate::api::Result;
@@ -185,13 +186,14 @@ impl ConnectionMemory {
 
     /// Has a reply's body count until it is sent.
     pub fn charge_reply(&self, body: &mut ResponseBody, extensions: &Extensions, is_http1: bool) {
+        let memory = extensions.get().copied();
         match body {
             // It fits in the socket's buffer.
             ResponseBody::Full(bytes) if bytes.len() <= SMALL && is_http1 => {}
-            ResponseBody::Full(bytes) if bytes.len() <= SMALL => {
+            ResponseBody::Full(bytes) if bytes.len() <= SMALL && memory.is_none() => {
                 self.small_replies.update(|unsent| unsent + bytes.len());
             }
-            _ => self.charge_large_reply(body, extensions.get().copied(), is_http1),
+            _ => self.charge_large_reply(body, memory, is_http1),
         }
     }
 
@@ -202,18 +204,29 @@ impl ConnectionMemory {
         is_http1: bool,
     ) {
         let charge = |usage| Charge::new(self.account(), usage);
+        let share = |address, shared| {
+            let on_client = if is_http1 { 0 } else { QUEUED_STREAM };
+            (
+                charge(Usage { shared, on_client, ..Usage::default() }),
+                shared_charge(address, shared),
+            )
+        };
         *body = match (std::mem::take(body), memory) {
-            (ResponseBody::Full(bytes), Some(BodyMemory::Cached)) if !is_http1 => {
-                ResponseBody::Full(budget::attach(bytes, charge(Usage::on_client(QUEUED_STREAM))))
+            (ResponseBody::Full(bytes), _) if bytes.is_empty() => ResponseBody::Full(bytes),
+            (ResponseBody::Full(bytes), Some(BodyMemory::Cached { address, length })) => {
+                ResponseBody::Full(budget::attach(bytes, share(address, length)))
             }
-            (body, Some(BodyMemory::Cached)) => body,
+            (body, Some(BodyMemory::Cached { address, length })) => {
+                let charges = Arc::new(share(address, length));
+                let charge_chunk = move |bytes| budget::attach(bytes, charges.clone());
+                ResponseBody::stream(body.map_frame(move |frame| frame.map_data(&charge_chunk)))
+            }
             (ResponseBody::Full(bytes), _) if bytes.is_unique() => {
                 let charge = charge(Usage::on_client(bytes.len()));
                 ResponseBody::Full(budget::attach(bytes, charge))
             }
             (ResponseBody::Full(bytes), _) => {
-                let usage = Usage { shared: bytes.len(), ..Usage::default() };
-                let charges = (charge(usage), shared_charge(&bytes));
+                let charges = share(bytes.as_ptr().addr(), bytes.len());
                 ResponseBody::Full(budget::attach(bytes, charges))
             }
             (body, memory) => {
@@ -251,8 +264,8 @@ pub(super) fn http2_head_size(head: &Parts) -> usize {
     2 * bytes + head.headers.len() * HEADER_OVERHEAD
 }
 
-/// The one charge for bytes that an app may be sending to many clients. They are known by address.
-fn shared_charge(bytes: &Bytes) -> Arc<Charge> {
+/// The one charge for bytes that may be on their way to many clients.
+fn shared_charge(address: usize, length: usize) -> Arc<Charge> {
     type Charges = HashMap<(usize, usize), Weak<Charge>>;
     static CHARGES: LazyLock<Mutex<Charges>> = LazyLock::new(Mutex::default);
     let mut charges = CHARGES.lock();
@@ -261,9 +274,9 @@ fn shared_charge(bytes: &Bytes) -> Arc<Charge> {
         let live = charges.len();
         charges.reserve(live);
     }
-    let known = charges.entry((bytes.as_ptr().addr(), bytes.len())).or_default();
+    let known = charges.entry((address, length)).or_default();
     known.upgrade().unwrap_or_else(|| {
-        let charge = Arc::new(Charge::shared(bytes.len()));
+        let charge = Arc::new(Charge::shared(length));
         *known = Arc::downgrade(&charge);
         charge
     })

@@ -10,7 +10,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,8 @@ const MIN_CUT: usize = 8 << 10;
 const ONE_REQUEST: usize = 2 << 20;
 /// Unless use has grown, the accounts are gone through no more often than this.
 const SCAN_INTERVAL: Duration = Duration::from_millis(10);
+/// The function given to [`on_growth`] is called each time that use passes a multiple of this.
+const GROWTH_STEP: usize = 16 << 20;
 const WORTH_RELEASING: usize = 64 << 20;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -44,6 +46,8 @@ static USED: AtomicUsize = AtomicUsize::new(0);
 static ON_SERVER: AtomicUsize = AtomicUsize::new(0);
 /// The part of `ON_SERVER` that is request bodies.
 static BODIES: AtomicUsize = AtomicUsize::new(0);
+/// The part of `USED` that is [`Charge::shared`].
+static SHARED: AtomicUsize = AtomicUsize::new(0);
 /// The bytes of the [`FinishedReply`]s.
 static FINISHED: AtomicUsize = AtomicUsize::new(0);
 /// Since free memory was last given back.
@@ -52,6 +56,7 @@ static PEAK: AtomicUsize = AtomicUsize::new(0);
 static CLOSING: AtomicUsize = AtomicUsize::new(0);
 static CUTS: AtomicU64 = AtomicU64::new(0);
 static REFUSALS: AtomicU64 = AtomicU64::new(0);
+static ON_GROWTH: OnceLock<fn()> = OnceLock::new();
 static ACCOUNTS: Mutex<Accounts> =
     Mutex::new(Accounts { all: Vec::new(), last_scan: None, last_warning: None });
 
@@ -92,6 +97,11 @@ pub fn tidy() {
         PEAK.store(used, Relaxed);
         sys::release_free_memory();
     }
+}
+
+/// Has `give_way` called as use grows, so that a cache can shrink. It must not block.
+pub fn on_growth(give_way: fn()) {
+    ON_GROWTH.get_or_init(|| give_way);
 }
 
 /// Whether over half is in use. Buffers are then kept small, so that many more clients fit.
@@ -237,6 +247,8 @@ impl Charge {
         let old = std::mem::replace(&mut self.usage, new);
         if let Some(account) = &self.account {
             account.update(old, new);
+        } else {
+            replace(&SHARED, old.on_client, new.on_client);
         }
         replace(&BODIES, old.body, new.body);
         replace(&ON_SERVER, old.on_server, new.on_server);
@@ -244,6 +256,11 @@ impl Charge {
         let used = replace(&USED, old, new);
         if new > old {
             PEAK.fetch_max(used, Relaxed);
+            if used % GROWTH_STEP < new - old
+                && let Some(give_way) = ON_GROWTH.get()
+            {
+                give_way();
+            }
             enforce();
         }
     }
@@ -282,6 +299,7 @@ const CLOSED: u8 = 2;
 pub struct Account {
     /// With the shared bytes.
     on_client: AtomicUsize,
+    shared: AtomicUsize,
     on_server: AtomicUsize,
     pace: Mutex<Pace>,
     state: AtomicU8,
@@ -301,6 +319,7 @@ impl Account {
     pub fn open(waker: Waker) -> Arc<Self> {
         let account = Arc::new(Self {
             on_client: 0.into(),
+            shared: 0.into(),
             on_server: 0.into(),
             pace: Pace { kept_until: Instant::now(), kept_for: Duration::ZERO }.into(),
             state: OPEN.into(),
@@ -361,6 +380,7 @@ impl Account {
 
     fn update(&self, old: Usage, new: Usage) {
         replace(&self.on_server, old.on_server, new.on_server);
+        replace(&self.shared, old.shared, new.shared);
         let (old, new) = (old.on_client + old.shared, new.on_client + new.shared);
         let held = replace(&self.on_client, old, new);
         // A client is not behind for the time in which nothing waited on it.
@@ -411,12 +431,18 @@ fn enforce() {
     accounts.last_scan = Some((now, used));
     let holders = accounts.all.iter().filter_map(Weak::upgrade).map(|account| Holder {
         on_client: account.on_client(),
+        shared: account.shared.load(Relaxed),
         on_server: account.on_server.load(Relaxed),
         rank: account.rank(now),
         account,
     });
     let (open, closing): (Vec<_>, Vec<_>) = holders.partition(|holder| holder.account.is_open());
-    let mut left = Totals { used: USED.load(Relaxed), on_server: ON_SERVER.load(Relaxed) };
+    let all_shared: usize = open.iter().chain(&closing).map(|holder| holder.shared).sum();
+    let mut left = Totals {
+        used: USED.load(Relaxed),
+        on_server: ON_SERVER.load(Relaxed),
+        sharers: (all_shared as f64 / SHARED.load(Relaxed).max(1) as f64).max(1.0),
+    };
     closing.iter().for_each(|holder| left.subtract(holder));
     let cut = make_room(open, left, limit);
     if cut > 0 && accounts.last_warning.is_none_or(|at| now - at > WARNING_INTERVAL) {
@@ -434,6 +460,8 @@ fn enforce() {
 struct Holder {
     account: Arc<Account>,
     on_client: usize,
+    /// The part of `on_client` that others may hold too.
+    shared: usize,
     on_server: usize,
     rank: u64,
 }
@@ -441,11 +469,14 @@ struct Holder {
 struct Totals {
     used: usize,
     on_server: usize,
+    /// How many hold a shared byte, on average. Cutting one frees only its part.
+    sharers: f64,
 }
 
 impl Totals {
     fn subtract(&mut self, holder: &Holder) {
-        self.used = self.used.saturating_sub(holder.on_client + holder.on_server);
+        let own = holder.on_client.saturating_sub(holder.shared) + holder.on_server;
+        self.used = self.used.saturating_sub(own + (holder.shared as f64 / self.sharers) as usize);
         self.on_server = self.on_server.saturating_sub(holder.on_server);
     }
 

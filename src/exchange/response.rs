@@ -70,8 +70,8 @@ impl Body for ResponseBody {
 /// An extension of a response, for a body whose chunks do not show what it costs `buffer_memory`.
 #[derive(Clone, Copy)]
 pub enum BodyMemory {
-    /// Its bytes are the file cache's, which counts them.
-    Cached,
+    /// It keeps all of a cached file in memory, even if that is evicted.
+    Cached { address: usize, length: usize },
     /// Its large chunks may go to many clients, and their source counts them.
     Shared,
     /// It holds this many bytes more for as long as it lasts.

@@ -223,3 +223,33 @@ fn too_many_uploads_on_one_connection_get_503_and_nobody_is_cut() {
         assert_eq!(figure(&server, "cuts"), 0);
     }
 }
+
+/// Serves 128 MiB of files that can be cached, and gives their paths.
+fn with_many_files(conf: &str) -> (Server, Vec<String>) {
+    let site = Site::new(conf);
+    for number in 0..32 {
+        site.write(&format!("webapps/files/public/{number}"), vec![0; 4 << 20]);
+    }
+    (site.add_probe("probe").start(), (0..32).map(|number| format!("/files/{number}")).collect())
+}
+
+#[test]
+fn the_file_cache_makes_way_for_buffers() {
+    let (server, paths) = with_many_files("file_cache_size = '128MiB'");
+    let resident_mib = || server.proc_status("RssAnon") >> 10;
+    paths.iter().for_each(|path| assert_eq!(server.get(path).status, 200));
+    assert!(resident_mib() > 100);
+    let mut clients = stall(&server, "/probe/whole?bytes=8000000", 16);
+    assert!(figure(&server, "used_bytes") >= 128_000_000);
+    eventually("the files have left memory", || resident_mib() < 190);
+    assert!(clients.iter_mut().all(is_whole));
+}
+
+#[test]
+fn cached_files_count_while_they_wait_on_clients() {
+    let (server, paths) = with_many_files("buffer_memory = '32MiB'");
+    let mut clients = Vec::from_iter(paths.iter().flat_map(|path| stall(&server, path, 3)));
+    eventually("it is within the limit", || figure(&server, "used_bytes") <= 32 << 20);
+    assert!(!is_whole(&mut clients[0]));
+    assert!(is_whole(clients.last_mut().unwrap()));
+}

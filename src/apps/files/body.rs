@@ -56,7 +56,10 @@ impl Source {
     /// What its response has to tell the connector.
     pub fn memory(&self) -> Option<BodyMemory> {
         match self {
-            Self::Memory(content) => (content.len() > budget::SMALL).then_some(BodyMemory::Cached),
+            Self::Memory(content) => {
+                let (address, length) = (content.as_ptr().addr(), content.len());
+                (length > budget::SMALL).then_some(BodyMemory::Cached { address, length })
+            }
             Self::Disk(reader) => {
                 // With room for the chunk that is being read.
                 let encoder = if reader.encoder.is_some() { ENCODER_SIZE } else { 0 };

@@ -4,6 +4,8 @@
 //! drops it. So content that slow clients still hold counts even after it has been evicted. Room
 //! is made by a clock hand that goes round the shards and evicts what was not read since its last
 //! visit. Readers share their shard's lock, and nothing is freed while a lock is held.
+//!
+//! What is in use of `buffer_memory` comes off the limit, so that the two are never both full.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
@@ -14,7 +16,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use bytes::Bytes;
 use parking_lot::RwLock;
 
+use crate::exchange::budget;
+
 const SHARDS: usize = 64;
+/// Buffers leave a cache this much, so that the busiest files are still served from memory.
+const KEPT: usize = 16 << 20;
 
 /// Keys are hashes, which the caller makes unpredictable.
 pub struct Cache<T> {
@@ -81,9 +87,9 @@ impl<T> Cache<T> {
 
     /// Pays for `bytes`, evicting as needed. `None` if replies in progress leave no room.
     pub fn charge(&'static self, bytes: usize) -> Option<Charge> {
-        let most_before = self.limit.load(Relaxed).checked_sub(bytes)?;
-        let add = |used| (used <= most_before).then(|| used + bytes);
         for _ in 0..=2 * SHARDS {
+            let most_before = self.room().checked_sub(bytes)?;
+            let add = |used| (used <= most_before).then(|| used + bytes);
             if self.used.try_update(Relaxed, Relaxed, add).is_ok() {
                 return Some(Charge { bytes, account: &self.used });
             }
@@ -95,7 +101,22 @@ impl<T> Cache<T> {
 
     pub fn set_limit(&'static self, bytes: usize) {
         self.limit.store(bytes, Relaxed);
+        self.shrink();
+    }
+
+    /// Whether it holds more than buffers now leave it.
+    pub fn is_overfull(&self) -> bool {
+        self.used.load(Relaxed) > self.room()
+    }
+
+    /// Evicts until it is not overfull, or only replies in progress hold anything.
+    pub fn shrink(&'static self) {
         self.charge(0);
+    }
+
+    fn room(&self) -> usize {
+        let limit = self.limit.load(Relaxed);
+        limit.saturating_sub(budget::stats().used_bytes).max(limit.min(KEPT))
     }
 }
 

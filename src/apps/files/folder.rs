@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use http::header::{ACCEPT, ALLOW, RANGE, VARY};
@@ -29,7 +30,8 @@ use super::root::{Directory, Node, Root, is_hidden};
 use crate::api::pattern::extension;
 use crate::api::{CleanPath, Error, IndexFiles, PublicFiles, Result};
 use crate::exchange::compress::CompressionConfig;
-use crate::exchange::{ConnectionHandle, Response, add_slash, error_response};
+use crate::exchange::{ConnectionHandle, Response, add_slash, budget, error_response};
+use crate::sys;
 use crate::telemetry::Throttle;
 
 /// In milliseconds, as are an entry's times.
@@ -52,6 +54,30 @@ pub(super) static MISSES: Cache<Entry> = Cache::new(2 << 20);
 /// Sets the memory that the files of all apps may take. With 0, every request reads the disk.
 pub fn set_cache_size(bytes: usize) {
     FILES.set_limit(bytes);
+    budget::on_growth(shrink_cache);
+}
+
+/// Makes way for buffers, on a thread of its own: a burst fills them in a fraction of a second, and
+/// from other heaps than the files are in.
+fn shrink_cache() {
+    static IS_SHRINKING: AtomicBool = AtomicBool::new(false);
+    let shrink = || {
+        while FILES.is_overfull() {
+            let before = FILES.used.load(Relaxed);
+            FILES.shrink();
+            if FILES.used.load(Relaxed) >= before {
+                break;
+            }
+            sys::release_free_memory();
+        }
+        IS_SHRINKING.store(false, Relaxed);
+    };
+    if FILES.is_overfull()
+        && !IS_SHRINKING.swap(true, Relaxed)
+        && thread::Builder::new().name("file-cache".into()).spawn(shrink).is_err()
+    {
+        IS_SHRINKING.store(false, Relaxed);
+    }
 }
 
 /// One app's static files. Nothing outside the folder can be reached through it.

@@ -14,7 +14,7 @@ use super::requests::{WORKLOAD, ask_once, get, get_with, post};
 use super::results::{Expected, Results};
 use super::runner::{FaultRunner, Ordinary};
 use super::usage::limit;
-use crate::support::{Client, PATIENCE, Server, eventually};
+use crate::support::{Client, PATIENCE, Server, Site, eventually};
 
 const DATA_CAP_MIB: u64 = 1024;
 /// The cap counts each handler thread's whole stack, of which little is ever touched.
@@ -71,6 +71,7 @@ pub fn buffers(suite_run: &SuiteRun) {
         ("send 100 heads of 30 kB and no body", (40, 300), Stall::Http2(heads_without_bodies())),
         ("leave a whole 1 MB reply unread", (50, 2500), whole),
         ("leave 100 of 100 kB unread", (4, 200), unread("/probe/whole?bytes=100000")),
+        ("do so beside a full file cache", (4, 200), unread("/probe/whole?bytes=100000")),
         ("leave 100 of 15 kB unread", (20, 800), unread("/probe/whole?bytes=15000")),
         ("leave 100 streams of 500 kB unread", (2, 50), unread("/probe/stream?bytes=500000")),
         ("leave 100 proxied replies unread", (6, 50), unread("/child/whole?bytes=200000")),
@@ -87,6 +88,9 @@ pub fn buffers(suite_run: &SuiteRun) {
             Resource::Data,
             Some((DATA_CAP_MIB + suite_run.pick(12, 200) * STACK_MIB) << 20),
         );
+        if what.ends_with("cache") {
+            fill_file_cache(&site, &server, suite_run.pick(8, 256));
+        }
         let runner = FaultRunner::new(suite_run, &server, Ordinary::Handler);
         runner.run(|results| {
             let is_over = AtomicBool::new(false);
@@ -125,6 +129,13 @@ pub fn buffers(suite_run: &SuiteRun) {
 
 fn figure(server: &Server, name: &str) -> u64 {
     server.status()["buffer_memory"][name].as_u64().unwrap()
+}
+
+fn fill_file_cache(site: &Site, server: &Server, mib: usize) {
+    for number in 0..mib {
+        site.write(&format!("webapps/files/public/{number}.bin"), vec![0; 1 << 20]);
+        assert_eq!(server.get(&format!("/files/{number}.bin")).status, 200);
+    }
 }
 
 /// Waits until the crowd has made itself felt, and the server has taken in all that it will.
