@@ -112,15 +112,17 @@ fn error_pages_keep_the_status() {
 
 #[test]
 fn each_fault_is_one_line_of_the_log() {
-    logged("once");
+    logged("one-line");
     for client in both() {
         for (kind, cause) in
             [("error", r"disk\nERROR forged"), ("panic", "out of cheese"), ("stream", "mid-stream")]
         {
-            client.get(&format!("/fail/{kind}/once"));
-            let [line] = &logged("once")[..] else { panic!("not one line for {kind}") };
-            assert!(line.starts_with("ERROR ") && line.ends_with(cause), "{line}");
-            assert!(line.contains(&format!("GET /fail/{kind}/once failed")), "{line}");
+            client.get(&format!("/fail/{kind}/one-line"));
+            let [line] = &logged("one-line")[..] else { panic!("not one line for {kind}") };
+            // With RUST_BACKTRACE set, the frames follow a panic's cause.
+            let summary = line.split(r"\n   0: ").next().unwrap();
+            assert!(line.starts_with("ERROR ") && summary.ends_with(cause), "{line}");
+            assert!(line.contains(&format!("GET /fail/{kind}/one-line failed")), "{line}");
             assert_eq!(line.contains("probe.rs:"), kind != "error", "{line}");
         }
     }
