@@ -11,6 +11,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::{Error, Result, SessionStore};
+#[cfg(feature = "async")]
+use super::{StopSignal, blocking::BlockingExecutor, stop_signal::StopSource};
 
 /// An app's parameters, folders and shared state.
 pub struct Context {
@@ -83,6 +85,29 @@ impl Context {
         state.and_then(|state| state.downcast().ok()).ok_or_else(|| {
             Error::internal(format!("the app has no state of type {}", type_name::<T>()))
         })
+    }
+
+    /// In an async app, tells a task when the app is stopping. The stop waits for it to be dropped.
+    ///
+    /// # Panics
+    /// In a blocking app, which has [`on_stop`](super::App::on_stop).
+    #[cfg(feature = "async")]
+    pub fn stop_signal(&self) -> StopSignal {
+        self.state::<StopSource>().expect("only an async app has a stop signal").subscribe()
+    }
+
+    /// In an async app, runs `work` on the app's configured executor. The error is a 503 if the
+    /// executor refuses it, and a 500 if it panics. If the future is dropped first, it never starts.
+    ///
+    /// # Panics
+    /// In a blocking app, whose handlers are on that executor already.
+    #[cfg(feature = "async")]
+    pub async fn run_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let signal = self.stop_signal();
+        self.state::<BlockingExecutor>()?.run(work, signal).await
     }
 }
 

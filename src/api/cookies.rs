@@ -1,9 +1,11 @@
 //! Reading and setting cookies.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use cookie::SameSite;
 use http::HeaderValue;
+use percent_encoding::percent_decode;
 
 use super::{Error, Result, path, split_list};
 
@@ -77,5 +79,14 @@ pub fn split_cookies(line: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     split_list(line, b';').filter_map(|pair| {
         let mut halves = pair.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
         halves.next().zip(halves.next())
+    })
+}
+
+/// As [`split_cookies`], without quotes and percent-decoded.
+pub(super) fn decode_cookies(line: &[u8]) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+    split_cookies(line).map(|(name, value)| {
+        let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
+        let decode = |text| percent_decode(text).decode_utf8_lossy();
+        (decode(name), decode(unquoted.unwrap_or(value)))
     })
 }

@@ -11,6 +11,8 @@ use super::{Error, Result};
 thread_local! {
     /// Whether a panic on this thread would land in [`catch`].
     static CATCHING: Cell<bool> = const { Cell::new(false) };
+    /// Whether any other panic on this thread is logged.
+    static LOGGING: Cell<bool> = const { Cell::new(false) };
     /// Where the last such panic happened, which its payload does not say, and its backtrace.
     static PLACE: RefCell<(String, String)> = const { RefCell::new((String::new(), String::new())) };
 }
@@ -21,7 +23,8 @@ pub(crate) fn install_panic_hook() {
     INSTALL.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            let Some(location) = panic.location().filter(|_| CATCHING.get()) else {
+            let Some(location) = panic.location().filter(|_| CATCHING.get() || LOGGING.get())
+            else {
                 return previous(panic);
             };
             // It goes to the log with the error, since a write to standard error may block.
@@ -30,10 +33,21 @@ pub(crate) fn install_panic_hook() {
                 BacktraceStatus::Captured => format!("\n{backtrace}"),
                 _ => String::new(),
             };
+            if !CATCHING.get() {
+                let text = panic.payload_as_str().unwrap_or("no message");
+                let error = Error::internal(format!("panicked at {location}: {text}{backtrace}"));
+                return report(format_args!("a task"), &error);
+            }
             // The slot is gone only while the thread exits, and then the place is left out.
             let _ = PLACE.try_with(|place| place.replace((format!(" at {location}"), backtrace)));
         }));
     });
+}
+
+/// Sends this thread's panics to the log, for a runtime that catches them and says nothing.
+#[cfg(feature = "async")]
+pub(crate) fn log_panics_here() {
+    LOGGING.set(true);
 }
 
 /// Runs app code. A panic becomes a 500 whose cause gives its place and message.

@@ -8,4 +8,6 @@ pub use super::head::{RequestMeta, split_list};
 pub use super::live::{LiveCallbacks, LiveConnection, LiveLimits, LiveSender};
 pub use super::request::OwnedRequest;
 pub use super::response::{BodyWriter, Content, ErrorParts};
+#[cfg(feature = "async")]
+pub use super::service::runtime::start_service;
 pub use super::testing::client::start_client;

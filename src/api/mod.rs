@@ -1,4 +1,4 @@
-//! What an app is written against. Nothing here depends on tokio or hyper.
+//! What an app is written against. Without the `async` feature, nothing here depends on tokio.
 
 #[doc(hidden)]
 pub mod abi;
@@ -26,6 +26,15 @@ mod session;
 mod sse;
 pub mod testing;
 mod websocket;
+
+cfg_if::cfg_if! { if #[cfg(feature = "async")] {
+    mod blocking;
+    pub(crate) mod encoded_head;
+    pub mod service;
+    mod stop_signal;
+
+    pub use stop_signal::StopSignal;
+}}
 
 pub use app::App;
 pub use bytes::Bytes;

@@ -14,14 +14,14 @@ use bytes::Bytes;
 use http::header::SET_COOKIE;
 use http::request::Parts;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
-use percent_encoding::percent_decode;
 use serde::de::DeserializeOwned;
 
+use super::cookies::decode_cookies;
 use super::head::{Head, OwnedHead};
 use super::session::{self, SessionState};
 use super::{CleanPath, Context, Cookie, Error, Fields, Multipart, Peer, RequestBody};
 use super::{RequestMeta, Response, Result, Session, SessionStore, SessionView};
-use super::{fault, multipart, path, reply, split_cookies};
+use super::{fault, multipart, path, reply};
 
 /// How deep forwards and includes may nest. It stops a loop long before the stack runs out.
 const MAX_DEPTH: usize = 16;
@@ -324,11 +324,7 @@ impl Request {
 
     /// The decoded name and value of every cookie, in the order sent.
     pub fn cookies(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
-        self.header_lines("cookie").flat_map(split_cookies).map(|(name, value)| {
-            let unquoted = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\""));
-            let decode = |text| percent_decode(text).decode_utf8_lossy();
-            (decode(name), decode(unquoted.unwrap_or(value)))
-        })
+        self.header_lines("cookie").flat_map(decode_cookies)
     }
 
     /// Sets a cookie on whichever reply is sent, even an error page.

@@ -67,6 +67,12 @@ impl SessionState {
         store.apply(SessionOp::Close(id, changed.as_deref())).map(drop)
     }
 
+    /// Whether a session exists, so that storing a value asks nothing of the store.
+    #[cfg(feature = "async")]
+    pub fn is_held(&self) -> bool {
+        self.id.is_some()
+    }
+
     /// The cookie that brings the client up to date, if it needs one.
     pub fn cookie(&self) -> Option<Cookie> {
         self.is_cookie_stale.then(|| match &self.id {

@@ -1,8 +1,9 @@
-//! The entry points of a native app, and the macro that exports them.
+//! The entry points of a native app, and the macros that export them.
 //!
 //! Every one that can reach the app's own code runs inside [`Outcome::of`], which stops panics.
 
 use std::ffi::{OsStr, c_void};
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
 
@@ -10,9 +11,11 @@ use http::Method;
 
 use super::host::{self, LentHead, Output, Services, host};
 use super::{AppTable, Buffer, ForeignLive, Growable, HTTP_VERSIONS, Handle, HostTable, Outcome};
-use super::{Preamble, RawBody, RawEnvironment, RawRequest, Slice, content};
+use super::{
+    ForeignHost, ForeignService, Preamble, RawBody, RawEnvironment, RawRequest, Slice, content,
+};
 use crate::api::{App, BodyWriter, Content, Environment, Error, IndexFiles, Instance};
-use crate::api::{Request, Response, fault, start_app};
+use crate::api::{Request, Response, Result, fault, start_app};
 
 /// Up to this size, copying a body costs less than handing it over.
 const COPIED_UP_TO: usize = 2048;
@@ -33,6 +36,52 @@ const COPIED_UP_TO: usize = 2048;
 #[macro_export]
 macro_rules! export_app {
     ($app:expr) => {
+        $crate::export_table!($crate::abi::app_table($app));
+    };
+}
+
+/// Makes this library an async app, given an async function that returns its service.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use axum::{Router, routing::get};
+///
+/// async fn app(context: Arc<quaycat::Context>) -> quaycat::Result<Router> {
+///     Ok(Router::new().route("/hello", get(async || "Hello")))
+/// }
+///
+/// quaycat::export_service!(app);
+/// ```
+///
+/// The function runs on the app's own tokio runtime, each time that the app starts. It may return
+/// any cloneable tower `Service` over `http` types, and any error that can be displayed. The crate
+/// is set up as for [`export_app!`], and also turns on this crate's `async` feature.
+#[cfg(feature = "async")]
+#[macro_export]
+macro_rules! export_service {
+    ($app:expr) => {
+        $crate::export_table!($crate::abi::service_table(|environment, host| {
+            $crate::internal::start_service($app, environment, host)
+        }));
+    };
+}
+
+/// Needs the `async` feature.
+#[cfg(not(feature = "async"))]
+#[macro_export]
+macro_rules! export_service {
+    ($app:expr) => {
+        ::core::compile_error!(
+            "an async app needs features = [\"async\"] on the `quaycat` line of its Cargo.toml"
+        );
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_table {
+    ($table:expr) => {
         #[cfg(panic = "abort")]
         ::core::compile_error!(
             "a native app must unwind: with panic = \"abort\", one panic would end the whole server"
@@ -41,19 +90,37 @@ macro_rules! export_app {
         const _: () = {
             #[unsafe(export_name = "quaycat_app")]
             extern "C" fn quaycat_entry() -> &'static $crate::abi::AppTable {
-                $crate::abi::app_table($app)
+                $table
             }
         };
     };
 }
 
 static APP: OnceLock<fn() -> App> = OnceLock::new();
+static SERVICE: OnceLock<fn(Environment, ForeignHost) -> Result<ForeignService>> = OnceLock::new();
+
+const TABLE: AppTable = AppTable {
+    preamble: Preamble::of::<AppTable>(),
+    start,
+    has_route,
+    handle,
+    write_body,
+    stop: Some(stop),
+    start_service: None,
+};
 
 /// The table of this library, which serves `app`.
 pub fn app_table(app: fn() -> App) -> &'static AppTable {
-    const PREAMBLE: Preamble = Preamble::of::<AppTable>();
     APP.get_or_init(|| app);
-    &AppTable { preamble: PREAMBLE, start, has_route, handle, write_body, stop: Some(stop) }
+    &TABLE
+}
+
+/// The table of this library, which serves the async app that `start` starts.
+pub fn service_table(
+    start: fn(Environment, ForeignHost) -> Result<ForeignService>,
+) -> &'static AppTable {
+    SERVICE.get_or_init(|| start);
+    &AppTable { start_service: Some(start_service), ..TABLE }
 }
 
 /// What the container's handle on an instance points to.
@@ -66,17 +133,44 @@ unsafe extern "C" fn start(
     instance: &mut Handle,
 ) -> Outcome {
     Outcome::of(|| {
-        // SAFETY: a table of any version starts with a preamble.
-        let table: HostTable =
-            unsafe { Preamble::read(host, "the server", "the app") }.map_err(Error::internal)?;
-        // SAFETY: the table gives the size of the environment, which is lent for this call.
-        let environment =
-            unsafe { environment(&RawEnvironment::read(raw, table.environment_size), services) };
-        host::connect(table, &environment.name);
-        let app = APP.get().expect("only `app_table` gives out this entry");
+        let app = APP.get().ok_or(Error::internal("it is an async app: upgrade the server"))?;
+        // SAFETY: the table is static, and the environment is lent for this call.
+        let environment = unsafe { connect(host, raw, services) }?;
         *instance = Handle::new::<Exported>(start_app(app(), environment)?);
         Ok(())
     })
+}
+
+unsafe extern "C" fn start_service(
+    host: *const Preamble,
+    raw: *const RawEnvironment,
+    services: Handle,
+    container: ForeignHost,
+    started: &mut MaybeUninit<ForeignService>,
+) -> Outcome {
+    Outcome::of(|| {
+        let start = SERVICE.get().expect("only `service_table` gives out this entry");
+        // SAFETY: as in `start`.
+        started.write(start(unsafe { connect(host, raw, services) }?, container)?);
+        Ok(())
+    })
+}
+
+/// # Safety
+/// `host` must be the container's table, and everything that `raw` points to must be alive.
+unsafe fn connect(
+    host: *const Preamble,
+    raw: *const RawEnvironment,
+    services: Handle,
+) -> Result<Environment> {
+    // SAFETY: a table of any version starts with a preamble.
+    let table: HostTable =
+        unsafe { Preamble::read(host, "the server", "the app") }.map_err(Error::internal)?;
+    // SAFETY: the table gives the size of the environment.
+    let environment =
+        unsafe { environment(&RawEnvironment::read(raw, table.environment_size), services) };
+    host::connect(table, &environment.name);
+    Ok(environment)
 }
 
 /// # Safety

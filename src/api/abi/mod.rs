@@ -9,10 +9,14 @@
 mod entry;
 mod host;
 mod live;
+mod service;
 mod tables;
 mod values;
+mod waker;
 
-pub use entry::app_table;
+pub use entry::{app_table, service_table};
 pub use live::ForeignLive;
+pub use service::*;
 pub use tables::*;
 pub use values::{Buffer, Handle, Outcome, Slice};
+pub use waker::ForeignWaker;

@@ -17,7 +17,7 @@ use std::mem::MaybeUninit;
 
 use http::Version;
 
-use super::{Buffer, ForeignLive, Handle, Outcome, Slice};
+use super::{Buffer, ForeignHost, ForeignLive, ForeignService, Handle, Outcome, Slice};
 
 /// The one function that a native app exports. It returns the address of its [`AppTable`].
 pub const ENTRY_SYMBOL: &CStr = c"quaycat_app";
@@ -87,7 +87,7 @@ pub unsafe trait Growable: Sized {
 
 const WORD: usize = size_of::<usize>();
 
-// SAFETY: `stop` is an optional function.
+// SAFETY: `stop` and `start_service` are optional functions.
 unsafe impl Growable for AppTable {
     const FIRST_SIZE: usize = size_of::<Preamble>() + 4 * WORD;
 }
@@ -137,7 +137,18 @@ pub struct AppTable {
     pub write_body: unsafe extern "C" fn(writer: *mut c_void, out: *mut c_void) -> Outcome,
     /// Runs the stop hooks now, unless they have run. Handlers may still be running.
     pub stop: Option<unsafe extern "C" fn(instance: *mut c_void) -> Outcome>,
+    /// Set by an async app, which has no use for the other entries.
+    pub start_service: Option<StartService>,
 }
+
+/// As `start`, for an async app.
+pub type StartService = unsafe extern "C" fn(
+    host: *const Preamble,
+    environment: *const RawEnvironment,
+    services: Handle,
+    container: ForeignHost,
+    started: &mut MaybeUninit<ForeignService>,
+) -> Outcome;
 
 /// What the app calls.
 #[repr(C)]

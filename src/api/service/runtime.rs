@@ -1,0 +1,143 @@
+//! Starts an async app on a runtime of its own, and stops it.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use axum::Router;
+use tokio::runtime::{Builder, Runtime};
+
+use super::HttpService;
+use super::request::RequestBuilder;
+use super::task::Dispatcher;
+use super::workers::{Workers, lock};
+use crate::api::abi::{AsyncApp, AsyncHost, ForeignHost, ForeignService};
+use crate::api::blocking::BlockingExecutor;
+use crate::api::stop_signal::{Phase, StopSource};
+use crate::api::{Context, Environment, Error, Result, fault};
+
+/// How long a stop waits for tasks that hold no signal. Some never end, such as a pool's own.
+const TASK_GRACE: Duration = Duration::from_secs(1);
+/// How long it then waits for threads that are in the middle of a call.
+const THREAD_GRACE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Runs `app` to get its service. It blocks, and must not be called from inside a runtime.
+pub fn start_service<F, S, E>(
+    app: impl FnOnce(Arc<Context>) -> F,
+    environment: Environment,
+    host: ForeignHost,
+) -> Result<ForeignService>
+where
+    F: Future<Output = Result<S, E>>,
+    S: HttpService,
+    E: Display,
+{
+    fault::install_panic_hook();
+    let (host, workers) = (Arc::new(host), Arc::default());
+    let runtime = build_runtime(&environment.name, &host, &workers)?;
+    let (handle, source) = (runtime.handle().clone(), StopSource::default());
+    let owner =
+        RuntimeOwner { runtime: Some(runtime).into(), source, timeout: host.stop_timeout() };
+    let mut context =
+        Context { environment, states: Default::default(), limits: Default::default() };
+    context.set_state(owner.source.clone());
+    context.set_state(BlockingExecutor { host: host.clone(), runtime: handle.clone() });
+    let context = Arc::new(context);
+    let start = async {
+        let started = app(context.clone()).await;
+        let mut service = started.map_err(|error| Error::internal(format!("{error:#}")))?;
+        // As `axum::serve` does, so that its handlers are not boxed again for each request.
+        if let Some(router) = (&mut service as &mut dyn Any).downcast_mut::<Router>() {
+            *router = mem::take(router).with_state(());
+        }
+        Ok((service, RequestBuilder::new(context).await?))
+    };
+    let (service, builder) = fault::catch(|| handle.block_on(start))?;
+    let service = Some(service).into();
+    let dispatcher = Dispatcher { service, builder, host, runtime: handle, panicked: 0.into() };
+    Ok(ForeignService::new(RunningService { dispatcher: dispatcher.into(), workers, owner }))
+}
+
+fn build_runtime(
+    app: &str,
+    host: &Arc<ForeignHost>,
+    workers: &Arc<Mutex<Workers>>,
+) -> io::Result<Runtime> {
+    let (app, started) = (app.to_owned(), AtomicUsize::new(0));
+    let (host, workers) = (host.clone(), workers.clone());
+    Builder::new_multi_thread()
+        .enable_all()
+        .worker_threads(host.worker_threads)
+        .thread_name_fn(move || format!("{app}-async-{}", started.fetch_add(1, Relaxed) + 1))
+        .on_thread_start(move || {
+            fault::log_panics_here();
+            lock(&workers).add_this_thread();
+        })
+        .on_thread_park(move || host.before_park())
+        .build()
+}
+
+/// Stops the runtime when it is dropped, as after a start that failed halfway.
+struct RuntimeOwner {
+    runtime: Mutex<Option<Runtime>>,
+    source: StopSource,
+    timeout: Duration,
+}
+
+impl RuntimeOwner {
+    fn stop(&self) {
+        let Some(runtime) = lock(&self.runtime).take() else { return };
+        self.source.advance(Phase::Stopping);
+        let since = Instant::now();
+        let has_tasks = || since.elapsed() < TASK_GRACE && runtime.metrics().num_alive_tasks() > 0;
+        while since.elapsed() < self.timeout && (self.source.is_awaited() || has_tasks()) {
+            thread::sleep(POLL_INTERVAL);
+        }
+        if self.source.is_awaited() {
+            let timeout = self.timeout;
+            log::warn!(target: "app", "a task had not finished after {timeout:?} (stop_timeout), and is ended");
+        }
+        runtime.shutdown_timeout(THREAD_GRACE);
+    }
+}
+
+impl Drop for RuntimeOwner {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct RunningService<S> {
+    dispatcher: Arc<Dispatcher<S>>,
+    workers: Arc<Mutex<Workers>>,
+    owner: RuntimeOwner,
+}
+
+impl<S: HttpService> AsyncApp for RunningService<S> {
+    fn spawn_task(&self) {
+        self.dispatcher.spawn_task();
+    }
+
+    fn begin_drain(&self) {
+        self.owner.source.advance(Phase::Draining);
+    }
+
+    fn stop(&self) {
+        // First, since a task may be waiting for its channel to close, and state may hold a signal.
+        let (service, entered) =
+            (lock(&self.dispatcher.service).take(), self.dispatcher.runtime.enter());
+        fault::contain("dropping the service", || drop(service));
+        drop(entered);
+        self.owner.stop();
+    }
+
+    fn sample(&self) -> Vec<u8> {
+        let mut sample = lock(&self.workers).sample(&self.dispatcher.runtime.metrics());
+        sample.panicked = self.dispatcher.panicked.load(Relaxed);
+        serde_json::to_vec(&sample).expect("it has only numbers and text")
+    }
+}
