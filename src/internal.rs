@@ -31,5 +31,6 @@ pub fn load_library(
     environment: Environment,
 ) -> crate::Result<Box<dyn Instance>> {
     let spec = crate::apps::AppSpec { may_overlap: true, ..Default::default() };
-    crate::apps::native::load(file, environment, &spec).map_err(crate::Error::internal)
+    let library = crate::apps::native::load(file, &environment, &spec);
+    library.and_then(|library| library.start(environment)).map_err(crate::Error::internal)
 }

@@ -1,4 +1,4 @@
-//! An app whose blocking handlers run in this process.
+//! An app whose code runs in this process.
 
 use std::ffi::OsString;
 use std::io;
@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::async_app::RunningAsyncApp;
 use super::blocking::{BlockingService, Executors};
 use super::builtin::Builtin;
 use super::root::AppRoot;
-use super::{AppSpec, RunningCode, SharedConfig, StartContext, native};
-use crate::api::{App, Instance, start_app};
+use super::{AppFactory, AppSpec, RunningCode, SharedConfig, StartContext, native};
+use crate::api::{Instance, start_app};
 use crate::exchange::{InFlight, Service};
-
-/// Makes an app that is compiled into the server, each time that it starts.
-pub type AppFactory = Arc<dyn Fn() -> App + Send + Sync>;
 
 /// Where an app's handlers come from.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,20 +45,54 @@ impl Handlers {
         if let Some(root) = &root {
             environment.root = root.path.clone();
         }
+        let spec = &context.spec;
         let failed = |error: crate::Error| io::Error::other(error.to_string());
-        let instance = match self {
-            Self::Builtin(builtin) => start_app(builtin.app(), environment).map_err(failed)?,
-            Self::Native(file) => native::load(file.as_ref(), environment, &context.spec)?,
-            Self::Embedded(factory) => start_app(factory(), environment).map_err(failed)?,
+        let factory = match self {
+            Self::Builtin(builtin) => builtin.factory(),
+            Self::Embedded(factory) => factory.clone(),
+            Self::Native(file) => {
+                let library = native::load(file.as_ref(), &environment, spec)?;
+                if library.is_async() {
+                    let start = |host| library.start_service(environment, host);
+                    return RunningAsyncApp::start(spec, shared, root, start);
+                }
+                return Ok(self.running(library.start(environment)?, spec, shared, root));
+            }
         };
-        Ok(Box::new(RunningHandlers {
-            name: context.spec.name.clone(),
-            executor: context.spec.executor.clone(),
+        match factory {
+            AppFactory::Blocking(make) => Ok(self.running(
+                start_app(make(), environment).map_err(failed)?,
+                spec,
+                shared,
+                root,
+            )),
+            AppFactory::Async(start) => RunningAsyncApp::start(spec, shared, root, |host| {
+                Ok(Arc::new(start(environment, host).map_err(failed)?))
+            }),
+        }
+    }
+
+    fn running(
+        &self,
+        instance: Box<dyn Instance>,
+        spec: &AppSpec,
+        shared: &SharedConfig,
+        root: Option<AppRoot>,
+    ) -> Box<dyn RunningCode> {
+        if spec.async_config.is_set {
+            let name = &spec.name;
+            tracing::warn!(
+                "{name} is not an async app, so `worker_threads` and `max_in_flight` do nothing"
+            );
+        }
+        Box::new(RunningHandlers {
+            name: spec.name.clone(),
+            executor: spec.executor.clone(),
             executors: shared.executors.clone(),
             is_placeholder: matches!(self, Self::Builtin(Builtin::Welcome)),
             instance: instance.into(),
             _root: root,
-        }))
+        })
     }
 }
 

@@ -3,20 +3,25 @@
 //! [`Code`] says what an app is. Starting it gives a [`RunningCode`], which a [`WebApp`] joins with
 //! the app's files and mounts.
 
+pub mod async_app;
 pub mod blocking;
 pub mod builtin;
 mod code;
+mod factory;
 pub mod files;
 mod handlers;
 pub mod native;
+mod pipe;
 pub mod process;
 pub mod proxy;
 mod root;
 mod scratch;
+mod tunnel;
 mod web_app;
 
 pub use code::Code;
-pub use handlers::{AppFactory, Handlers};
+pub use factory::AppFactory;
+pub use handlers::Handlers;
 pub use scratch::Scratch;
 pub use web_app::{AppSpec, ProcessState, ProcessStatus, RunningCode, StartContext, WebApp};
 pub use web_app::{ChildConfig, SharedConfig};

@@ -10,8 +10,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
+use super::async_app::AsyncConfig;
 use super::blocking::{ExecutorStats, Executors};
-use super::files::{FileService, FilesConfig, PublicFolder};
+use super::files::{FileService, FilesAfter, FilesConfig, PublicFolder};
 use super::scratch::Scratch;
 use crate::api::{Environment, PublicFiles, SessionStore};
 use crate::config::Document;
@@ -26,6 +27,14 @@ pub trait RunningCode: Send + Sync {
     /// A service under the conf in force. It and all that it has open must hold `in_flight`.
     fn service(&self, shared: &SharedConfig, in_flight: InFlight) -> Box<dyn Service>;
 
+    /// Whether it is an async app, which cannot say beforehand which paths it has routes for.
+    fn is_async(&self) -> bool {
+        false
+    }
+
+    /// Says that the version has been replaced or is being stopped. It must not block.
+    fn begin_drain(&self) {}
+
     /// Stops the app now, though requests are still open. Their guards have expired. It may block.
     fn abort(&self) {}
 
@@ -38,9 +47,9 @@ pub trait RunningCode: Send + Sync {
         None
     }
 
-    /// The figures of an executor that is the app's own.
-    fn executor_stats(&self) -> Option<ExecutorStats> {
-        None
+    /// The names and figures of the executors that are the app's own.
+    fn executor_stats(&self) -> Vec<(String, ExecutorStats)> {
+        Vec::new()
     }
 
     /// Resolves once the work that holds no `InFlight` guard, as in another process, has ended.
@@ -88,6 +97,7 @@ pub struct AppSpec {
     pub temp_dir: OsString,
     pub executor: String,
     pub max_body_size: Option<u64>,
+    pub async_config: AsyncConfig,
     /// Whether it may run beside another build of itself, in one process.
     pub may_overlap: bool,
     /// Whether its library is a copy that nothing will change. Loading it then writes nothing, so a
@@ -164,8 +174,15 @@ impl WebApp {
 
     /// The app as requests reach it under this conf. It may block.
     pub fn mount(&self, shared: &SharedConfig, telemetry: &Telemetry) -> Mount {
-        let code = self.with_code(|code| Some(code.service(shared, self.drain.guard())));
         let files = self.public_folder(shared);
+        let code = self.with_code(|code| {
+            let service = code.service(shared, self.drain.guard());
+            Some(if code.is_async() && files.is_some() {
+                Box::new(FilesAfter(service))
+            } else {
+                service
+            })
+        });
         Mount {
             name: self.spec.name.clone(),
             context_path: self.spec.context_path.clone(),
@@ -193,9 +210,13 @@ impl WebApp {
         self.with_code(RunningCode::process)
     }
 
-    /// The name and figures of an executor that is the app's own.
-    pub fn executor_stats(&self) -> Option<(String, ExecutorStats)> {
-        self.with_code(|code| code.executor().zip(code.executor_stats()))
+    pub fn is_async(&self) -> bool {
+        self.with_code(|code| Some(code.is_async())).unwrap_or_default()
+    }
+
+    /// The names and figures of the executors that are the app's own.
+    pub fn executor_stats(&self) -> Vec<(String, ExecutorStats)> {
+        self.with_code(|code| Some(code.executor_stats())).unwrap_or_default()
     }
 
     pub fn has_scratch(&self) -> bool {
@@ -209,6 +230,9 @@ impl WebApp {
     /// Asks long-lived responses to end.
     pub fn begin_drain(&self) {
         self.drain.begin();
+        if let Some(code) = &*self.code.read() {
+            code.begin_drain();
+        }
     }
 
     /// Resolves once no mount of it is left, and its last request has ended.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::AppName;
+use crate::apps::async_app::AsyncConfig;
 use crate::apps::builtin::Builtin;
 use crate::apps::process::CommandConfig;
 use crate::apps::process::isolation::IsolationConfig;
@@ -99,10 +100,10 @@ impl DeployConfig {
         self.sections.values().any(|section| section.document.part("upstream").is_some())
     }
 
-    /// The apps that the conf sets to the built-in workload.
+    /// The apps that the conf sets to a built-in workload.
     pub fn workloads(&self) -> impl Iterator<Item = &AppName> {
         self.sections.iter().filter_map(|(name, section)| {
-            (section.document.word("builtin")? == "workload").then_some(name)
+            section.document.word("builtin")?.ends_with("workload").then_some(name)
         })
     }
 
@@ -166,6 +167,7 @@ pub struct AppConfig {
     pub staging: Option<IsolationConfig>,
     pub executor: String,
     pub max_body_size: Option<u64>,
+    pub async_config: AsyncConfig,
     pub params: BTreeMap<String, String>,
     pub files: files::FilesConfig,
     pub sessions: sessions::AppSessionsConfig,
@@ -212,6 +214,11 @@ impl AppConfig {
         let staging = IsolationConfig::for_redeploy(table)?;
         Ok(Self {
             staging: Some(staging).filter(|_| may_overlap != Some(true)),
+            async_config: if upstream.is_none() {
+                AsyncConfig::read(table)?
+            } else {
+                Default::default()
+            },
             builtin,
             upstream,
             isolation: IsolationConfig::read(table)?,

@@ -164,6 +164,7 @@ impl Starter {
             temp_dir: temp_dir.into(),
             executor: config.executor,
             max_body_size: config.max_body_size,
+            async_config: config.async_config,
             has_private_library: false,
             may_overlap: config.staging.is_none(),
         };

@@ -11,8 +11,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
-use http_body::Body;
+use http::{HeaderMap, StatusCode};
+use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -26,6 +26,11 @@ use crate::api::{Error, Result};
 /// The most that is read and thrown away to keep a connection open, and the time allowed for it.
 const DISCARD_BYTES: u64 = 2 << 20;
 const DISCARD_TIME: Duration = Duration::from_secs(5);
+
+/// A reader that waits for more of a body is taken to hold what it has read, as a form's or an
+/// upload's parser does. It is taken to hold less of a body that is too long to be read whole.
+const READ_WHOLE: u64 = 2 << 20;
+const HELD_OF_LONGER: u64 = 256 << 10;
 
 /// Stands for a remainder that is unknown or may never come.
 const UNKNOWN: u64 = u64::MAX;
@@ -50,21 +55,20 @@ impl BodySource {
         }
     }
 
-    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, ()>>> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ()>>> {
         match self {
-            Self::Http1(incoming) => Pin::new(incoming)
-                .poll_frame(cx)
-                .map_ok(|frame| frame.into_data().unwrap_or_default())
-                .map_err(drop),
+            Self::Http1(incoming) => Pin::new(incoming).poll_frame(cx).map_err(drop),
             Self::Http2 { stream, remaining, first_read } => {
                 if let Some(first_read) = first_read.take() {
                     let _ = first_read.send(());
                 }
-                stream.poll_data(cx).map_err(drop).map_ok(|chunk| {
-                    let _ = stream.flow_control().release_capacity(chunk.len());
-                    *remaining = remaining.map(|left| left.saturating_sub(chunk.len() as u64));
-                    chunk
-                })
+                let Some(chunk) = ready!(stream.poll_data(cx).map_err(drop)?) else {
+                    let trailers = ready!(stream.poll_trailers(cx)).map_err(drop).transpose();
+                    return Poll::Ready(trailers.map(|trailers| trailers.map(Frame::trailers)));
+                };
+                let _ = stream.flow_control().release_capacity(chunk.len());
+                *remaining = remaining.map(|left| left.saturating_sub(chunk.len() as u64));
+                Poll::Ready(Some(Ok(Frame::data(chunk))))
             }
         }
     }
@@ -82,7 +86,10 @@ pub struct IncomingBody {
     pub awaits_continue: bool,
     failure: Option<(StatusCode, String)>,
     pub progress: BodyProgress,
-    io_thread: Handle,
+    /// Set, if the client sent any, once the body has ended.
+    pub trailers: Option<Box<HeaderMap>>,
+    /// The runtime of its connection.
+    pub io_thread: Handle,
     /// For an HTTP/2 receive window of this size.
     window: Option<(Charge, u64)>,
 }
@@ -132,6 +139,7 @@ impl IncomingBody {
             awaits_continue,
             failure: None,
             progress: BodyProgress(Arc::new(progress)),
+            trailers: None,
             io_thread: Handle::current(),
             window: None,
         }
@@ -152,6 +160,20 @@ impl IncomingBody {
     /// How many bytes are still to come, if the client declared a length.
     pub fn remaining(&self) -> Option<u64> {
         self.incoming.as_ref()?.remaining()
+    }
+
+    /// Whether it is known, without another poll, that nothing is to come.
+    pub fn is_at_end(&self) -> bool {
+        match &self.incoming {
+            Some(BodySource::Http2 { stream, .. }) => stream.is_end_stream(),
+            _ => self.remaining() == Some(0),
+        }
+    }
+
+    /// How much of it the app that reads it is taken to hold.
+    pub fn held_by_reader(&self) -> usize {
+        let is_read_whole = self.remaining().is_some_and(|left| self.received + left <= READ_WHOLE);
+        self.received.min(if is_read_whole { READ_WHOLE } else { HELD_OF_LONGER }) as usize
     }
 
     /// Sets the size limit, and fails at once if the declared length is over it, or if
@@ -186,12 +208,15 @@ impl IncomingBody {
                 return Poll::Ready(Err(Error::new(*status, reason)));
             }
             let Some(incoming) = &mut self.incoming else { return Poll::Ready(Ok(None)) };
-            let polled = incoming.poll_data(cx);
+            let polled = incoming.poll_frame(cx);
             let mut since = self.progress.0.awaited_since.lock();
             *since = polled.is_pending().then(|| since.unwrap_or_else(Instant::now));
             drop(since);
             let chunk = match ready!(polled) {
-                Some(Ok(chunk)) => chunk,
+                Some(Ok(frame)) => frame.into_data().unwrap_or_else(|frame| {
+                    self.trailers = frame.into_trailers().ok().map(Box::new);
+                    Bytes::new()
+                }),
                 Some(Err(())) => {
                     let reason = "the request body is malformed or was cut short";
                     return Poll::Ready(Err(self.fail(StatusCode::BAD_REQUEST, reason.into())));
@@ -243,8 +268,9 @@ impl Drop for IncomingBody {
         {
             let progress = self.progress.clone();
             self.io_thread.spawn(async move {
-                let discard =
-                    async { while let Some(Ok(_)) = poll_fn(|cx| incoming.poll_data(cx)).await {} };
+                let discard = async {
+                    while let Some(Ok(_)) = poll_fn(|cx| incoming.poll_frame(cx)).await {}
+                };
                 // On a timeout the body is dropped, which ends its connection or stream.
                 let _ = timeout(DISCARD_TIME, discard).await;
                 progress.0.remaining.store(0, Relaxed);

@@ -119,6 +119,9 @@ pub struct PublicFile {
     pub path: String,
     pub request: Parts,
     pub overlay: http::response::Parts,
+    /// The 404 is the app's own, and may be an API's answer. So only a browser that asks for a page
+    /// gets a single-page app's fallback in its place.
+    pub is_optional: bool,
 }
 
 impl From<PublicFile> for Response {

@@ -85,7 +85,7 @@ impl QueueWait {
         Duration::from_secs(10),
     ];
 
-    pub(super) fn record(&mut self, wait: Duration) {
+    pub(crate) fn record(&mut self, wait: Duration) {
         let bucket = Self::BOUNDS.iter().take_while(|bound| wait > **bound).count();
         self.counts[bucket] += 1;
         self.sum = self.sum.saturating_add(wait);

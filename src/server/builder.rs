@@ -1,6 +1,7 @@
 //! A server inside a program, and setting one up from code.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use socket2::Socket;
 use super::reload::Outcome;
 use super::state::ServerState;
 use super::{ConfSource, ServerError, admin, connectors, housekeeping, run};
-use crate::api::App;
+use crate::api::service::HttpService;
+use crate::api::{App, Context};
 use crate::apps::AppFactory;
 use crate::config::Span;
 use crate::deploy::{self, AppName};
@@ -95,7 +97,21 @@ impl ServerBuilder {
     /// Serves an app at `/NAME`, or at `/` if it is named `ROOT`. `[app.NAME]` applies to it.
     /// `make` is called each time that the app starts.
     pub fn app(mut self, name: &str, make: impl Fn() -> App + Send + Sync + 'static) -> Self {
-        self.apps.push((name.into(), Arc::new(make)));
+        self.apps.push((name.into(), AppFactory::blocking(make)));
+        self
+    }
+
+    /// As [`app`](Self::app), for an async app: `make` is what
+    /// [`export_service!`](crate::export_service) takes.
+    pub fn service<F, S: HttpService, E: Display>(
+        mut self,
+        name: &str,
+        make: impl Fn(Arc<Context>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<S, E>>,
+    {
+        self.apps.push((name.into(), AppFactory::service(make)));
         self
     }
 

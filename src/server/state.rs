@@ -230,8 +230,8 @@ impl ServerState {
         self.connectors.lock().endpoints()
     }
 
-    /// Every executor's figures, by name, which is `NAME/APP` for an isolated app's. The requests
-    /// of a version that is draining are among those `running`. It waits for no executor.
+    /// Every executor's figures, by name, which is `NAME/APP` for an isolated app's and
+    /// `async:APP` for an async app's runtime. The requests of a version that is draining are among those `running`. It waits for no executor.
     pub fn executors(&self) -> BTreeMap<String, ExecutorStats> {
         let (current, snapshot) = (self.current.load_full(), self.deployer.snapshot());
         let own = current.shared.executors.all().into_iter();
@@ -239,7 +239,7 @@ impl ServerState {
             own.map(|(name, executor)| (name, executor.stats())).collect();
         let serving = snapshot.apps.iter().filter_map(|app| app.app.as_ref());
         let versions = serving.chain(snapshot.draining.iter().map(|draining| &draining.app));
-        for (name, figures) in versions.filter_map(|app| app.executor_stats()) {
+        for (name, figures) in versions.flat_map(|app| app.executor_stats()) {
             let newer = all.remove(&name).into_iter();
             all.extend(
                 newer.chain([figures]).reduce(ExecutorStats::with_older).map(|it| (name, it)),

@@ -22,4 +22,4 @@ pub use http_service::HttpService;
 pub use request_context::RequestContext;
 pub use session::Session;
 #[cfg(feature = "server")]
-pub(crate) use workers::{BlockedWorker, RuntimeSample};
+pub(crate) use workers::{BlockedWorker, RuntimeSample, describe};

@@ -68,7 +68,7 @@ pub(super) fn current_request() -> Option<String> {
 }
 
 /// The method and path in an encoded head. It leaves out the query.
-pub(super) fn describe(head: &[u8]) -> String {
+pub fn describe(head: &[u8]) -> String {
     let field = |wanted| fields(head).find(|(tag, _)| *tag == wanted).map(|(_, value)| value);
     let target = field(tag::URI).or(field(tag::TARGET)).unwrap_or_default();
     let target = http::Uri::try_from(target).unwrap_or_default();

@@ -151,6 +151,10 @@ impl NamedExecutor {
         }
     }
 
+    pub fn settings(&self) -> Settings {
+        self.current.load().settings()
+    }
+
     /// The pool that takes new requests.
     pub(super) fn current(&self) -> Executor {
         Executor::clone(&self.current.load())

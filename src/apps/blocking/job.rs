@@ -19,9 +19,9 @@ use parking_lot::Mutex;
 
 use super::app::{BlockingApp, clean_up};
 use super::live::LiveResponse;
-use super::pipe::Pipe;
 use super::response_writer::{self, ResponseWriter, Written};
 use crate::api::{BodyWriter, Content, Error, OwnedRequest};
+use crate::apps::pipe::Pipe;
 use crate::exchange::budget::FinishedReply;
 use crate::exchange::compress::{ENCODER_SIZE, Negotiated};
 use crate::exchange::{ConnectionHandle, PublicFile, Response, ResponseBody, refuse};
@@ -184,7 +184,7 @@ impl Job {
         let response = match body.into_content() {
             Content::Full(bytes) => Response::from_parts(head, ResponseBody::Full(bytes)),
             Content::Public(path) => {
-                PublicFile { path, request: take_head()?, overlay: head }.into()
+                PublicFile { path, request: take_head()?, overlay: head, is_optional: false }.into()
             }
             Content::Stream(_) if take_head()?.method == Method::HEAD => {
                 response_writer::without_body(head)
@@ -238,7 +238,7 @@ impl Task for Job {
     fn finish(&self, outcome: Outcome) {
         let mut state = self.state.lock();
         match (state.stream.take(), outcome) {
-            (Some((pipe, Some(tail))), _) => pipe.finish(tail),
+            (Some((pipe, Some(tail))), _) => pipe.finish(tail, None),
             (Some((pipe, None)), _) => pipe.cut(),
             (None, Outcome::Completed) => {}
             (None, Outcome::Panicked) => state.output = Some(internal_error()),

@@ -9,13 +9,14 @@ mod app;
 mod executors;
 mod job;
 mod live;
-mod pipe;
 mod request_body;
 mod response_writer;
 mod service;
+mod work;
 
 pub use executors::{
     Dispatcher, ExecutorConfig, ExecutorStats, Executors, NamedExecutor, read_executor,
     read_executors,
 };
 pub use service::BlockingService;
+pub use work::WorkSubmitter;

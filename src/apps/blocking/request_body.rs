@@ -27,10 +27,6 @@ const LONG_PAUSE: Duration = Duration::from_secs(1);
 /// An upload is too slow once it is [`MAX_LAG`] behind this many bytes a second.
 const MIN_RATE: f64 = 8192.0;
 const MAX_LAG: Duration = Duration::from_secs(5);
-/// A handler that waits for more of a body is taken to hold what it has read, as a form's or an
-/// upload's parser does. It is taken to hold less of a body that is too long to be read whole.
-const READ_WHOLE: u64 = 2 << 20;
-const HELD_OF_LONGER: u64 = 256 << 10;
 
 /// Buffers a small body whole. Any other streams, which makes `class` that of a long task.
 pub(super) async fn receive(
@@ -60,7 +56,6 @@ async fn buffer(
     let mut length = 0;
     let new_charge = || Charge::new(connection.account(), Usage::default());
     let mut charge = None;
-    let is_read_whole = body.remaining().is_some_and(|length| length <= READ_WHOLE);
     // Polling would send `100 Continue` before the app has had the chance to refuse.
     while !body.awaits_continue && length <= BUFFERED {
         let chunk = {
@@ -101,8 +96,6 @@ async fn buffer(
         class: long,
         lag: Duration::ZERO,
         charge: new_charge(),
-        read: length,
-        most_held: if is_read_whole { READ_WHOLE } else { HELD_OF_LONGER },
     };
     Ok(RequestBody::streaming(chunks.into_iter().map(Ok).chain(tail)))
 }
@@ -141,8 +134,6 @@ struct BlockingBody {
     lag: Duration,
     /// For what the handler holds while it waits.
     charge: Charge,
-    read: u64,
-    most_held: u64,
 }
 
 impl Iterator for BlockingBody {
@@ -158,7 +149,7 @@ impl Iterator for BlockingBody {
             if let Poll::Ready(chunk) = self.body.poll_chunk(&mut Context::from_waker(&waker)) {
                 break chunk;
             }
-            self.charge.set(Usage::on_client(self.read.min(self.most_held) as usize));
+            self.charge.set(Usage::on_client(self.body.held_by_reader()));
             let left = self.body.stall_timeout.checked_sub(stalled);
             match self.app.client_wait(&self.class, left, self.lag + stalled > MAX_LAG) {
                 Some(timeout) => {
@@ -172,7 +163,6 @@ impl Iterator for BlockingBody {
         };
         self.charge.set(Usage::default());
         if let Ok(Some(chunk)) = &chunk {
-            self.read += chunk.len() as u64;
             let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_RATE);
             self.lag = (self.lag + stalled).saturating_sub(earned);
         }

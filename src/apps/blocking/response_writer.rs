@@ -10,8 +10,8 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use http::response::Parts;
 
-use super::pipe::{Pipe, Wait};
 use crate::api::{BodyWriter, Error};
+use crate::apps::pipe::{Pipe, Wait};
 use crate::exchange::headers::declared_length;
 use crate::exchange::{Response, ResponseBody, error_response};
 

@@ -1,30 +1,37 @@
 //! The apps compiled into the server.
 
+pub mod async_workload;
 pub mod workload;
 
+use super::AppFactory;
 use crate::api::{App, reply};
 
 /// An app that `builtin = "NAME"` selects.
 #[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Builtin {
     Workload,
+    AsyncWorkload,
     Welcome,
 }
 
 impl Builtin {
-    pub const ALL: [Self; 2] = [Self::Workload, Self::Welcome];
+    pub const ALL: [Self; 3] = [Self::Workload, Self::AsyncWorkload, Self::Welcome];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Workload => "workload",
+            Self::AsyncWorkload => "async-workload",
             Self::Welcome => "welcome",
         }
     }
 
-    pub fn app(self) -> App {
+    pub fn factory(self) -> AppFactory {
         match self {
-            Self::Workload => workload::app(),
-            Self::Welcome => App::new().get("/", |_| Ok(reply::html(include_str!("welcome.html")))),
+            Self::Workload => AppFactory::blocking(workload::app),
+            Self::AsyncWorkload => AppFactory::service(async_workload::app),
+            Self::Welcome => AppFactory::blocking(|| {
+                App::new().get("/", |_| Ok(reply::html(include_str!("welcome.html"))))
+            }),
         }
     }
 }

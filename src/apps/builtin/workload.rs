@@ -7,9 +7,9 @@ use std::time::Duration;
 use quaycat::{App, Body, Context, Error, Part, Request, Response, ResponseExt, Result, reply};
 use quaycat::{Event, EventStream, WebSocket};
 
-const HELLO: &str = "Hello, World!";
-const MAX_SLEEP_MS: u64 = 60_000;
-const MAX_ROUNDS: u64 = 10_000_000_000;
+pub(super) const HELLO: &str = "Hello, World!";
+pub(super) const MAX_SLEEP_MS: u64 = 60_000;
+pub(super) const MAX_ROUNDS: u64 = 10_000_000_000;
 const MAX_STREAM_KIB: u64 = 4 << 20;
 const MAX_UPLOAD_BYTES: u64 = 4 << 30;
 const MAX_EXTRA_ROUTES: u32 = 100_000;
@@ -62,13 +62,17 @@ fn sleep(request: &mut Request) -> Result<Response> {
 }
 
 fn cpu(request: &mut Request) -> Result<Response> {
+    Ok(reply::text(xorshift(amount(request, "rounds", MAX_ROUNDS)?).to_string()))
+}
+
+pub(super) fn xorshift(rounds: u64) -> u64 {
     let mut x: u64 = 1;
-    for _ in 0..amount(request, "rounds", MAX_ROUNDS)? {
+    for _ in 0..rounds {
         x ^= x << 13;
         x ^= x >> 7;
         x ^= x << 17;
     }
-    Ok(reply::text(x.to_string()))
+    x
 }
 
 fn echo(request: &mut Request) -> Result<Response> {
@@ -129,8 +133,12 @@ fn add_extra_routes(app: App, context: &Context) -> Result<App> {
 }
 
 fn amount(request: &Request, name: &str, most: u64) -> Result<u64> {
-    match request.query().parse(name)? {
-        amount if amount <= most => Ok(amount),
-        _ => Err(Error::bad_request(format!("`{name}` can be at most {most}"))),
+    at_most(request.query().parse(name)?, name, most)
+}
+
+pub(super) fn at_most(amount: u64, name: &str, most: u64) -> Result<u64> {
+    if amount > most {
+        return Err(Error::bad_request(format!("`{name}` can be at most {most}")));
     }
+    Ok(amount)
 }

@@ -173,13 +173,12 @@ impl PublicFolder {
         status: Option<StatusCode>,
     ) -> Result<Lookup> {
         let mut lookup = Lookup { entry: self.entry(path).await?, fallback: None, status };
-        if matches!(lookup.entry.node, Node::Missing) && status.is_none() && is_read(head) {
-            let accept = head.headers.get(ACCEPT).and_then(|accept| accept.to_str().ok());
-            if let Some(page) =
-                self.fallback_for(path, accept.is_some_and(|it| it.contains("text/html")))
-            {
-                lookup.fallback = Some(self.entry(page).await?);
-            }
+        if matches!(lookup.entry.node, Node::Missing)
+            && status.is_none()
+            && is_read(head)
+            && let Some(page) = self.fallback_for(path, wants_html(head))
+        {
+            lookup.fallback = Some(self.entry(page).await?);
         }
         Ok(lookup)
     }
@@ -432,6 +431,13 @@ impl Drop for PublicFolder {
     }
 }
 
-fn is_read(head: &Parts) -> bool {
+pub(super) fn wants_html(head: &Parts) -> bool {
+    head.headers
+        .get(ACCEPT)
+        .and_then(|it| it.to_str().ok())
+        .is_some_and(|it| it.contains("text/html"))
+}
+
+pub(super) fn is_read(head: &Parts) -> bool {
     matches!(head.method, Method::GET | Method::HEAD)
 }

@@ -4,6 +4,7 @@
 //! or compresses runs on tokio's blocking pool, one short step at a time, so that a slow client
 //! holds no thread.
 
+mod after;
 mod body;
 mod cache;
 mod config;
@@ -16,6 +17,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
+pub use after::FilesAfter;
 pub use config::FilesConfig;
 pub use folder::{DEFAULT_CACHE_SIZE, PublicFolder, set_cache_size};
 pub use representation::range_spans;

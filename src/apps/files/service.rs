@@ -10,7 +10,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE, TRANSFER_ENCODING, 
 use http::response::Parts;
 use http::{Method, StatusCode};
 
-use super::folder::{Lookup, PublicFolder};
+use super::folder::{Lookup, PublicFolder, is_read, wants_html};
 use super::root::is_hidden;
 use crate::api::{CleanPath, Result};
 use crate::exchange::{Exchange, InFlight, PublicFile, Response, Service, add_slash, not_found};
@@ -55,31 +55,38 @@ impl Service for FileService {
             };
             let mut exchange = with_head(file.request);
             let is_requested = file.path == exchange.path_in_app();
-            Box::pin(self.send_for_app(&mut exchange, &file.path, file.overlay, is_requested)).await
+            let own = file.is_optional.then_some(response);
+            Box::pin(self.send_for_app(&mut exchange, &file.path, file.overlay, is_requested, own))
+                .await
         })
     }
 }
 
 impl FileService {
     /// Sends the file that the app named, with the status and headers that it set. `is_requested`
-    /// is false for a forward, which no filter sees.
+    /// is false for a forward, which no filter sees. The app's `own` 404 stands if there is no file.
     async fn send_for_app(
         &self,
         exchange: &mut Exchange,
         path: &str,
         overlay: Parts,
         is_requested: bool,
+        own: Option<Response>,
     ) -> Result<Response> {
-        let is_read = matches!(exchange.head.method, Method::GET | Method::HEAD);
+        let is_read = is_read(&exchange.head);
         let status = Some(overlay.status).filter(|&it| it != StatusCode::OK || !is_read);
-        let lookup = self.files.look_up(path, &exchange.head, status).await?;
+        let mut lookup = self.files.look_up(path, &exchange.head, status).await?;
+        lookup.fallback.take_if(|_| own.is_some() && !wants_html(&exchange.head));
         let mut overlays = vec![overlay];
         if let Some(refusal) = self.check(exchange, &lookup, is_requested, &mut overlays).await? {
             return Ok(refusal);
         }
         let (path, client) = (full_path(exchange, path)?, Some(&*exchange.connection));
         let response = self.files.respond(&lookup, &exchange.head, &path, client).await?;
-        Ok(overlays.iter().fold(response.unwrap_or_else(not_found), with_overlay))
+        Ok(match (response, own) {
+            (None, Some(own)) => own,
+            (response, _) => overlays.iter().fold(response.unwrap_or_else(not_found), with_overlay),
+        })
     }
 
     /// Runs the filters of the other paths that `lookup` passed, and gives their refusal. The
@@ -117,7 +124,7 @@ impl FileService {
                 return Ok(Some(response));
             };
             if file.path != *path {
-                let forward = self.send_for_app(exchange, &file.path, file.overlay, false);
+                let forward = self.send_for_app(exchange, &file.path, file.overlay, false, None);
                 return Box::pin(forward).await.map(Some);
             }
             overlays.push(file.overlay);

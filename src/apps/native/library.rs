@@ -217,13 +217,13 @@ fn inspect(
     // SAFETY: the symbol has this type in every version of the ABI.
     let entry = unsafe { handle.get::<extern "C" fn() -> *const Preamble>(ENTRY_SYMBOL) };
     let entry =
-        *entry.map_err(|_| "it exports no app: add quaycat::export_app!(app) to its lib.rs")?;
+        *entry.map_err(|_| "it exports no app: add quaycat::export_app!(app) to its lib.rs, or export_service!(app) if it is async")?;
     let table = entry();
     if table.is_null() {
         return Err("it gave no table of entry points".into());
     }
     // SAFETY: a table of any version starts with a preamble.
-    let table = unsafe { Preamble::read(table, "the library", "the server") }?;
+    let table: AppTable = unsafe { Preamble::read(table, "the library", "the server") }?;
     let handle = ManuallyDrop::into_inner(handle).into_raw();
     // A `link_map` starts with the address at which its library was loaded.
     let mut link_map = std::ptr::null::<usize>();
@@ -233,6 +233,7 @@ fn inspect(
         link_map.as_ref().filter(|_| found == 0).copied().ok_or("its address is unknown")?
     };
     // SAFETY: these are its segments, and the app has not started, so nothing else writes to them.
-    let threads = unsafe { threads::count_for(base, &segments) }.map_err(|it| it.to_string())?;
+    let threads = unsafe { threads::count_for(base, &segments, table.start_service.is_some()) }
+        .map_err(|it| it.to_string())?;
     Ok((Box::leak(Box::new(Library { table, base, constants: segments.read_only })), threads))
 }

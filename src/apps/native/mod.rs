@@ -1,4 +1,4 @@
-//! Opens a native app's library, and presents it as an [`Instance`].
+//! Opens a native app's library, and presents it as an [`Instance`] or an [`AsyncApp`].
 
 #![allow(unsafe_code)]
 
@@ -8,6 +8,7 @@ mod library;
 mod threads;
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,23 +18,64 @@ pub use elf::check as check_elf;
 use library::Library;
 pub use library::{Activity, MAX_LIBRARIES, activity_of, has_room};
 
+use crate::api::abi::{AsyncApp, ForeignHost, ForeignService, Outcome, Preamble};
 use crate::api::abi::{Buffer, HTTP_VERSIONS, Handle, RawEnvironment, RawRequest, Slice};
 use crate::api::{Environment, Handler, Instance, Request, RequestMeta, Response, Result};
 use crate::apps::AppSpec;
 
-/// Loads a library and starts its app. It blocks. The error's kind is `ResourceBusy` if the app could
-/// start in another process: this one is full, or runs another build and `may_overlap` is not set.
+/// Loads a library. It blocks. The error's kind is `ResourceBusy` if the app could start in
+/// another process: this one is full, or runs another build and `may_overlap` is not set.
 ///
 /// The file may be overwritten or removed as soon as this returns, unless it is a private copy.
-pub fn load(
-    file: &Path,
-    environment: Environment,
-    spec: &AppSpec,
-) -> io::Result<Box<dyn Instance>> {
-    let (library, token) = library::open(file, &environment, spec).map_err(|error| {
+pub fn load(file: &Path, environment: &Environment, spec: &AppSpec) -> io::Result<LoadedLibrary> {
+    let (library, token) = library::open(file, environment, spec).map_err(|error| {
         let name = file.file_name().unwrap_or_default().display();
         io::Error::new(error.kind(), format!("cannot load {name}: {error}"))
     })?;
+    Ok(LoadedLibrary { library, token })
+}
+
+/// A library whose app has yet to start. Starting it blocks.
+pub struct LoadedLibrary {
+    library: &'static Library,
+    token: Arc<()>,
+}
+
+impl LoadedLibrary {
+    pub fn is_async(&self) -> bool {
+        self.library.table.start_service.is_some()
+    }
+
+    pub fn start(self, environment: Environment) -> io::Result<Box<dyn Instance>> {
+        let (Self { library, token }, mut instance) = (self, Handle::NONE);
+        lend_environment(environment, |host, raw, services| {
+            // SAFETY: the table is static, and all that `raw` points to outlives the call.
+            unsafe { (library.table.start)(host, raw, services, &mut instance) }
+        })?;
+        Ok(Box::new(NativeApp { library, instance, _token: token }))
+    }
+
+    pub fn start_service(
+        self,
+        environment: Environment,
+        container: ForeignHost,
+    ) -> io::Result<Arc<dyn AsyncApp>> {
+        let start = self.library.table.start_service.ok_or(io::ErrorKind::Unsupported)?;
+        let mut started = MaybeUninit::uninit();
+        lend_environment(environment, |host, raw, services| {
+            // SAFETY: as in `start`.
+            unsafe { start(host, raw, services, container, &mut started) }
+        })?;
+        // SAFETY: a start that succeeds has written it.
+        let service = unsafe { started.assume_init() };
+        Ok(Arc::new(NativeService { service, _token: self.token }))
+    }
+}
+
+fn lend_environment(
+    environment: Environment,
+    start: impl FnOnce(*const Preamble, &RawEnvironment, Handle) -> Outcome,
+) -> io::Result<()> {
     let folder = |path: &Path| Slice::new(path.as_os_str().as_bytes());
     let params = environment.params.iter();
     let params: Vec<_> = params.map(|(name, value)| [name, value].map(Slice::new)).collect();
@@ -50,12 +92,33 @@ pub fn load(
         welcome_count: welcome.len(),
         fallback: Slice::optional(environment.index_files.fallback.as_ref()),
     };
-    let (services, mut instance) = (Handle::new(environment.clone()), Handle::NONE);
-    // SAFETY: the table is static, and all that `raw` points to outlives the call.
-    unsafe { (library.table.start)((&raw const HOST).cast(), &raw, services, &mut instance) }
+    start((&raw const HOST).cast(), &raw, Handle::new(environment.clone()))
         .into_result()
-        .map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(Box::new(NativeApp { library, instance, _token: token }))
+        .map_err(|error| io::Error::other(error.to_string()))
+}
+
+struct NativeService {
+    service: ForeignService,
+    /// Last, so that the library counts as running until the service has gone.
+    _token: Arc<()>,
+}
+
+impl AsyncApp for NativeService {
+    fn spawn_task(&self) {
+        self.service.spawn_task();
+    }
+
+    fn begin_drain(&self) {
+        self.service.begin_drain();
+    }
+
+    fn stop(&self) {
+        self.service.stop();
+    }
+
+    fn sample(&self) -> Vec<u8> {
+        self.service.sample()
+    }
 }
 
 struct NativeApp {

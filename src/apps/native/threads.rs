@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::RwLock;
+use tokio::runtime::Handle;
 
 use super::elf::Segments;
 
@@ -30,6 +31,7 @@ static LIBRARIES: RwLock<Vec<(Range<usize>, &ThreadCounts)>> = RwLock::new(Vec::
 pub(super) struct ThreadCounts {
     threads: AtomicUsize,
     destructors: AtomicUsize,
+    is_async: bool,
 }
 
 impl ThreadCounts {
@@ -53,8 +55,9 @@ impl ThreadCounts {
 pub(super) unsafe fn count_for(
     base: usize,
     segments: &Segments,
+    is_async: bool,
 ) -> io::Result<&'static ThreadCounts> {
-    let counts = Box::leak(Box::<ThreadCounts>::default());
+    let counts = Box::leak(Box::new(ThreadCounts { is_async, ..ThreadCounts::default() }));
     let end = segments.read_only.iter().map(|range| range.end as usize).max().unwrap_or(0);
     LIBRARIES.write().push((base..base + end, counts));
 
@@ -105,7 +108,10 @@ unsafe extern "C" fn add_destructor(
     value: *mut c_void,
     library: *mut c_void,
 ) -> c_int {
-    if let Some(counts) = ThreadCounts::of(run as usize) {
+    // On the server's own runtimes, whose threads never end, an async app only has its tasks woken.
+    // That leaves tokio's empty context there, and nothing of the app's.
+    let is_harmless = |counts: &ThreadCounts| counts.is_async && Handle::try_current().is_ok();
+    if let Some(counts) = ThreadCounts::of(run as usize).filter(|counts| !is_harmless(counts)) {
         counts.destructors.fetch_add(1, SeqCst);
         lower_at_exit(&counts.destructors);
     }

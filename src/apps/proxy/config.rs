@@ -66,6 +66,8 @@ pub struct ProxyLimits {
     pub stream_timeout: Duration,
     /// How long a request waits on the upstream once its client has closed its side.
     pub closed_client_timeout: Duration,
+    /// Whether the upstream is shown that at once.
+    pub passes_half_close: bool,
     /// How many requests may be open at once.
     pub max_requests: usize,
     /// Whether the app is held to its share of the descriptors as well.
@@ -85,6 +87,7 @@ impl ProxyLimits {
             stream_timeout: table.timeout("stream_timeout", stream)?,
             closed_client_timeout: table
                 .timeout("closed_client_timeout", Duration::from_secs(1))?,
+            passes_half_close: false,
             has_descriptor_share: true,
             max_requests: table.get("max_upstream_requests")?.map_or(16_384, NonZeroUsize::get),
             idle_connections: table.get_or("idle_connections", 1024)?,

@@ -5,15 +5,15 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, UPGRADE};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::config::ProxyConfig;
 use super::connection::Connection;
 use super::paths::Paths;
 use crate::api::Peer;
-use crate::exchange::headers::{has_token, items};
+use crate::exchange::headers::items;
 use crate::exchange::{Exchange, IncomingBody};
 
 /// How a request is presented to the upstream.
@@ -139,7 +139,7 @@ fn put<T: AsRef<[u8]>>(output: &mut Vec<u8>, parts: impl IntoIterator<Item = T>)
     }
 }
 
-fn put_header(output: &mut Vec<u8>, name: &str, value: &[u8]) {
+pub(super) fn put_header(output: &mut Vec<u8>, name: &str, value: &[u8]) {
     put(output, [name.as_bytes(), b": ", value, b"\r\n"]);
 }
 
@@ -191,20 +191,4 @@ fn remove_each(headers: &mut HeaderMap, mut remove: impl FnMut(&mut HeaderMap, H
     while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
         remove(headers, name);
     }
-}
-
-/// The protocols that the client asks for, if an upgrade is allowed. One to another version of HTTP
-/// is not: later requests in that tunnel would reach the upstream without passing the filters.
-pub(super) fn requested_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
-    let headers = &exchange.head.headers;
-    let protocols = headers.get(UPGRADE)?;
-    let is_http = |protocol: &[u8]| {
-        let name = protocol.to_ascii_lowercase();
-        ["h2", "http/", "tls/"].iter().any(|start| name.starts_with(start.as_bytes()))
-    };
-    let is_allowed = exchange.head.version == Version::HTTP_11
-        && exchange.body.is_none()
-        && has_token(headers, CONNECTION, "upgrade")
-        && !items(headers, UPGRADE).any(is_http);
-    is_allowed.then(|| protocols.clone())
 }

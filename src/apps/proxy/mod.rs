@@ -14,7 +14,6 @@ mod paths;
 mod pool;
 mod request;
 mod response;
-mod tunnel;
 mod upstream;
 
 use std::future::poll_fn;
@@ -26,13 +25,15 @@ use http::{Method, StatusCode};
 use tokio::sync::watch;
 
 use crate::api::Result;
+use crate::apps::tunnel::{self, Relay};
 use crate::apps::{ProcessStatus, RunningCode, SharedConfig};
 use crate::exchange::{Exchange, InFlight, Response, Service, add_slash};
 pub use config::{Prefix, ProxyConfig, ProxyLimits, UpstreamConfig};
-use connection::UpstreamError;
+use connection::{Connection, UpstreamError};
 pub use headers::HopHeaders;
 use headers::{ProxyMode, RequestHead};
-use paths::{Hosts, Paths};
+use paths::Hosts;
+pub(super) use paths::Paths;
 use request::UpstreamRequest;
 pub use response::{Framing, ResponseHead};
 use upstream::{Location, UpstreamGroup};
@@ -86,7 +87,7 @@ impl Proxy {
         let owner = (exchange.connection.id(), exchange.peer.address.map(|address| address.ip()));
         let mut permit = group.try_acquire(in_flight, &*exchange.connection, owner)?;
         exchange.connection.set_closed_timeout(group.limits.closed_client_timeout);
-        let upgrade = headers::requested_upgrade(&exchange);
+        let upgrade = tunnel::requested_upgrade(&exchange);
         if let ProxyMode::Transparent(add_headers) = mode {
             headers::move_hop_by_hop(&mut exchange.head);
             add_headers(&mut exchange);
@@ -125,8 +126,8 @@ impl Proxy {
             outgoing.write(head, body.as_deref(), permit.upstream().prefix(), &mut connection);
             let mut request = UpstreamRequest::new(connection, body.take(), permit);
             let may_upgrade = outgoing.upgrade.is_some();
-            // A child must see its client leave, or it would run a queued request for nobody.
-            let watched = (is_child && !may_upgrade).then_some(&**client);
+            request.passes_trailers = is_child;
+            let watched = (group.limits.passes_half_close && !may_upgrade).then_some(&**client);
             match request.response_head(&head.method, &mut head.headers, may_upgrade, watched).await
             {
                 Ok(answer) => break (request, answer),
@@ -150,7 +151,15 @@ impl Proxy {
         }
         let mut response = Response::default();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
-            client.upgrade(tunnel::open(*request.connection, request.permit, &headers, is_child));
+            let UpstreamRequest { connection, permit, .. } = request;
+            let relay = Relay::new(&headers, in_flight.clone(), group.limits.stream_timeout);
+            client.upgrade(Box::new(move |client| {
+                Box::pin(async move {
+                    let Connection { stream, input, .. } = *connection;
+                    relay.run(client, stream, input, is_child).await;
+                    drop(permit);
+                })
+            }));
         } else {
             // A child's reply ends with its handler, which reads no more.
             request.must_send_all = !is_child && answer.status.is_success();

@@ -9,13 +9,13 @@ use crate::api::{CleanPath, EncodedSlash, Error, Result};
 use crate::exchange::headers::edit_values;
 
 /// A request's path, encoded, and where its context path ends.
-pub(super) struct Paths<'a> {
+pub struct Paths<'a> {
     whole: Cow<'a, str>,
     context_end: usize,
 }
 
 /// The names that a URL in a response may have for the app.
-pub(super) struct Hosts<'a> {
+pub struct Hosts<'a> {
     /// The `Host` that the client sent.
     pub public: Option<&'a str>,
     pub is_secure: bool,
@@ -38,8 +38,22 @@ impl<'a> Paths<'a> {
         // Encoding changes lengths but not the number of segments.
         let context = path.as_str().get(..context_length).unwrap_or_default().trim_end_matches('/');
         let depth = context.bytes().filter(|&byte| byte == b'/').count();
-        let context_end = whole.match_indices('/').nth(depth).map_or(whole.len(), |(at, _)| at);
-        Ok(Self { whole, context_end })
+        Ok(Self { context_end: end_of_segments(&whole, depth), whole })
+    }
+
+    /// Keeps the client's own spelling, if that has the same segments as the canonical path.
+    pub fn with_spelling(self, raw: &'a str) -> Self {
+        let is_dropped =
+            |segment: &str| matches!(segment, "" | "." | "..") || segment.contains(';');
+        if raw.strip_suffix('/').unwrap_or(raw).split('/').skip(1).any(is_dropped) {
+            return self;
+        }
+        let depth = self.context().bytes().filter(|&byte| byte == b'/').count();
+        Self { context_end: end_of_segments(raw, depth), whole: raw.into() }
+    }
+
+    pub fn whole(&self) -> &str {
+        &self.whole
     }
 
     pub fn unchanged(raw: &'a str) -> Self {
@@ -122,6 +136,11 @@ impl<'a> Paths<'a> {
         }
         parts.join(&b';')
     }
+}
+
+/// Where the first `count` segments of `path` end.
+fn end_of_segments(path: &str, count: usize) -> usize {
+    path.match_indices('/').nth(count).map_or(path.len(), |(at, _)| at)
 }
 
 /// The authority of an HTTP URL, and all that follows it.

@@ -14,13 +14,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::StreamBody;
 use rustix::net::{Shutdown, shutdown};
 use tokio::time::Instant;
 
 use super::connection::{Connection, UpstreamError};
+use super::headers::put_header;
 use super::pool;
 use super::response::{Framing, ResponseHead};
 use super::upstream::Permit;
@@ -29,6 +30,7 @@ use crate::exchange::{ConnectionHandle, IncomingBody, ResponseBody};
 
 /// Waiting on the drain signal takes a lock, so only a request that lasts this long does it.
 const WATCH_DRAIN_AFTER: Duration = Duration::from_secs(1);
+const MAX_TRAILERS: usize = 16;
 
 pub(super) struct UpstreamRequest {
     pub connection: Box<Connection>,
@@ -45,6 +47,8 @@ pub(super) struct UpstreamRequest {
     pub has_received: bool,
     /// Whether the end of the response waits for the rest of the body.
     pub must_send_all: bool,
+    /// Whether trailers pass, in both directions. Otherwise they are read and dropped.
+    pub passes_trailers: bool,
     first_wait: Option<Instant>,
     /// When the timeout began to run. Any progress clears it.
     waiting_since: Option<Instant>,
@@ -68,6 +72,7 @@ impl UpstreamRequest {
             is_broken: false,
             has_received: false,
             must_send_all: false,
+            passes_trailers: false,
             first_wait: None,
             waiting_since: None,
             drain_expired: None,
@@ -147,6 +152,7 @@ impl UpstreamRequest {
                     framing,
                     draining,
                     last_chunk: None,
+                    trailers: HeaderMap::new(),
                     failure: None,
                 });
             }
@@ -248,6 +254,7 @@ impl UpstreamRequest {
     fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), UpstreamError>> {
         let Some(body) = &mut self.body else { return Poll::Ready(Ok(())) };
         let chunk = ready!(body.poll_chunk(cx)).map_err(UpstreamError::Client)?.unwrap_or_default();
+        let trailers = body.trailers.take().filter(|_| self.passes_trailers).unwrap_or_default();
         if chunk.is_empty() || (!self.is_chunked && body.remaining() == Some(0)) {
             self.body = None;
         }
@@ -256,6 +263,9 @@ impl UpstreamRequest {
             // At the body's end the chunk is empty, which is how the last chunk is written.
             let _ = write!(output, "{:x}\r\n", chunk.len());
             output.extend_from_slice(&chunk);
+            for (name, value) in &*trailers {
+                put_header(output, name.as_str(), value.as_bytes());
+            }
             output.extend_from_slice(b"\r\n");
         } else {
             output.extend_from_slice(&chunk);
@@ -274,6 +284,7 @@ struct UpstreamBody {
     draining: Option<BoxFuture<'static, ()>>,
     /// Held while the rest of the request is sent.
     last_chunk: Option<Bytes>,
+    trailers: HeaderMap,
     /// Given at the next poll.
     failure: Option<io::Error>,
 }
@@ -293,7 +304,12 @@ impl UpstreamBody {
                 }
                 return Poll::Ready(Ok(self.last_chunk.take()));
             }
-            let chunk = self.framing.next_chunk(&mut request.connection.input)?;
+            let mut add_trailer = |line: &[u8]| {
+                if request.passes_trailers && self.trailers.len() < MAX_TRAILERS {
+                    self.trailers.extend(parse_trailer(line));
+                }
+            };
+            let chunk = self.framing.next_chunk(&mut request.connection.input, &mut add_trailer)?;
             if self.framing.is_finished() {
                 self.last_chunk = chunk;
                 continue;
@@ -328,6 +344,11 @@ impl UpstreamBody {
     }
 }
 
+fn parse_trailer(line: &[u8]) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+    HeaderName::from_bytes(name).ok().zip(HeaderValue::from_bytes(value[1..].trim_ascii()).ok())
+}
+
 impl Body for UpstreamBody {
     type Data = Bytes;
     type Error = io::Error;
@@ -340,7 +361,9 @@ impl Body for UpstreamBody {
             return Poll::Ready(Some(Err(failure)));
         }
         match ready!(self.poll_chunk(cx)) {
-            Ok(chunk) => Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk)))),
+            Ok(Some(chunk)) => Poll::Ready(Some(Ok(Frame::data(chunk)))),
+            Ok(None) if self.trailers.is_empty() => Poll::Ready(None),
+            Ok(None) => Poll::Ready(Some(Ok(Frame::trailers(std::mem::take(&mut self.trailers))))),
             // An error makes hyper drop what it has not flushed, and a client that gets no byte of
             // a reply may send its request again. So hyper gets a turn first.
             Err(error) => {
@@ -352,7 +375,7 @@ impl Body for UpstreamBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.request.is_none()
+        self.request.is_none() && self.trailers.is_empty()
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -100,7 +100,7 @@ fn parse(
     Ok(Some(summary))
 }
 
-/// What comes next in a body. Trailers are read and dropped.
+/// What comes next in a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     /// This many bytes, and then the end. Every whole body finishes as `Length(0)`.
@@ -124,8 +124,13 @@ impl Framing {
     }
 
     /// Takes the next part of the body from `input`. `None` at the end, or if more is needed.
-    pub fn next_chunk(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, UpstreamError> {
-        self.skip_framing(input)?;
+    /// `trailer` is given the line of each trailer.
+    pub fn next_chunk(
+        &mut self,
+        input: &mut Bytes,
+        trailer: &mut dyn FnMut(&[u8]),
+    ) -> Result<Option<Bytes>, UpstreamError> {
+        self.skip_framing(input, trailer)?;
         let data = match self {
             Self::Length(left) | Self::Chunk(left) => {
                 let length = (*left).min(input.len() as u64);
@@ -136,11 +141,15 @@ impl Framing {
             _ => return Ok(None),
         };
         // Finds the end with the last data, if it is there, and not a poll later.
-        self.skip_framing(input)?;
+        self.skip_framing(input, trailer)?;
         Ok((!data.is_empty()).then_some(data))
     }
 
-    fn skip_framing(&mut self, input: &mut Bytes) -> Result<(), UpstreamError> {
+    fn skip_framing(
+        &mut self,
+        input: &mut Bytes,
+        trailer: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), UpstreamError> {
         if *self == Self::Chunk(0) {
             *self = Self::ChunkEnd;
         }
@@ -153,7 +162,10 @@ impl Framing {
             *self = match (*self, &input[..=end]) {
                 (Self::ChunkEnd, b"\r\n") => Self::ChunkSize,
                 (Self::Trailers, b"\r\n") => Self::Length(0),
-                (Self::Trailers, [.., b'\r', b'\n']) => Self::Trailers,
+                (Self::Trailers, [line @ .., b'\r', b'\n']) => {
+                    trailer(line);
+                    Self::Trailers
+                }
                 (Self::ChunkSize, line) if line[0].is_ascii_hexdigit() => {
                     match httparse::parse_chunk_size(line) {
                         Ok(httparse::Status::Complete((_, 0))) => Self::Trailers,
@@ -179,7 +191,7 @@ mod tests {
         while !framing.is_finished() {
             let arrived = wire.split_off(..random.usize(1..40).min(wire.len()))?;
             input = [&input[..], arrived].concat().into();
-            while let Some(data) = framing.next_chunk(&mut input).ok()? {
+            while let Some(data) = framing.next_chunk(&mut input, &mut |_| {}).ok()? {
                 body.extend(data);
             }
             if arrived.is_empty() {
@@ -212,7 +224,8 @@ mod tests {
         for wire in
             ["\r\n\r\n", "x\r\n", "1\nA\r\n", "1\r\nAB\r\n", "fffffffffffffffff\r\n", &too_long]
         {
-            let result = Framing::ChunkSize.next_chunk(&mut Bytes::from(wire.to_owned()));
+            let result =
+                Framing::ChunkSize.next_chunk(&mut Bytes::from(wire.to_owned()), &mut |_| {});
             assert!(result.is_err(), "{wire:?}");
         }
     }

@@ -151,6 +151,11 @@ impl Encoder {
         self.input().write_all(plain)
     }
 
+    /// Makes the output so far enough to decode all that was written.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.input().flush()
+    }
+
     /// The output so far, for the caller to empty.
     pub fn output(&mut self) -> &mut Vec<u8> {
         match &mut self.0 {
@@ -235,7 +240,7 @@ impl Write for CompressingWriter<'_> {
     fn flush(&mut self) -> io::Result<()> {
         if self.flushed < self.written {
             self.flushed = self.written;
-            self.encoder.input().flush()?;
+            self.encoder.flush()?;
             self.write_output()?;
         }
         self.out.flush()

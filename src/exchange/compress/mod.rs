@@ -10,10 +10,12 @@ mod encoding;
 
 use std::io;
 
+use bytes::Bytes;
 use http::header::{
     ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
     ETAG, IF_MATCH, IF_NONE_MATCH, VARY,
 };
+use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::headers::{declared_length, edit_values, has_token, is_event_stream, media_type};
@@ -125,53 +127,82 @@ impl CompressionConfig {
         Negotiated { encoding, revalidates }
     }
 
-    /// Compresses a response that has a whole body, if it should be. Takes time, so call it on the executor.
+    /// Compresses a handler's response, if it should be. Takes time, so call it on the executor.
     pub fn apply(&self, negotiated: Negotiated, response: Response) -> Response {
         if !self.enabled {
             return response;
         }
         let (mut head, body) = response.into_parts();
-        let mut content = body.into_content();
-        if !matches!(head.status.as_u16(), ..200 | 204..=206 | 304) {
-            content = self.encode(negotiated.encoding, &mut head.headers, content);
-        } else if head.status == StatusCode::NOT_MODIFIED
-            && let Negotiated { encoding: Some(cached), revalidates: true } = negotiated
-        {
-            add_vary(&mut head.headers);
-            add_etag_suffix(&mut head.headers, cached);
-        }
+        let content = match body.into_content() {
+            Content::Full(bytes) => Content::Full(self.apply_whole(negotiated, &mut head, bytes)),
+            Content::Stream(write_body) => {
+                let length = declared_length(&head.headers);
+                Content::Stream(match self.begin_stream(negotiated, &mut head, length) {
+                    Some(encoder) => compressing(write_body, encoder, length),
+                    None => write_body,
+                })
+            }
+            other => other,
+        };
         Response::from_parts(head, Body::from_content(content))
     }
 
-    fn encode(&self, wanted: Option<Encoding>, headers: &mut HeaderMap, plain: Content) -> Content {
-        let length = match &plain {
-            Content::Full(bytes) => Some(bytes.len() as u64),
-            Content::Stream(_) => declared_length(headers),
-            _ => return plain,
-        };
-        let covered = headers.get(CONTENT_TYPE).is_some_and(|kind| self.covers(kind, length));
-        if !covered || must_keep_bytes(headers) {
+    /// As [`apply`](Self::apply), for a whole body.
+    pub fn apply_whole(&self, negotiated: Negotiated, head: &mut Parts, plain: Bytes) -> Bytes {
+        let Some(encoding) = self.choose(negotiated, head, Some(plain.len() as u64)) else {
             return plain;
+        };
+        match self.compress(encoding, &plain) {
+            Ok(encoded) if encoded.len() < plain.len() => {
+                mark_encoded(&mut head.headers, encoding);
+                encoded.into()
+            }
+            _ => plain,
+        }
+    }
+
+    /// Gives the encoder that a streamed body must pass through, if any, and has `head` say so.
+    pub fn begin_stream(
+        &self,
+        negotiated: Negotiated,
+        head: &mut Parts,
+        length: Option<u64>,
+    ) -> Option<Encoder> {
+        let encoding = self.choose(negotiated, head, length)?;
+        self.encoder(encoding).ok().inspect(|_| mark_encoded(&mut head.headers, encoding))
+    }
+
+    /// Also adds what the head needs whether or not the body is then compressed.
+    fn choose(
+        &self,
+        wanted: Negotiated,
+        head: &mut Parts,
+        length: Option<u64>,
+    ) -> Option<Encoding> {
+        let headers = &mut head.headers;
+        if head.status == StatusCode::NOT_MODIFIED
+            && let Negotiated { encoding: Some(cached), revalidates: true } = wanted
+        {
+            add_vary(headers);
+            add_etag_suffix(headers, cached);
+        }
+        if !self.enabled
+            || matches!(head.status.as_u16(), ..200 | 204..=206 | 304)
+            || !headers.get(CONTENT_TYPE).is_some_and(|kind| self.covers(kind, length))
+            || must_keep_bytes(headers)
+        {
+            return None;
         }
         add_vary(headers);
-        let Some(encoding) = wanted else { return plain };
-        let encoded = match plain {
-            Content::Full(bytes) => match self.compress(encoding, &bytes) {
-                Ok(encoded) if encoded.len() < bytes.len() => Content::Full(encoded.into()),
-                _ => return Content::Full(bytes),
-            },
-            Content::Stream(write_body) => match self.encoder(encoding) {
-                Ok(encoder) => Content::Stream(compressing(write_body, encoder, length)),
-                Err(_) => return Content::Stream(write_body),
-            },
-            other => return other,
-        };
-        headers.insert(CONTENT_ENCODING, encoding.header_value());
-        headers.remove(CONTENT_LENGTH);
-        headers.remove(ACCEPT_RANGES);
-        add_etag_suffix(headers, encoding);
-        encoded
+        wanted.encoding
     }
+}
+
+fn mark_encoded(headers: &mut HeaderMap, encoding: Encoding) {
+    headers.insert(CONTENT_ENCODING, encoding.header_value());
+    headers.remove(CONTENT_LENGTH);
+    headers.remove(ACCEPT_RANGES);
+    add_etag_suffix(headers, encoding);
 }
 
 /// Whether `Cache-Control` says `no-transform`.

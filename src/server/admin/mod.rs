@@ -23,7 +23,7 @@ use super::reload::{Outcome, ReloadReport};
 use super::state::ServerState;
 use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};
 use crate::apps::blocking::Executors;
-use crate::apps::{AppSpec, Handlers, SharedConfig, StartContext, WebApp};
+use crate::apps::{AppFactory, AppSpec, Handlers, SharedConfig, StartContext, WebApp};
 use crate::connector::{ConnectorContext, IoThreads};
 use crate::executor::{Executor, Kinds, Options};
 use crate::routing::RoutingTable;
@@ -67,7 +67,8 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
     // It opens no session, and no app's name starts with a dot.
     let sessions = server.sessions.store(".admin", Default::default());
     let start = StartContext::new(spec, None, sessions, &shared, None)?;
-    let code = Handlers::Embedded(Arc::new(move || admin.app())).start(&start, &shared)?;
+    let code =
+        Handlers::Embedded(AppFactory::blocking(move || admin.app())).start(&start, &shared)?;
     let app = WebApp::new(start, Some(code));
     let io_threads = Arc::new(IoThreads::start("admin-io", 1, false)?);
     let context =

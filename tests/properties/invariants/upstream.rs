@@ -73,7 +73,7 @@ pub fn chunks(input: &[u8]) -> bool {
     let parser = || {
         let (mut framing, mut body) = (Framing::ChunkSize, Vec::new());
         move |input: &mut Bytes| {
-            while let Some(piece) = framing.next_chunk(input).map_err(drop)? {
+            while let Some(piece) = framing.next_chunk(input, &mut |_| {}).map_err(drop)? {
                 body.extend(piece);
             }
             Ok(framing.is_finished().then(|| body.clone()))

@@ -8,13 +8,14 @@ use std::error::Error;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::hop;
 use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, RemoteSessions, Setup};
+use super::{hop, trailers};
 use crate::apps::blocking::{self, Executors};
 use crate::apps::files::FilesConfig;
 use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
@@ -60,7 +61,8 @@ pub fn run(path: &Path) -> Result {
     let mut server = folder.connect()?;
     let (setup, config) = server.call(&ChildMessage::Setup)?;
     let mut child = Child::start(setup, &config, Folder(File::open(path)?))?;
-    server.send(&ChildMessage::Unrouted(child.unrouted_paths()), None)?;
+    let (is_async, unrouted) = (child.app.is_async(), child.unrouted_paths());
+    server.call::<()>(&ChildMessage::Started { is_async, unrouted })?;
     child.report(&mut server)?;
     let _connector = listen(&folder, child.context.clone())?;
     let mut trimmer = MemoryTrimmer::new();
@@ -110,7 +112,9 @@ impl Child {
         let io_threads = Arc::new(IoThreads::start("io", config.io_threads, config.scheduling)?);
         let context =
             ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
-        let spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
+        let mut spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
+        // The server has waited for that long before it closes a connection.
+        spec.async_config.closed_client_timeout = Duration::ZERO;
         let files = Some(setup.files.read(FilesConfig::read)?);
         let (idle, by_held_id) = Default::default();
         let sessions = Arc::new(RemoteSessions { folder, idle, by_held_id });
@@ -127,17 +131,26 @@ impl Child {
         // The server has enforced the limit, and has matched the context path.
         mount.max_body_size = u64::MAX;
         mount.context_path.clear();
-        mount.service = Box::new(FromServer(mount.service));
+        mount.service = Box::new(FromServer { app: mount.service, is_async: self.app.is_async() });
         let mut table = RoutingTable::default();
         table.default_host.add(mount);
         self.context.mapper.publish(table);
     }
 
-    /// Sends the executor's stats, and takes up any change of settings.
+    /// Sends the executors' stats, and takes up any change of settings.
     fn report(&mut self, server: &mut IpcConnection) -> Result {
-        let mut report = self.shared.executors.get(&self.setup.executor_name()).stats();
-        let running = std::mem::take(&mut report.running);
-        let config = server.call(&ChildMessage::Report { report: Box::new(report), running })?;
+        let name = self.setup.executor_name();
+        let stats = self.shared.executors.get(&name).stats();
+        let all = self.app.executor_stats().into_iter().chain([(name, stats)]);
+        let report = all.map(|(name, mut stats)| {
+            let running = std::mem::take(&mut stats.running);
+            (name, stats, running)
+        });
+        let (config, is_draining) = server.call(&ChildMessage::Report(report.collect()))?;
+        // The server itself closes a blocking app's WebSockets and event streams.
+        if is_draining && self.app.is_async() {
+            self.app.begin_drain();
+        }
         if config != self.shared.child {
             match configure(&self.setup, &config, &self.shared.executors) {
                 Ok(shared) => self.shared = shared,
@@ -185,13 +198,17 @@ fn configure(setup: &Setup, config: &ChildConfig, running: &Executors) -> Result
 }
 
 /// Undoes the hop from the server on the way in, and hands files back to it on the way out.
-struct FromServer(Box<dyn Service>);
+struct FromServer {
+    app: Box<dyn Service>,
+    is_async: bool,
+}
 
 impl Service for FromServer {
     fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, crate::Result<Response>> {
         Box::pin(async {
             hop::decode_request(&mut exchange)?;
-            hop::encode_file(self.0.call(exchange).await?)
+            let response = hop::encode_file(self.app.call(exchange).await?)?;
+            Ok(if self.is_async { trailers::encode(response) } else { response })
         })
     }
 }

@@ -7,7 +7,9 @@
 //! The server sends every [`PublicFile`] itself. It comes back as an empty 200 with the handler's
 //! headers, and one more that gives the status and the path.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, DATE, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, DATE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE,
+};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
@@ -67,6 +69,8 @@ pub fn encode_request(exchange: &mut Exchange) {
         write(&format!(":{name}"), value.as_bytes());
         head.headers.remove(name);
     }
+    // hyper sends trailers only to a client that says this.
+    head.headers.insert(TE, HeaderValue::from_static("trailers"));
     head.headers.insert(META, text.try_into().expect("it is all visible ASCII"));
 }
 
@@ -74,7 +78,7 @@ pub fn encode_request(exchange: &mut Exchange) {
 pub fn decode_request(exchange: &mut Exchange) -> Result<()> {
     let head = &mut exchange.head;
     let text = head.headers.remove(META).ok_or_else(|| Error::bad_request("no metadata"))?;
-    for added_by_proxy in [CONNECTION, UPGRADE, CONTENT_LENGTH, TRANSFER_ENCODING] {
+    for added_by_proxy in [CONNECTION, UPGRADE, TE, CONTENT_LENGTH, TRANSFER_ENCODING] {
         head.headers.remove(added_by_proxy);
     }
     let (mut meta, mut http2_limit) = (RequestMeta::default(), None);
@@ -127,5 +131,5 @@ pub fn decode_file(response: Response, request: Parts) -> Result<Response> {
         }
     }
     let path = percent_decode_str(path).decode_utf8()?.into();
-    Ok(PublicFile { path, request, overlay }.into())
+    Ok(PublicFile { path, request, overlay, is_optional: false }.into())
 }

@@ -35,10 +35,12 @@ pub const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 pub enum ChildMessage {
     /// Answered with a [`Setup`] and a `ChildConfig`.
     Setup,
-    /// These paths of `public/` may be served without asking the app. Not answered.
-    Unrouted(HashSet<String>),
-    /// Its executor's stats. Answered with the `ChildConfig` in force.
-    Report { report: Box<ExecutorStats>, running: Vec<Running> },
+    /// The app has started, and the `unrouted` paths of `public/` may be served without asking it.
+    /// Answered with nothing.
+    Started { is_async: bool, unrouted: HashSet<String> },
+    /// Its executors' names and stats. Answered with the `ChildConfig` in force, and with whether
+    /// the version is draining.
+    Report(Vec<(String, ExecutorStats, Vec<Running>)>),
     /// Answered with whether the server is stopping this child.
     MayStop,
     /// An encoded `SessionOp`. Answered with a `Result<(), ErrorParts>`, and what the store gave.

@@ -8,6 +8,7 @@ mod child;
 mod hop;
 mod ipc;
 mod parent;
+mod trailers;
 
 pub use child::run as run_child;
 pub use parent::{IsolatedApp, IsolationConfig, SUBCOMMAND, allow_children, are_children_allowed};

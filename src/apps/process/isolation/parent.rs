@@ -24,9 +24,10 @@ use futures_util::future::{BoxFuture, LocalBoxFuture};
 use socket2::SockRef;
 use tokio::sync::watch;
 
-use super::hop;
 use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, Setup, held_after};
+use super::{hop, trailers};
 use crate::api::{ErrorParts, Result, SessionOp, SessionStore};
+use crate::apps::async_app::{ASYNC_KIND, allow_idle_stream};
 use crate::apps::blocking::ExecutorStats;
 use crate::apps::process::environment::EnvironmentConfig;
 use crate::apps::process::{ProcessSpec, Supervisor, SupervisorConfig};
@@ -203,7 +204,13 @@ impl IsolatedApp {
             command.env_clear().envs(variables.clone());
             Ok(ProcessSpec { command, address: address.clone(), port: None })
         })?;
-        let limits = config.limits.clone();
+        let mut limits = config.limits.clone();
+        if state.is_async.load(SeqCst) {
+            limits.closed_client_timeout = context.spec.async_config.closed_client_timeout;
+        } else {
+            // A child must see its client leave, or it would run a queued request for nobody.
+            limits.passes_half_close = true;
+        }
         let proxy = Proxy::to_child(app, supervisor.subscribe(), limits, hop::encode_request);
         Ok(Box::new(Self { supervisor, proxy, state, _ipc: ipc, _folder: folder }))
     }
@@ -215,6 +222,14 @@ impl RunningCode for IsolatedApp {
         self.state.config.store(Arc::new(shared.child.clone()));
         let proxy = self.proxy.service(shared, in_flight);
         Box::new(ToChild { proxy, state: self.state.clone() })
+    }
+
+    fn is_async(&self) -> bool {
+        self.state.is_async.load(SeqCst)
+    }
+
+    fn begin_drain(&self) {
+        self.state.is_draining.store(true, SeqCst);
     }
 
     fn abort(&self) {
@@ -230,12 +245,12 @@ impl RunningCode for IsolatedApp {
     }
 
     /// Requests go on ageing between reports, so those of a frozen child are seen to be stuck.
-    fn executor_stats(&self) -> Option<ExecutorStats> {
+    fn executor_stats(&self) -> Vec<(String, ExecutorStats)> {
         let (mut report, reported) = self.state.report.borrow().clone();
-        for running in &mut report.running {
+        for running in report.iter_mut().flat_map(|(_, executor)| &mut executor.running) {
             running.age += reported.elapsed();
         }
-        Some(report)
+        report
     }
 
     /// A handler may still be at work for a client that has left.
@@ -244,10 +259,12 @@ impl RunningCode for IsolatedApp {
         Box::pin(async move {
             // The last report may be older than the last request. A child that is down sends none.
             let _ = tokio::time::timeout(2 * REPORT_INTERVAL, reports.changed()).await;
-            let is_idle = |(report, _): &(ExecutorStats, _)| {
-                report.stats.submitted_count == 0 && report.running.is_empty()
+            let is_idle = |(_, executor): &(_, ExecutorStats)| {
+                let ExecutorStats { stats, running, .. } = executor;
+                stats.submitted_count == 0 && (stats.kind == ASYNC_KIND || running.is_empty())
             };
-            let _ = reports.wait_for(is_idle).await;
+            // An async app's runtime comes first. Work that it has handed on is for its stop to end.
+            let _ = reports.wait_for(|(report, _)| report.first().is_none_or(is_idle)).await;
         })
     }
 }
@@ -264,7 +281,11 @@ struct ToChild {
 }
 
 impl Service for ToChild {
-    fn call(&self, exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+    fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+        if self.state.is_async.load(SeqCst) {
+            allow_idle_stream(&mut exchange);
+            return Box::pin(async { Ok(trailers::decode(self.proxy.call(exchange).await?)) });
+        }
         let head = exchange.head.clone();
         let response = self.proxy.call(exchange);
         Box::pin(async { hop::decode_file(response.await?, head) })
@@ -319,11 +340,13 @@ pub(super) struct ChildState {
     root: Option<PinnedFolder>,
     sessions: Arc<dyn SessionStore>,
     pub config: ArcSwap<ChildConfig>,
+    pub is_async: AtomicBool,
+    pub is_draining: AtomicBool,
     pub is_stopping: AtomicBool,
     /// The paths of `public/` that none of the app's routes and filters wants.
     pub unrouted: ArcSwap<HashSet<String>>,
     /// The last report, and when it came.
-    pub report: watch::Sender<(ExecutorStats, Instant)>,
+    pub report: watch::Sender<(Vec<(String, ExecutorStats)>, Instant)>,
 }
 
 impl ChildState {
@@ -333,9 +356,11 @@ impl ChildState {
             setup,
             sessions,
             config: ArcSwap::from_pointee(config.clone()),
-            is_stopping: AtomicBool::new(false),
+            is_async: false.into(),
+            is_draining: false.into(),
+            is_stopping: false.into(),
             unrouted: ArcSwap::default(),
-            report: watch::Sender::new((ExecutorStats::default(), Instant::now())),
+            report: watch::Sender::new((Vec::new(), Instant::now())),
         }
     }
 
@@ -372,15 +397,17 @@ impl ChildState {
                     setup.spec.root = root.map(Into::into);
                     child.send(&(setup, &*self.config.load_full()), None)
                 }
-                ChildMessage::Unrouted(paths) => {
-                    self.unrouted.store(Arc::new(paths));
-                    Ok(())
+                ChildMessage::Started { is_async, unrouted } => {
+                    self.is_async.store(is_async, SeqCst);
+                    self.unrouted.store(Arc::new(unrouted));
+                    child.send(&(), None)
                 }
-                ChildMessage::Report { report, running } => {
+                ChildMessage::Report(report) => {
                     has_reported = true;
+                    let join = |(name, stats, running)| (name, ExecutorStats { running, ..stats });
                     self.report
-                        .send_replace((ExecutorStats { running, ..*report }, Instant::now()));
-                    child.send(&*self.config.load_full(), None)
+                        .send_replace((report.into_iter().map(join).collect(), Instant::now()));
+                    child.send(&(&*self.config.load_full(), self.is_draining.load(SeqCst)), None)
                 }
                 ChildMessage::MayStop => child.send(&self.is_stopping.load(SeqCst), None),
                 ChildMessage::Session { number, id } => {
@@ -412,10 +439,12 @@ impl ChildState {
 
     /// A child that has gone has no threads and runs nothing. Its totals stand until the next's.
     fn note_exit(&self) {
-        self.report.send_modify(|(ExecutorStats { stats, running, .. }, _)| {
-            (stats.threads, stats.idle, stats.active) = (0, 0, 0);
-            (stats.queued, stats.held_back, stats.submitted_count) = (0, 0, 0);
-            running.clear();
+        self.report.send_modify(|(report, _)| {
+            for (_, ExecutorStats { stats, running, .. }) in report {
+                (stats.threads, stats.idle, stats.active) = (0, 0, 0);
+                (stats.queued, stats.held_back, stats.submitted_count) = (0, 0, 0);
+                running.clear();
+            }
         });
     }
 }

@@ -11,22 +11,22 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::try_join;
-use http::HeaderMap;
-use http::header::UPGRADE;
+use http::header::{CONNECTION, UPGRADE};
+use http::{HeaderMap, HeaderValue, Version};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep};
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 
-use super::connection::Connection;
-use super::upstream::Permit;
-use crate::exchange::headers::has_token;
-use crate::exchange::{ConnectionHandle, LazyTimer, Protocol, Tunnel, timeout};
+use crate::exchange::headers::{has_token, items};
+use crate::exchange::{ConnectionHandle, Exchange, InFlight, LazyTimer, Tunnel, timeout};
 
 /// A read asks for the first of these, or for the second after a read that got as much.
 const SMALL_READ: usize = 2 << 10;
 const LARGE_READ: usize = 64 << 10;
 /// The time allowed in a drain for frames under way and for the closing handshake.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a client may be silent once the server has closed its side.
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_FRAME_HEADER: usize = 14;
 
 /// Close frames with status 1001, "going away". A client's is masked, here with zeroes.
@@ -36,60 +36,75 @@ const CLIENT_GOING_AWAY: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
 const CLIENT_PONG: &[u8] = &[0x8a, 0x80, 0, 0, 0, 0];
 const PONG_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What takes over the client's connection, given the headers of the upstream's 101.
-pub(super) fn open(
-    upstream: Connection,
-    permit: Permit,
-    headers: &HeaderMap,
-    is_child: bool,
-) -> Protocol {
-    let is_websocket = has_token(headers, UPGRADE, "websocket");
-    let Connection { stream: mut server, input: server_early, .. } = upstream;
-    Box::new(move |Tunnel { stream, early, connection }| {
-        Box::pin(async move {
-            let (from_server, to_server) = server.split();
-            let (from_client, to_client) = tokio::io::split(stream);
-            let relay = Relay {
-                permit,
-                is_websocket,
-                last_read: Instant::now().into(),
-                may_be_behind: false.into(),
-            };
-            let in_flight = &relay.permit.in_flight;
-            let both = try_join(
-                relay.copy(server_early, from_server, to_client, SERVER_GOING_AWAY, None),
-                relay.copy(
-                    early,
-                    from_client,
-                    to_server,
-                    CLIENT_GOING_AWAY,
-                    is_child.then_some(&*connection),
-                ),
-            );
-            tokio::select! {
-                _ = both => {}
-                () = relay.idle_timeout(&*connection) => {}
-                () = async {
-                    in_flight.draining().await;
-                    while timeout(CLOSE_TIMEOUT, in_flight.expired()).await.is_none()
-                        && connection.is_catching_up()
-                    {}
-                } => {}
-            }
-        })
-    })
+/// The protocols that the client asks for, if an upgrade is allowed. One to another version of HTTP
+/// is not: later requests in that tunnel would reach the app without passing the filters.
+pub(super) fn requested_upgrade(exchange: &Exchange) -> Option<HeaderValue> {
+    let headers = &exchange.head.headers;
+    let protocols = headers.get(UPGRADE)?;
+    let is_http = |protocol: &[u8]| {
+        let name = protocol.to_ascii_lowercase();
+        ["h2", "http/", "tls/"].iter().any(|start| name.starts_with(start.as_bytes()))
+    };
+    let is_allowed = exchange.head.version == Version::HTTP_11
+        && exchange.body.is_none()
+        && has_token(headers, CONNECTION, "upgrade")
+        && !items(headers, UPGRADE).any(is_http);
+    is_allowed.then(|| protocols.clone())
 }
 
 /// What the two directions share.
-struct Relay {
-    permit: Permit,
+pub(super) struct Relay {
+    in_flight: InFlight,
     is_websocket: bool,
+    idle_timeout: Cell<Duration>,
     last_read: Cell<Instant>,
     /// Whether much has passed since the client was last seen to have caught up.
     may_be_behind: Cell<bool>,
 }
 
 impl Relay {
+    /// `headers` are those of the 101.
+    pub fn new(headers: &HeaderMap, in_flight: InFlight, idle_timeout: Duration) -> Self {
+        Self {
+            in_flight,
+            is_websocket: has_token(headers, UPGRADE, "websocket"),
+            idle_timeout: idle_timeout.into(),
+            last_read: Instant::now().into(),
+            may_be_behind: false.into(),
+        }
+    }
+
+    /// Takes over the client's connection. The server has sent `server_early` already.
+    pub async fn run(
+        self,
+        Tunnel { stream, early, connection }: Tunnel,
+        server: impl AsyncRead + AsyncWrite,
+        server_early: Bytes,
+        is_child: bool,
+    ) {
+        let (from_server, to_server) = tokio::io::split(server);
+        let (from_client, to_client) = tokio::io::split(stream);
+        let downstream = async {
+            self.copy(server_early, from_server, to_client, SERVER_GOING_AWAY, None).await?;
+            self.last_read.set(Instant::now());
+            self.idle_timeout.update(|timeout| timeout.min(HALF_CLOSED_TIMEOUT));
+            Ok(())
+        };
+        let watched = is_child.then_some(&*connection);
+        let upstream = self.copy(early, from_client, to_server, CLIENT_GOING_AWAY, watched);
+        tokio::select! {
+            biased;
+            _ = try_join(downstream, upstream) => {}
+            () = self.idle_timeout(&*connection) => {}
+            () = async {
+                self.in_flight.draining().await;
+                while timeout(CLOSE_TIMEOUT, self.in_flight.expired()).await.is_none()
+                    && connection.is_catching_up()
+                {}
+            } => {}
+        }
+    }
+
     /// Copies one direction, starting with `early`, and passes its close on.
     ///
     /// A child cannot see that its pings are behind a backlog here, and would take `client` for
@@ -104,9 +119,9 @@ impl Relay {
     ) -> io::Result<()> {
         let mut frames = self.is_websocket.then(FrameTracker::default);
         let mut buffer = BytesMut::from(&{ early }[..]);
-        let mut draining = std::pin::pin!(self.permit.in_flight.draining());
+        let mut draining = std::pin::pin!(self.in_flight.draining());
         loop {
-            let is_draining = self.permit.in_flight.is_draining();
+            let is_draining = self.in_flight.is_draining();
             let taken =
                 frames.as_mut().map_or(buffer.len(), |frames| frames.advance(&buffer, is_draining));
             to.write_all(&buffer[..taken]).await?;
@@ -156,9 +171,10 @@ impl Relay {
     }
 
     async fn idle_timeout(&self, client: &dyn ConnectionHandle) {
-        let (limit, mut timer) = (self.permit.group.limits.stream_timeout, LazyTimer::default());
+        let mut timer = LazyTimer::default();
         loop {
-            poll_fn(|cx| timer.poll_timeout(cx, self.last_read.get() + limit)).await;
+            poll_fn(|cx| timer.poll_timeout(cx, self.last_read.get() + self.idle_timeout.get()))
+                .await;
             if !client.is_catching_up() {
                 return;
             }

@@ -1,4 +1,4 @@
-//! A bounded pipe from a blocking writer to a body that an I/O thread polls.
+//! A bounded pipe from a writer on an app's thread to a body that an I/O thread polls.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,13 +9,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
+use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::api::abi::ForeignWaker;
 use crate::exchange::budget::{self, Account, Charge, Usage};
 
-/// The writer blocks while the pipe holds this much, or less when memory is scarce.
+/// The writer waits while the pipe holds this much, or less when memory is scarce.
 const CAPACITY: usize = 512 << 10;
+/// An async writer also waits while it holds this many chunks, since it may send tiny ones.
+const MAX_CHUNKS: usize = 256;
 /// A reader's progress shows in steps of its receive window and of our chunks, seldom over 256 KiB.
 /// So one that is still for this long is taking under 13 KiB a second.
 const TOO_SLOW: Duration = Duration::from_secs(20);
@@ -36,6 +40,10 @@ struct PipeState {
     chunks: VecDeque<Bytes>,
     length: usize,
     end: Option<End>,
+    trailers: Option<Box<HeaderMap>>,
+    /// An async writer, which is woken when the pipe is cut or, if it `is_waiting`, has room.
+    writer: Option<ForeignWaker>,
+    is_writer_waiting: bool,
     charge: Option<Charge>,
     /// What the writer holds besides.
     writer_size: usize,
@@ -70,7 +78,28 @@ impl Pipe {
         state.charge = Some(Charge::new(account, Usage::default()));
         state.writer_size = writer_size;
         state.update_charge();
-        self.writer.notify_one();
+        self.notify_writer(state);
+    }
+
+    /// For an async writer: whether the body is still being read, and pending while there is no room.
+    pub fn poll_ready(&self, waker: ForeignWaker) -> Poll<bool> {
+        let mut state = self.state.lock();
+        if state.end.is_some() {
+            return Poll::Ready(false);
+        }
+        // Nothing is charged until the I/O thread has taken the response, so only one chunk may wait.
+        let capacity = if state.charge.is_some() { budget::read_ahead(CAPACITY) } else { 1 };
+        state.is_writer_waiting = state.length >= capacity || state.chunks.len() >= MAX_CHUNKS;
+        state.writer = Some(waker);
+        if state.is_writer_waiting { Poll::Pending } else { Poll::Ready(true) }
+    }
+
+    /// Adds `chunk` without waiting, once [`poll_ready`](Self::poll_ready) has found room.
+    pub fn push(&self, chunk: Bytes) {
+        let state = self.state.lock();
+        if state.end.is_none() {
+            self.add(state, chunk);
+        }
     }
 
     /// Waits for room, then adds `chunk`.
@@ -99,27 +128,39 @@ impl Pipe {
         if state.end.is_some() {
             return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the client has gone"));
         }
-        self.push(state, chunk);
+        self.add(state, chunk);
         Ok(())
     }
 
     /// Ends the body with `last`, without waiting. It is the only clean end.
-    pub fn finish(&self, last: Bytes) {
+    pub fn finish(&self, last: Bytes, trailers: Option<HeaderMap>) {
         let mut state = self.state.lock();
         if state.end.is_none() {
-            state.end = Some(End::Finished);
-            self.push(state, last);
+            (state.end, state.trailers) = (Some(End::Finished), trailers.map(Box::new));
+            self.add(state, last);
         }
     }
 
     /// Fails the writer, and the body once what was sent has been read.
     pub fn cut(&self) {
-        self.state.lock().end.get_or_insert(End::Cut);
+        let mut state = self.state.lock();
+        state.is_writer_waiting = true;
+        state.end.get_or_insert(End::Cut);
+        self.notify_writer(state);
         self.reader.wake();
-        self.writer.notify_one();
     }
 
-    fn push(&self, mut state: MutexGuard<'_, PipeState>, chunk: Bytes) {
+    fn notify_writer(&self, mut state: MutexGuard<'_, PipeState>) {
+        let is_waiting = std::mem::take(&mut state.is_writer_waiting);
+        let waker = state.writer.take_if(|_| is_waiting);
+        drop(state);
+        self.writer.notify_one();
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    fn add(&self, mut state: MutexGuard<'_, PipeState>, chunk: Bytes) {
         if !chunk.is_empty() {
             state.length += chunk.len();
             state.chunks.push_back(chunk);
@@ -151,15 +192,16 @@ impl Body for PipeBody {
             state.update_charge();
             // Waiting until it is empty lets the writer fill the pipe for each wake-up.
             if state.length == 0 {
-                drop(state);
-                pipe.writer.notify_one();
+                pipe.notify_writer(state);
             }
             *remaining = remaining.map(|remaining| remaining - chunk.len() as u64);
             return Poll::Ready(Some(Ok(Frame::data(chunk))));
         }
         match state.end {
             None => pipe.reader.register(cx.waker()),
-            Some(End::Finished) => return Poll::Ready(None),
+            Some(End::Finished) => {
+                return Poll::Ready(state.trailers.take().map(|it| Ok(Frame::trailers(*it))));
+            }
             // hyper does not flush after an error, so it is first given a turn to send what it has.
             Some(End::Cut) if !std::mem::replace(has_yielded, true) => cx.waker().wake_by_ref(),
             Some(End::Cut) => {

@@ -1,0 +1,59 @@
+//! Encodes the head of a request as an async app is to see it.
+//!
+//! The app gets the path as its client spelt it, as it would under `axum::serve`. But the conf's
+//! filters have judged the canonical path, so a spelling that has other segments is replaced.
+
+use std::borrow::Cow;
+
+use crate::api::Result;
+use crate::api::abi::HTTP_VERSIONS;
+use crate::api::encoded_head::{put, put_headers, put_peer, tag};
+use crate::apps::proxy::Paths;
+use crate::exchange::Exchange;
+
+/// More than a field's tag and length.
+const FIELD_OVERHEAD: usize = 8;
+
+/// `body_length` is that of a body that is to be added.
+pub(super) fn encode_head(exchange: &Exchange, body_length: usize) -> Result<Vec<u8>> {
+    // The rest belongs to the client's connection, and stays here.
+    let Exchange {
+        head,
+        path,
+        context_length,
+        peer,
+        body: _,
+        connection: _,
+        write_timeout: _,
+        guards: _,
+    } = exchange;
+    let raw = head.uri.path();
+    let paths;
+    let (whole, in_app) = if raw == path.as_str() && !raw.contains('%') {
+        (raw, &raw[*context_length..])
+    } else {
+        paths = Paths::new(path, raw, *context_length)?.with_spelling(raw);
+        (paths.whole(), &paths.whole()[paths.context().len()..])
+    };
+    let query = head.uri.query();
+    let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    let fields: usize = fields.map(|length| length + 2 * FIELD_OVERHEAD).sum();
+    let target_length = whole.len() + query.map_or(0, str::len);
+    let mut encoded = Vec::with_capacity(96 + 2 * target_length + fields + body_length);
+
+    put(&mut encoded, tag::METHOD, head.method.as_str().as_bytes());
+    let version = HTTP_VERSIONS.iter().position(|&known| known == head.version);
+    put(&mut encoded, tag::VERSION, &[version.unwrap_or(0) as u8]);
+    let with_query =
+        |path| query.map_or(Cow::from(path), |query| [path, "?", query].concat().into());
+    put(&mut encoded, tag::TARGET, with_query(in_app).as_bytes());
+    if let Some((scheme, authority)) = head.uri.scheme_str().zip(head.uri.authority()) {
+        let uri = [scheme, "://", authority.as_str(), &with_query(whole)].concat();
+        put(&mut encoded, tag::URI, uri.as_bytes());
+    } else if whole.len() > in_app.len() {
+        put(&mut encoded, tag::URI, with_query(whole).as_bytes());
+    }
+    put_peer(&mut encoded, peer);
+    put_headers(&mut encoded, &head.headers);
+    Ok(encoded)
+}
