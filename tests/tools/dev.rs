@@ -23,7 +23,7 @@ fn app() -> App {
 }
 "#;
 
-fn dev(site: &Site, app: &str) -> Server {
+pub fn dev(site: &Site, app: &str) -> Server {
     site.start_command(share_builds(&mut site.quaycat()).args(["dev", app, FREE_PORTS[0]]))
 }
 

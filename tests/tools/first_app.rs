@@ -39,21 +39,68 @@ fn init_new_pack_copy_and_curl_work_inside_another_workspace() {
     assert!(refusal(&site, &["pack", "hello"]).contains(r#"crate-type = ["cdylib"]"#));
 }
 
+#[track_caller]
+fn cargo(site: &Site, app: &str, arguments: &[&str]) -> String {
+    run(share_builds(&mut Command::new(env!("CARGO"))).current_dir(site.path(app)).args(arguments))
+}
+
+#[track_caller]
+fn assert_passes_its_own_checks(site: &Site, app: &str) {
+    cargo(site, app, &["fmt", "--check"]);
+    assert!(!read(site, &format!("{app}/quaycat-api/Cargo.toml")).contains("allow"));
+    let messages = cargo(site, app, &["build", "--message-format=json"]);
+    assert!(!messages.contains("compiler-message"), "a warning");
+    assert!(cargo(site, app, &["test"]).contains("1 passed"));
+}
+
 #[test]
-fn a_new_app_of_any_name_passes_its_own_checks() {
+fn a_new_app_of_any_name_passes_its_own_checks_and_compiles_no_tokio() {
     let _turn = crate::turn_to_build();
     let site = Site::new("");
     quaycat(&site, &["new", "2 Café#v1"]);
-    let cargo = |arguments: &[&str]| {
-        let mut cargo = Command::new(env!("CARGO"));
-        run(share_builds(&mut cargo).current_dir(site.path("2 Café#v1")).args(arguments))
-    };
-    cargo(&["fmt", "--check"]);
-    assert!(!read(&site, "2 Café#v1/quaycat-api/Cargo.toml").contains("allow"));
-    assert!(!cargo(&["build", "--message-format=json"]).contains("compiler-message"), "a warning");
-    assert!(cargo(&["test"]).contains("1 passed"));
-    let tree = cargo(&["tree"]);
+    assert_passes_its_own_checks(&site, "2 Café#v1");
+    let tree = cargo(&site, "2 Café#v1", &["tree"]);
     assert!(tree.contains("quaycat") && !tree.contains("tokio") && !tree.contains("hyper"));
+}
+
+#[test]
+fn a_new_axum_app_passes_its_own_checks_and_is_served_by_dev_and_from_its_zip() {
+    let _turn = crate::turn_to_build();
+    let site = Site::new("");
+    quaycat(&site, &["new", "harbour", "--template", "axum"]);
+    quaycat(&site, &["new", "harbour", "--refresh"]);
+    assert_passes_its_own_checks(&site, "harbour");
+
+    let mut server = crate::dev::dev(&site, "harbour");
+    assert_eq!(server.get("/harbour/hello/you").text(), "Hello, you!\n");
+    edit(&site, "harbour/src/lib.rs", "{name}!", "{name}?");
+    eventually("it is redeployed", || server.get("/harbour/hello/you").text() == "Hello, you?\n");
+    server.stop();
+
+    quaycat(&site, &["pack", "harbour", "--output", "webapps"]);
+    let mut server = site.start();
+    assert!(curl(&["-f", &server.url("/harbour/")]).contains("Hello from harbour"));
+    assert_eq!(server.get("/harbour/style.css").status, 200);
+    assert_no_complaints(&mut server);
+}
+
+#[test]
+fn a_program_is_told_how_to_become_an_app() {
+    let _turn = crate::turn_to_build();
+    let site = Site::new("");
+    site.write("tool/Cargo.toml", "[package]\nname = \"tool\"\nedition = \"2024\"\n[workspace]");
+    site.write("tool/src/main.rs", "fn main() {}");
+    let said = refusal(&site, &["pack", "tool"]);
+    for step in ["src/lib.rs", r#"crate-type = ["cdylib"]"#, "--refresh", "export_service!"] {
+        assert!(said.contains(step), "{said}");
+    }
+    site.write("tool/src/lib.rs", "");
+    assert!(refusal(&site, &["pack", "tool"]).contains(r#"crate-type = ["cdylib", "rlib"]"#));
+
+    let said = quaycat(&site, &["new", "tool", "--refresh"]);
+    let dependency = said.lines().find(|line| line.contains("quaycat = ")).unwrap();
+    edit(&site, "tool/Cargo.toml", "[workspace]", &format!("[dependencies]\n{dependency}"));
+    assert!(cargo(&site, "tool", &["tree"]).contains("axum"));
 }
 
 #[test]

@@ -13,23 +13,50 @@ use super::{Result, cannot, create, pack, quaycat, quoted};
 const SHIPPED_CONF: &str = include_str!("../../../conf/server.toml");
 const WELCOME_PAGE: &str = include_str!("../../../webapps-example/ROOT/public/index.html");
 
-/// The templates' names end in `.in`, because cargo takes any `Cargo.toml` for a package.
-const FILES: [(&str, &str); 6] = [
-    ("Cargo.toml", include_str!("template/Cargo.toml.in")),
-    ("app.toml", include_str!("template/app.toml.in")),
-    ("src/lib.rs", include_str!("template/lib.rs.in")),
-    ("public/style.css", include_str!("template/style.css.in")),
-    (".gitignore", "/target\n/*.zip\n"),
-    // Starts the app on the versions that the API is tested with. Cargo drops the unused ones.
-    ("Cargo.lock", include_str!("../../../Cargo.lock")),
-];
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Template {
+    /// Blocking handlers, on an executor
+    Blocking,
+    /// An axum Router, on a tokio runtime of its own
+    Axum,
+}
+
+impl Template {
+    /// Each file's path and text. The sources' names end in `.in`, because cargo takes any
+    /// `Cargo.toml` for a package.
+    fn files(self) -> [(&'static str, String); 6] {
+        let (dependencies, code) = match self {
+            Self::Blocking => (
+                include_str!("template/blocking/dependencies.toml.in"),
+                include_str!("template/blocking/lib.rs.in"),
+            ),
+            Self::Axum => (
+                include_str!("template/axum/dependencies.toml.in"),
+                include_str!("template/axum/lib.rs.in"),
+            ),
+        };
+        let manifest = include_str!("template/Cargo.toml.in");
+        [
+            ("Cargo.toml", manifest.replace("@DEPENDENCIES@", dependencies)),
+            ("app.toml", include_str!("template/app.toml.in").into()),
+            ("src/lib.rs", code.replace("@PAGE@", include_str!("template/page.html.in"))),
+            ("public/style.css", include_str!("template/style.css.in").into()),
+            (".gitignore", "/target\n/*.zip\n".into()),
+            // Starts the app on the versions that the API is tested with. Cargo drops the unused ones.
+            ("Cargo.lock", include_str!("../../../Cargo.lock").into()),
+        ]
+    }
+}
 
 #[derive(clap::Args)]
 pub struct NewOptions {
     /// The app's folder, whose name becomes the app's
     dir: PathBuf,
-    /// Only replace an existing app's copy of the API with this version's
-    #[arg(long)]
+    /// The kind of app to write
+    #[arg(long, value_enum, default_value_t = Template::Blocking)]
+    template: Template,
+    /// Only write this version's copy of the API into an existing package, in place of any other
+    #[arg(long, conflicts_with = "template")]
     refresh: bool,
 }
 
@@ -61,22 +88,23 @@ fn write_unless(existing: &[&Path], path: &Path, content: &str) -> Result {
     Ok(())
 }
 
-pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
+pub fn app(NewOptions { dir, template, refresh }: &NewOptions) -> Result {
     if *refresh {
         return refresh_api(dir);
     }
-    let paths = FILES.iter().map(|(path, _)| *path).chain([API_FOLDER]);
+    let files = template.files();
+    let paths = files.iter().map(|(path, _)| *path).chain([API_FOLDER]);
     // A fresh clone of an empty project may well have its own .gitignore.
     let mut taken = paths.filter(|path| *path != ".gitignore").map(|path| dir.join(path));
     if let Some(taken) = taken.find(|path| path.exists()) {
-        let fix = "name a new folder, or add --refresh to update only the app's copy of the API";
+        let fix = "name a new folder, or add --refresh to write only the app's copy of the API";
         return Err(format!("{} exists already: {fix}", taken.display()).into());
     }
     fs::create_dir_all(dir).map_err(cannot("create", dir))?;
     let name = pack::name_of(dir)?;
     let package = package_name(name.base());
-    for (path, template) in FILES.iter().filter(|(path, _)| !dir.join(path).exists()) {
-        let text = template.replace("@PACKAGE@", &package);
+    for (path, text) in files.iter().filter(|(path, _)| !dir.join(path).exists()) {
+        let text = text.replace("@PACKAGE@", &package);
         create(&dir.join(path), &text.replace("@CRATE@", &package.replace('-', "_")))?;
     }
     write_api(dir)?;
@@ -90,12 +118,18 @@ pub fn app(NewOptions { dir, refresh }: &NewOptions) -> Result {
 
 fn refresh_api(app: &Path) -> Result {
     let copy = app.join(API_FOLDER);
-    if !copy.is_dir() {
-        let fix = "name the folder of an app that `quaycat new` wrote";
+    let (manifest, is_first) = (app.join("Cargo.toml"), !copy.is_dir());
+    if is_first && !manifest.is_file() {
+        let fix = "name the folder of an app, or of a cargo package that is to become one";
         return Err(format!("there is no {} to refresh: {fix}", copy.display()).into());
     }
     write_api(app)?;
     println!("{} is now the API of Quaycat {}", copy.display(), env!("CARGO_PKG_VERSION"));
+    if is_first {
+        println!("Add this under [dependencies] in {}.", manifest.display());
+        println!("A blocking app leaves out `features`.");
+        println!(r#"  quaycat = {{ path = "{API_FOLDER}", features = ["{ASYNC_FEATURE}"] }}"#);
+    }
     println!("Next:\n  {} dev {}", quaycat(), quoted(app));
     Ok(())
 }
@@ -112,6 +146,8 @@ fn package_name(app: &str) -> String {
 
 /// Not under `vendor/`, which `cargo vendor` empties.
 const API_FOLDER: &str = "quaycat-api";
+/// The one feature that the copy has.
+const ASYNC_FEATURE: &str = "async";
 
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/api_sources.rs"));
 const MANIFEST: &str = include_str!("../../../Cargo.toml");
@@ -131,13 +167,19 @@ fn write_api(app: &Path) -> Result {
 /// Quaycat's own manifest, less all that only the server needs.
 fn manifest() -> Result<String> {
     let mut manifest: Table = MANIFEST.parse()?;
-    manifest.retain(|key, _| matches!(key, "package" | "dependencies"));
+    manifest.retain(|key, _| matches!(key, "package" | "features" | "dependencies"));
+    if let Some(Value::Table(features)) = manifest.get_mut("features") {
+        features.retain(|name, _| name == ASYNC_FEATURE);
+    }
+    let enabled: Vec<String> = manifest["features"][ASYNC_FEATURE].clone().try_into()?;
     if let Some(Value::Table(package)) = manifest.get_mut("package") {
         let kept = ["name", "version", "edition", "rust-version", "license"];
         package.retain(|key, _| kept.contains(&key));
     }
     if let Some(Value::Table(dependencies)) = manifest.get_mut("dependencies") {
-        dependencies.retain(|_, dependency| dependency.get("optional").is_none());
+        dependencies.retain(|name, dependency| {
+            dependency.get("optional").is_none() || enabled.contains(&format!("dep:{name}"))
+        });
     }
     Ok(format!(
         r#"# Quaycat's app API. Do not edit it: `quaycat new --refresh` replaces this whole folder.

@@ -18,6 +18,13 @@ use crate::cli::error::check_interrupt;
 use crate::config::{Document, ErrorKind};
 use crate::deploy::{AppConfig, AppName};
 
+const PROGRAM_ADVICE: &str = r#"it is only a program. To make it an app:
+  1. rename src/main.rs to src/lib.rs, and add crate-type = ["cdylib"] under [lib] in Cargo.toml
+  2. run `quaycat new --refresh` on its folder, and add the dependency that it prints
+  3. replace `main` with quaycat::export_service!(app), where `app` is an async fn that returns
+     an axum Router or a tower Service; or with quaycat::export_app!(app), for blocking handlers
+Or, if it listens on $PORT, run it as it is: add command = ["bin/NAME"] to app.toml"#;
+
 #[derive(clap::Args)]
 pub struct PackOptions {
     /// The app's folder
@@ -141,7 +148,7 @@ impl Project {
             return Ok((contents, built));
         }
         if is_package && built.libraries.is_empty() {
-            let fix = r#"add crate-type = ["cdylib"] under [lib] in Cargo.toml"#;
+            let fix = built.how_to_build_a_library();
             return Err(format!("the package builds no library that can be loaded: {fix}").into());
         }
         if !contents.has_folder("public") && !contents.has_folder("lib") {
@@ -190,6 +197,7 @@ pub(super) enum Profile {
 pub(super) struct Artifacts {
     pub libraries: Vec<PathBuf>,
     pub programs: Vec<PathBuf>,
+    has_rust_library: bool,
 }
 
 /// Builds the package in `folder`, a canonical path. Diagnostics go to standard error.
@@ -216,6 +224,8 @@ pub(super) fn build(folder: &Path, profile: Profile) -> Result<Artifacts> {
             let files = items(&message["filenames"]).filter_map(path_in);
             built.libraries.extend(files.filter(|file| file.extension() == Some("so".as_ref())));
         }
+        built.has_rust_library |=
+            items(&message["target"]["kind"]).any(|kind| kind == "lib" || kind == "rlib");
         built.programs.extend(path_in(&message["executable"]));
     }
     Ok(built)
@@ -239,6 +249,15 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 impl Artifacts {
+    fn how_to_build_a_library(&self) -> &'static str {
+        match (self.programs.is_empty(), self.has_rust_library) {
+            (true, _) => r#"add crate-type = ["cdylib"] under [lib] in Cargo.toml"#,
+            // The programs link to the rlib.
+            (false, true) => r#"add crate-type = ["cdylib", "rlib"] under [lib] in Cargo.toml"#,
+            (false, false) => PROGRAM_ADVICE,
+        }
+    }
+
     /// Every local file that went into it, path dependencies included, from cargo's `.d` files.
     pub fn sources(&self) -> Vec<PathBuf> {
         let lists =
