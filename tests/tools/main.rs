@@ -6,8 +6,10 @@ pub mod support;
 mod dev;
 mod examples;
 mod first_app;
+mod orders;
 mod pack;
 mod passwd;
+mod postgres;
 
 use std::fs::File;
 use std::path::Path;
