@@ -92,6 +92,7 @@ macro_rules! on_both_versions {
 on_both_versions!(
     an_order_is_placed_and_shipped_and_a_bad_one_changes_nothing,
     concurrent_orders_never_oversell,
+    a_database_that_is_down_is_a_503,
     a_redeploy_loses_no_order_and_leaves_no_connection,
     a_redeploy_lets_the_job_finish_its_batch,
     one_command_serves_it_and_leaves_nothing_behind
@@ -140,6 +141,13 @@ fn concurrent_orders_never_oversell(version: &str) {
     statuses.sort_unstable();
     assert_eq!(statuses, [201, 201, 201, 409, 409, 409, 409, 409]);
     assert_eq!(json_of(&server.get("/shop/products"))[0]["stock"], 1);
+}
+
+fn a_database_that_is_down_is_a_503(version: &str) {
+    let (database, server) = serve(version);
+    assert_eq!(server.get("/shop/products").status, 200);
+    drop(database);
+    assert_eq!(order(&mut server.connect(), ROPE, 1).status, 503);
 }
 
 fn a_redeploy_loses_no_order_and_leaves_no_connection(version: &str) {
