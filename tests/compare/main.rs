@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use support::{Signal, Site, eventually, run};
 
 const BENCH: &str = "[app.bench]\nbuiltin = \"workload\"\n";
+const ASYNC: &str = "[app.wait]\nbuiltin = \"async-workload\"\n";
 const SHORTEST: [&str; 4] = ["--seconds=1", "--warmup=0", "--rounds=1", "-c2"];
 
 /// The command, with its temporary files in the site's `tmp`.
@@ -185,6 +186,7 @@ fn what_cannot_be_measured_is_refused_before_any_load() {
     let hello = || compare(&site, "/bench/hello");
     assert_refused(hello().arg("--try=jety"), &["jetty"]);
     assert_refused(hello().arg("--try=max_thread=4"), &["max_threads"]);
+    assert_refused(hello().arg("--try=worker_threads=2"), &["only an async app"]);
     assert_refused(hello().arg("--set=executor.default.dispatcher=direct"), &["dispatcher=all"]);
     assert_refused(hello().args(["-H", "a: b\r\nc: d"]), &["write it like"]);
     assert_refused(hello().arg("--output=server.toml/x"), &["cannot write in"]);
@@ -220,4 +222,55 @@ fn an_isolated_app_is_measured_on_the_executor_in_its_own_process() {
         narrowed["peak_threads"] == 1 && narrowed["rejections"].as_u64() > Some(0),
         "{narrowed}"
     );
+}
+
+#[test]
+fn an_async_path_that_uses_no_executor_is_compared_by_its_worker_threads() {
+    let site = Site::new(&format!("{ASYNC}worker_threads = 3"));
+    let sleep = || compare(&site, "/wait/sleep?ms=20");
+    let printed = run(sleep().args(["--seconds=1", "--warmup=0", "--rounds=2", "-c8"]));
+    assert!(printed.contains("worker_threads=3 (current)"), "{printed}");
+    assert!(!printed.contains("max_threads"), "{printed}");
+    let report = report(&site);
+    assert_eq!(report["executor"], "async:wait");
+    assert!(report["notes"][0].as_str().unwrap().contains("uses no executor"));
+    for threads in [1, 2] {
+        let result = &report["results"][threads];
+        assert_eq!(result["set"], json!([format!("app.wait.worker_threads={threads}")]));
+        assert_eq!(result["levels"][0]["peak_threads"], threads);
+    }
+    assert_refused(sleep().arg("--try=jetty"), &["uses no executor", "--try worker_threads=N"]);
+    assert_refused(sleep().arg("--try=worker_threads=0"), &["worker_threads"]);
+}
+
+#[test]
+fn an_async_path_with_blocking_work_is_compared_by_its_executor() {
+    let site = Site::new(&format!("{ASYNC}[executor.default]\nmax_threads = 1"));
+    let mut command = compare(&site, "/wait/cpu?rounds=100000");
+    run(command
+        .args(SHORTEST)
+        .args(["--try=jetty,worker_threads=3", "--try=max_in_flight=1,queue=0"]));
+    let report = report(&site);
+    assert_eq!(report["executor"], "default");
+    assert!(report["notes"][0].as_str().unwrap().contains("hands work to executor `default`"));
+    let [current, both, narrowed] = [0, 1, 2].map(|index| &report["results"][index]);
+    assert_eq!(current["label"], "tomcat");
+    assert_eq!(both["set"], json!(["executor.default.kind=jetty", "app.wait.worker_threads=3"]));
+    assert_eq!(both["levels"][0]["peak_threads"], 1);
+    assert!(narrowed["levels"][0]["rejections"].as_u64() > Some(0), "{narrowed}");
+}
+
+#[test]
+fn an_isolated_async_app_of_a_virtual_host_is_measured() {
+    let site = Site::new(
+        r#"executor.default.queue = 0
+        host."shop.test".app."api#v2" = { builtin = "async-workload", isolation = "process" }"#,
+    );
+    let mut command = compare(&site, "/api/v2/sleep?ms=20");
+    run(command.args(SHORTEST).args(["-H", "Host: shop.test", "--try=max_in_flight=1"]));
+    let report = report(&site);
+    let [current, narrowed] = [0, 1].map(|index| &report["results"][index]);
+    assert_eq!(narrowed["set"], json!([r#"host."shop.test".app."api#v2".max_in_flight=1"#]));
+    assert_eq!(current["levels"][0]["rejections"], 0);
+    assert!(narrowed["levels"][0]["rejections"].as_u64() > Some(0), "{narrowed}");
 }

@@ -1,13 +1,18 @@
 //! The settings to be compared, and how each did.
 
+use std::num::NonZeroUsize;
+
 use serde::Serialize;
 
-use super::server::Route;
+use super::route::Route;
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Result, median};
 use crate::executor::Kinds;
 
-/// Changes to one `[executor.NAME]`. The keys that it leaves out stay as the conf has them.
+/// The keys of `--try` that are an async app's, and not its executor's.
+const RUNTIME_KEYS: [&str; 2] = ["worker_threads", "max_in_flight"];
+
+/// Changes to an executor or an async app. The keys that it leaves out stay as the conf has them.
 #[derive(Default, Serialize)]
 pub(super) struct Candidate {
     pub label: String,
@@ -41,7 +46,7 @@ pub(super) struct Sample {
     pub successes: u64,
     /// As wrk saw them, so rejections are among them.
     pub failures: u64,
-    /// As the executor counted them.
+    /// As the server counted them.
     pub rejections: u64,
     pub peak_threads: usize,
     pub max_threads: usize,
@@ -51,16 +56,13 @@ pub(super) struct Sample {
 }
 
 impl Candidate {
-    /// The conf's own setting, then those to try or else every other kind. Each is valid.
+    /// The conf's own setting, then those to try or else the usual ones. Each is valid.
     pub fn list(tries: &[String], route: &Route, conf: &ConfOptions) -> Result<Vec<Self>> {
-        let kinds = Kinds::default();
-        let mut settings: Vec<&str> = tries.iter().map(String::as_str).collect();
-        if settings.is_empty() {
-            settings = kinds.names();
-        }
-        let mut list = vec![Self { label: route.kind.clone(), current: true, ..Self::default() }];
-        for setting in settings {
-            let candidate = Self::parse(setting, &route.section)?;
+        let settings = if tries.is_empty() { default_settings(route) } else { tries.into() };
+        let label = route.compared().setting.clone();
+        let mut list = vec![Self { label, current: true, ..Self::default() }];
+        for setting in &settings {
+            let candidate = Self::parse(setting, route)?;
             if list.iter().any(|known| known.label.eq_ignore_ascii_case(&candidate.label)) {
                 continue;
             }
@@ -70,9 +72,7 @@ impl Candidate {
         Ok(list)
     }
 
-    fn parse(setting: &str, executor: &str) -> Result<Self> {
-        let is_bare = executor.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        let name = if is_bare { executor.into() } else { toml::Value::from(executor).to_string() };
+    fn parse(setting: &str, route: &Route) -> Result<Self> {
         let (mut words, mut set) = (Vec::new(), Vec::new());
         for part in setting.split(',') {
             let (key, value) = part.split_once('=').unwrap_or(("kind", part));
@@ -82,7 +82,16 @@ impl Candidate {
                 return Err(format!("cannot read --try {setting:?}; write {example}").into());
             }
             words.push(if key == "kind" { value.into() } else { format!("{key}={value}") });
-            set.push(format!("executor.{name}.{key}={value}"));
+            let pool = if RUNTIME_KEYS.contains(&key) {
+                route.runtime.as_ref().ok_or("only an async app has that key, and this is not one")
+            } else {
+                route.executor.as_ref().ok_or(
+                    "this path of an async app uses no executor; \
+                     write --try worker_threads=N or --try max_in_flight=N",
+                )
+            };
+            let pool = pool.map_err(|why| format!("cannot try {:?}: {why}", part.trim()))?;
+            set.push(format!("{}.{key}={value}", pool.section));
         }
         Ok(Self { label: words.join(" "), set, ..Self::default() })
     }
@@ -101,6 +110,20 @@ impl Candidate {
             None => self.levels.push(Level::new(connections, vec![sample])),
         }
     }
+}
+
+/// Every kind of executor. With no executor, `worker_threads` doubling from 1 up to the cores.
+fn default_settings(route: &Route) -> Vec<String> {
+    if route.executor.is_some() {
+        return Kinds::default().names().into_iter().map(Into::into).collect();
+    }
+    let most = cores().max(2);
+    let counts = (0..).map(|power| 1 << power).take_while(|count| *count < most).chain([most]);
+    counts.map(|count| format!("worker_threads={count}")).collect()
+}
+
+pub(super) fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u32
 }
 
 impl Level {

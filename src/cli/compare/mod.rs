@@ -5,11 +5,11 @@
 mod candidate;
 mod recommendation;
 mod report;
+mod route;
 mod schedule;
 mod server;
 
 use std::fs;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,9 +17,10 @@ use clap::value_parser;
 use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use self::candidate::Candidate;
+use self::candidate::{Candidate, cores};
 use self::recommendation::Recommendation;
 use self::report::Report;
+use self::route::Route;
 use self::schedule::Schedule;
 pub(super) use self::server::TempServerOptions;
 use self::server::{Request, TempServer, name_of};
@@ -43,7 +44,8 @@ pub(super) struct CompareOptions {
     #[command(flatten)]
     conf: ConfOptions,
     /// A setting to compare with the conf's own: a kind, or executor keys as in
-    /// kind=jetty,max_threads=400. May be repeated [default: every kind]
+    /// kind=jetty,max_threads=400, or an async app's as in worker_threads=4. May be repeated
+    /// [default: every kind, or worker_threads values for a path that uses no executor]
     #[arg(long = "try", value_name = "SETTING")]
     tries: Vec<String>,
     /// A request header, as in 'Host: shop.example.com'. May be repeated
@@ -81,12 +83,13 @@ pub(super) fn run(options: &CompareOptions) -> Result {
     let request = options.request()?;
     let wrk = Wrk::version()?;
     options.conf.server().check()?;
-    let notes = server::changes(&options.conf.server().source.document()?).notes;
+    let mut notes = server::changes(&options.conf.server().source.document()?).notes;
     for note in &notes {
         eprintln!("note: {note}");
     }
 
-    let route = TempServer::start(&options.conf, &[])?.route(&request)?;
+    let route = Route::find(&TempServer::start(&options.conf, &[])?, &request)?;
+    notes.extend(route.note().inspect(|note| eprintln!("note: {note}")));
     let mut candidates = Candidate::list(&options.tries, &route, &options.conf)?;
     // Made first, so that a bad folder does not cost a whole run.
     let folder = &options.output;
@@ -94,17 +97,18 @@ pub(super) fn run(options: &CompareOptions) -> Result {
     fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(&unwritable)?;
 
     let schedule = options.schedule(candidates.len(), route.latency);
-    eprintln!("{} runs on executor `{}`. {schedule}", request.shown_target(), route.executor);
-    schedule.run(&options.conf, &request, &route.executor, &mut candidates)?;
+    let executor = route.compared().name.clone();
+    eprintln!("{} runs on executor `{executor}`. {schedule}", request.shown_target());
+    schedule.run(&options.conf, &request, &route, &mut candidates)?;
     let report = Report {
         quaycat: env!("CARGO_PKG_VERSION"),
         wrk,
         machine: loadtest::machine()?,
         request: request.to_string(),
-        executor: route.executor,
+        executor,
         notes,
         schedule,
-        verdict: Recommendation::of(&candidates),
+        verdict: Recommendation::of(&candidates, route.executor.is_some()),
         results: candidates,
     };
     print!("{report}");
@@ -142,8 +146,7 @@ impl CompareOptions {
         let fitting = for_each_server.saturating_sub(warmup) / connections.len() as u32;
         let needed = (latency * REQUESTS_IN_A_RUN).as_secs_f64().ceil() as u32;
         let seconds = self.seconds.unwrap_or(fitting.clamp(1, LONGEST_DEFAULT_RUN).max(needed));
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u32;
-        let wrk_threads = self.threads.unwrap_or(cores.div_ceil(4));
+        let wrk_threads = self.threads.unwrap_or(cores().div_ceil(4));
         Schedule { connections, rounds, seconds, warmup, wrk_threads }
     }
 }

@@ -87,7 +87,7 @@ impl Metric {
 }
 
 impl Recommendation {
-    pub fn of(results: &[Candidate]) -> Self {
+    pub fn of(results: &[Candidate], uses_executor: bool) -> Self {
         let least_failed = results.iter().map(failed_share).fold(1.0, f64::min);
         if least_failed >= 1.0 {
             return Self::inconclusive("no request succeeded. Try more --seconds or fewer -c");
@@ -133,7 +133,7 @@ impl Recommendation {
             .filter(|(_, who)| !who.is_empty())
             .map(|(how, who)| format!("{how} {who}."))
             .collect();
-        reasons.extend(warnings(chosen));
+        reasons.extend(warnings(chosen, uses_executor));
         reasons.push(format!("Rates less than {noise:.0}% apart count as noise in this run."));
         if noise > NOISY_PERCENT {
             reasons.push(
@@ -156,18 +156,21 @@ impl Recommendation {
 }
 
 /// What is still wrong with the best setting.
-fn warnings(chosen: &Candidate) -> impl Iterator<Item = String> {
+fn warnings(chosen: &Candidate, uses_executor: bool) -> impl Iterator<Item = String> {
     let share = failed_share(chosen);
+    let limits = if uses_executor { "max_threads or queue" } else { "max_in_flight" };
     let failing = (share > TOLERATED_FAILURES).then(|| {
         format!(
-            "Even it failed {:.1}% of requests. If they were rejected, raise max_threads or queue.",
+            "Even it failed {:.1}% of requests. If they were rejected, raise {limits}.",
             share * 100.0
         )
     });
     let saturated = chosen.levels.last().filter(|level| {
         let Sample { peak_threads, max_threads, cpu_percent, .. } = level.summary;
-        // An app that shares its executor gets only most of the threads.
-        peak_threads >= three_quarters(max_threads)
+        // A request that waits holds none of a runtime's threads.
+        uses_executor
+            // An app that shares its executor gets only most of the threads.
+            && peak_threads >= three_quarters(max_threads)
             && level.connections as usize > max_threads
             && cpu_percent < 50.0
     });
@@ -219,7 +222,7 @@ mod tests {
             let levels = vec![Level::new(16, rates.iter().map(run).collect())];
             Candidate { label: index.to_string(), set: Vec::new(), current: index == 0, levels }
         });
-        Recommendation::of(&candidates.collect::<Vec<_>>())
+        Recommendation::of(&candidates.collect::<Vec<_>>(), true)
     }
 
     #[track_caller]

@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::candidate::{Candidate, Sample};
+use super::route::Route;
 use super::server::{Request, TempServer};
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Result, Totals, Wrk, WrkOptions};
+use crate::executor::Stats;
 
 #[derive(Serialize)]
 pub(super) struct Schedule {
@@ -39,7 +41,7 @@ impl Schedule {
         &self,
         conf: &ConfOptions,
         request: &Request,
-        executor: &str,
+        route: &Route,
         candidates: &mut [Candidate],
     ) -> Result {
         let (rounds, levels) = (self.rounds as usize, self.connections.len());
@@ -71,7 +73,7 @@ impl Schedule {
                     if level == 0 && self.warmup > 0 {
                         load(&mut server, &WrkOptions { seconds: self.warmup, ..wrk })?;
                     }
-                    candidate.record(connections, measure(&mut server, executor, &wrk)?);
+                    candidate.record(connections, measure(&mut server, route, &wrk)?);
                 }
             }
         }
@@ -86,12 +88,22 @@ fn load(server: &mut TempServer, wrk: &WrkOptions) -> Result<Totals> {
     totals
 }
 
-fn measure(server: &mut TempServer, executor: &str, wrk: &WrkOptions) -> Result<Sample> {
-    let before = server.idle_executor(executor)?;
+/// The stats of the compared pool, with an async app's own refusals added to its executor's.
+fn idle_stats(server: &TempServer, route: &Route) -> Result<Stats> {
+    // The runtime first, since its requests may yet hand work to the executor.
+    let runtime = route.executor.as_ref().and(route.runtime.as_ref());
+    let runtime = runtime.map(|runtime| server.idle_executor(&runtime.name)).transpose()?;
+    let mut stats = server.idle_executor(&route.compared().name)?;
+    stats.rejected += runtime.map_or(0, |runtime| runtime.rejected + runtime.expired);
+    Ok(stats)
+}
+
+fn measure(server: &mut TempServer, route: &Route, wrk: &WrkOptions) -> Result<Sample> {
+    let before = idle_stats(server, route)?;
     let unloaded = server.process.usage()?;
     let totals = load(server, wrk)?;
     let loaded = server.process.usage()?;
-    let after = server.idle_executor(executor)?;
+    let after = idle_stats(server, route)?;
     let cpu_seconds = (loaded.cpu_seconds - unloaded.cpu_seconds).max(0.0);
     Ok(Sample {
         rate: totals.rate(),

@@ -17,7 +17,7 @@ use http::{Method, Response};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use crate::apps::blocking::{Dispatcher, ExecutorStats};
+use crate::apps::blocking::ExecutorStats;
 use crate::apps::proxy::ResponseHead;
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Process, Result, check_interrupt};
@@ -37,28 +37,17 @@ pub(super) struct TempServer {
     pub folder: TempDir,
 }
 
-/// Where a request runs, under the conf as it stands.
-pub(super) struct Route {
-    /// As `/status` names it, which is `SECTION/APP` for an app in a process of its own.
-    pub executor: String,
-    /// The `[executor.NAME]` that sizes it.
-    pub section: String,
-    pub kind: String,
-    /// Of one request on an idle server.
-    pub latency: Duration,
-}
-
 /// The part of `/status` that is used.
 #[derive(Deserialize)]
-struct Status {
-    executors: BTreeMap<String, ExecutorStats>,
-    apps: BTreeMap<String, AppStatus>,
+pub(super) struct Status {
+    pub executors: BTreeMap<String, ExecutorStats>,
+    pub apps: BTreeMap<String, AppStatus>,
 }
 
 #[derive(Deserialize)]
-struct AppStatus {
-    path: String,
-    host: Option<String>,
+pub(super) struct AppStatus {
+    pub path: String,
+    pub host: Option<String>,
     error: Option<String>,
 }
 
@@ -88,42 +77,6 @@ impl TempServer {
         }
     }
 
-    /// Fails, with advice, unless the request answers 2xx from an executor.
-    pub fn route(&self, request: &Request) -> Result<Route> {
-        // The first request may do what later ones do not, such as reading a file from disk.
-        self.check(request)?;
-        let before = self.fresh_status()?;
-        let started = Instant::now();
-        self.check(request)?;
-        let latency = started.elapsed();
-        let after = self.fresh_status()?;
-
-        let accepted = |of: &ExecutorStats| of.stats.completed + of.stats.submitted_count as u64;
-        let has_new_request = |(name, now): &(&String, &ExecutorStats)| {
-            before.executors.get(*name).is_some_and(|then| accepted(now) > accepted(then))
-        };
-        if let Some((name, executor)) = after.executors.iter().find(has_new_request) {
-            let isolated = name.rsplit_once('/').filter(|(_, app)| after.apps.contains_key(*app));
-            let section = isolated.map_or(name.as_str(), |(section, _)| section).into();
-            return Ok(Route {
-                executor: name.clone(),
-                section,
-                kind: executor.stats.kind.clone(),
-                latency,
-            });
-        }
-        let direct =
-            after.executors.iter().find(|(_, executor)| executor.dispatcher == Dispatcher::Direct);
-        let advice = direct.map_or(String::new(), |(name, _)| {
-            format!("\nif it has a handler, add --set executor.{name}.dispatcher=all")
-        });
-        Err(format!(
-        "{} is answered on an I/O thread, as a file is, so no executor makes a difference{advice}",
-        request.shown_target()
-    )
-    .into())
-    }
-
     /// Fails, with advice, unless the request answers 2xx.
     pub fn check(&self, request: &Request) -> Result {
         let target = request.shown_target();
@@ -147,17 +100,18 @@ impl TempServer {
     }
 
     /// As `status`, once isolated apps have reported all that has happened so far.
-    fn fresh_status(&self) -> Result<Status> {
+    pub fn fresh_status(&self) -> Result<Status> {
         thread::sleep(REPORTING_LAG);
         self.status()
     }
 
     /// An executor's stats, once it has finished what the last client left it.
     pub fn idle_executor(&self, executor: &str) -> Result<Stats> {
+        // An async app's entry does not show whether the app is isolated.
+        let may_lag = self.status()?.executors.keys().any(|name| name.contains('/'));
         let started = Instant::now();
         loop {
-            let is_isolated = executor.contains('/');
-            let mut status = if is_isolated { self.fresh_status() } else { self.status() }?;
+            let mut status = if may_lag { self.fresh_status() } else { self.status() }?;
             let stats = status.executors.remove(executor).ok_or("no such executor")?.stats;
             if stats.submitted_count == 0 {
                 return Ok(stats);

@@ -1,0 +1,104 @@
+//! Finds what runs a request, from the counts in `/status` before and after it.
+
+use std::time::{Duration, Instant};
+
+use super::server::{Request, Status, TempServer};
+use crate::apps::blocking::{Dispatcher, ExecutorStats};
+use crate::cli::loadtest::Result;
+use crate::deploy::AppName;
+
+/// Where a request runs, under the conf as it stands.
+pub(super) struct Route {
+    /// The executor of a blocking handler, or of an async handler's blocking work.
+    pub executor: Option<Pool>,
+    /// An async app's runtime. At least one of the two is there.
+    pub runtime: Option<Pool>,
+    /// Of one request on an idle server.
+    pub latency: Duration,
+}
+
+/// An entry of `executors` in `/status`.
+pub(super) struct Pool {
+    /// Its key there. An executor's is `SECTION/APP` for an app in a process of its own.
+    pub name: String,
+    /// The section of the conf that sizes it, as `--set` takes it.
+    pub section: String,
+    /// The setting that it has now, as `--try` takes it.
+    pub setting: String,
+}
+
+impl Route {
+    /// Fails, with advice, unless the request answers 2xx from an executor or an async app.
+    pub fn find(server: &TempServer, request: &Request) -> Result<Self> {
+        // The first request may do what later ones do not, such as reading a file from disk.
+        server.check(request)?;
+        let before = server.fresh_status()?;
+        let started = Instant::now();
+        server.check(request)?;
+        let latency = started.elapsed();
+        let after = server.fresh_status()?;
+
+        let accepted = |of: &ExecutorStats| of.stats.completed + of.stats.submitted_count as u64;
+        let used = after.executors.iter().filter(|(name, now)| {
+            before.executors.get(*name).is_some_and(|then| accepted(now) > accepted(then))
+        });
+        let runtime = used.clone().find_map(|(name, stats)| Pool::runtime(name, stats, &after));
+        let executor = used.clone().find(|(_, executor)| executor.stats.kind != "async");
+        let executor = executor.map(|(name, stats)| Pool::executor(name, stats, &after));
+        if executor.is_some() || runtime.is_some() {
+            return Ok(Self { executor, runtime, latency });
+        }
+        let direct =
+            after.executors.iter().find(|(_, executor)| executor.dispatcher == Dispatcher::Direct);
+        let advice = direct.map_or(String::new(), |(name, _)| {
+            format!("\nif it has a handler, add --set executor.{name}.dispatcher=all")
+        });
+        let why = "is answered on an I/O thread, as a file is, so no executor makes a difference";
+        Err(format!("{} {why}{advice}", request.shown_target()).into())
+    }
+
+    /// The pool whose settings are compared by default, and whose threads are counted.
+    pub fn compared(&self) -> &Pool {
+        self.executor
+            .as_ref()
+            .or(self.runtime.as_ref())
+            .expect("`find` refuses a route with no pool")
+    }
+
+    /// Says what is compared for an async app, and why.
+    pub fn note(&self) -> Option<String> {
+        self.runtime.as_ref()?;
+        Some(match &self.executor {
+            Some(Pool { name, .. }) => format!(
+                "This path of an async app hands work to executor `{name}`, so that is measured. \
+                 To size the app's runtime too, add --try worker_threads=N."
+            ),
+            None => "This path of an async app uses no executor, so its runtime is measured, \
+                     which `worker_threads` sizes."
+                .into(),
+        })
+    }
+}
+
+impl Pool {
+    fn executor(name: &str, executor: &ExecutorStats, status: &Status) -> Self {
+        let isolated = name.rsplit_once('/').filter(|(_, app)| status.apps.contains_key(*app));
+        let section = format!("executor.{}", key(isolated.map_or(name, |(section, _)| section)));
+        Self { name: name.into(), section, setting: executor.stats.kind.clone() }
+    }
+
+    /// `None` if the entry is an executor's.
+    fn runtime(name: &str, runtime: &ExecutorStats, status: &Status) -> Option<Self> {
+        let app = status.apps.get(name.strip_prefix("async:")?)?;
+        let host = app.host.as_ref().map_or(String::new(), |host| format!("host.{}.", key(host)));
+        let section = format!("{host}app.{}", key(AppName::at_path(None, &app.path)?.base()));
+        let setting = format!("worker_threads={}", runtime.stats.max_threads);
+        Some(Self { name: name.into(), section, setting })
+    }
+}
+
+/// A name as one part of a TOML key.
+fn key(name: &str) -> String {
+    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if is_bare { name.into() } else { toml::Value::from(name).to_string() }
+}
