@@ -126,6 +126,14 @@ impl Lookup {
         self.entry.links.iter().chain(self.fallback.iter().flat_map(|page| &page.links))
     }
 
+    /// The path of the file that is sent, which may be a welcome file or the fallback.
+    pub fn file_name(&self) -> Option<&str> {
+        match &self.fallback.as_ref().unwrap_or(&self.entry).node {
+            Node::File(resource) => Some(resource.name()),
+            _ => None,
+        }
+    }
+
     pub fn is_missing(&self) -> bool {
         matches!(self.fallback.as_ref().unwrap_or(&self.entry).node, Node::Missing)
     }

@@ -60,6 +60,11 @@ impl PartialEq for Resource {
 }
 
 impl Resource {
+    /// Its path in the folder, before any link is followed.
+    pub fn name(&self) -> &str {
+        &self.files[0].0.name
+    }
+
     /// The encoding that a request gets.
     pub fn choose(&self, request: &HeaderMap, compression: &CompressionConfig) -> Option<Encoding> {
         if self.compressed.is_none() && self.files.len() == 1 {

@@ -12,6 +12,7 @@ use http::{Method, StatusCode};
 
 use super::folder::{Lookup, PublicFolder, is_read, wants_html};
 use super::root::is_hidden;
+use crate::api::pattern::{MatchMode, compressed_source};
 use crate::api::{CleanPath, Result};
 use crate::exchange::{Exchange, InFlight, PublicFile, Response, Service, add_slash, not_found};
 
@@ -81,12 +82,40 @@ impl FileService {
         if let Some(refusal) = self.check(exchange, &lookup, is_requested, &mut overlays).await? {
             return Ok(refusal);
         }
+        if own.is_some()
+            && let Some(answer) = self.check_file_name(exchange, &lookup).await?
+        {
+            return Ok(answer);
+        }
         let (path, client) = (full_path(exchange, path)?, Some(&*exchange.connection));
         let response = self.files.respond(&lookup, &exchange.head, &path, client).await?;
         Ok(match (response, own) {
             (None, Some(own)) => own,
             (response, _) => overlays.iter().fold(response.unwrap_or_else(not_found), with_overlay),
         })
+    }
+
+    /// An async app's layers have seen only the path as the client spelt it. So the app is also asked
+    /// for the file by its own name, and its answer stands unless that is a 404 too.
+    async fn check_file_name(
+        &self,
+        exchange: &Exchange,
+        lookup: &Lookup,
+    ) -> Result<Option<Response>> {
+        let (Some(code), Some(name)) = (&self.code, lookup.file_name()) else { return Ok(None) };
+        let is_respelt = exchange.head.uri.path() != exchange.path.encoded();
+        let requested = exchange.path_in_app();
+        let source = compressed_source(name, MatchMode::Strict);
+        let paths = [is_respelt.then_some(requested), (name != requested).then_some(name), source];
+        for path in paths.into_iter().flatten() {
+            let response = code.call(subrequest(exchange, path)?).await?;
+            // The answer for what a copy was made from is not the copy.
+            let is_allowed = response.status().is_success() && Some(path) == source;
+            if response.status() != StatusCode::NOT_FOUND && !is_allowed {
+                return Ok(Some(response));
+            }
+        }
+        Ok(None)
     }
 
     /// Runs the filters of the other paths that `lookup` passed, and gives their refusal. The
