@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 
@@ -98,6 +98,15 @@ impl Responder for CallResponder {
             (Some((status, reason)), _) if head.status.as_u16() >= 400 => {
                 self.end();
                 self.call.fail(Error::new(status, reason));
+            }
+            // axum empties a reply to HEAD, and declares the length only if it knows it.
+            (_, Some(body))
+                if body.is_empty()
+                    && !head.headers.contains_key(CONTENT_LENGTH)
+                    && fields(&self.call.head).any(|field| field == (tag::METHOD, b"HEAD")) =>
+            {
+                self.begin_stream(head, None);
+                self.send(BodyFrame::End);
             }
             (_, Some(body)) => self.send_whole(head, body),
             (_, None) => self.begin_stream(head, length),
