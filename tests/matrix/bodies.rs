@@ -1,8 +1,7 @@
 //! Uploads and streamed replies.
 
-use crate::cell::Cell;
-use crate::client::Call;
 use crate::support::Gate;
+use crate::support::matrix::Cell;
 
 const FORM_TYPE: &str = "Content-Type: multipart/form-data; boundary=boundary";
 const PART_HEAD: &[u8] =
@@ -33,23 +32,12 @@ pub fn small_spilled_and_chunked_uploads_arrive_whole(cell: Cell) {
     }
 }
 
-/// Reads a streamed body until what was read contains `text`.
-#[track_caller]
-fn await_text(call: &mut dyn Call, text: &str) {
-    let mut received = String::new();
-    while !received.contains(text) {
-        let part = call.receive();
-        assert!(!part.is_empty(), "the body ended with no {text:?} in {received:?}");
-        received += str::from_utf8(&part).unwrap();
-    }
-}
-
 pub fn a_streamed_reply_arrives_as_it_is_written(cell: Cell) {
     let (fixture, gate) = (cell.start(""), Gate::default());
     let mut call = fixture.begin_get(&format!("{}&bytes=5&flush", gate.on("/probe/stream")));
     let writer = gate.arrival();
     assert_eq!(call.head().status, 200);
-    await_text(&mut *call, "xxxxx");
+    call.await_text("xxxxx");
     drop(writer);
     assert_eq!(call.receive(), b"");
 
@@ -62,11 +50,11 @@ pub fn events_arrive_as_they_are_sent(cell: Cell) {
     let mut call = fixture.begin_get(&gate.on("/probe/events"));
     let head = call.head();
     assert!(head.header("content-type").unwrap().starts_with("text/event-stream"), "{head:?}");
-    await_text(&mut *call, "data: first\n\n");
+    call.await_text("data: first\n\n");
     let sender = gate.arrival();
     fixture.await_executor("active", 0);
     drop(sender);
-    await_text(&mut *call, "data: second\n\n");
+    call.await_text("data: second\n\n");
     assert_eq!(call.receive(), b"");
 }
 
@@ -74,7 +62,7 @@ pub fn a_writer_gets_an_error_once_its_client_has_left(cell: Cell) {
     let (fixture, gate) = (cell.start(""), Gate::default());
     let mut call = fixture.begin_get(&gate.on("/probe/endless"));
     assert_eq!(call.head().status, 200);
-    await_text(&mut *call, "x");
+    call.await_text("x");
     assert!(gate.arrived().is_none(), "a write failed while the client was there");
     drop(call);
     drop(gate.arrival());

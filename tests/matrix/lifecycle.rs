@@ -2,20 +2,14 @@
 
 use serde_json::json;
 
-use crate::cell::{Cell, Fixture};
+use crate::support::matrix::{Cell, Handlers};
 use crate::support::{Gate, eventually};
-
-fn redeploy(fixture: &Fixture) {
-    fixture.reload("app.probe.params.version = 'new'");
-    eventually("the new version serves", || fixture.get("/probe/version").text() == "new");
-}
 
 pub fn a_session_keeps_its_values_across_a_redeploy(cell: Cell) {
     let fixture = cell.start("");
     let first = fixture.get("/probe/session");
     assert_eq!(first.text(), "1");
-    let (cookie, _) = first.header("set-cookie").unwrap().split_once(';').unwrap();
-    let cookie = format!("Cookie: {cookie}");
+    let cookie = first.cookie();
 
     // Requests of one session take turns, so no count is lost.
     let calls = [(); 4].map(|()| fixture.begin("GET", "/probe/session", &[&cookie]));
@@ -23,7 +17,7 @@ pub fn a_session_keeps_its_values_across_a_redeploy(cell: Cell) {
     counts.sort();
     assert_eq!(counts, ["2", "3", "4", "5"]);
 
-    redeploy(&fixture);
+    fixture.redeploy("");
     assert_eq!(fixture.get_with("/probe/session", &[&cookie]).text(), "6");
     assert_eq!(fixture.get("/probe/session").text(), "1");
     fixture.server.await_status("/apps/probe/sessions", 2);
@@ -33,15 +27,18 @@ pub fn a_redeploy_finishes_a_running_request_on_the_old_version(cell: Cell) {
     let (fixture, gate) = (cell.start("app.probe.params.version = 'old'"), Gate::default());
     let mut call = fixture.begin_get(&gate.on("/probe/version"));
     let handler = gate.arrival();
-    redeploy(&fixture);
+    fixture.redeploy("");
 
     fixture.server.await_status("/apps/probe/version", 2);
     let status = fixture.server.status();
     let [old] = &status["draining"].as_array().unwrap()[..] else { panic!("{status:#}") };
     assert_eq!((&old["app"], &old["version"]), (&json!("probe"), &json!(1)));
-    eventually("the request is listed as running", || {
-        fixture.server.status()["running"].to_string().contains("/probe/version")
-    });
+    // A future that waits has no thread.
+    if cell.handlers == Handlers::Blocking {
+        eventually("the request is listed as running", || {
+            fixture.server.status()["running"].to_string().contains("/probe/version")
+        });
+    }
 
     drop(handler);
     assert_eq!(call.reply().text(), "old");

@@ -2,12 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use crate::cell::{Cell, Executor, Fixture};
-use crate::client::{Call, Protocol};
+use crate::support::matrix::{Call, Cell, Executor, Fixture, Handlers, Protocol};
 use crate::support::{Gate, Held, eventually};
 
 const THREADS: usize = 4;
 const REQUESTS: usize = THREADS + 2;
+
+/// The conf that lets the probe run at most [`THREADS`] requests.
+fn limit(cell: Cell) -> String {
+    match cell.handlers {
+        Handlers::Blocking => format!("executor.default.max_threads = {THREADS}"),
+        Handlers::Async => format!("app.probe.max_in_flight = {THREADS}"),
+    }
+}
 
 /// A server whose probe app has more requests than it may run.
 struct Saturated {
@@ -20,11 +27,14 @@ struct Saturated {
 
 impl Saturated {
     fn start(cell: Cell) -> Self {
-        let fixture = cell.start(&format!("executor.default.max_threads = {THREADS}"));
+        let fixture = cell.start(&limit(cell));
         let gate = Gate::default();
         let calls = (0..REQUESTS).map(|_| fixture.begin_get(&gate.on("/probe/hold"))).collect();
         fixture.await_executor("submitted_count", REQUESTS);
-        let active = fixture.executor()["active"].as_u64().unwrap();
+        let active = match cell.handlers {
+            Handlers::Blocking => fixture.executor()["active"].as_u64().unwrap() as usize,
+            Handlers::Async => THREADS,
+        };
         Self { running: (0..active).map(|_| gate.arrival()).collect(), calls, fixture, gate }
     }
 
@@ -94,9 +104,8 @@ pub fn a_queued_request_whose_client_left_never_runs(cell: Cell) {
 
 pub fn a_queued_request_is_refused_at_queue_timeout(cell: Cell) {
     const TIMEOUT: Duration = Duration::from_millis(500);
-    let fixture = cell.start(&format!(
-        "executor.default = {{ max_threads = {THREADS}, queue_timeout = '{TIMEOUT:?}' }}"
-    ));
+    let fixture =
+        cell.start(&format!("{}\nexecutor.default.queue_timeout = '{TIMEOUT:?}'", limit(cell)));
     let (gate, started) = (Gate::default(), Instant::now());
     let mut calls: Vec<_> =
         (0..REQUESTS).map(|_| fixture.begin_get(&gate.on("/probe/hold"))).collect();
@@ -104,7 +113,11 @@ pub fn a_queued_request_is_refused_at_queue_timeout(cell: Cell) {
     let (mut running, mut expired) = (0, 0);
     eventually("every request runs or has expired", || {
         let figures = fixture.executor();
-        (running, expired) = (count(&figures, "active"), count(&figures, "expired"));
+        expired = count(&figures, "expired");
+        running = match cell.handlers {
+            Handlers::Blocking => count(&figures, "active"),
+            Handlers::Async => count(&figures, "submitted_count") - count(&figures, "queued"),
+        };
         running + expired == REQUESTS
     });
     assert!(started.elapsed() >= TIMEOUT && expired >= REQUESTS - THREADS, "{expired} expired");

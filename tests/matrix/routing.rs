@@ -1,6 +1,6 @@
 //! Guards and the fallback page.
 
-use crate::cell::{Cell, Fixture};
+use crate::support::matrix::{Cell, Fixture, Handlers};
 
 #[track_caller]
 fn assert_statuses(fixture: &Fixture, status: u16, paths: &[&str]) {
@@ -20,7 +20,6 @@ pub fn conf_filters_guard_handlers_and_files(cell: Cell) {
     let paths = "['/hello', '/staff/*', '/index.html']";
     let guarded = [
         "/probe/hello",
-        "/probe/%68ello",
         "/probe/staff/plan.txt",
         "/probe/x/../staff//plan.txt",
         "/probe/staff-link/plan.txt",
@@ -29,10 +28,14 @@ pub fn conf_filters_guard_handlers_and_files(cell: Cell) {
     ];
     let fixture = cell.start(&guard(paths, "192.0.2.1"));
     assert_statuses(&fixture, 403, &guarded);
+    assert_statuses(&fixture, 403, &["/probe/%68ello"]);
     assert_statuses(&fixture, 200, &["/probe/version", "/probe/open.txt"]);
 
     fixture.reload(&guard(paths, "127.0.0.1"));
     assert_statuses(&fixture, 200, &guarded);
+    // axum's router does not decode a path.
+    let status = if cell.handlers == Handlers::Async { 404 } else { 200 };
+    assert_statuses(&fixture, status, &["/probe/%68ello"]);
 }
 
 pub fn app_filters_guard_handlers_and_files(cell: Cell) {
@@ -52,19 +55,21 @@ pub fn app_filters_guard_handlers_and_files(cell: Cell) {
 
 pub fn the_fallback_is_served_unless_it_is_guarded(cell: Cell) {
     let fallback = "app.probe.files.fallback = '/index.html'";
+    // An async app's own 404 stands for any client but a browser.
+    let accept = if cell.handlers == Handlers::Async { "Accept: text/html" } else { "Accept: */*" };
     let fixture = cell.start(fallback);
-    assert_eq!(fixture.get("/probe/orders/7").text(), "index.html");
+    assert_eq!(fixture.get_with("/probe/orders/7", &[accept]).text(), "index.html");
     assert_eq!(fixture.get("/probe/hello").text(), "hello");
     assert_statuses(&fixture, 404, &["/probe/missing.js"]);
 
     fixture.reload(&format!("{fallback}\n{}", guard("'/index.html'", "192.0.2.1")));
-    assert_statuses(&fixture, 404, &["/probe/orders/7"]);
+    assert_eq!(fixture.get_with("/probe/orders/7", &[accept]).status, 404);
 
     // The app's own filter guards this page.
     fixture.reload("app.probe.files.fallback = '/members/index.html'");
     fixture.server.await_status("/apps/probe/version", 2);
-    let refusal = fixture.get("/probe/orders/7");
+    let refusal = fixture.get_with("/probe/orders/7", &[accept]);
     assert!(matches!(refusal.status, 403 | 404), "{refusal:?}");
-    let page = fixture.get_with("/probe/orders/7", &["X-Member: yes"]);
+    let page = fixture.get_with("/probe/orders/7", &[accept, "X-Member: yes"]);
     assert_eq!(page.text(), "members/index.html");
 }

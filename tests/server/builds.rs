@@ -5,13 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::support::{Gate, Server, Site, build_app, eventually, probe_library};
 
-/// Puts another build in place: other bytes are another library, with statics of its own.
-fn rebuild(site: &Site, library: &str) {
-    let path = site.path(&format!("webapps/{library}"));
-    site.write("next.so", [fs::read(&path).unwrap(), vec![0]].concat());
-    fs::rename(site.path("next.so"), path).unwrap();
-}
-
 fn ledger(keys: &str) -> Server {
     let (site, library) = (Site::new(""), build_app("tests/apps/ledger", "ledger"));
     site.write("webapps/ledger/lib/ledger.so", fs::read(library).unwrap());
@@ -33,7 +26,7 @@ fn a_new_build_serves_from_a_child_until_the_old_one_has_stopped() {
         format!("Cookie: {}", reply.header("set-cookie").unwrap().split(';').next().unwrap());
     let count = || server.connect().request("GET /probe/session", &[&cookie]).reply().text();
 
-    rebuild(&server.site, "probe/lib/probe.so");
+    server.site.rebuild("probe/lib/probe.so");
     server.await_status("/apps/probe/process/state", "running");
     assert_eq!(count(), "2");
     assert!(!server.log().contains("has moved"));
@@ -55,7 +48,7 @@ fn a_new_build_rescues_an_app_whose_handlers_hang_on_every_thread() {
         client.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
         (client, gate.arrival())
     });
-    rebuild(&server.site, "probe/lib/probe.so");
+    server.site.rebuild("probe/lib/probe.so");
     server.await_log("(deploy.drain_timeout)");
     assert_eq!(server.get("/probe/hello").status, 200);
     assert_eq!(server.status()["apps"]["probe"]["process"]["state"], "running");
@@ -64,7 +57,7 @@ fn a_new_build_rescues_an_app_whose_handlers_hang_on_every_thread() {
 #[test]
 fn an_app_stays_in_its_child_while_a_thread_of_an_earlier_build_runs() {
     let server = ledger("params.writer = true");
-    rebuild(&server.site, "ledger/lib/ledger.so");
+    server.site.rebuild("ledger/lib/ledger.so");
     server.await_log("an earlier build has left threads running");
     assert!(!is_in_the_server(&server));
 
@@ -86,7 +79,7 @@ fn an_old_builds_thread_locals_are_dropped_before_the_new_one_moves_in() {
         files.filter(|file| file.ends_with("ledger.sqlite")).count()
     };
     assert_eq!(opened(), 2);
-    rebuild(&server.site, "ledger/lib/ledger.so");
+    server.site.rebuild("ledger/lib/ledger.so");
     server.await_log("has moved");
     assert_eq!(opened(), 1);
     eventually("it answers from there", || is_in_the_server(&server));
@@ -97,7 +90,7 @@ fn the_same_build_and_an_app_that_may_overlap_need_no_child() {
     let server = ledger("");
     server.site.write("webapps/ledger/app.toml", "redeploy = 'overlap'");
     server.await_status("/apps/ledger/version", 2);
-    rebuild(&server.site, "ledger/lib/ledger.so");
+    server.site.rebuild("ledger/lib/ledger.so");
     server.await_status("/apps/ledger/version", 3);
     assert!(is_in_the_server(&server));
     assert!(!server.log().contains("child"));
@@ -114,7 +107,7 @@ fn an_embedded_server_has_no_child_and_so_keeps_the_build_that_it_runs() {
             .get("/embedded/version")
             .text()
     };
-    rebuild(&site, "embedded/lib/probe.so");
+    site.rebuild("embedded/lib/probe.so");
     site.write("webapps/embedded/app.toml", "params.version = 2");
     server.reload().ok();
     assert_eq!(version(), "none");
@@ -146,7 +139,7 @@ fn a_new_build_that_hangs_as_it_starts_is_killed_at_the_start_timeout() {
     let (server, gate) = (ledger(""), Gate::default());
     assert!(server.reload("deploy.start_timeout = '3s'"));
     server.site.write("ledger.toml", format!("params.gate = {}", &gate.on("")["?gate=".len()..]));
-    rebuild(&server.site, "ledger/lib/ledger.so");
+    server.site.rebuild("ledger/lib/ledger.so");
     fs::rename(server.site.path("ledger.toml"), server.site.path("webapps/ledger/app.toml"))
         .unwrap();
     gate.arrival().await_close();
@@ -164,7 +157,7 @@ fn a_build_that_the_old_one_locks_out_of_its_database_is_tried_again() {
     };
     std::thread::scope(|scope| {
         let _clients = [(); 3].map(|()| scope.spawn(keep_locked));
-        rebuild(&server.site, "ledger/lib/ledger.so");
+        server.site.rebuild("ledger/lib/ledger.so");
         // It may get the lock by luck. Whether a second try fits its pause depends on the machine.
         eventually("it has started or been tried again", || {
             let log = server.log();

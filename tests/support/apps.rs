@@ -24,3 +24,10 @@ pub fn probe_library() -> &'static Path {
     static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| build_app("tests/apps/probe", "probe"));
     &LIBRARY
 }
+
+/// The library of `tests/apps/async-probe`.
+pub fn async_probe_library() -> &'static Path {
+    static LIBRARY: LazyLock<PathBuf> =
+        LazyLock::new(|| build_app("tests/apps/async-probe", "async_probe"));
+    &LIBRARY
+}

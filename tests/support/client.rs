@@ -8,6 +8,9 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::PATIENCE;
 
+/// The names and values of headers or trailers.
+pub type Fields = Vec<(String, String)>;
+
 /// One connection.
 pub struct Client(BufReader<TcpStream>);
 
@@ -19,7 +22,7 @@ pub struct Reply {
     /// The status code.
     pub status: u16,
     /// As they were sent.
-    pub headers: Vec<(String, String)>,
+    pub headers: Fields,
     /// Empty until it has been read.
     pub body: Vec<u8>,
 }
@@ -29,6 +32,12 @@ impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
         let found = self.headers.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map(|(_, value)| value.as_str())
+    }
+
+    /// The header that sends back the first cookie that it set.
+    #[track_caller]
+    pub fn cookie(&self) -> String {
+        format!("Cookie: {}", self.header("set-cookie").unwrap().split(';').next().unwrap())
     }
 
     /// The body as text.
@@ -119,10 +128,14 @@ impl Client {
 
     /// Reads one chunk of a chunked body. The last is empty.
     pub fn chunk(&mut self) -> io::Result<Vec<u8>> {
+        Ok(self.chunk_and_trailers()?.0)
+    }
+
+    /// As [`chunk`](Self::chunk). Only the last can have trailers.
+    pub fn chunk_and_trailers(&mut self) -> io::Result<(Vec<u8>, Fields)> {
         let mut chunk = vec![0; usize::from_str_radix(&self.line()?, 16).unwrap()];
         self.0.read_exact(&mut chunk)?;
-        self.line()?;
-        Ok(chunk)
+        Ok((chunk, self.fields()?))
     }
 
     /// Waits for the server's next move, and says whether it was to close.
@@ -135,15 +148,16 @@ impl Client {
 
     fn try_head(&mut self) -> io::Result<Reply> {
         let line = self.line()?;
-        let mut reply = Reply {
-            version: line[..8].into(),
-            status: line[9..12].parse().unwrap(),
-            ..Reply::default()
-        };
+        let (version, status) = (line[..8].into(), line[9..12].parse().unwrap());
+        Ok(Reply { version, status, headers: self.fields()?, body: Vec::new() })
+    }
+
+    fn fields(&mut self) -> io::Result<Fields> {
+        let mut fields = Vec::new();
         while let Some((name, value)) = self.line()?.split_once(':') {
-            reply.headers.push((name.into(), value.trim().into()));
+            fields.push((name.into(), value.trim().into()));
         }
-        Ok(reply)
+        Ok(fields)
     }
 
     fn line(&mut self) -> io::Result<String> {

@@ -15,7 +15,7 @@ pub struct Held {
 }
 
 impl Held {
-    /// Waits until the handler's process has ended.
+    /// Waits until the handler's process has ended, or its future has been dropped.
     pub fn await_close(mut self) {
         self.connection.set_read_timeout(Some(super::PATIENCE)).unwrap();
         assert_eq!(std::io::Read::read(&mut self.connection, &mut [0]).unwrap(), 0);

@@ -6,6 +6,7 @@ mod apps;
 mod client;
 mod gate;
 pub mod links;
+pub mod matrix;
 mod programs;
 mod server;
 mod tmpfs;
@@ -14,8 +15,8 @@ mod unread;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-pub use apps::{build_app, probe_library};
-pub use client::{Client, Reply, basic};
+pub use apps::{async_probe_library, build_app, probe_library};
+pub use client::{Client, Fields, Reply, basic};
 pub use gate::{Gate, Held};
 pub use programs::{Daemon, certify, hash_password, nginx, openssl};
 pub use rustix::process::Signal;

@@ -50,6 +50,19 @@ impl Site {
         )
     }
 
+    /// Deploys the probe that is an axum app, from `tests/apps/async-probe`, under this name.
+    pub fn add_async_probe(&self, name: &str) -> &Self {
+        let library = fs::read(super::async_probe_library()).unwrap();
+        self.write(&format!("webapps/{name}/lib/probe.so"), library)
+    }
+
+    /// Puts another build in place: other bytes are another library, with statics of its own.
+    pub fn rebuild(&self, library: &str) {
+        let path = self.path(&format!("webapps/{library}"));
+        self.write("next.so", [fs::read(&path).unwrap(), vec![0]].concat());
+        fs::rename(self.path("next.so"), path).unwrap();
+    }
+
     /// The binary, to be run in this folder.
     pub fn quaycat(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_quaycat"));

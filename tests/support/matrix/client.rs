@@ -2,24 +2,32 @@
 //!
 //! On HTTP/1 each request has a connection of its own. On HTTP/2 they all share one, as a browser's do.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
+use http::HeaderMap;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::support::{self, PATIENCE, Reply};
+use crate::support::{self, Fields, PATIENCE, Reply};
 
-#[derive(Clone, Copy)]
+/// How a client speaks.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
+    /// HTTP/1.1.
     Http1,
+    /// HTTP/2 without TLS.
     Http2,
 }
 
+/// A client of one server.
 pub enum Client {
+    /// It has yet to connect.
     Http1(SocketAddr),
+    /// Its one connection.
     Http2(SendRequest<Bytes>),
 }
 
@@ -28,17 +36,44 @@ pub trait Call {
     /// Sends a part of the body. An empty one ends it.
     fn send(&mut self, part: &[u8]);
 
+    /// Ends a body of unknown length with these trailers.
+    fn send_trailers(&mut self, trailers: &[&str]);
+
     /// Waits for the reply's head.
     fn head(&mut self) -> Reply;
 
     /// After the head of a streamed reply, waits for a part of its body. An empty one is the end.
-    fn receive(&mut self) -> Vec<u8>;
+    fn try_receive(&mut self) -> io::Result<Vec<u8>>;
 
-    /// Waits for the whole reply.
-    fn reply(&mut self) -> Reply;
+    /// Waits for the whole reply. One that is cut short is an error.
+    fn try_reply(&mut self) -> io::Result<Reply>;
+
+    /// Checks that a streamed reply has no more of its body, and gives its trailers.
+    fn trailers(&mut self) -> Fields;
+
+    /// As [`try_receive`](Self::try_receive), for a reply that must not be cut.
+    fn receive(&mut self) -> Vec<u8> {
+        self.try_receive().unwrap()
+    }
+
+    /// As [`try_reply`](Self::try_reply), for a reply that must not be cut.
+    fn reply(&mut self) -> Reply {
+        self.try_reply().unwrap()
+    }
+
+    /// Reads a streamed body until what was read contains `text`.
+    fn await_text(&mut self, text: &str) {
+        let mut received = String::new();
+        while !received.contains(text) {
+            let part = self.receive();
+            assert!(!part.is_empty(), "the body ended with no {text:?} in {received:?}");
+            received += str::from_utf8(&part).unwrap();
+        }
+    }
 }
 
 impl Client {
+    /// On HTTP/2, it connects.
     pub fn new(protocol: Protocol, address: SocketAddr) -> Self {
         match protocol {
             Protocol::Http1 => Self::Http1(address),
@@ -52,9 +87,9 @@ impl Client {
         }
     }
 
-    /// A GET has no body. Any other method's is of unknown length, unless a header gives one.
+    /// A GET or HEAD has no body. Any other method's is of unknown length, unless a header gives one.
     pub fn begin(&self, method: &str, path: &str, headers: &[&str]) -> Box<dyn Call> {
-        let has_body = method != "GET";
+        let has_body = !matches!(method, "GET" | "HEAD");
         match self {
             Self::Http1(address) => {
                 let has_length = headers.iter().any(|header| header.starts_with("Content-Length:"));
@@ -70,10 +105,7 @@ impl Client {
             Self::Http2(sender) => {
                 let uri = format!("http://localhost{path}");
                 let mut request = http::Request::builder().method(method).uri(uri);
-                for header in headers {
-                    let (name, value) = header.split_once(": ").unwrap();
-                    request = request.header(name, value);
-                }
+                *request.headers_mut().unwrap() = to_map(headers);
                 let mut sender = wait(sender.clone().ready()).unwrap();
                 let (response, upload) =
                     sender.send_request(request.body(()).unwrap(), !has_body).unwrap();
@@ -97,16 +129,26 @@ impl Call for Http1Call {
         }
     }
 
+    fn send_trailers(&mut self, trailers: &[&str]) {
+        self.connection.send(format!("0\r\n{}\r\n\r\n", trailers.join("\r\n")));
+    }
+
     fn head(&mut self) -> Reply {
         self.connection.head()
     }
 
-    fn receive(&mut self) -> Vec<u8> {
-        self.connection.chunk().unwrap()
+    fn try_receive(&mut self) -> io::Result<Vec<u8>> {
+        self.connection.chunk()
     }
 
-    fn reply(&mut self) -> Reply {
-        self.connection.reply()
+    fn try_reply(&mut self) -> io::Result<Reply> {
+        self.connection.try_reply()
+    }
+
+    fn trailers(&mut self) -> Fields {
+        let (chunk, trailers) = self.connection.chunk_and_trailers().unwrap();
+        assert_eq!(chunk, b"");
+        trailers
     }
 }
 
@@ -123,36 +165,55 @@ impl Call for Http2Call {
         assert!(sent.is_ok() || part.is_empty(), "{sent:?}");
     }
 
-    fn head(&mut self) -> Reply {
-        let (head, body) = wait(&mut self.response).unwrap().into_parts();
-        self.download = Some(body);
-        let headers = head.headers.iter();
-        Reply {
-            version: format!("{:?}", head.version),
-            status: head.status.as_u16(),
-            headers: headers.map(|(n, v)| (n.to_string(), v.to_str().unwrap().into())).collect(),
-            body: Vec::new(),
-        }
+    fn send_trailers(&mut self, trailers: &[&str]) {
+        self.upload.send_trailers(to_map(trailers)).unwrap();
     }
 
-    fn receive(&mut self) -> Vec<u8> {
+    fn head(&mut self) -> Reply {
+        self.try_head().unwrap()
+    }
+
+    fn try_receive(&mut self) -> io::Result<Vec<u8>> {
         let download = self.download.as_mut().unwrap();
-        while let Some(part) = wait(download.data()).transpose().unwrap() {
+        while let Some(part) = wait(download.data()).transpose().map_err(io::Error::other)? {
             download.flow_control().release_capacity(part.len()).unwrap();
             if !part.is_empty() {
-                return part.into();
+                return Ok(part.into());
             }
         }
-        Vec::new()
+        Ok(Vec::new())
     }
 
-    fn reply(&mut self) -> Reply {
-        let mut reply = self.head();
-        while let part @ [_, ..] = &self.receive()[..] {
+    fn try_reply(&mut self) -> io::Result<Reply> {
+        let mut reply = self.try_head()?;
+        while let part @ [_, ..] = &self.try_receive()?[..] {
             reply.body.extend(part);
         }
-        reply
+        Ok(reply)
     }
+
+    fn trailers(&mut self) -> Fields {
+        assert_eq!(self.receive(), b"");
+        to_fields(&wait(self.download.as_mut().unwrap().trailers()).unwrap().unwrap_or_default())
+    }
+}
+
+impl Http2Call {
+    fn try_head(&mut self) -> io::Result<Reply> {
+        let (head, body) = wait(&mut self.response).map_err(io::Error::other)?.into_parts();
+        self.download = Some(body);
+        let (version, status) = (format!("{:?}", head.version), head.status.as_u16());
+        Ok(Reply { version, status, headers: to_fields(&head.headers), body: Vec::new() })
+    }
+}
+
+fn to_map(lines: &[&str]) -> HeaderMap {
+    let fields = lines.iter().map(|line| line.split_once(": ").unwrap());
+    fields.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+fn to_fields(map: &HeaderMap) -> Fields {
+    map.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().into())).collect()
 }
 
 /// Connections run on a worker thread, so they make progress while a test waits for something else.

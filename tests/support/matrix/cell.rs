@@ -4,24 +4,41 @@ use std::os::unix::fs::symlink;
 
 use serde_json::Value;
 
-use crate::client::{Call, Client, Protocol};
-use crate::support::{Reply, Server, Site};
+use super::client::{Call, Client, Protocol};
+use crate::support::{Reply, Server, Site, eventually};
 
+/// One combination of the choices below.
 #[derive(Clone, Copy)]
+#[expect(missing_docs)]
 pub struct Cell {
-    pub kind: AppKind,
+    pub handlers: Handlers,
+    pub isolation: Isolation,
     pub protocol: Protocol,
     pub executor: Executor,
 }
 
-#[derive(Clone, Copy)]
-pub enum AppKind {
+/// Which probe is deployed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Handlers {
+    /// `tests/apps/probe`.
+    Blocking,
+    /// `tests/apps/async-probe`.
+    Async,
+}
+
+/// Where the probe runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Isolation {
+    /// In the server's process.
     InProcess,
+    /// In a child.
     Isolated,
 }
 
+/// Who else uses the probe's executor.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Executor {
+    /// Nobody.
     Alone,
     /// The workload app at `/bench` names the same executor.
     Shared,
@@ -35,6 +52,7 @@ const FILES: [&str; 5] =
 pub struct Fixture {
     cell: Cell,
     client: Client,
+    /// Its folder is `server.site`.
     pub server: Server,
 }
 
@@ -50,27 +68,32 @@ impl Cell {
         }
         // The last of the usual arguments adds the workload app.
         let [arguments @ .., _] = Site::arguments();
-        let server = site.add_probe("probe").start_command(site.quaycat().args(arguments));
+        match self.handlers {
+            Handlers::Blocking => site.add_probe("probe"),
+            Handlers::Async => site.add_async_probe("probe"),
+        };
+        let server = site.start_command(site.quaycat().args(arguments));
         Fixture { cell: self, client: Client::new(self.protocol, server.address("http")), server }
     }
 
     fn conf(self, more: &str) -> String {
-        let kind = match self.kind {
-            AppKind::InProcess => "app.probe.isolation = 'none'",
-            AppKind::Isolated => "app.probe.isolation = 'process'",
+        let isolation = match self.isolation {
+            Isolation::InProcess => "app.probe.isolation = 'none'",
+            Isolation::Isolated => "app.probe.isolation = 'process'",
         };
         let other_app = match self.executor {
             Executor::Alone => "",
             Executor::Shared => "app.bench.builtin = 'workload'",
         };
-        format!("{kind}\n{other_app}\n{more}")
+        format!("{isolation}\n{other_app}\n{more}")
     }
 
-    /// The name of the probe's executor in `/status` and `/metrics`.
+    /// The name of what runs the probe's handlers, among the executors of `/status` and `/metrics`.
     pub fn executor_name(self) -> &'static str {
-        match self.kind {
-            AppKind::InProcess => "default",
-            AppKind::Isolated => "default/probe",
+        match (self.handlers, self.isolation) {
+            (Handlers::Async, _) => "async:probe",
+            (_, Isolation::InProcess) => "default",
+            (_, Isolation::Isolated) => "default/probe",
         }
     }
 }
@@ -86,18 +109,36 @@ impl Fixture {
         self.begin("GET", path, &[])
     }
 
+    /// Sends a GET and reads its reply.
     pub fn get(&self, path: &str) -> Reply {
         self.get_with(path, &[])
     }
 
+    /// The same, with these headers.
     pub fn get_with(&self, path: &str, headers: &[&str]) -> Reply {
         self.begin("GET", path, headers).reply()
+    }
+
+    /// Sends a POST with a declared length, and reads its reply.
+    pub fn post(&self, path: &str, headers: &[&str], body: &[u8]) -> Reply {
+        let length = format!("Content-Length: {}", body.len());
+        let mut call = self.begin("POST", path, &[headers, &[&length]].concat());
+        call.send(body);
+        call.send(b"");
+        call.reply()
     }
 
     /// Replaces the conf that was given at the start.
     #[track_caller]
     pub fn reload(&self, conf: &str) {
         assert!(self.server.reload(&self.cell.conf(conf)));
+    }
+
+    /// Reloads with `conf` and the parameter `version = 'new'`, and waits for that to serve.
+    #[track_caller]
+    pub fn redeploy(&self, conf: &str) {
+        self.reload(&format!("app.probe.params.version = 'new'\n{conf}"));
+        eventually("the new version serves", || self.get("/probe/version").text() == "new");
     }
 
     /// The probe's executor, as `/status` shows it.
