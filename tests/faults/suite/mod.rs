@@ -25,7 +25,7 @@ pub use clients::{idle, slow_heads, slow_readers, slow_uploads, vanishing};
 pub use handlers::{hangs, overload, panics};
 pub use limits::limits;
 pub use mix::mix;
-pub use redeploys::redeploys;
+pub use redeploys::{async_redeploys, redeploys};
 pub use resources::{descriptors, full_disk, threads};
 pub use session_floods::session_floods;
 pub use signals::{sigkill, sigterm};
@@ -42,7 +42,8 @@ macro_rules! with_scenarios {
             overload, idle, slow_heads, slow_uploads, slow_readers, vanishing, panics, hangs,
             silent_upstream,
             session_floods,
-            descriptors, threads, full_disk, sigterm, sigkill, redeploys, limits, buffers, sizes, mix
+            descriptors, threads, full_disk, sigterm, sigkill, redeploys, async_redeploys,
+            limits, buffers, sizes, mix
         }
     };
 }

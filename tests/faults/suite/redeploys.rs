@@ -1,4 +1,4 @@
-//! Different builds of an app that has a SQLite of its own, redeployed under writers.
+//! Different builds of an app, redeployed under load: one with a SQLite of its own, and an async one.
 
 use std::fs;
 use std::sync::Mutex;
@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::requests::{WORKLOAD, ask, get};
+use super::requests::{WORKLOAD, ask, cookie, get, get_with, post};
 use super::results::{Expected, Results};
-use super::runner::at_once;
+use super::runner::{FaultRunner, Ordinary, at_once};
 use super::{Row, SuiteRun, Usage};
-use crate::support::build_app;
+use crate::support::{Server, build_app};
 
 /// Every acknowledged row is there afterwards, in a sound database, and no request fails.
 pub fn redeploys(suite_run: &SuiteRun) {
@@ -79,4 +79,43 @@ fn redeploy_under_writers(suite_run: &SuiteRun, journal: &str, connections: &str
          the longest request took {longest:.0?}"
     );
     suite_run.report(Row { usage: [before, Usage::of(&server)], ..results.into_row(what) });
+}
+
+/// No request fails, no session loses a count, and no build leaves a thread or a descriptor behind.
+pub fn async_redeploys(suite_run: &SuiteRun) {
+    /// A library is never unloaded, and its statics stay.
+    const KIB_PER_BUILD: u64 = 1 << 10;
+    let (count, clients) = suite_run.pick((5, 4), (50, 16));
+    let server = &suite_run.start(suite_run.site(WORKLOAD).add_async_probe("probe"));
+    let runner = FaultRunner::new(suite_run, server, Ordinary::Handler);
+    FaultRunner { held_kib: count * KIB_PER_BUILD, ..runner }.run(|results| {
+        let is_done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| at_once(clients, |_| use_async_probe(server, results, &is_done)));
+            let redeploy = || {
+                for build in 1..=count {
+                    server.site.rebuild("probe/lib/probe.so");
+                    server.await_status("/apps/probe/version", build + 1);
+                    server.await_status("/apps/probe/process", ());
+                }
+            };
+            let redeployed = scope.spawn(redeploy).join();
+            is_done.store(true, SeqCst);
+            redeployed.unwrap();
+        });
+        server.await_status("/draining", serde_json::json!([]));
+        format!("{count} different builds of an axum app under {clients} clients")
+    });
+}
+
+fn use_async_probe(server: &Server, results: &Results, is_done: &AtomicBool) {
+    let (mut client, body) = (server.connect(), vec![b'x'; 100_000]);
+    let count = get_with("/probe/session", &cookie(&client.get("/probe/session")));
+    for visits in (2..).take_while(|_: &u64| !is_done.load(SeqCst)) {
+        results.record(&ask(&mut client, &count), Expected::body(&visits.to_string()));
+        for request in [get("/probe/stream?bytes=100000"), post("/probe/buffer", "", &body)] {
+            results.record(&ask(&mut client, &request), Expected::body(&body));
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
 use crate::suite::requests::deploy_zip;
-use crate::support::{Site, probe_library};
+use crate::support::{Site, async_probe_library, probe_library};
 
 /// What every file holds that no client of the scenario may get.
 pub const GUARDED: &str = "guarded content";
@@ -22,6 +22,8 @@ pub enum Kind {
     Zip,
     Native,
     Isolated,
+    /// An axum app, in the server's process.
+    Async,
     /// Its program is another Quaycat.
     Command,
     /// A zip on a second server.
@@ -53,7 +55,7 @@ impl App {
     }
 
     pub fn has_handlers(&self) -> bool {
-        matches!(self.kind, Kind::Native | Kind::Isolated)
+        matches!(self.kind, Kind::Native | Kind::Isolated | Kind::Async)
     }
 
     /// Puts a version in place. One that `is_broken` cannot start, and has a file that no other has.
@@ -69,7 +71,8 @@ impl App {
         }
         if self.has_handlers() {
             // Bytes after a library's end make it another build.
-            let library = [fs::read(probe_library()).unwrap(), content(version, 8)].concat();
+            let probe = if self.kind == Kind::Async { async_probe_library } else { probe_library };
+            let library = [fs::read(probe()).unwrap(), content(version, 8)].concat();
             files.push(("lib/probe.so".into(), library));
         }
         match self.kind {

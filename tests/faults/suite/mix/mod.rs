@@ -41,8 +41,15 @@ const USERS_FILES: [&str; 4] = [
 /// Nothing leaks, nothing is lost, and nothing is refused but by an app that is killed or gone.
 pub fn mix(suite_run: &SuiteRun) {
     let (site, remote_site) = (suite_run.site(""), suite_run.site(""));
-    let kinds =
-        [Kind::Native, Kind::Isolated, Kind::Folder, Kind::Command, Kind::Zip, Kind::Upstream];
+    let kinds = [
+        Kind::Native,
+        Kind::Isolated,
+        Kind::Async,
+        Kind::Folder,
+        Kind::Command,
+        Kind::Zip,
+        Kind::Upstream,
+    ];
     let apps =
         kinds.map(|kind| App::new(kind, if kind == Kind::Upstream { &remote_site } else { &site }));
     apps.iter().for_each(|app| app.deploy(0, false, &suite_run.quaycat));
@@ -58,8 +65,8 @@ pub fn mix(suite_run: &SuiteRun) {
 
     let clients = suite_run.pick(8, 32);
     let mut jars: Vec<_> = (0..clients).map(|_| CookieJar::default()).collect();
-    // Each visitor has its session with one of the two apps that have handlers.
-    let home = |seed: u64| &apps[seed as usize % 2];
+    // Each visitor has its session with one of the three apps that have handlers.
+    let home = |seed: u64| &apps[seed as usize % 3];
     FaultRunner::new(suite_run, &server, Ordinary::Handler).run(|results| {
         let operator = Operator { suite_run, server: &server, remote: &remote, results };
         let (address, began, is_over) =
@@ -87,7 +94,7 @@ pub fn mix(suite_run: &SuiteRun) {
         let peak = server.proc_status("VmHWM") >> 10;
         results.require(peak < MOST_RESIDENT_MIB, format_args!("the peak was {peak} MiB"));
         format!(
-            "{clients} clients of 6 kinds of app for {:.0?}, with {changes} deploys among \
+            "{clients} clients of 7 kinds of app for {:.0?}, with {changes} deploys among \
              reloads, undeploys and kills; peak {peak} MiB",
             began.elapsed()
         )
