@@ -2,6 +2,7 @@
 
 pub use crate::api::internal::*;
 use crate::api::{Body, Bytes, RequestBody};
+pub use crate::apps::builtin::async_workload::routes as async_routes;
 pub use crate::apps::builtin::workload::app as workload;
 pub use crate::apps::files::range_spans;
 pub use crate::apps::native::{MAX_LIBRARIES, check_elf};

@@ -17,6 +17,8 @@ pub enum Server {
     QuaycatNative,
     /// The same, with the app in a process of its own
     QuaycatIsolated,
+    /// Quaycat, serving a deployed axum app
+    QuaycatAsync,
     /// Tomcat on platform threads
     Tomcat,
     /// Tomcat on virtual threads
@@ -27,6 +29,8 @@ pub enum Server {
     Nginx,
     /// hyper, with handlers in spawn_blocking
     Hyper,
+    /// The same axum app under axum::serve
+    Axum,
     /// An epoll loop that answers with canned bytes
     Floor,
 }
@@ -35,7 +39,7 @@ pub enum Server {
 #[derive(Clone, PartialEq)]
 pub struct Entry {
     pub server: Server,
-    /// Quaycat's executor kind; peers have none.
+    /// Quaycat's executor kind; peers and the async app have none.
     pub kind: Option<String>,
     pub extra_routes: Option<u32>,
 }
@@ -48,7 +52,7 @@ pub struct RowPlan {
 
 impl Server {
     pub fn is_quaycat(self) -> bool {
-        self == Self::Quaycat || self.is_native()
+        matches!(self, Self::Quaycat | Self::QuaycatAsync) || self.is_native()
     }
 
     pub fn is_native(self) -> bool {
@@ -61,7 +65,7 @@ impl Server {
 
     pub fn runs(self, row: &Row) -> bool {
         let is_open_to_all = match row.setup {
-            Setup::ExtraRoutes(_) => return self.is_quaycat(),
+            Setup::ExtraRoutes(_) => return self.is_quaycat() && self != Self::QuaycatAsync,
             Setup::Proxy => {
                 return matches!(self, Self::Quaycat | Self::QuaycatNative | Self::Nginx);
             }
@@ -77,6 +81,9 @@ impl Server {
             match self {
                 Self::Nginx => is_open_to_all && file,
                 Self::Hyper => is_open_to_all && basic,
+                Self::QuaycatAsync | Self::Axum => {
+                    is_open_to_all && basic && !matches!(load.route, Route::Cpu { .. })
+                }
                 Self::Floor => is_open_to_all && load.route == Route::Hello,
                 Self::QuaycatIsolated => !file,
                 _ => true,
@@ -92,12 +99,16 @@ impl fmt::Display for Server {
 }
 
 impl Entry {
-    /// The entry that this one varies: the same without extra routes, or isolation, or a library.
+    /// The entry that this one varies: the same without extra routes, or isolation, or a library,
+    /// or the container.
     pub fn baseline(&self) -> Option<Self> {
         if self.extra_routes.is_some() {
             return Some(Self { extra_routes: None, ..self.clone() });
         }
         let server = match self.server {
+            Server::QuaycatAsync => {
+                return Some(Self { server: Server::Axum, kind: None, ..*self });
+            }
             Server::QuaycatIsolated => Server::QuaycatNative,
             Server::QuaycatNative => Server::Quaycat,
             _ => return None,
@@ -145,7 +156,7 @@ fn entries(options: &Options, row: &Row) -> Vec<Entry> {
             (Server::Quaycat, App::Native) => Server::QuaycatNative,
             _ => server,
         };
-        if !server.is_quaycat() {
+        if !server.is_quaycat() || server == Server::QuaycatAsync {
             add(Entry { server, kind: None, extra_routes: None });
             continue;
         }

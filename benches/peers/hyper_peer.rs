@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::Result;
 use crate::floor::BACKLOG;
@@ -27,13 +27,17 @@ pub fn serve(port: u16, threads: usize) -> Result<()> {
     runtime.block_on(runtime.spawn(accept(port)))?
 }
 
-async fn accept(port: u16) -> Result<()> {
+pub fn listen(port: u16) -> Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     // Accepted sockets inherit it.
     socket.set_nodelay(true)?;
     socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
-    let listener = socket.listen(BACKLOG.into())?;
+    Ok(socket.listen(BACKLOG.into())?)
+}
+
+async fn accept(port: u16) -> Result<()> {
+    let listener = listen(port)?;
     loop {
         let (stream, _) = listener.accept().await?;
         tokio::spawn(

@@ -53,9 +53,10 @@ impl Instance {
     pub fn start(workspace: &Workspace, entry: &Entry, setup: Setup) -> Result<Self> {
         let site = Site::new(workspace, setup)?;
         let mut command = match entry.server {
-            Server::Quaycat | Server::QuaycatNative | Server::QuaycatIsolated => {
-                site.quaycat(workspace, entry)?
-            }
+            Server::Quaycat
+            | Server::QuaycatNative
+            | Server::QuaycatIsolated
+            | Server::QuaycatAsync => site.quaycat(workspace, entry)?,
             Server::Tomcat => site.jvm(workspace, workspace.tomcat.as_ref(), false)?,
             Server::TomcatVirtual => site.jvm(workspace, workspace.tomcat.as_ref(), true)?,
             Server::Jetty => site.jvm(workspace, workspace.jetty.as_ref(), false)?,
@@ -65,12 +66,16 @@ impl Instance {
                 command.arg(site.peer_threads().to_string());
                 command
             }
+            Server::Axum => this_binary("axum", site.port)?,
             Server::Floor => this_binary("floor", site.port)?,
         };
         let upstream = || Process::start(&mut this_binary("floor", site.upstream_port)?);
         let _upstream = (setup == Setup::Proxy).then(upstream).transpose()?;
         let started = Instant::now();
-        let mut process = Process::start(&mut command)?;
+        let mut process = match &workspace.cores {
+            Some(cores) => cores.start_server(|| Process::start(&mut command))??,
+            None => Process::start(&mut command)?,
+        };
         loop {
             check_interrupt()?;
             process.check_alive()?;
@@ -146,7 +151,7 @@ impl Site {
     fn quaycat(&self, workspace: &Workspace, entry: &Entry) -> Result<Command> {
         let listen = |port: u16| format!("listen = \"127.0.0.1:{port}\"");
         let quoted = |path: &Path| toml::Value::from(path.display().to_string());
-        let kind = toml::Value::from(entry.kind.as_deref().ok_or("no executor kind")?);
+        let kind = toml::Value::from(entry.kind.as_deref().unwrap_or("tomcat"));
         let mut conf = vec![
             format!("[app.files]\nsource = {}", quoted(&workspace.path(FILES_APP))),
             format!("[connector.http]\n{}", listen(self.port)),
@@ -173,8 +178,11 @@ impl Site {
             )),
             Setup::Default | Setup::Untouched | Setup::WebSocket | Setup::ExtraRoutes(_) => {}
         }
-        if entry.server.is_native() {
-            let packed = workspace.native_app.as_ref().ok_or("the native app was not built")?;
+        let packed = match entry.server {
+            Server::QuaycatAsync => workspace.async_app.as_ref(),
+            server => workspace.native_app.as_ref().filter(|_| server.is_native()),
+        };
+        if let Some(packed) = packed {
             let zip = packed.as_ref().map_err(|error| format!("packing the app: {error}"))?;
             conf.push(format!("[app.bench]\nsource = {}", quoted(zip)));
             if entry.server == Server::QuaycatIsolated {

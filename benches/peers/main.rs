@@ -3,6 +3,8 @@
 //! Tables go to standard output and progress to standard error. An entry that cannot start, or
 //! that gives a wrong reply, fails alone: the rest is measured, and the exit status is 1.
 
+mod axum_peer;
+mod cores;
 mod entries;
 mod floor;
 mod hyper_peer;
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
     let outcome = match options.role {
         Some(Role::Floor { port }) => floor::serve(port),
         Some(Role::Hyper { port, threads }) => hyper_peer::serve(port, threads),
+        Some(Role::Axum { port }) => axum_peer::serve(port),
         None if options.list => {
             print!("{}", table::row_list());
             Ok(())

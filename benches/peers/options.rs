@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand, ValueEnum, value_parser};
 use crate::entries::Server;
 use crate::rows::ROWS;
 
-/// Measures Quaycat beside Tomcat, Jetty, nginx, hyper and an epoll floor, on loopback.
+/// Measures Quaycat beside Tomcat, Jetty, nginx, hyper, axum and an epoll floor, on loopback.
 ///
 /// Java comes from JAVA_HOME or PATH and must be a JDK, 21 or later. Run nothing else meanwhile.
 /// For the whole table in the least time: --rounds 2 --seconds 1 --warmup 3
@@ -45,6 +45,10 @@ pub struct Options {
     /// on its first. Otherwise a server gets one second
     #[arg(long, default_value_t = 10)]
     pub warmup: u16,
+
+    /// Give the server one core, and the clients the others
+    #[arg(long)]
+    pub pin: bool,
 
     /// A setting for Quaycat; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
@@ -87,4 +91,6 @@ pub enum Role {
     Floor { port: u16 },
     #[command(hide = true)]
     Hyper { port: u16, threads: usize },
+    #[command(hide = true)]
+    Axum { port: u16 },
 }

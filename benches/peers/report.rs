@@ -19,6 +19,7 @@ pub struct Report {
     pub warmup: u16,
     pub settings: Vec<String>,
     /// Set when hyper and the floor, which are this binary, were built without optimisation.
+    pub is_pinned: bool,
     pub debug_build: bool,
     pub rows: Vec<RowReport>,
     pub footprints: Vec<Footprint>,
@@ -102,6 +103,7 @@ impl Report {
             seconds: options.seconds,
             warmup: options.warmup,
             settings: options.set.clone(),
+            is_pinned: options.pin,
             debug_build: cfg!(debug_assertions),
             rows: Vec::new(),
             footprints: Vec::new(),

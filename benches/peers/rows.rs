@@ -96,6 +96,7 @@ pub const ROWS: &[Row] = &[
     Row::new("pipelined", "hello, 16 pipelined", Load { depth: 16, ..HELLO }),
     Row::new("browser", "hello with a browser's headers", Load { headers: BROWSER, ..HELLO }),
     Row::new("sleep-1ms", "sleep 1 ms", Load::new(Route::Sleep { ms: 1 }, 200)),
+    Row::new("sleep-1ms-400", "sleep 1 ms", Load::new(Route::Sleep { ms: 1 }, 400)),
     Row::new("echo-1k", "echo 1 KiB", Load::new(Route::Echo { bytes: KIB }, 64)),
     Row::new("echo-256k", "echo 256 KiB", Load::new(Route::Echo { bytes: 256 * KIB }, 16)),
     Row::new("file-4k", "file 4 KiB", Load::new(Route::File { bytes: 4 * KIB }, 64)),

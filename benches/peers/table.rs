@@ -23,6 +23,9 @@ pub fn header(report: &Report) -> String {
     if !report.settings.is_empty() {
         text += &format!("- Quaycat's settings: `{}`.\n", report.settings.join("`, `"));
     }
+    if report.is_pinned {
+        text += "- The server has one core, and the client the others.\n";
+    }
     if report.debug_build {
         text += "- **This is a debug build: its figures mean nothing.**\n";
     }
@@ -52,7 +55,7 @@ pub fn row(row: &RowReport) -> String {
         column("CPU / JVM", 2, |result| result.cpu_to_jvm),
         column("Rate / floor", 2, |result| result.rate_to_floor),
         column("Rate / nginx", 2, |result| result.rate_to_nginx),
-        column("Rate / plain Quaycat", 2, |result| result.rate_to_baseline),
+        column("Rate / plain form", 2, |result| result.rate_to_baseline),
     ]);
     if let Some(jvm) = &row.best_jvm {
         text += &format!("\nThe best JVM is {jvm}.\n");

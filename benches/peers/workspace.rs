@@ -11,6 +11,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::Result;
+use crate::cores::Cores;
 use crate::entries::{RowPlan, Server};
 use crate::java::{Container, JETTY, Jdk, Launcher, TOMCAT};
 use crate::loadtest::{Process, Wrk};
@@ -27,7 +28,7 @@ pub const KEY_STORE_PASSWORD: &str = "benchmark";
 pub const FILES_APP: &str = "files";
 pub const FILES: &str = "files/public";
 
-const NATIVE_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/webapps-example/workload");
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/webapps-example");
 const PACK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub struct Workspace<'a> {
@@ -37,6 +38,9 @@ pub struct Workspace<'a> {
     pub jetty: Option<Launcher>,
     /// The packed app. Failing to build it fails only the entries that deploy it.
     pub native_app: Option<Result<PathBuf>>,
+    pub async_app: Option<Result<PathBuf>>,
+    /// Set by `--pin`.
+    pub cores: Option<Cores>,
     temp_dir: TempDir,
 }
 
@@ -51,6 +55,8 @@ impl<'a> Workspace<'a> {
             tomcat: None,
             jetty: None,
             native_app: None,
+            async_app: None,
+            cores: options.pin.then(Cores::divide).transpose()?,
             temp_dir: readable_folder(&std::env::temp_dir())?,
         };
         CURL.command()?;
@@ -84,7 +90,10 @@ impl<'a> Workspace<'a> {
             workspace.versions.push(jdk.version);
         }
         if uses(&Server::is_native) {
-            workspace.native_app = Some(workspace.pack());
+            workspace.native_app = Some(workspace.pack("workload"));
+        }
+        if uses(&|server| server == Server::QuaycatAsync) {
+            workspace.async_app = Some(workspace.pack("async-workload"));
         }
         Ok(workspace)
     }
@@ -128,11 +137,11 @@ impl<'a> Workspace<'a> {
         Ok(())
     }
 
-    fn pack(&self) -> Result<PathBuf> {
-        eprintln!("building the native app");
-        let zip = self.path("bench.zip");
+    fn pack(&self, example: &str) -> Result<PathBuf> {
+        eprintln!("building the {example} app");
+        let zip = self.path(&format!("{example}.zip"));
         let mut pack = Command::new(&self.options.quaycat);
-        pack.args(["pack", NATIVE_SOURCE, "--output"]).arg(&zip);
+        pack.arg("pack").arg(Path::new(EXAMPLES).join(example)).arg("--output").arg(&zip);
         Process::start(&mut pack)?.finish(PACK_TIMEOUT)?;
         Ok(zip)
     }

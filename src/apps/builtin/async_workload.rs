@@ -40,12 +40,15 @@ pub async fn app(context: Arc<Context>) -> Result<Router> {
         let rounds = at_most(rounds, "rounds", MAX_ROUNDS)?;
         context.run_blocking(move || xorshift(rounds).to_string()).await
     };
-    Ok(Router::new()
-        .route("/", get(async || INDEX))
-        .route("/hello", any(async || HELLO))
-        .route("/sleep", any(sleep))
-        .route("/cpu", any(cpu))
-        .route("/echo", any(echo)))
+    Ok(routes("").route("/", get(async || INDEX)).route("/cpu", any(cpu)))
+}
+
+/// The routes that need nothing of the container, each after `prefix`.
+pub fn routes(prefix: &str) -> Router {
+    Router::new()
+        .route(&format!("{prefix}/hello"), any(async || HELLO))
+        .route(&format!("{prefix}/sleep"), any(sleep))
+        .route(&format!("{prefix}/echo"), any(echo))
 }
 
 async fn sleep(Query(Sleep { ms }): Query<Sleep>) -> Result<&'static str> {
