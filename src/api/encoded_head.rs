@@ -3,10 +3,11 @@
 //! It is a run of fields: a tag, a length of four bytes, and the value. Released libraries read
 //! these tags, so they never change. A reader passes over one that it does not know.
 
+use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -47,6 +48,29 @@ pub fn put(head: &mut Vec<u8>, tag: u8, value: &[u8]) {
     head.extend_from_slice(value);
 }
 
+/// Adds a field whose value is in several parts.
+#[cfg(feature = "server")]
+pub fn put_parts(head: &mut Vec<u8>, tag: u8, parts: &[&str]) {
+    let [a, b, c, d] = (parts.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes();
+    head.extend_from_slice(&[tag, a, b, c, d]);
+    parts.iter().for_each(|part| head.extend_from_slice(part.as_bytes()));
+}
+
+/// Copies a head that is only lent. A few heads in a row share one allocation.
+pub fn keep(head: &[u8]) -> Bytes {
+    const SHARED_SIZE: usize = 2048;
+    thread_local! {
+        static SPARE: RefCell<BytesMut> = RefCell::new(BytesMut::new());
+    }
+    SPARE.with_borrow_mut(|spare| {
+        if spare.capacity() < head.len() {
+            *spare = BytesMut::with_capacity(head.len().max(SHARED_SIZE));
+        }
+        spare.extend_from_slice(head);
+        spare.split().freeze()
+    })
+}
+
 /// Each field's tag and value.
 pub fn fields(mut head: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
@@ -57,7 +81,10 @@ pub fn fields(mut head: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
-pub fn put_headers(head: &mut Vec<u8>, headers: &HeaderMap) {
+pub fn put_headers<'a>(
+    head: &mut Vec<u8>,
+    headers: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+) {
     for (name, value) in headers {
         put(head, tag::NAME, name.as_ref());
         put(head, tag::VALUE, value.as_bytes());

@@ -4,6 +4,7 @@
 //! the app's files and mounts.
 
 pub mod async_app;
+mod async_config;
 pub mod blocking;
 pub mod builtin;
 mod code;
@@ -19,6 +20,7 @@ mod scratch;
 mod tunnel;
 mod web_app;
 
+pub use async_config::AsyncConfig;
 pub use code::Code;
 pub use factory::AppFactory;
 pub use handlers::Handlers;

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
-use super::async_app::AsyncConfig;
+use super::AsyncConfig;
 use super::blocking::{ExecutorStats, Executors};
 use super::files::{FileService, FilesAfter, FilesConfig, PublicFolder};
 use super::scratch::Scratch;

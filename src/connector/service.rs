@@ -29,7 +29,8 @@ use crate::exchange::{
 };
 use crate::telemetry::RequestRecord;
 
-/// Asking whether an HTTP/1 client has left takes a system call, which quicker requests are spared.
+/// Asking whether an HTTP/1 client has left takes a system call, which quicker requests are spared,
+/// and those that are watching for it anyway.
 const QUICK: Duration = Duration::from_millis(5);
 
 pub(super) struct HyperService(pub Rc<Connection>);
@@ -214,13 +215,14 @@ impl ActiveRequest {
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
         let connection = &self.connection;
+        let is_watched = connection.closed_timeout.get().is_some();
         connection.end_request(self.body.take());
         connection.memory.remove_request(self.size);
         connection.memory.remove_upload(self.upload);
         if connection.is_http1()
             && let Some(record) = &mut self.record
             && record.is_complete()
-            && (record.stop_clock() > QUICK || connection.has_input_ended.get())
+            && ((record.stop_clock() > QUICK && !is_watched) || connection.has_input_ended.get())
             && connection.socket.has_peer_closed()
         {
             connection.unconfirmed.replace(self.record.take().map(Box::new));

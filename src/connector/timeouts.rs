@@ -259,6 +259,7 @@ impl Timeouts<'_> {
             }
             return Poll::Pending;
         }
+        self.connection.has_input_ended.set(true);
         let since = *self.closed_since.get_or_insert_with(Instant::now);
         self.closed_timer.poll_until(cx, since.max(self.last_write) + timeout)
     }

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::AppName;
-use crate::apps::async_app::AsyncConfig;
 use crate::apps::builtin::Builtin;
 use crate::apps::process::CommandConfig;
 use crate::apps::process::isolation::IsolationConfig;
 use crate::apps::proxy::UpstreamConfig;
-use crate::apps::{Code, files};
+use crate::apps::{AsyncConfig, Code, files};
 use crate::config::{ByteSize, Document, FromValue, HostName, Result, Table, did_you_mean};
 use crate::sessions;
 

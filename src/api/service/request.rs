@@ -12,7 +12,7 @@ use axum::body::Body;
 use axum::extract::{ConnectInfo, NestedPath, OriginalUri};
 use axum::{Extension, Router};
 use bytes::Bytes;
-use http::{Method, Request, Response, Uri};
+use http::{Extensions, Method, Request, Response, Uri};
 use http_body::{Frame, SizeHint};
 use tower_service::Service;
 
@@ -26,8 +26,8 @@ const NO_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UN
 
 pub(super) struct RequestBuilder {
     context: Arc<Context>,
-    /// `None` for the root app.
-    nested_path: Option<NestedPath>,
+    /// What every request's extensions begin as.
+    extensions: Extensions,
 }
 
 pub(super) struct BuiltRequest {
@@ -39,15 +39,22 @@ pub(super) struct BuiltRequest {
 
 impl RequestBuilder {
     pub async fn new(context: Arc<Context>) -> Result<Self> {
-        let nested_path = match &*path::encode(context.context_path()) {
-            "" => None,
-            prefix => nested_path(prefix).await?,
-        };
-        Ok(Self { context, nested_path })
+        // A clone keeps the room that this makes, so a request's map does not have to grow.
+        let mut extensions = Extensions::new();
+        let _ = (extensions.insert(0_u8), extensions.insert(0_u16));
+        let _ = (extensions.insert(0_u32), extensions.insert(0_u64));
+        extensions.clear();
+        if !context.context_path().is_empty()
+            && let Some(nested_path) = nested_path(&path::encode(context.context_path())).await?
+        {
+            extensions.insert(nested_path);
+        }
+        Ok(Self { context, extensions })
     }
 
     pub fn build(&self, head: &Bytes, stream: ForeignBody) -> Result<BuiltRequest> {
         let (mut parts, ()) = Request::new(()).into_parts();
+        parts.extensions = self.extensions.clone();
         let (mut peer, mut name, mut whole_uri) = (Peer::default(), &[][..], None);
         let (mut body, mut length, mut is_upgrade) = (None, None, false);
         for (tag, value) in fields(head) {
@@ -74,9 +81,6 @@ impl RequestBuilder {
                 parts.uri = Uri::from_parts(absolute)?;
             }
             parts.extensions.insert(OriginalUri(whole));
-        }
-        if let Some(nested_path) = &self.nested_path {
-            parts.extensions.insert(nested_path.clone());
         }
         parts.extensions.insert(ConnectInfo(peer.address.unwrap_or(NO_ADDRESS)));
         let context = RequestContext::new(self.context.clone(), peer, head.clone());

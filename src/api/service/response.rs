@@ -1,12 +1,15 @@
 //! Hands a service's response to the container, at the pace that its client takes it.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use axum::body::Body;
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::response::Parts;
+use http::{HeaderName, Response};
 use http_body::{Body as _, Frame};
 use tokio::task::coop::consume_budget;
 
@@ -25,13 +28,27 @@ pub(super) struct PendingBody {
     first: Poll<NextFrame>,
 }
 
-/// Sends the head, and the body too if all of it is ready. `encoded` is only a buffer.
+/// Sends the head, and the body too if all of it is ready.
 pub(super) fn begin(
+    responder: &mut ForeignResponder,
+    response: Response<Body>,
+    cx: &mut Context<'_>,
+) -> Option<Box<PendingBody>> {
+    thread_local! {
+        static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    }
+    let mut encoded = BUFFER.take();
+    let body = encode_and_send(responder, response.into_parts(), &mut encoded, cx);
+    BUFFER.set(encoded);
+    body
+}
+
+fn encode_and_send(
     responder: &mut ForeignResponder,
     (head, mut body): (Parts, Body),
     encoded: &mut Vec<u8>,
     cx: &mut Context<'_>,
-) -> Option<PendingBody> {
+) -> Option<Box<PendingBody>> {
     encoded.clear();
     put(encoded, tag::STATUS, &head.status.as_u16().to_le_bytes());
     let length = body.size_hint().exact();
@@ -49,14 +66,16 @@ pub(super) fn begin(
             length.inspect(|length| put(encoded, tag::LENGTH, &length.to_le_bytes()));
             put_headers(encoded, &head.headers);
             responder.respond(encoded, None);
-            return Some(PendingBody { body, first });
+            return Some(Box::new(PendingBody { body, first }));
         }
     };
     let is_copied = whole.len() <= COPIED_UP_TO;
     if is_copied {
         put(encoded, tag::BODY, &whole);
     }
-    put_headers(encoded, &head.headers);
+    // The container gives a body its own length. An empty one may be the answer to a HEAD.
+    let is_needed = |(name, _): &(&HeaderName, _)| whole.is_empty() || **name != CONTENT_LENGTH;
+    put_headers(encoded, head.headers.iter().filter(is_needed));
     responder.respond(encoded, (!is_copied).then_some(whole));
     None
 }

@@ -7,22 +7,24 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use axum::body::Body;
 use axum::response::IntoResponse;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::header::SET_COOKIE;
 use http::{Response, StatusCode};
 use tokio::runtime::Handle;
 use tokio::task::coop::consume_budget;
 
-use super::request::{BuiltRequest, RequestBuilder};
+use super::request::RequestBuilder;
+use super::response::PendingBody;
 use super::upgrade::PendingUpgrade;
 use super::workers::{self, lock};
 use super::{HttpService, RequestContext, Session, response};
 use crate::api::abi::{AsyncHost, ForeignBody, ForeignHost, ForeignResponder, ForeignWaker};
 use crate::api::abi::{Responder, TakenRequest};
+use crate::api::encoded_head::keep;
 use crate::api::{Error, fault};
 
 /// What an app's tasks share.
@@ -51,10 +53,9 @@ impl<S: HttpService> Dispatcher<S> {
     #[expect(clippy::manual_async_fn)]
     fn run(self: Arc<Self>) -> impl Future<Output = ()> + Send {
         async move {
-            let (mut service, mut is_first) = (None, true);
-            let (mut received, mut encoded) = (BytesMut::new(), Vec::new());
+            let (mut service, mut is_first, mut head) = (None, true, None);
             while let Some(TakenRequest { body, responder, needs_task }) =
-                self.host.take(is_first, &mut |head| received.extend_from_slice(head))
+                self.host.take(is_first, &mut |lent| head = Some(keep(lent)))
             {
                 is_first = false;
                 if needs_task {
@@ -68,72 +69,89 @@ impl<S: HttpService> Dispatcher<S> {
                     service = lock(&self.service).clone();
                 }
                 let Some(service) = &mut service else { return };
-                let head = Some(received.split().freeze());
-                self.serve(service, head, body, responder, &mut encoded).await;
+                self.serve(service, &mut head, body, responder).await;
+                head = None;
                 consume_budget().await;
             }
         }
     }
 
+    /// A task is copied as it starts and ends, and thousands may be waiting. So this keeps little
+    /// across an await, and boxes what few requests need.
     async fn serve(
         &self,
         service: &mut S,
-        mut head: Option<Bytes>,
+        head: &mut Option<Bytes>,
         body: ForeignBody,
         mut responder: ForeignResponder,
-        encoded: &mut Vec<u8>,
     ) {
-        let (mut context, mut upgrade) = (None, None);
+        let (mut context, mut tunnel, mut upgrade) = (None, None, None);
         let built = self.builder.build(head.as_ref().expect("it is only lent in a poll"), body);
-        let ended = {
-            let call = pin!(Some(async {
-                let BuiltRequest { mut request, context: own, tunnel } = built?;
-                context = Some(own);
-                if let Some(tunnel) = tunnel {
-                    let (pending, on_upgrade) = Box::pin(PendingUpgrade::new(tunnel)).await;
-                    upgrade = Some(Box::new(pending));
-                    on_upgrade.map(|on_upgrade| request.extensions_mut().insert(on_upgrade));
+        let mut request = Some(built.map(|built| {
+            (context, tunnel) = (Some(built.context), built.tunnel);
+            built.request
+        }));
+        if let Some(tunnel) = tunnel {
+            let (pending, on_upgrade) = Box::pin(PendingUpgrade::new(tunnel)).await;
+            upgrade = Some(Box::new(pending));
+            if let (Some(Ok(request)), Some(on_upgrade)) = (&mut request, on_upgrade) {
+                request.extensions_mut().insert(on_upgrade);
+            }
+        }
+        let (mut response, has_returned) = {
+            let mut serving = pin!(None);
+            let call = |cx: &mut Context<'_>, mut serving: Pin<&mut Option<S::Serving>>| {
+                if serving.is_none() {
+                    ready!(service.poll_ready_to_serve(cx))?;
+                    serving.set(request.take().transpose()?.map(|request| service.serve(request)));
                 }
-                service.serve(request).await
-            }));
+                serving.as_pin_mut().expect("it has just been set").poll(cx)
+            };
             let is_wanted = |cx: &mut Context<'_>| {
                 responder.poll_ready(ForeignWaker::new(cx.waker())) != Poll::Ready(false)
             };
-            self.supervise(&mut head, call, is_wanted).await
-        };
-        let has_returned = matches!(ended, Ended::Returned(_));
-        let mut response = match ended {
-            Ended::Returned(Ok(response)) => Some(response),
-            Ended::Returned(Err(error)) | Ended::Panicked(error) => Some(failed(&mut head, error)),
-            Ended::Cancelled => None,
+            match self.supervise(head, serving.as_mut(), call, is_wanted).await {
+                Ended::Returned(Ok(response)) => (Some(response), true),
+                Ended::Returned(Err(error)) => (Some(failed(head, error)), true),
+                Ended::Panicked(error) => (Some(failed(head, error)), false),
+                Ended::Cancelled => (None, false),
+            }
         };
         if let Some(context) = &context
             && let Some(session) = context.take_session()
         {
-            Box::pin(close_session(context, session, has_returned, &mut head, &mut response)).await;
+            Box::pin(close_session(context, session, has_returned, head, &mut response)).await;
         }
         drop(context);
-        let Some(response) = response else { return };
-        let upgrade = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
-        let mut parts = Some(response.into_parts());
+        let Some(status) = response.as_ref().map(Response::status) else { return };
         let begun = poll_fn(|cx| {
-            let parts = parts.take().expect("it is polled once");
-            let begin = || Ok(response::begin(&mut responder, parts, encoded, cx));
-            Poll::Ready(workers::polling(&mut head, || fault::catch(begin)))
+            let response = response.take().expect("it is polled once");
+            let begin = || Ok(response::begin(&mut responder, response, cx));
+            Poll::Ready(workers::polling(head, || fault::catch(begin)))
         });
-        let error = match (begun.await, upgrade) {
-            (Ok(None), _) => return,
-            (Ok(Some(_)), Some(upgrade)) => return Box::pin(upgrade.accept(responder)).await,
-            (Ok(Some(body)), None) => {
-                let mut sending = Box::pin(Some(body.send(&mut responder)));
-                match self.supervise(&mut head, sending.as_mut(), |_| true).await {
-                    Ended::Returned(Err(error)) | Ended::Panicked(error) => error,
-                    Ended::Returned(Ok(())) | Ended::Cancelled => return,
-                }
-            }
-            (Err(error), _) => error,
+        match (begun.await, upgrade.filter(|_| status == StatusCode::SWITCHING_PROTOCOLS)) {
+            (Ok(None), _) => {}
+            (Ok(Some(_)), Some(upgrade)) => Box::pin(upgrade.accept(responder)).await,
+            (Ok(Some(body)), None) => Box::pin(self.send_body(head, *body, responder)).await,
+            (Err(error), _) => _ = failed(head, error),
+        }
+    }
+
+    async fn send_body(
+        &self,
+        head: &mut Option<Bytes>,
+        body: PendingBody,
+        mut responder: ForeignResponder,
+    ) {
+        let sending = pin!(Some(body.send(&mut responder)));
+        let poll = |cx: &mut Context<'_>, sending: Pin<&mut Option<_>>| {
+            Future::poll(sending.as_pin_mut().expect("it has not ended"), cx)
         };
-        failed(&mut head, error);
+        if let Ended::Returned(Err(error)) | Ended::Panicked(error) =
+            self.supervise(head, sending, poll, |_| true).await
+        {
+            failed(head, error);
+        }
     }
 
     /// Polls the app's code until it ends or is no longer wanted, and then drops it.
@@ -141,13 +159,13 @@ impl<S: HttpService> Dispatcher<S> {
         &self,
         head: &mut Option<Bytes>,
         mut future: Pin<&mut Option<F>>,
+        mut poll: impl FnMut(&mut Context<'_>, Pin<&mut Option<F>>) -> Poll<F::Output>,
         mut is_wanted: impl FnMut(&mut Context<'_>) -> bool,
     ) -> impl Future<Output = Ended<F::Output>> {
         poll_fn(move |cx| {
             workers::polling(head, || {
                 let polled = fault::catch(|| {
-                    let running = future.as_mut().as_pin_mut().expect("it has not ended");
-                    let ended = match running.poll(cx) {
+                    let ended = match poll(cx, future.as_mut()) {
                         Poll::Ready(output) => Ended::Returned(output),
                         Poll::Pending if is_wanted(cx) => return Ok(Poll::Pending),
                         Poll::Pending => Ended::Cancelled,

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::AsyncConfig;
 use super::call::CallContext;
 use super::host::Host;
 use super::monitor::{self, Monitor};
@@ -17,7 +16,7 @@ use crate::api::Error;
 use crate::api::abi::{AsyncApp, ForeignHost};
 use crate::apps::blocking::{ExecutorStats, WorkSubmitter};
 use crate::apps::root::AppRoot;
-use crate::apps::{AppSpec, RunningCode, SharedConfig};
+use crate::apps::{AppSpec, AsyncConfig, RunningCode, SharedConfig};
 use crate::exchange::{InFlight, Service};
 use crate::sys::Periodic;
 use crate::telemetry::Throttle;

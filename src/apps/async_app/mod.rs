@@ -9,7 +9,6 @@
 
 mod app;
 mod call;
-mod config;
 mod host;
 mod monitor;
 mod queue;
@@ -19,6 +18,5 @@ mod responder;
 mod service;
 
 pub use app::RunningAsyncApp;
-pub use config::AsyncConfig;
 pub use monitor::ASYNC_KIND;
 pub use request_body::allow_idle_stream;

@@ -3,11 +3,9 @@
 //! The app gets the path as its client spelt it, as it would under `axum::serve`. But the conf's
 //! filters have judged the canonical path, so a spelling that has other segments is replaced.
 
-use std::borrow::Cow;
-
 use crate::api::Result;
 use crate::api::abi::HTTP_VERSIONS;
-use crate::api::encoded_head::{put, put_headers, put_peer, tag};
+use crate::api::encoded_head::{put, put_headers, put_parts, put_peer, tag};
 use crate::apps::proxy::Paths;
 use crate::exchange::Exchange;
 
@@ -44,14 +42,12 @@ pub(super) fn encode_head(exchange: &Exchange, body_length: usize) -> Result<Vec
     put(&mut encoded, tag::METHOD, head.method.as_str().as_bytes());
     let version = HTTP_VERSIONS.iter().position(|&known| known == head.version);
     put(&mut encoded, tag::VERSION, &[version.unwrap_or(0) as u8]);
-    let with_query =
-        |path| query.map_or(Cow::from(path), |query| [path, "?", query].concat().into());
-    put(&mut encoded, tag::TARGET, with_query(in_app).as_bytes());
+    let (mark, query) = query.map_or(("", ""), |query| ("?", query));
+    put_parts(&mut encoded, tag::TARGET, &[in_app, mark, query]);
     if let Some((scheme, authority)) = head.uri.scheme_str().zip(head.uri.authority()) {
-        let uri = [scheme, "://", authority.as_str(), &with_query(whole)].concat();
-        put(&mut encoded, tag::URI, uri.as_bytes());
+        put_parts(&mut encoded, tag::URI, &[scheme, "://", authority.as_str(), whole, mark, query]);
     } else if whole.len() > in_app.len() {
-        put(&mut encoded, tag::URI, with_query(whole).as_bytes());
+        put_parts(&mut encoded, tag::URI, &[whole, mark, query]);
     }
     put_peer(&mut encoded, peer);
     put_headers(&mut encoded, &head.headers);

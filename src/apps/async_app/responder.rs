@@ -13,7 +13,7 @@ use super::call::{Call, Output};
 use super::queue::{SharedQueue, Slot};
 use crate::api::Error;
 use crate::api::abi::{BodyFrame, ForeignWaker, Responder};
-use crate::api::encoded_head::{decode_trailers, fields, read_header, tag};
+use crate::api::encoded_head::{decode_trailers, fields, keep, read_header, tag};
 use crate::api::service::describe;
 use crate::apps::pipe::Pipe;
 use crate::exchange::budget::FinishedReply;
@@ -93,7 +93,7 @@ impl Responder for CallResponder {
         let mut state = self.call.state.lock();
         let (headers, failure) = (std::mem::take(&mut state.headers), state.body_failure.take());
         drop(state);
-        let (head, copied, length) = decode_head(&Bytes::copy_from_slice(encoded), headers);
+        let (head, copied, length) = decode_head(&keep(encoded), headers);
         match (failure, body.or(copied)) {
             (Some((status, reason)), _) if head.status.as_u16() >= 400 => {
                 self.end();
