@@ -281,9 +281,7 @@ impl Stream {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if let Some(flags) = self.direct_write.take()
-            && let Some(written) = unless_blocked(
-                self.socket()?.send_vectored_with_flags(slices, flags | libc::MSG_NOSIGNAL),
-            )
+            && let Some(written) = unless_blocked(self.send(slices, flags | libc::MSG_NOSIGNAL))
         {
             let length: usize = slices.iter().map(|slice| slice.len()).sum();
             if self.registered.is_some() && written.as_ref().is_ok_and(|&written| written == length)
@@ -293,9 +291,16 @@ impl Stream {
             return Poll::Ready(written);
         }
         match slices {
-            // `send` costs the kernel less than `writev`.
             [only] => self.register()?.poll_write(cx, only),
             _ => self.register()?.poll_write_vectored(cx, slices),
+        }
+    }
+
+    fn send(&self, slices: &[IoSlice<'_>], flags: libc::c_int) -> io::Result<usize> {
+        match slices {
+            // It costs the kernel less than a vectored write.
+            [only] => self.socket()?.send_with_flags(only, flags),
+            _ => self.socket()?.send_vectored_with_flags(slices, flags),
         }
     }
 
