@@ -6,8 +6,8 @@ use std::time::Duration;
 use flate2::write::GzDecoder;
 
 use crate::rig::times_logged;
-use crate::support::matrix::{Cell, Isolation};
-use crate::support::{Gate, PATIENCE, eventually};
+use crate::support::matrix::{Cell, Client, Isolation, Protocol};
+use crate::support::{Gate, PATIENCE, Site, eventually};
 
 /// More than all the buffers and windows between an app and its client can hold.
 const UNBUFFERED: usize = 32 << 20;
@@ -91,17 +91,43 @@ pub fn continue_is_sent_only_when_the_app_reads(cell: Cell) {
 
 pub fn trailers_pass_both_ways(cell: Cell) {
     let fixture = cell.start("");
+    // About as much as gRPC allows for the details of a status.
+    let large = format!("x-large: {}", "x".repeat(8000));
     for body in ["", "text"] {
         let mut call = fixture.begin("POST", "/probe/trailers", &["TE: trailers"]);
         if !body.is_empty() {
             call.send(body.as_bytes());
         }
-        call.send_trailers(&["x-sum: 1", "x-sum: 2", "x-other: 3"]);
-        assert_eq!(call.head().header("trailer"), Some("x-sum, x-other"));
+        let sent = ["x-sum: 1", "x-sum: 2", &large];
+        call.send_trailers(&sent);
+        assert_eq!(call.head().header("trailer"), Some("x-sum, x-large"));
         call.await_text(body);
-        let trailers = call.trailers().into_iter().map(|(name, value)| format!("{name}={value}"));
-        assert_eq!(Vec::from_iter(trailers), ["x-sum=1", "x-sum=2", "x-other=3"]);
+        let trailers = call.trailers().into_iter().map(|(name, value)| format!("{name}: {value}"));
+        assert_eq!(Vec::from_iter(trailers), sent);
     }
+}
+
+/// Only HTTP/2 can send both. A child is reached by HTTP/1, and gets only the length.
+#[test]
+fn trailers_follow_a_declared_length() {
+    let server = Site::new("").add_async_probe("probe").start();
+    let client = Client::new(Protocol::Http2, server.address("http"));
+    for size in [4, 200_000] {
+        let length = format!("Content-Length: {size}");
+        let mut call = client.begin("POST", "/probe/trailers", &[&length]);
+        call.send(&vec![b'x'; size]);
+        call.send_trailers(&["x-sum: 1"]);
+        assert_eq!(call.reply().body.len(), size);
+        assert_eq!(call.trailers(), [("x-sum".into(), "1".into())], "{size} bytes");
+    }
+}
+
+pub fn a_client_that_stops_reading_is_cut_at_write_timeout(cell: Cell) {
+    let fixture = cell.start("connector.http.write_timeout = '300ms'");
+    let mut call = fixture.begin_get(&format!("/probe/stream?bytes={UNBUFFERED}"));
+    fixture.await_executor("completed", 1);
+    fixture.await_executor("submitted_count", 0);
+    assert!(call.try_reply().is_err());
 }
 
 pub fn a_reply_that_fails_or_belies_its_length_is_cut(cell: Cell) {

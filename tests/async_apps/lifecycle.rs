@@ -29,6 +29,20 @@ pub fn a_drain_ends_event_streams_and_is_cut_at_its_timeout(cell: Cell) {
     assert_eq!(fixture.get("/probe/version").text(), "none");
 }
 
+pub fn a_new_build_rescues_an_app_whose_workers_are_blocked(cell: Cell) {
+    let conf = "app.probe.worker_threads = 1\ndeploy.drain_timeout = '100ms'";
+    let (fixture, gate) = (cell.start(conf), Gate::default());
+    let (mut running, _worker) = (fixture.begin_get(&gate.on("/probe/block")), gate.arrival());
+    let mut waiting = fixture.begin_get("/probe/hello");
+    fixture.await_executor("queued", 1);
+    fixture.server.site.rebuild("probe/lib/probe.so");
+    // The server cannot know that a child has not begun a request.
+    let refusal = if cell.isolation == Isolation::Isolated { 504 } else { 503 };
+    assert_eq!([running.reply().status, waiting.reply().status], [504, refusal]);
+    fixture.server.await_status("/draining", json!([]));
+    assert_ne!(probe_pid(&fixture.server), fixture.server.pid());
+}
+
 pub fn a_task_is_told_of_each_phase_and_is_waited_for(cell: Cell) {
     let (fixture, gate) = (cell.start("app.probe.stop_timeout = '1h'"), Gate::default());
     assert_eq!(fixture.get(&gate.on("/probe/job")).status, 200);

@@ -36,6 +36,7 @@ matrix! {
             a_body_streams_both_ways_at_once,
             a_reply_is_made_only_as_fast_as_it_is_read,
             trailers_pass_both_ways,
+            a_client_that_stops_reading_is_cut_at_write_timeout,
             a_reply_that_fails_or_belies_its_length_is_cut,
             replies_without_a_body_are_framed_rightly,
             a_body_that_is_too_large_or_stalls_gets_the_containers_status,
@@ -51,6 +52,7 @@ matrix! {
         ];
         lifecycle: [
             a_drain_ends_event_streams_and_is_cut_at_its_timeout,
+            a_new_build_rescues_an_app_whose_workers_are_blocked,
         ];
     }
 }
@@ -81,8 +83,10 @@ matrix! {
         ];
         workers: [
             the_runtime_is_listed_among_the_executors,
+            a_reload_changes_the_runtime_and_its_limits,
             a_panic_or_an_error_is_logged_once,
             a_blocked_worker_is_reported_and_delays_no_other_app,
+            a_spawned_task_that_blocks_is_reported,
             run_blocking_uses_the_configured_executor,
         ];
         lifecycle: [

@@ -141,8 +141,14 @@ pub fn a_client_that_leaves_cancels_its_future(cell: Cell) {
         future.await_close();
         fixture.await_executor("submitted_count", 0);
     }
-    fixture.server.await_status("/apps/probe/requests/in_flight", 0);
     assert_eq!(times_logged(&fixture, "ERROR"), 0);
+
+    let mut upload = fixture.begin("POST", "/probe/buffer", &[]);
+    upload.send(b"half");
+    fixture.await_executor("submitted_count", 1);
+    drop(upload);
+    fixture.await_executor("submitted_count", 0);
+    fixture.server.await_status("/apps/probe/requests/in_flight", 0);
 }
 
 pub fn a_client_that_half_closes_is_answered_within_closed_client_timeout(cell: Cell) {

@@ -24,6 +24,22 @@ pub fn the_runtime_is_listed_among_the_executors(cell: Cell) {
     assert_eq!(runtime_threads(probe_pid(&fixture.server)), 3 + 1);
 }
 
+pub fn a_reload_changes_the_runtime_and_its_limits(cell: Cell) {
+    let (fixture, gate) = (cell.start("app.probe.worker_threads = 1"), Gate::default());
+    let conf = "app.probe.worker_threads = 4\napp.probe.max_in_flight = 1";
+    fixture.reload(conf);
+    fixture.await_executor("threads", 4);
+    fixture.server.await_status("/draining", serde_json::json!([]));
+    assert_eq!(runtime_threads(probe_pid(&fixture.server)), 4 + 1);
+
+    // The executor's settings need no new version.
+    let _held = (fixture.begin_get(&gate.on("/probe/hold")), gate.arrival());
+    fixture.reload(&format!("{conf}\nexecutor.default.queue_timeout = '100ms'"));
+    assert_eq!(fixture.get("/probe/hello").status, 503);
+    fixture.await_executor("expired", 1);
+    assert_eq!(fixture.server.status()["apps"]["probe"]["version"], 2);
+}
+
 pub fn a_panic_or_an_error_is_logged_once(cell: Cell) {
     let fixture = cell.start("app.probe.worker_threads = 1");
     let faults = [
@@ -66,6 +82,15 @@ pub fn a_blocked_worker_is_reported_and_delays_no_other_app(cell: Cell) {
     }
     assert_eq!(waiting.reply().text(), "hello");
     eventually("none is listed", || running() == "[]");
+}
+
+pub fn a_spawned_task_that_blocks_is_reported(cell: Cell) {
+    let (fixture, gate) = (cell.start("app.probe.worker_threads = 2"), Gate::default());
+    let (_call, worker) = (fixture.begin_get(&gate.on("/probe/spawn-block")), gate.arrival());
+    fixture.server.await_log("probe: a task that it spawned");
+    assert_eq!(fixture.get("/probe/hello").text(), "hello");
+    drop(worker);
+    fixture.server.await_status("/running", serde_json::json!([]));
 }
 
 pub fn run_blocking_uses_the_configured_executor(cell: Cell) {

@@ -21,6 +21,7 @@ pub fn routes() -> Router<Arc<Context>> {
         .route("/block", get(async |options: Options| options.block().map_err(Error::from)))
         .route("/run-blocking", get(run_blocking))
         .route("/spawn", get(spawn))
+        .route("/spawn-block", get(spawn_and_block))
         .route("/job", get(spawn_job))
         .route("/latch", get(wait_for_latch))
         .route("/unlatch", get(async || _ = IS_OPEN.send_replace(true)))
@@ -49,6 +50,10 @@ async fn run_blocking(State(context): State<Arc<Context>>, options: Options) -> 
 /// Leaves a task that waits at `gate`, and ends as `end` says.
 async fn spawn(options: Options) {
     tokio::spawn(async move { options.wait().await.and_then(|()| options.end()) });
+}
+
+async fn spawn_and_block(options: Options) {
+    tokio::spawn(async move { options.block() });
 }
 
 /// Leaves a task that logs each phase of the stop, and then waits at `gate`.
