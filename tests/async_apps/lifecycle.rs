@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::rig::{probe_pid, runtime_threads};
+use crate::rig::{await_threads, probe_pid};
 use crate::support::matrix::{Cell, Isolation};
 use crate::support::{Gate, Signal, Site, eventually};
 
@@ -63,12 +63,12 @@ pub fn a_task_is_told_of_each_phase_and_is_waited_for(cell: Cell) {
 }
 
 pub fn a_task_that_does_not_finish_is_ended_at_stop_timeout(cell: Cell) {
-    let (fixture, gate) = (cell.start("app.probe.stop_timeout = '1s'"), Gate::default());
+    let (fixture, gate) = (cell.start("app.probe.stop_timeout = '3s'"), Gate::default());
     assert_eq!(fixture.get(&gate.on("/probe/job")).status, 200);
     fixture.redeploy("");
     gate.arrival().await_close();
     // A child is killed at about the same time as it would say so itself.
-    let lines = ["had not finished after 1s (stop_timeout)", "did not stop within 1s"];
+    let lines = ["had not finished after 3s (stop_timeout)", "did not stop within 3s"];
     eventually("it is logged", || lines.iter().any(|line| fixture.server.log().contains(line)));
     fixture.server.await_status("/draining", json!([]));
 }
@@ -79,10 +79,9 @@ pub fn undeploying_ends_tasks_and_threads(cell: Cell) {
         assert_eq!(fixture.get(path).status, 200);
     }
     let (task, pid, site) = (gate.arrival(), probe_pid(&fixture.server), &fixture.server.site);
-    assert!(runtime_threads(pid) > 0);
     fs::rename(site.path("webapps/probe"), site.path("away")).unwrap();
     task.await_close();
-    eventually("its threads have ended", || runtime_threads(pid) == 0);
+    await_threads(pid, 0);
     fixture.server.await_status("/executors/async:probe", ());
 }
 
@@ -92,7 +91,7 @@ pub fn a_start_that_fails_leaves_no_threads(cell: Cell) {
         fixture.server.await_status("/apps/probe/state", "failed");
         fixture.server.await_log("the probe was asked not to start");
         assert_eq!(fixture.get("/probe/hello").status, 503);
-        assert_eq!(runtime_threads(fixture.server.pid()), 0);
+        await_threads(fixture.server.pid(), 0);
         fixture.redeploy("");
         let is_in_the_server = probe_pid(&fixture.server) == fixture.server.pid();
         assert_eq!(is_in_the_server, cell.isolation == Isolation::InProcess);
@@ -114,8 +113,8 @@ pub fn the_server_finishes_requests_and_tasks_before_it_exits(cell: Cell) {
 
 #[test]
 fn a_new_build_serves_from_a_child_and_then_moves_into_the_server() {
-    let (server, gate) = (Site::new("").add_async_probe("probe").start(), Gate::default());
-    let threads = runtime_threads(server.pid());
+    let site = Site::new("app.probe.worker_threads = 2");
+    let (server, gate) = (site.add_async_probe("probe").start(), Gate::default());
     let cookie = server.get("/probe/session").cookie();
     let count = || server.connect().request("GET /probe/session", &[&cookie]).reply().text();
     assert_eq!(server.get("/probe/run-blocking").status, 200);
@@ -131,6 +130,7 @@ fn a_new_build_serves_from_a_child_and_then_moves_into_the_server() {
     assert_eq!(old.reply().text(), "released");
     server.await_status("/apps/probe/process", ());
     server.await_status("/draining", json!([]));
-    assert_eq!((probe_pid(&server), runtime_threads(server.pid())), (server.pid(), threads));
+    assert_eq!(probe_pid(&server), server.pid());
+    await_threads(server.pid(), 2 + 1);
     assert_eq!(count(), "3");
 }

@@ -18,8 +18,13 @@ pub fn probe_pid(server: &Server) -> u32 {
     json(&server.get("/probe/describe/pid"))["pid"].as_u64().unwrap() as u32
 }
 
-/// How many of a process's threads are of the probe's runtime, or watch it.
-pub fn runtime_threads(pid: u32) -> usize {
+/// Waits until a process has this many threads that are of the probe's runtime, or watch it.
+#[track_caller]
+pub fn await_threads(pid: u32, count: usize) {
+    eventually(&format!("the probe has {count} threads"), || threads(pid) == count);
+}
+
+fn threads(pid: u32) -> usize {
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
     names.filter(|name| name.starts_with("probe-async") || name == "async-monitor\n").count()

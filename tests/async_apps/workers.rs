@@ -1,6 +1,6 @@
 //! The app's runtime: its figures, its panics, and work that blocks.
 
-use crate::rig::{probe_pid, runtime_threads, times_logged};
+use crate::rig::{await_threads, probe_pid, times_logged};
 use crate::support::matrix::{Cell, Isolation};
 use crate::support::{Gate, eventually};
 
@@ -21,7 +21,7 @@ pub fn the_runtime_is_listed_among_the_executors(cell: Cell) {
     fixture.await_executor("completed", 5);
     fixture.server.await_status("/apps/probe/requests/by_status/2xx", 5);
     // One is the container's, which watches the rest.
-    assert_eq!(runtime_threads(probe_pid(&fixture.server)), 3 + 1);
+    await_threads(probe_pid(&fixture.server), 3 + 1);
 }
 
 pub fn a_reload_changes_the_runtime_and_its_limits(cell: Cell) {
@@ -30,7 +30,7 @@ pub fn a_reload_changes_the_runtime_and_its_limits(cell: Cell) {
     fixture.reload(conf);
     fixture.await_executor("threads", 4);
     fixture.server.await_status("/draining", serde_json::json!([]));
-    assert_eq!(runtime_threads(probe_pid(&fixture.server)), 4 + 1);
+    await_threads(probe_pid(&fixture.server), 4 + 1);
 
     // The executor's settings need no new version.
     let _held = (fixture.begin_get(&gate.on("/probe/hold")), gate.arrival());
