@@ -3,6 +3,8 @@
 //!
 //! hyper alone reads one piece each time that its task runs. In a burst, thousands of bodies would
 //! be half read at once, and fill `buffer_memory` before any client could be seen to have stalled.
+//!
+//! Upgraded connections take the same turns. Each would otherwise read all that it could at once.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,11 +13,13 @@ use std::task::{Context, Poll, ready};
 use tokio::sync::Semaphore;
 use tokio::task::yield_now;
 
-use super::connection::Connection;
+use super::connection::{Connection, Stage};
 use super::memory::HTTP1_BUFFER;
 
 /// How many turns may be in the runtime's queue, where they hold up every other request.
 const MAX_QUEUED: usize = 8;
+/// What an upgraded connection may read without a turn.
+const SMALL_INPUT: u64 = 32 << 10;
 
 thread_local! {
     static QUEUED: Arc<Semaphore> = Arc::new(Semaphore::new(MAX_QUEUED));
@@ -42,6 +46,15 @@ impl BodyTurn {
             end += HTTP1_BUFFER as u64;
             socket.stream().retry_read();
         }
+        if connection.stage.get() == Stage::Tunnel {
+            socket.limit_input(end + SMALL_INPUT);
+            let polled = stage.poll(cx);
+            socket.limit_input(u64::MAX);
+            if polled.is_pending() && socket.received() >= end + SMALL_INPUT {
+                return self.queue(cx);
+            }
+            return polled;
+        }
         loop {
             let (before, polled) = (socket.received(), stage.as_mut().poll(cx));
             let has_more = polled.is_pending()
@@ -53,13 +66,17 @@ impl BodyTurn {
                 return polled;
             }
             if socket.received() >= end {
-                self.0 = Some(Box::pin(wait()));
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
+                return self.queue(cx);
             }
             connection.update_memory();
             socket.stream().retry_read();
         }
+    }
+
+    fn queue<T>(&mut self, cx: &mut Context<'_>) -> Poll<T> {
+        self.0 = Some(Box::pin(wait()));
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 

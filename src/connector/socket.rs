@@ -41,6 +41,7 @@ struct SocketState {
     has_failed: Cell<bool>,
     written: Cell<u64>,
     read: Cell<u64>,
+    input_limit: Cell<u64>,
 }
 
 impl SharedSocket {
@@ -56,6 +57,7 @@ impl SharedSocket {
             has_failed: false.into(),
             written: 0.into(),
             read: 0.into(),
+            input_limit: u64::MAX.into(),
         }))
     }
 
@@ -94,6 +96,12 @@ impl SharedSocket {
     /// How many bytes have come from the kernel.
     pub fn received(&self) -> u64 {
         self.0.read.get()
+    }
+
+    /// Has reads wait once this many bytes have been [`received`](Self::received). They leave no
+    /// waker then, so the caller must have the task run again.
+    pub fn limit_input(&self, total: u64) {
+        self.0.input_limit.set(total);
     }
 
     /// How many bytes the kernel has been given.
@@ -172,6 +180,9 @@ impl AsyncRead for SharedSocket {
     ) -> Poll<io::Result<()>> {
         let mut unread = self.0.unread.borrow_mut();
         if unread.is_empty() {
+            if self.received() >= self.0.input_limit.get() {
+                return Poll::Pending;
+            }
             let room = buffer.remaining();
             ready!(self.stream().poll_read(cx, buffer))
                 .inspect_err(|_| self.0.has_failed.set(true))?;
