@@ -220,6 +220,8 @@ impl Drop for PipeBody {
     fn drop(&mut self) {
         self.pipe.cut();
         let mut state = self.pipe.state.lock();
-        (state.chunks, state.length, state.charge) = Default::default();
+        (state.length, state.charge) = Default::default();
+        let _chunks = std::mem::take(&mut state.chunks);
+        drop(state);
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
@@ -98,6 +99,8 @@ pub struct AppSpec {
     pub executor: String,
     pub max_body_size: Option<u64>,
     pub async_config: AsyncConfig,
+    /// The conf's `sessions.wait`.
+    pub session_wait: Duration,
     /// Whether it may run beside another build of itself, in one process.
     pub may_overlap: bool,
     /// Whether its library is a copy that nothing will change. Loading it then writes nothing, so a

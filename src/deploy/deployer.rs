@@ -166,7 +166,9 @@ impl Deployer {
     pub fn finish_shutdown(&self, timeout: Duration) {
         self.call(Registry::remove_all);
         if !self.wait_until(Some(timeout), |now| now.draining.is_empty()) {
-            tracing::warn!("not every app had stopped by the deadline");
+            for draining in &self.snapshot().draining {
+                tracing::warn!("{} had not stopped by the deadline", draining.app.name());
+            }
         }
         self.context.work.clear();
     }

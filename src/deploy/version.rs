@@ -165,6 +165,7 @@ impl Starter {
             executor: config.executor,
             max_body_size: config.max_body_size,
             async_config: config.async_config,
+            session_wait: self.context.sessions.wait(),
             has_private_library: false,
             may_overlap: config.staging.is_none(),
         };

@@ -79,6 +79,7 @@ pub struct IncomingBody {
     /// Taken only on drop.
     incoming: Option<BodySource>,
     received: u64,
+    length: Option<u64>,
     limit: u64,
     /// How long the client may go without sending.
     pub stall_timeout: Duration,
@@ -132,6 +133,7 @@ impl IncomingBody {
         let remaining = incoming.remaining().filter(|_| !awaits_continue).unwrap_or(UNKNOWN);
         let progress = Progress { remaining: remaining.into(), awaited_since: None.into() };
         Self {
+            length: incoming.remaining(),
             incoming: Some(incoming),
             received: 0,
             limit: u64::MAX,
@@ -159,20 +161,25 @@ impl IncomingBody {
 
     /// How many bytes are still to come, if the client declared a length.
     pub fn remaining(&self) -> Option<u64> {
-        self.incoming.as_ref()?.remaining()
+        Some(self.length?.saturating_sub(self.received))
+    }
+
+    /// Changes the length that it is said to have, but not how its protocol frames it.
+    pub fn set_length(&mut self, length: Option<u64>) {
+        self.length = length;
     }
 
     /// Whether it is known, without another poll, that nothing is to come.
     pub fn is_at_end(&self) -> bool {
         match &self.incoming {
             Some(BodySource::Http2 { stream, .. }) => stream.is_end_stream(),
-            _ => self.remaining() == Some(0),
+            other => other.as_ref().and_then(BodySource::remaining) == Some(0),
         }
     }
 
     /// How much of it the app that reads it is taken to hold.
     pub fn held_by_reader(&self) -> usize {
-        let is_read_whole = self.remaining().is_some_and(|left| self.received + left <= READ_WHOLE);
+        let is_read_whole = self.length.is_some_and(|length| length <= READ_WHOLE);
         self.received.min(if is_read_whole { READ_WHOLE } else { HELD_OF_LONGER }) as usize
     }
 
@@ -226,7 +233,7 @@ impl IncomingBody {
                     return Poll::Ready(Ok(None));
                 }
             };
-            self.progress.0.remaining.store(self.remaining().unwrap_or(UNKNOWN), Relaxed);
+            self.progress.0.remaining.store(incoming.remaining().unwrap_or(UNKNOWN), Relaxed);
             self.received += chunk.len() as u64;
             if self.received > self.limit {
                 return Poll::Ready(Err(self.too_large()));

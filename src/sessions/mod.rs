@@ -66,6 +66,11 @@ impl Sessions {
         Arc::new(Store { app: self.app(app_name), config: self.config.for_app(config) })
     }
 
+    /// How long a request may wait for its session.
+    pub fn wait(&self) -> Duration {
+        self.config.wait
+    }
+
     /// How many sessions the app has.
     pub fn count(&self, app_name: &str) -> Result<usize> {
         self.app(app_name).storage.count()

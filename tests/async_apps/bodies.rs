@@ -107,18 +107,19 @@ pub fn trailers_pass_both_ways(cell: Cell) {
     }
 }
 
-/// Only HTTP/2 can send both. A child is reached by HTTP/1, and gets only the length.
+/// Only HTTP/2 can send both.
 #[test]
 fn trailers_follow_a_declared_length() {
-    let server = Site::new("").add_async_probe("probe").start();
+    let site = Site::new("app.child.isolation = 'process'");
+    let server = site.add_async_probe("probe").add_async_probe("child").start();
     let client = Client::new(Protocol::Http2, server.address("http"));
-    for size in [4, 200_000] {
+    for (app, size) in [("probe", 4), ("probe", 200_000), ("child", 4), ("child", 200_000)] {
         let length = format!("Content-Length: {size}");
-        let mut call = client.begin("POST", "/probe/trailers", &[&length]);
+        let mut call = client.begin("POST", &format!("/{app}/trailers"), &[&length]);
         call.send(&vec![b'x'; size]);
         call.send_trailers(&["x-sum: 1"]);
         assert_eq!(call.reply().body.len(), size);
-        assert_eq!(call.trailers(), [("x-sum".into(), "1".into())], "{size} bytes");
+        assert_eq!(call.trailers(), [("x-sum".into(), "1".into())], "{app}: {size} bytes");
     }
 }
 
@@ -201,6 +202,9 @@ pub fn replies_are_compressed_and_flushed_at_a_pause(cell: Cell) {
     for path in ["whole?bytes=90000", "stream?bytes=90000", "stream?bytes=90000&length=90000"] {
         let reply = fixture.get_with(&format!("/probe/{path}"), &[GZIP]);
         assert_eq!(reply.header("content-encoding"), Some("gzip"), "{path}");
+        let head = fixture.begin("HEAD", &format!("/probe/{path}"), &[GZIP]).head();
+        let described = ["content-encoding", "content-length"].map(|name| head.header(name));
+        assert_eq!(described, [Some("gzip"), None], "{path}");
         let mut text = Vec::new();
         flate2::read::GzDecoder::new(&reply.body[..]).read_to_end(&mut text).unwrap();
         assert!(text == [b'x'; 90_000], "{path}");

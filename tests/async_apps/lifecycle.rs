@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::rig::{await_threads, probe_pid};
 use crate::support::matrix::{Cell, Isolation};
-use crate::support::{Gate, Signal, Site, eventually};
+use crate::support::{Gate, Signal, Site};
 
 pub fn a_drain_ends_event_streams_and_is_cut_at_its_timeout(cell: Cell) {
     let (fixture, gate) = (cell.start(""), Gate::default());
@@ -67,10 +67,19 @@ pub fn a_task_that_does_not_finish_is_ended_at_stop_timeout(cell: Cell) {
     assert_eq!(fixture.get(&gate.on("/probe/job")).status, 200);
     fixture.redeploy("");
     gate.arrival().await_close();
-    // A child is killed at about the same time as it would say so itself.
-    let lines = ["had not finished after 3s (stop_timeout)", "did not stop within 3s"];
-    eventually("it is logged", || lines.iter().any(|line| fixture.server.log().contains(line)));
+    fixture.server.await_log("s (stop_timeout), and is ended");
     fixture.server.await_status("/draining", json!([]));
+}
+
+pub fn each_start_has_fresh_statics(cell: Cell) {
+    let fixture = cell.start("");
+    assert_eq!(fixture.get("/probe/static").text(), "alive");
+    fixture.redeploy("");
+    if cell.isolation == Isolation::InProcess {
+        fixture.server.await_status("/apps/probe/process", ());
+    }
+    fixture.server.await_status("/draining", json!([]));
+    assert_eq!(fixture.get("/probe/static").text(), "alive");
 }
 
 pub fn undeploying_ends_tasks_and_threads(cell: Cell) {

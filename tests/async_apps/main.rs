@@ -76,8 +76,10 @@ matrix! {
             messages_pass_both_ways_until_either_side_leaves,
             a_refused_upgrade_leaves_the_connection_usable,
             a_redeploy_closes_a_socket_as_going_away,
+            a_socket_that_the_app_keeps_after_its_client_has_left_holds_up_no_drain,
         ];
         sessions: [
+            waits_for_busy_sessions_take_no_threads_and_end_at_the_limit,
             concurrent_requests_lose_no_update_on_one_worker,
             a_held_session_blocks_no_worker_and_is_not_saved_by_a_panic_or_a_cancel,
         ];
@@ -92,6 +94,7 @@ matrix! {
         lifecycle: [
             a_task_is_told_of_each_phase_and_is_waited_for,
             a_task_that_does_not_finish_is_ended_at_stop_timeout,
+            each_start_has_fresh_statics,
             undeploying_ends_tasks_and_threads,
             a_start_that_fails_leaves_no_threads,
             the_server_finishes_requests_and_tasks_before_it_exits,

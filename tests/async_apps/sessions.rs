@@ -1,5 +1,8 @@
 //! The container's sessions, as an extractor.
 
+use std::fs;
+
+use crate::rig::probe_pid;
 use crate::support::Gate;
 use crate::support::matrix::Cell;
 
@@ -38,4 +41,24 @@ pub fn a_held_session_blocks_no_worker_and_is_not_saved_by_a_panic_or_a_cancel(c
     future.await_close();
     assert_eq!(next.reply().text(), "2");
     assert_eq!(begin("/probe/session").reply().text(), "3");
+}
+
+pub fn waits_for_busy_sessions_take_no_threads_and_end_at_the_limit(cell: Cell) {
+    let (fixture, gate) = (cell.start(""), Gate::default());
+    let [other, cookies @ ..] = [(); 4].map(|()| fixture.get("/probe/session").cookie());
+    let begin = |path: &str, cookie: &String| fixture.begin("GET", path, &[cookie]);
+    let hold = |cookie| (begin(&gate.on("/probe/session"), cookie), gate.arrival());
+    let _holders = cookies.each_ref().map(hold);
+    let waiters = cookies.iter().cycle().take(270).map(|cookie| begin("/probe/session", cookie));
+    let _waiters = Vec::from_iter(waiters);
+    fixture.await_executor("submitted_count", 273);
+    assert_eq!(begin("/probe/session", &other).reply().text(), "2");
+    let threads =
+        fs::read_dir(format!("/proc/{}/task", probe_pid(&fixture.server))).unwrap().count();
+    assert!(threads < 50, "{threads} threads");
+
+    let fixture = cell.start("sessions.wait = '50ms'");
+    let cookie = fixture.get("/probe/session").cookie();
+    let _holder = (fixture.begin("GET", &gate.on("/probe/session"), &[&cookie]), gate.arrival());
+    assert_eq!(fixture.get_with("/probe/session", &[&cookie]).status, 503);
 }

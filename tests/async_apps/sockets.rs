@@ -6,7 +6,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message, WebSocket};
 
 use crate::support::matrix::Cell;
-use crate::support::{Server, eventually};
+use crate::support::{Gate, Server, eventually};
 
 /// Opens a socket to the probe, and has one message echoed.
 #[track_caller]
@@ -62,4 +62,15 @@ pub fn a_redeploy_closes_a_socket_as_going_away(cell: Cell) {
     fixture.server.await_log("the probe's socket has ended");
     fixture.server.await_status("/draining", serde_json::json!([]));
     open(&fixture.server);
+}
+
+pub fn a_socket_that_the_app_keeps_after_its_client_has_left_holds_up_no_drain(cell: Cell) {
+    let (fixture, gate) = (cell.start(""), Gate::default());
+    let stream = fixture.server.connect().stream().try_clone().unwrap();
+    let socket = tungstenite::client(format!("ws://localhost{}", gate.on("/probe/socket")), stream);
+    let task = gate.arrival();
+    drop(socket.unwrap());
+    fixture.redeploy("");
+    task.await_close();
+    fixture.server.await_status("/draining", serde_json::json!([]));
 }

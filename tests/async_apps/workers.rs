@@ -29,15 +29,19 @@ pub fn a_reload_changes_the_runtime_and_its_limits(cell: Cell) {
     let conf = "app.probe.worker_threads = 4\napp.probe.max_in_flight = 1";
     fixture.reload(conf);
     fixture.await_executor("threads", 4);
+    if cell.isolation == Isolation::InProcess {
+        fixture.server.await_status("/apps/probe/process", ());
+    }
     fixture.server.await_status("/draining", serde_json::json!([]));
     await_threads(probe_pid(&fixture.server), 4 + 1);
+    let version = fixture.server.status()["apps"]["probe"]["version"].take();
 
     // The executor's settings need no new version.
     let _held = (fixture.begin_get(&gate.on("/probe/hold")), gate.arrival());
     fixture.reload(&format!("{conf}\nexecutor.default.queue_timeout = '100ms'"));
     assert_eq!(fixture.get("/probe/hello").status, 503);
     fixture.await_executor("expired", 1);
-    assert_eq!(fixture.server.status()["apps"]["probe"]["version"], 2);
+    assert_eq!(fixture.server.status()["apps"]["probe"]["version"], version);
 }
 
 pub fn a_panic_or_an_error_is_logged_once(cell: Cell) {

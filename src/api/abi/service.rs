@@ -113,6 +113,7 @@ type LendHead = unsafe extern "C" fn(visitor: *mut c_void, head: Slice);
 pub struct ForeignHost {
     pub worker_threads: usize,
     stop_timeout_ms: u64,
+    session_wait_ms: u64,
     host: Handle,
     take: unsafe extern "C" fn(
         host: *mut c_void,
@@ -126,7 +127,12 @@ pub struct ForeignHost {
 }
 
 impl ForeignHost {
-    pub fn new<H: AsyncHost>(host: H, worker_threads: usize, stop_timeout: Duration) -> Self {
+    pub fn new<H: AsyncHost>(
+        host: H,
+        worker_threads: usize,
+        stop_timeout: Duration,
+        session_wait: Duration,
+    ) -> Self {
         unsafe extern "C" fn take<H: AsyncHost>(
             host: *mut c_void,
             is_first: bool,
@@ -153,6 +159,7 @@ impl ForeignHost {
         Self {
             worker_threads,
             stop_timeout_ms: stop_timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            session_wait_ms: session_wait.as_millis().try_into().unwrap_or(u64::MAX),
             host: Handle::new(host),
             take: take::<H>,
             execute: execute::<H>,
@@ -163,6 +170,11 @@ impl ForeignHost {
     /// How long a stop waits for the tasks that asked it to.
     pub fn stop_timeout(&self) -> Duration {
         Duration::from_millis(self.stop_timeout_ms)
+    }
+
+    /// How long a request may wait for its session.
+    pub fn session_wait(&self) -> Duration {
+        Duration::from_millis(self.session_wait_ms)
     }
 }
 
@@ -377,7 +389,7 @@ impl Responder for ForeignResponder {
 const WORD: usize = size_of::<usize>();
 const _: () = assert!(
     size_of::<ForeignService>() == 3 * WORD
-        && size_of::<ForeignHost>() == 6 * WORD + 8
+        && size_of::<ForeignHost>() == 6 * WORD + 16
         && size_of::<TakenRequest>() == 9 * WORD
         && size_of::<ForeignWork>() == 3 * WORD
         && size_of::<RawFrame>() == 5 * WORD

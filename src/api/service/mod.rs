@@ -12,6 +12,7 @@ mod request_context;
 mod response;
 pub(super) mod runtime;
 mod session;
+mod session_turns;
 mod task;
 mod upgrade;
 mod workers;

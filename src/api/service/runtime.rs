@@ -1,6 +1,6 @@
 //! Starts an async app on a runtime of its own, and stops it.
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -12,6 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::HttpService;
 use super::request::RequestBuilder;
+use super::session_turns::SessionTurns;
 use super::task::Dispatcher;
 use super::workers::{Workers, lock};
 use crate::api::abi::{AsyncApp, AsyncHost, ForeignHost, ForeignService};
@@ -46,6 +47,7 @@ where
         Context { environment, states: Default::default(), limits: Default::default() };
     context.set_state(owner.source.clone());
     context.set_state(BlockingExecutor { host: host.clone(), runtime: handle.clone() });
+    context.set_state(SessionTurns::new(host.session_wait()));
     let context = Arc::new(context);
     let start = async {
         let started = app(context.clone()).await;
@@ -53,6 +55,12 @@ where
         // As `axum::serve` does, so that its handlers are not boxed again for each request.
         if let Some(router) = (&mut service as &mut dyn Any).downcast_mut::<Router>() {
             *router = mem::take(router).with_state(());
+        } else if type_name::<S>() == type_name::<Router>() {
+            log::warn!(
+                target: "app",
+                "its axum is not 0.8, so `ConnectInfo` and `NestedPath` will fail, and `OriginalUri` \
+                 will lack the app's prefix"
+            );
         }
         Ok((service, RequestBuilder::new(context).await?))
     };

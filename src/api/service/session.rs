@@ -5,18 +5,16 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
+use super::session_turns::{SessionTurns, Turn};
 use crate::api::session::SessionState;
 use crate::api::{self, Context, Cookie, Error, Result, SessionStore, SessionView};
 
-/// A wait for a session holds a thread. Half of tokio's are kept for those that end such waits.
-static WAITS: Semaphore = Semaphore::const_new(256);
-
 /// The session of a request, held until the service returns its response: a `get` and then a `set`
-/// lose no update, because the visitor's other requests wait their turn. If the handler panics or
-/// is cancelled, its changes are not saved.
+/// lose no update, because the visitor's other requests wait their turn. If the service panics,
+/// or is cancelled because the client left, the changes are not saved.
 ///
 /// ```
 /// async fn count(session: quaycat::service::Session) -> quaycat::Result<String> {
@@ -33,6 +31,7 @@ struct Holder {
     /// `None` until it is opened.
     state: Option<RefCell<SessionState>>,
     is_closed: bool,
+    turn: Turn,
 }
 
 impl Holder {
@@ -50,6 +49,7 @@ impl Holder {
     }
 
     fn close(&mut self, saves: bool) -> Result<()> {
+        let _turn = std::mem::take(&mut self.turn);
         let was_closed = std::mem::replace(&mut self.is_closed, true);
         let Some(state) = self.state.as_ref().filter(|_| !was_closed) else { return Ok(()) };
         state.borrow_mut().has_panicked = !saves;
@@ -98,7 +98,12 @@ impl Session {
     }
 
     pub(super) fn new(context: Arc<Context>) -> Self {
-        Self(Arc::new(Mutex::new(Holder { context, state: None, is_closed: false })))
+        Self(Arc::new(Mutex::new(Holder {
+            context,
+            state: None,
+            is_closed: false,
+            turn: Turn::new(),
+        })))
     }
 
     pub(super) fn too_late() -> Error {
@@ -115,10 +120,11 @@ impl Session {
             holder.state = Some(RefCell::default());
             return Ok(());
         }
-        let permit = WAITS.acquire().await?;
+        let (turn, permit) = holder.context.state::<SessionTurns>()?.acquire(&ids).await?;
         let open = move || {
             let _permit = permit;
             holder.state = Some(SessionState::open(holder.store(), ids.into_iter())?.into());
+            holder.turn = turn;
             Ok(())
         };
         spawn_blocking(open).await?
@@ -133,11 +139,7 @@ impl Session {
         if ids.is_empty() {
             return Ok(SessionView::default());
         }
-        let permit = WAITS.acquire().await?;
-        let peek = move || {
-            let _permit = permit;
-            SessionView::peek(&*context.environment.sessions, ids.into_iter())
-        };
+        let peek = move || SessionView::peek(&*context.environment.sessions, ids.into_iter());
         spawn_blocking(peek).await?
     }
 

@@ -47,6 +47,10 @@ enum Ended<T> {
 impl<S: HttpService> Dispatcher<S> {
     pub fn spawn_task(self: &Arc<Self>) {
         self.runtime.spawn(self.clone().run());
+        // No other worker can steal the task that a worker spawned last.
+        if self.host.worker_threads > 1 {
+            self.runtime.spawn(async {});
+        }
     }
 
     // Spelt out, because an `async fn` that spawns itself cannot be shown to be `Send`.
@@ -60,16 +64,11 @@ impl<S: HttpService> Dispatcher<S> {
                 is_first = false;
                 if needs_task {
                     self.spawn_task();
-                    // No other worker can steal the task that was spawned last.
-                    if self.host.worker_threads > 1 {
-                        self.runtime.spawn(async {});
-                    }
                 }
                 if service.is_none() {
                     service = lock(&self.service).clone();
                 }
-                let Some(service) = &mut service else { return };
-                self.serve(service, &mut head, body, responder).await;
+                self.serve(&mut service, &mut head, body, responder).await;
                 head = None;
                 consume_budget().await;
             }
@@ -80,7 +79,7 @@ impl<S: HttpService> Dispatcher<S> {
     /// across an await, and boxes what few requests need.
     async fn serve(
         &self,
-        service: &mut S,
+        service: &mut Option<S>,
         head: &mut Option<Bytes>,
         body: ForeignBody,
         mut responder: ForeignResponder,
@@ -102,6 +101,9 @@ impl<S: HttpService> Dispatcher<S> {
             let mut serving = pin!(None);
             let call = |cx: &mut Context<'_>, mut serving: Pin<&mut Option<S::Serving>>| {
                 if serving.is_none() {
+                    let service = service
+                        .as_mut()
+                        .ok_or_else(|| Error::from_status(StatusCode::SERVICE_UNAVAILABLE))?;
                     ready!(service.poll_ready_to_serve(cx))?;
                     serving.set(request.take().transpose()?.map(|request| service.serve(request)));
                 }
@@ -112,9 +114,15 @@ impl<S: HttpService> Dispatcher<S> {
             };
             match self.supervise(head, serving.as_mut(), call, is_wanted).await {
                 Ended::Returned(Ok(response)) => (Some(response), true),
-                Ended::Returned(Err(error)) => (Some(failed(head, error)), true),
-                Ended::Panicked(error) => (Some(failed(head, error)), false),
-                Ended::Cancelled => (None, false),
+                ended => {
+                    // It may be broken, or hold a permit for the call that it never got.
+                    fault::contain("dropping the service", || *service = None);
+                    match ended {
+                        Ended::Returned(Err(error)) => (Some(failed(head, error)), true),
+                        Ended::Panicked(error) => (Some(failed(head, error)), false),
+                        _ => (None, false),
+                    }
+                }
             }
         };
         if let Some(context) = &context

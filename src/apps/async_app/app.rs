@@ -45,7 +45,12 @@ impl RunningAsyncApp {
         let work = Arc::new(WorkSubmitter::new(&name, &executor, &shared.executors));
         let queue = Arc::<SharedQueue>::default();
         let host = Host { queue: queue.clone(), work: work.clone() };
-        let app = start(ForeignHost::new(host, config.worker_threads, config.stop_timeout))?;
+        let app = start(ForeignHost::new(
+            host,
+            config.worker_threads,
+            config.stop_timeout,
+            spec.session_wait,
+        ))?;
         queue.app.get_or_init(|| Arc::downgrade(&app));
         let monitor = Arc::new(Monitor {
             name,

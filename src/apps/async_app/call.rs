@@ -26,7 +26,6 @@ pub(super) struct Call {
     /// An event stream in answer to a GET is ended by a drain, since its client reconnects.
     pub is_get: bool,
     pub state: Mutex<CallState>,
-    pub context: Arc<CallContext>,
 }
 
 #[derive(Default)]
@@ -81,12 +80,16 @@ impl Call {
         }
     }
 
-    /// Answers with `error`, or cuts the body if the head has gone.
+    /// Answers with `error`, or cuts the body if the head has gone. Either cancels the app's future.
     pub fn fail(&self, error: Error) {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        let waker = state.app_waker.take();
         match &state.stream {
             Some(pipe) => pipe.cut(),
             None => self.publish(state, Output::Failed(error)),
+        }
+        if let Some(waker) = waker {
+            waker.wake();
         }
     }
 

@@ -22,7 +22,7 @@ impl AsyncHost for Host {
         drop(queue);
         head(&request.call.head);
         let body = request.stream.map_or(ForeignBody::NONE, |it| it.into_reader(&request.call));
-        let responder = CallResponder::new(request.call, self.queue.clone(), slot);
+        let responder = CallResponder::new(request.call, request.context, self.queue.clone(), slot);
         Some(TakenRequest { body, responder: ForeignResponder::new(responder), needs_task })
     }
 

@@ -13,7 +13,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::call::Call;
+use super::call::{Call, CallContext};
 use super::request_body::RequestStream;
 use crate::api::Error;
 use crate::api::abi::AsyncApp;
@@ -31,6 +31,7 @@ pub(super) struct Waiting {
     id: u64,
     since: Instant,
     pub call: Arc<Call>,
+    pub context: Arc<CallContext>,
     pub stream: Option<RequestStream>,
 }
 
@@ -75,6 +76,7 @@ impl Queue {
     pub fn push(
         &mut self,
         call: Arc<Call>,
+        context: Arc<CallContext>,
         stream: Option<RequestStream>,
     ) -> Result<Ticket, Error> {
         let is_upload = stream.as_ref().is_some_and(RequestStream::is_upload);
@@ -90,7 +92,7 @@ impl Queue {
         }
         self.next_id += 1;
         let (id, since) = (self.next_id, Instant::now());
-        self.waiting[lane as usize].push_back(Waiting { id, since, call, stream });
+        self.waiting[lane as usize].push_back(Waiting { id, since, call, context, stream });
         Ok(Ticket(lane, id))
     }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 
-use super::call::{Call, Output};
+use super::call::{Call, CallContext, Output};
 use super::queue::{SharedQueue, Slot};
 use crate::api::Error;
 use crate::api::abi::{BodyFrame, ForeignWaker, Responder};
@@ -28,38 +28,57 @@ pub(super) struct CallResponder {
     stage: Stage,
 }
 
+/// A stage that has the context keeps the version from stopping.
 enum Stage {
-    Head,
-    Body(Box<BodyWriter>),
+    Head(Arc<CallContext>),
+    Body(Box<BodyWriter>, #[expect(dead_code, reason = "it is only held")] Arc<CallContext>),
+    /// The connection holds the version from here on, since the app may keep its end for ever.
+    Upgraded(Box<BodyWriter>),
     Ended,
 }
 
 impl CallResponder {
-    pub fn new(call: Arc<Call>, queue: Arc<SharedQueue>, slot: Slot) -> Self {
-        Self { call, queue, slot, stage: Stage::Head }
+    pub fn new(
+        call: Arc<Call>,
+        context: Arc<CallContext>,
+        queue: Arc<SharedQueue>,
+        slot: Slot,
+    ) -> Self {
+        Self { call, queue, slot, stage: Stage::Head(context) }
     }
 
-    /// Frees what the request still holds. It comes before the client is told, so that a client
-    /// that has its response always finds room again.
-    fn end(&mut self) {
-        let is_in_flight = match std::mem::replace(&mut self.stage, Stage::Ended) {
-            Stage::Head => true,
-            Stage::Body(_) => false,
-            Stage::Ended => return,
-        };
-        self.queue.update(|queue| {
-            if is_in_flight {
-                queue.release(self.slot);
-            }
-            queue.remove(self.slot);
-        });
+    /// Frees what the next stage has no need of. It comes before the client is told, so that a
+    /// client that has its response always finds room again.
+    fn advance(&mut self, next: Stage) {
+        let is_listed = |stage: &Stage| matches!(stage, Stage::Head(_) | Stage::Body(..));
+        let last = std::mem::replace(&mut self.stage, next);
+        if is_listed(&last) {
+            self.queue.update(|queue| {
+                if matches!(last, Stage::Head(_)) {
+                    queue.release(self.slot);
+                }
+                if !is_listed(&self.stage) {
+                    queue.remove(self.slot);
+                }
+            });
+        }
     }
 
     fn send_whole(&mut self, mut head: Parts, body: Bytes) {
-        let body = self.call.context.compression.apply_whole(self.call.encoding, &mut head, body);
+        let Stage::Head(context) = &self.stage else { return };
+        // axum empties a reply to HEAD, and declares the length only if it knows it.
+        if body.is_empty() && fields(&self.call.head).any(|field| field == (tag::METHOD, b"HEAD")) {
+            let length = declared_length(&head.headers);
+            let encoder = context.compression.begin_stream(self.call.encoding, &mut head, length);
+            if length.is_none() || encoder.is_some() {
+                self.begin_stream(head, None);
+                return self.send(BodyFrame::End);
+            }
+        }
+        let body = context.compression.apply_whole(self.call.encoding, &mut head, body);
         let finished = FinishedReply::new(body.len());
         let is_large = finished.is_some();
-        self.end();
+        self.advance(Stage::Ended);
         let response = Response::from_parts(head, ResponseBody::Full(body));
         let output = Output::Whole { response, _counted: finished };
         self.call.publish(self.call.state.lock(), output);
@@ -71,12 +90,16 @@ impl CallResponder {
     fn begin_stream(&mut self, mut head: Parts, length: Option<u64>) {
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         let remaining = length.or_else(|| declared_length(&head.headers)).filter(|_| !is_upgrade);
-        let Call { context, encoding, .. } = &*self.call;
-        let encoder = context.compression.begin_stream(*encoding, &mut head, remaining);
+        let Stage::Head(context) = &self.stage else { return };
+        let encoder = context.compression.begin_stream(self.call.encoding, &mut head, remaining);
         let (pipe, length) = (Arc::<Pipe>::default(), remaining.filter(|_| encoder.is_none()));
         let writer = BodyWriter { pipe: pipe.clone(), encoder, remaining, needs_flush: false };
-        self.stage = Stage::Body(Box::new(writer));
-        self.queue.update(|queue| queue.release(self.slot));
+        let (writer, context) = (Box::new(writer), context.clone());
+        self.advance(if is_upgrade {
+            Stage::Upgraded(writer)
+        } else {
+            Stage::Body(writer, context)
+        });
         let mut state = self.call.state.lock();
         (state.stream, state.app_waker) = (Some(pipe.clone()), None);
         state.is_event_stream = length.is_none()
@@ -87,26 +110,14 @@ impl CallResponder {
 
 impl Responder for CallResponder {
     fn respond(&mut self, encoded: &[u8], body: Option<Bytes>) {
-        if !matches!(self.stage, Stage::Head) {
-            return;
-        }
         let mut state = self.call.state.lock();
         let (headers, failure) = (std::mem::take(&mut state.headers), state.body_failure.take());
         drop(state);
         let (head, copied, length) = decode_head(&keep(encoded), headers);
         match (failure, body.or(copied)) {
             (Some((status, reason)), _) if head.status.as_u16() >= 400 => {
-                self.end();
+                self.advance(Stage::Ended);
                 self.call.fail(Error::new(status, reason));
-            }
-            // axum empties a reply to HEAD, and declares the length only if it knows it.
-            (_, Some(body))
-                if body.is_empty()
-                    && !head.headers.contains_key(CONTENT_LENGTH)
-                    && fields(&self.call.head).any(|field| field == (tag::METHOD, b"HEAD")) =>
-            {
-                self.begin_stream(head, None);
-                self.send(BodyFrame::End);
             }
             (_, Some(body)) => self.send_whole(head, body),
             (_, None) => self.begin_stream(head, length),
@@ -115,18 +126,18 @@ impl Responder for CallResponder {
 
     fn poll_ready(&mut self, waker: ForeignWaker) -> Poll<bool> {
         match &self.stage {
-            Stage::Head => {
+            Stage::Head(_) => {
                 let mut state = self.call.state.lock();
                 state.app_waker = Some(waker);
                 Poll::Ready(!state.is_closed)
             }
-            Stage::Body(writer) => writer.pipe.poll_ready(waker),
+            Stage::Body(writer, _) | Stage::Upgraded(writer) => writer.pipe.poll_ready(waker),
             Stage::Ended => Poll::Ready(false),
         }
     }
 
     fn send(&mut self, frame: BodyFrame) {
-        let Stage::Body(writer) = &mut self.stage else { return };
+        let (Stage::Body(writer, _) | Stage::Upgraded(writer)) = &mut self.stage else { return };
         let is_last = matches!(frame, BodyFrame::Trailers(_) | BodyFrame::End);
         let sent = writer.send(frame);
         if let Err(error) = &sent {
@@ -135,7 +146,7 @@ impl Responder for CallResponder {
             writer.pipe.cut();
         }
         if is_last || sent.is_err() {
-            self.end();
+            self.advance(Stage::Ended);
         }
     }
 }
@@ -143,7 +154,7 @@ impl Responder for CallResponder {
 impl Drop for CallResponder {
     fn drop(&mut self) {
         if !matches!(self.stage, Stage::Ended) {
-            self.end();
+            self.advance(Stage::Ended);
             self.call.fail(Error::from_status(StatusCode::INTERNAL_SERVER_ERROR));
         }
     }

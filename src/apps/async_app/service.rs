@@ -127,9 +127,9 @@ impl AsyncService {
             encoding,
             is_get: head.method == Method::GET,
             state: state.into(),
-            context: self.context.clone(),
         });
-        let ticket = self.queue.update(|queue| queue.push(call.clone(), stream))?;
+        let ticket =
+            self.queue.update(|queue| queue.push(call.clone(), self.context.clone(), stream))?;
         connection.set_closed_timeout(self.closed_client_timeout);
         Ok((Submission { call, queue: &self.queue, ticket: Some(ticket) }, connection, tunnel))
     }

@@ -43,6 +43,8 @@ impl WorkSubmitter {
         let task = Arc::new(WorkTask { work: Some(work).into(), submitter: self.clone() });
         match executor.submit(&task, &Class { group: *group, ..Class::default() }) {
             Ok((pool, _)) => pool.wake(),
+            // A server that is stopping ends its executors before its apps, whose last work this is.
+            Err(Rejection::ShutDown) => clean_up(move || task.run()),
             Err(rejection) => task.refuse(rejection),
         }
     }

@@ -3,6 +3,7 @@
 //! - What is mapped is a private copy, so nothing done to the original can reach running code.
 //! - An app's latest mapping is reused for the same bytes, and no earlier one: its statics may hold
 //!   files that a later build has changed under them. Two apps never share statics.
+//! - An async app's is never reused: a pool or a client in its statics dies with its runtime.
 //! - Two builds of one app never run here at once, unless it asks for that. POSIX locks belong to
 //!   the process, so they would not keep two copies of SQLite apart.
 //! - Nothing is unloaded, because pool threads hold destructors that point into it. So each library
@@ -132,7 +133,8 @@ pub(super) fn open(
     }
     let mapped = MAPPED.lock();
     let mut builds = mapped.iter().rev().filter(|it| it.app == *app).peekable();
-    let same = builds.next_if(|latest| latest.hash == hash);
+    let is_reusable = |latest: &&Mapping| latest.library.table.start_service.is_none();
+    let same = builds.next_if(|latest| latest.hash == hash && is_reusable(latest));
     if !spec.may_overlap && builds.any(|other| other.activity().is_some()) {
         let reason = "another build of it is still running in this process";
         return Err(io::Error::new(ErrorKind::ResourceBusy, reason));

@@ -115,6 +115,8 @@ impl Child {
         let mut spec = AppSpec { executor: setup.executor_name(), ..setup.spec.clone() };
         // The server has waited for that long before it closes a connection.
         spec.async_config.closed_client_timeout = Duration::ZERO;
+        // The server kills the child at the whole of it.
+        spec.async_config.stop_timeout = spec.async_config.stop_timeout * 9 / 10;
         let files = Some(setup.files.read(FilesConfig::read)?);
         let (idle, by_held_id) = Default::default();
         let sessions = Arc::new(RemoteSessions { folder, idle, by_held_id });
@@ -207,6 +209,7 @@ impl Service for FromServer {
     fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, crate::Result<Response>> {
         Box::pin(async {
             hop::decode_request(&mut exchange)?;
+            trailers::restore_length(&mut exchange);
             let response = hop::encode_file(self.app.call(exchange).await?)?;
             Ok(if self.is_async { trailers::encode(response) } else { response })
         })

@@ -284,6 +284,7 @@ impl Service for ToChild {
     fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
         if self.state.is_async.load(SeqCst) {
             allow_idle_stream(&mut exchange);
+            trailers::hide_length(&mut exchange);
             return Box::pin(async { Ok(trailers::decode(self.proxy.call(exchange).await?)) });
         }
         let head = exchange.head.clone();

@@ -1,8 +1,8 @@
-//! Carries the trailers of an async app's response from its child to the server.
+//! Carries an async app's trailers between its child and the server.
 //!
 //! HTTP/1.1 has trailers only after a chunked body, and hyper sends only those that the head has
 //! named. So a body that streams is always chunked, and all its trailers go inside one. The head's
-//! own `Content-Length` and `Trailer` go under other names.
+//! own `Content-Length` and `Trailer` go under other names. An HTTP/2 request's body is chunked too.
 
 use std::io;
 use std::pin::Pin;
@@ -11,15 +11,32 @@ use std::task::{Context, Poll, ready};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::TRAILER;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use http_body::{Body, Frame, SizeHint};
 
 use crate::api::encoded_head::{decode_trailers, encode_trailers};
-use crate::exchange::{Response, ResponseBody};
+use crate::exchange::headers::declared_length;
+use crate::exchange::{Exchange, Response, ResponseBody};
 
 const TRAILERS: HeaderName = HeaderName::from_static("quaycat-trailers");
 const LENGTH: HeaderName = HeaderName::from_static("quaycat-length");
 const DECLARED: HeaderName = HeaderName::from_static("quaycat-trailer");
+
+/// In the server. The `Content-Length` crosses with the request's metadata.
+pub fn hide_length(exchange: &mut Exchange) {
+    if let Some(body) = exchange.body.as_mut().filter(|_| exchange.head.version == Version::HTTP_2)
+    {
+        body.set_length(None);
+    }
+}
+
+/// In the child. The server's connector holds the body to that length.
+pub fn restore_length(exchange: &mut Exchange) {
+    if let Some(body) = exchange.body.as_mut().filter(|_| exchange.head.version == Version::HTTP_2)
+    {
+        body.set_length(declared_length(&exchange.head.headers));
+    }
+}
 
 /// In the child.
 pub fn encode(response: Response) -> Response {

@@ -96,8 +96,10 @@ async fn send_two_events(options: Options) -> impl IntoResponse {
     Sse::new(texts.map(|text| Ok::<_, Infallible>(Event::default().data(text))))
 }
 
-async fn echo_messages(upgrade: WebSocketUpgrade) -> Response {
-    upgrade.protocols(["echo"]).on_upgrade(async |mut socket| {
+/// It waits at `gate` before it reads.
+async fn echo_messages(upgrade: WebSocketUpgrade, options: Options) -> Response {
+    upgrade.protocols(["echo"]).on_upgrade(async move |mut socket| {
+        let _ = options.wait().await;
         while let Some(Ok(message)) = socket.recv().await {
             // It fails only after a close.
             let _ = socket.send(message).await;

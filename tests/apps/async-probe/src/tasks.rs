@@ -7,12 +7,16 @@ use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
 use quaycat::{Context, Error, Result};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::options::Options;
 
 /// Holds any number of requests, with no descriptor for each.
 static IS_OPEN: LazyLock<watch::Sender<bool>> = LazyLock::new(Default::default);
+
+/// The runtime that the first start ran on, as a pool in a static would have it.
+static RUNTIME: LazyLock<Handle> = LazyLock::new(Handle::current);
 
 pub fn routes() -> Router<Arc<Context>> {
     Router::new()
@@ -23,6 +27,7 @@ pub fn routes() -> Router<Arc<Context>> {
         .route("/spawn", get(spawn))
         .route("/spawn-block", get(spawn_and_block))
         .route("/job", get(spawn_job))
+        .route("/static", get(async || RUNTIME.spawn(async { "alive" }).await.map_err(Error::from)))
         .route("/latch", get(wait_for_latch))
         .route("/unlatch", get(async || _ = IS_OPEN.send_replace(true)))
 }
@@ -64,6 +69,7 @@ async fn spawn_job(State(context): State<Arc<Context>>, options: Options) {
         log::info!("the job saw draining");
         signal.stopping().await;
         log::info!("the job saw stopping");
+        context.run_blocking(|| ()).await?;
         options.wait().await.inspect(|()| log::info!("the job has finished"))
     });
 }
