@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::abi::{AsyncHost, ForeignHost, ForeignWork};
-use super::{Error, Result, StopSignal, fault};
+use super::{Error, RequestId, Result, StopSignal, fault};
 
 pub(super) struct BlockingExecutor {
     pub host: Arc<ForeignHost>,
@@ -22,10 +22,11 @@ impl BlockingExecutor {
         signal: StopSignal,
     ) -> Result<T> {
         let ((sender, result), runtime) = (oneshot::channel(), self.runtime.clone());
+        let request = RequestId::current().unwrap_or_default();
         // A tuple drops in order.
         let held = (work, signal);
         self.host.execute(ForeignWork::new(move |admission| {
-            let _entered = runtime.enter();
+            let _entered = (runtime.enter(), request.enter());
             let (work, _signal) = { held };
             if !sender.is_closed() {
                 let _ = sender.send(admission.and_then(|()| fault::catch(|| Ok(work()))));

@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{Peer, User};
+use super::{Peer, RequestId, User};
 
 pub mod tag {
     /// A header's name. Its `VALUE` follows.
@@ -38,6 +38,8 @@ pub mod tag {
     pub(super) const CERTIFICATE: u8 = 13;
     pub(super) const USER: u8 = 14;
     pub(super) const ROLE: u8 = 15;
+    /// An encoded `RequestId`.
+    pub const REQUEST_ID: u8 = 16;
 }
 
 /// Adds a field.
@@ -79,6 +81,10 @@ pub fn fields(mut head: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
         head = rest;
         Some((tag, value))
     })
+}
+
+pub fn request_id(head: &[u8]) -> Option<RequestId> {
+    RequestId::decode(fields(head).find(|(tag, _)| *tag == tag::REQUEST_ID)?.1)
 }
 
 pub fn put_headers<'a>(

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{HeaderMap, Uri};
 
-use super::{CleanPath, EncodedSlash};
+use super::{CleanPath, EncodedSlash, RequestId};
 
 /// What a [`Request`](super::Request) reads its head from.
 pub trait Head: Send {
@@ -70,12 +70,16 @@ pub struct RequestMeta {
     pub context_length: usize,
     /// Who sent it.
     pub peer: Peer,
+    /// What the logs know it by.
+    pub id: RequestId,
 }
 
 impl RequestMeta {
     /// Gives each field to `write`. Released libraries read these names, so they never change.
     pub fn write_fields(&self, mut write: impl FnMut(&str, &[u8])) {
-        let Self { path, context_length, peer: Peer { address, secure, certificate, user } } = self;
+        let Self { path, context_length, peer, id } = self;
+        let Peer { address, secure, certificate, user } = peer;
+        id.encode(|id| write("id", id));
         write(if path.has_escapes { "escaped-path" } else { "path" }, path.encoded().as_bytes());
         write("context-length", context_length.to_string().as_bytes());
         if let Some(address) = address {
@@ -95,10 +99,12 @@ impl RequestMeta {
 
     /// Takes in one field of [`write_fields`](Self::write_fields). It ignores an unknown name.
     pub fn read_field(&mut self, name: &str, value: &[u8]) {
-        let Self { path, context_length, peer: Peer { address, secure, certificate, user } } = self;
+        let Self { path, context_length, peer, id } = self;
+        let Peer { address, secure, certificate, user } = peer;
         let text = str::from_utf8(value).unwrap_or_default();
         let parse_path = |slash| CleanPath::parse_with(text, slash).unwrap_or_default();
         match (name, user) {
+            ("id", _) => *id = RequestId::decode(value).unwrap_or_default(),
             ("path", _) => *path = parse_path(EncodedSlash::Reject),
             ("escaped-path", _) => *path = parse_path(EncodedSlash::Keep),
             ("context-length", _) => *context_length = text.parse().unwrap_or(0),
@@ -152,7 +158,8 @@ mod tests {
             ("/a/100%25/b%2Fc", EncodedSlash::Keep),
         ] {
             let path = CleanPath::parse_with(target, slash).unwrap();
-            let sent = RequestMeta { path, context_length: 2, peer: peer.clone() };
+            let id = RequestId::generate();
+            let sent = RequestMeta { path, context_length: 2, peer: peer.clone(), id };
             let mut received = RequestMeta::default();
             sent.write_fields(|name, value| received.read_field(name, value));
             assert_eq!(format!("{received:?}"), format!("{sent:?}"));

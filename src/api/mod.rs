@@ -14,12 +14,14 @@ mod instance;
 #[doc(hidden)]
 pub mod internal;
 mod live;
+pub(crate) mod logging;
 mod multipart;
 mod path;
 pub(crate) mod pattern;
 pub mod reply;
 mod request;
 mod request_body;
+mod request_id;
 mod response;
 mod router;
 mod session;
@@ -55,6 +57,9 @@ pub use path::{BadPath, CleanPath, EncodedSlash};
 pub use reply::{ResponseExt, escape_html};
 pub use request::Request;
 pub use request_body::RequestBody;
+pub use request_id::RequestId;
+#[cfg(feature = "server")]
+pub(crate) use request_id::{TraceContext, random_id};
 pub use response::{Body, Error, Response, Result};
 #[cfg(feature = "server")]
 pub(crate) use session::COOKIE as SESSION_COOKIE;

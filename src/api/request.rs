@@ -20,7 +20,7 @@ use super::cookies::decode_cookies;
 use super::head::{Head, OwnedHead};
 use super::session::{self, SessionState};
 use super::{CleanPath, Context, Cookie, Error, Fields, Multipart, Peer, RequestBody};
-use super::{RequestMeta, Response, Result, Session, SessionStore, SessionView};
+use super::{RequestId, RequestMeta, Response, Result, Session, SessionStore, SessionView};
 use super::{fault, multipart, path, reply};
 
 /// How deep forwards and includes may nest. It stops a loop long before the stack runs out.
@@ -174,6 +174,11 @@ impl Request {
     /// Who sent the request.
     pub fn peer(&self) -> &Peer {
         &self.head.meta().peer
+    }
+
+    /// The id that the logs and `X-Request-Id` give the request.
+    pub fn id(&self) -> &RequestId {
+        &self.head.meta().id
     }
 
     /// The body, to read from.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::async_app::RunningAsyncApp;
 use super::blocking::{BlockingService, Executors};
 use super::builtin::Builtin;
+use super::embedded::{NamedInstance, run_as};
 use super::root::AppRoot;
 use super::{AppFactory, AppSpec, RunningCode, SharedConfig, StartContext, native};
 use crate::api::{Instance, start_app};
@@ -59,15 +60,19 @@ impl Handlers {
                 return Ok(self.running(library.start(environment)?, spec, shared, root));
             }
         };
+        let name = Arc::from(&**name);
         match factory {
-            AppFactory::Blocking(make) => Ok(self.running(
-                start_app(make(), environment).map_err(failed)?,
-                spec,
-                shared,
-                root,
-            )),
+            AppFactory::Blocking(make) => {
+                let started = run_as(&name, || start_app(make(), environment));
+                let mut instance = started.map_err(failed)?;
+                // The built-in apps log nothing.
+                if matches!(self, Self::Embedded(_)) {
+                    instance = Box::new(NamedInstance { name, instance });
+                }
+                Ok(self.running(instance, spec, shared, root))
+            }
             AppFactory::Async(start) => RunningAsyncApp::start(spec, shared, root, |host| {
-                Ok(Arc::new(start(environment, host).map_err(failed)?))
+                Ok(Arc::new(run_as(&name, || start(environment, host)).map_err(failed)?))
             }),
         }
     }

@@ -8,6 +8,7 @@ mod async_config;
 pub mod blocking;
 pub mod builtin;
 mod code;
+mod embedded;
 mod factory;
 pub mod files;
 mod handlers;

@@ -21,7 +21,7 @@ use crate::connector::Address;
 use crate::exchange::compress::CompressionConfig;
 use crate::exchange::{Drain, InFlight, Service};
 use crate::routing::{Mount, Unavailable};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Levels, Telemetry};
 
 /// What each kind of app implements. Dropping it stops the app, and may block until then.
 pub trait RunningCode: Send + Sync {
@@ -299,7 +299,7 @@ pub struct ChildConfig {
     pub io_threads: usize,
     pub scheduling: bool,
     pub buffer_memory: usize,
-    pub log_level: String,
+    pub log_levels: Levels,
 }
 
 impl ChildConfig {

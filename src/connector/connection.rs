@@ -13,7 +13,7 @@ use super::config::{ConnectorConfig, LoadedConfig};
 use super::memory::{Activity, ConnectionMemory};
 use super::socket::SharedSocket;
 use super::state::{ConnectionPermit, ConnectorState};
-use crate::api::Peer;
+use crate::api::{Peer, RequestId};
 use crate::exchange::budget::Account;
 use crate::exchange::{BodyProgress, ConnectionHandle, DescriptorShare, Protocol};
 use crate::telemetry::{ConnectionInfo, RequestRecord};
@@ -235,8 +235,8 @@ impl Connection {
     }
 
     /// Logs and counts a request that never got as far as a whole, valid head.
-    pub fn record_malformed(&self, status: http::StatusCode) {
-        self.state().telemetry.malformed(status, &self.peer.borrow(), &self.info);
+    pub fn record_malformed(&self, status: http::StatusCode) -> RequestId {
+        self.state().telemetry.malformed(status, &self.peer.borrow(), &self.info)
     }
 }
 

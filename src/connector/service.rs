@@ -4,7 +4,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -21,8 +21,8 @@ use super::config::ConnectorConfig;
 use super::connection::Connection;
 use super::memory::{STREAM_WINDOW, http2_head_size};
 use super::real_ip::RealIpConfig;
-use crate::api::{CleanPath, EncodedSlash, Error, Peer, Result};
-use crate::exchange::headers::{declared_length, has_token};
+use crate::api::{CleanPath, EncodedSlash, Error, Peer, RequestId, Result};
+use crate::exchange::headers::{X_REQUEST_ID, declared_length, has_token};
 use crate::exchange::{
     BodyProgress, BodySource, Exchange, IncomingBody, Response, ResponseBody, error_response,
     headers,
@@ -57,7 +57,8 @@ pub(super) fn call(
         let response = match exchange {
             Ok(Some(exchange)) => {
                 let record = request.record.as_mut().expect("it is taken only on drop");
-                request.connection.state().mapper.dispatch(exchange, record).await
+                let mapper = &request.connection.state().mapper;
+                request.id.instrument(pin!(mapper.dispatch(exchange, record))).await
             }
             Ok(None) => server_options(),
             Err(error) => request.refuse(&error),
@@ -69,6 +70,7 @@ pub(super) fn call(
 /// A request from its head to its response's last byte. Dropping it logs and counts it.
 struct ActiveRequest {
     connection: Rc<Connection>,
+    id: RequestId,
     record: Option<RequestRecord>,
     version: Version,
     is_head: bool,
@@ -87,10 +89,13 @@ impl ActiveRequest {
         source: Option<BodySource>,
     ) -> (Self, Result<Option<Box<Exchange>>>) {
         let (settings, mut peer) = (connection.settings(), connection.peer.borrow().clone());
+        let mut id = settings.real_ip.request_id(&head, &peer);
         let host = resolve_host(&mut head, &mut peer, &settings.real_ip);
         connection.begin_request();
+        let record = connection.state().telemetry.begin(&mut id, &head, &peer, &connection.info);
         let mut request = Self {
-            record: Some(connection.state().telemetry.begin(&head, &peer, &connection.info)),
+            id: id.clone(),
+            record: Some(record),
             connection: connection.clone(),
             version: head.version,
             is_head: head.method == Method::HEAD,
@@ -130,6 +135,7 @@ impl ActiveRequest {
                     head,
                     path,
                     peer,
+                    id,
                     context_length: 0,
                     body,
                     connection: connection.clone(),
@@ -169,9 +175,13 @@ impl ActiveRequest {
             && connection.is_http1()
             && connection.next_protocol.borrow().is_some();
         if head.status.is_informational() && !is_upgrade {
+            let _entered = self.id.enter();
             tracing::error!("a handler answered {}, which is not a final status", head.status);
             (head, body) =
                 error_response(&Error::from_status(StatusCode::INTERNAL_SERVER_ERROR)).into_parts();
+        }
+        if connection.state().telemetry.sends_request_id(head.status) {
+            set_request_id(&mut head.headers, &self.id);
         }
         // Most responses have none of these, and one pass costs less than three look-ups.
         let has_framing = head
@@ -238,6 +248,13 @@ fn server_options() -> Response {
     response
 }
 
+#[inline(never)]
+fn set_request_id(headers: &mut HeaderMap, id: &RequestId) {
+    let value = HeaderValue::try_from(id.to_string()).expect("an id is visible ASCII");
+    // A handler may have filled the map.
+    let _ = headers.try_insert(X_REQUEST_ID, value);
+}
+
 fn has_no_body(status: StatusCode) -> bool {
     matches!(status.as_u16(), 100..200 | 204 | 205 | 304)
 }
@@ -283,6 +300,7 @@ impl Body for OutgoingBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Self { body, request } = self.get_mut();
+        let _entered = matches!(body, ResponseBody::Stream(_)).then(|| request.id.enter());
         let record = request.record();
         let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)?) else {
             record.set_complete();

@@ -98,13 +98,15 @@ pub(super) async fn refuse(
     status: StatusCode,
     text: &str,
 ) {
-    connection.record_malformed(status);
+    let id = connection.record_malformed(status);
+    let has_id = connection.state().telemetry.sends_request_id(status);
+    let id = if has_id { format!("x-request-id: {id}\r\n") } else { String::new() };
     connection.stage.set(Stage::Closing);
     let (date, length) = (httpdate::fmt_http_date(SystemTime::now()), text.len());
     let retry_after = if status.is_server_error() { "retry-after: 1\r\n" } else { "" };
     let content_type = if text.is_empty() { "" } else { "content-type: text/plain\r\n" };
     let reply = format!(
-        "HTTP/1.1 {status}\r\ndate: {date}\r\n{retry_after}{content_type}\
+        "HTTP/1.1 {status}\r\ndate: {date}\r\n{retry_after}{id}{content_type}\
          content-length: {length}\r\nconnection: close\r\n\r\n{text}"
     );
     let send = async {

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::budget::Account;
 use super::{DescriptorShare, IncomingBody, Response, headers};
-use crate::api::{CleanPath, Peer};
+use crate::api::{CleanPath, Peer, RequestId};
 
 /// A request that has passed the connector's checks. It never leaves its I/O thread.
 pub struct Exchange {
@@ -25,6 +25,8 @@ pub struct Exchange {
     pub context_length: usize,
     /// Who sent it.
     pub peer: Peer,
+    /// What the logs know it by.
+    pub id: RequestId,
     /// The body, still unread. `None` if there is none.
     pub body: Option<Box<IncomingBody>>,
     /// The connection that it came on.
@@ -56,12 +58,13 @@ impl Exchange {
     pub fn rebuilder(&self, path: CleanPath) -> impl FnOnce(Parts) -> Self + use<> {
         let Self { context_length, write_timeout, .. } = *self;
         let (peer, connection) = (self.peer.clone(), self.connection.clone());
-        let (guards, body) = (self.guards.clone(), None);
+        let (id, guards, body) = (self.id.clone(), self.guards.clone(), None);
         move |head| Self {
             head,
             path,
             context_length,
             peer,
+            id,
             body,
             connection,
             write_timeout,

@@ -44,6 +44,7 @@ impl Mapper {
         let Some(mount) = table.find(&exchange) else { return not_found() };
         drop(table);
         record.set_app(&mount.counters);
+        record.set_app_name(&mount.name);
         mount.serve(exchange).await
     }
 }

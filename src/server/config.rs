@@ -15,7 +15,7 @@ use crate::executor::Kinds;
 use crate::routing::auth::Users;
 use crate::routing::filters;
 use crate::sys::scheduling;
-use crate::telemetry::{AccessLogConfig, LogConfig};
+use crate::telemetry::{AccessLogConfig, LogConfig, TracingConfig};
 use crate::{connector, deploy, sessions};
 
 /// What the `quaycat` command serves when there is no conf file.
@@ -106,6 +106,7 @@ pub(super) struct ServerConfig {
     pub sessions: sessions::SessionsConfig,
     pub log: LogConfig,
     pub access_log: Option<AccessLogConfig>,
+    pub tracing: TracingConfig,
 }
 
 impl ServerConfig {
@@ -133,6 +134,7 @@ impl ServerConfig {
             sessions: table.section("sessions", sessions::SessionsConfig::read)?,
             log: table.section("log", LogConfig::read)?,
             access_log: table.optional_section("access_log", AccessLogConfig::read)?,
+            tracing: table.section("telemetry", TracingConfig::read)?,
             executors,
         };
         config.check_addresses()?;
@@ -168,7 +170,7 @@ impl ServerConfig {
         warnings
     }
 
-    /// What applies to every app. The log must have been installed.
+    /// What applies to every app.
     pub fn shared(&self, executors: Executors) -> SharedConfig {
         let sections = self.executors.iter().map(|each| (each.name.clone(), each.section.clone()));
         let child = ChildConfig {
@@ -177,7 +179,7 @@ impl ServerConfig {
             io_threads: self.io_threads.unwrap_or_else(half_the_cores),
             scheduling: scheduling::is_enabled(),
             buffer_memory: self.buffer_memory,
-            log_level: log::max_level().to_string(),
+            log_levels: self.log.levels.clone(),
         };
         let (compression, max_body_size) = (self.compression.clone(), self.max_body_size);
         SharedConfig {

@@ -46,7 +46,8 @@ pub(super) fn run<S: Send + 'static>(
                     telemetry::SERVER_LOG.flush();
                     started.map_err(std::io::Error::other)?;
                     is_up = true;
-                    telemetry::print_within(std::io::stdout(), banner(&state), BANNER_TIMEOUT);
+                    let banner = telemetry::in_log_format("banner", banner(&state));
+                    telemetry::print_within(std::io::stdout(), banner, BANNER_TIMEOUT);
                     notify(&[NotifyState::Ready]);
                 }
                 _ = terminate.recv() => break,

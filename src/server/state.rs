@@ -98,8 +98,10 @@ impl ServerState {
         let telemetry = Arc::new(Telemetry::default());
         let connectors = Connectors::inheriting(inherited);
         let bound = connectors.bind(&config)?;
+        config.tracing.prepare()?;
         telemetry::install_log(&config.log)?;
         telemetry.access_log.install(telemetry.access_log.prepare(config.access_log.as_ref())?);
+        telemetry.configure(&config.log, &config.tracing);
         scheduling::set_enabled(config.scheduling);
         let executors = Executors::default();
         executors.prepare(&config.executors)?();
@@ -177,10 +179,12 @@ impl ServerState {
         let commit_executors = executors.prepare(&config.executors)?;
         let bound = self.connectors.lock().bind(&config)?;
         let connectors = self.prepare_connectors(&config, bound)?;
+        config.tracing.prepare()?;
         // This is the last step that can fail, and the first that changes anything.
         telemetry::install_log(&config.log)?;
 
         telemetry.access_log.install(access_log);
+        telemetry.configure(&config.log, &config.tracing);
         commit_executors();
         let current = Arc::new(Current::new(config, executors, Some(&old)));
         self.current.store(current.clone());
@@ -214,6 +218,7 @@ impl ServerState {
         // Whoever watches the admin port sees the drain to its end, and is then simply cut off.
         self.connectors.lock().begin_drain(|_| true, Instant::now());
         self.context.telemetry.access_log.writer.flush();
+        telemetry::SPAN_EXPORTER.flush();
         tracing::info!("stopped");
         telemetry::SERVER_LOG.flush();
     }

@@ -16,9 +16,9 @@ use jiff::tz::TimeZone;
 
 use super::line::{Completion, ConnectionInfo, FieldValues, LineFormatter};
 use super::output::{Destination, Output};
-use super::pattern::Pattern;
+use super::pattern::{JsonValue, Pattern};
 use super::writer::LogWriter;
-use crate::api::Peer;
+use crate::api::{Peer, RequestId};
 use crate::config::{self, Table};
 
 /// How many [`FieldValues`] a thread keeps for reuse.
@@ -34,7 +34,11 @@ pub struct AccessLogConfig {
 impl AccessLogConfig {
     /// Reads the section.
     pub fn read(table: &mut Table) -> config::Result<Self> {
-        let pattern = table.get("format")?.unwrap_or_else(Pattern::common);
+        let mut pattern: Pattern = table.get("format")?.unwrap_or_else(Pattern::common);
+        for (name, JsonValue(value)) in table.pairs("fields")? {
+            let added = pattern.add_member(&name, value);
+            added.map_err(|(problem, fix)| table.error("fields", problem, fix))?;
+        }
         Ok(Self { destination: Destination::read(table)?, pattern })
     }
 }
@@ -96,13 +100,14 @@ impl AccessLog {
     #[inline(never)]
     pub(super) fn begin(
         &self,
+        id: &RequestId,
         head: Option<&request::Parts>,
         peer: &Peer,
         connection: &ConnectionInfo,
     ) -> Option<AccessLogEntry> {
         let local = ThreadLog::of(self.format.load().as_ref()?);
         let mut values = local.spare.borrow_mut().pop().unwrap_or_default();
-        values.begin(&local.format.pattern, head, peer, connection);
+        values.begin(&local.format.pattern, id, head, peer, connection);
         Some(AccessLogEntry { local, values })
     }
 }

@@ -14,7 +14,7 @@ use jiff::tz::TimeZone;
 
 use super::escape;
 use super::pattern::{Element, Field, Pattern, RequestField, TimeElement, TimeOf};
-use crate::api::Peer;
+use crate::api::{Peer, RequestId};
 use crate::exchange::headers::{cookies, has_token, split_port};
 
 /// The status of a request that got no reply, as nginx logs it.
@@ -56,6 +56,7 @@ impl FieldValues {
     pub(super) fn begin(
         &mut self,
         pattern: &Pattern,
+        id: &RequestId,
         head: Option<&request::Parts>,
         peer: &Peer,
         connection: &ConnectionInfo,
@@ -67,7 +68,7 @@ impl FieldValues {
         for (field, range) in pattern.fields.iter().zip(&mut self.ranges) {
             if let Field::Request(field) = field {
                 let start = self.text.len();
-                request_field(&mut self.text, field, pattern, head, connection);
+                request_field(&mut self.text, field, pattern, id, head, connection);
                 *range = start..self.text.len();
             }
         }
@@ -121,6 +122,7 @@ fn request_field(
     out: &mut Vec<u8>,
     field: &RequestField,
     pattern: &Pattern,
+    id: &RequestId,
     head: Option<&request::Parts>,
     connection: &ConnectionInfo,
 ) -> Option<()> {
@@ -148,6 +150,9 @@ fn request_field(
         RequestField::LocalAddress => address(out, connection.local?),
         RequestField::LocalPort => number(out, connection.local?.port().into()),
         RequestField::ConnectionId => number(out, connection.id),
+        // An id needs no escaping.
+        RequestField::Id => write!(out, "{id}").ok()?,
+        RequestField::TraceId => write!(out, "{:032x}", id.trace()?.trace_id).ok()?,
     }
     Some(())
 }
@@ -252,6 +257,7 @@ impl LineFormatter {
                         out.push(b'"');
                     }
                 },
+                Element::Text(field) => out.extend_from_slice(values.get(*field)),
                 Element::Query(field) if values.get(*field).is_empty() => {}
                 Element::Query(field) => {
                     out.push(b'?');

@@ -4,6 +4,7 @@
 
 use http::HeaderName;
 
+use super::escape;
 use crate::config::{FromValue, ParseError, did_you_mean};
 
 const COMMON: &str = r#"%h %l %u %t "%r" %s %b"#;
@@ -11,7 +12,8 @@ const COMBINED: &str = r#"%h %l %u %t "%r" %s %b "%{Referer}i" "%{User-Agent}i""
 const JSON: &str = concat!(
     r#"{"time":"%{yyyy-MM-dd'T'HH:mm:ss.SSSXXX}t","client":%a,"user":%u,"host":%v,"method":%m,"#,
     r#""path":%U,"query":%q,"protocol":%H,"status":%s,"bytes":%B,"duration_us":%D,"#,
-    r#""connection":"%X","referer":%{Referer}i,"user_agent":%{User-Agent}i}"#,
+    r#""connection":"%X","referer":%{Referer}i,"user_agent":%{User-Agent}i,"#,
+    r#""request_id":%L,"trace_id":%{trace}L}"#,
 );
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +30,8 @@ pub(super) struct Pattern {
 pub(super) enum Element {
     Literal(String),
     Field(usize),
+    /// A field inside a JSON string, and so with no quotes of its own.
+    Text(usize),
     /// A field that follows a `?` if it has a value, and is left out if not.
     Query(usize),
     Time(TimeOf, TimeElement),
@@ -82,6 +86,8 @@ pub(super) enum RequestField {
     LocalAddress,
     LocalPort,
     ConnectionId,
+    Id,
+    TraceId,
 }
 
 impl FromValue for Pattern {
@@ -104,12 +110,73 @@ impl FromValue for Pattern {
     }
 }
 
+/// The pattern of an extra member of the JSON format, compiled to give one JSON value.
+pub(super) struct JsonValue(pub Pattern);
+
+impl FromValue for JsonValue {
+    fn from_text(text: &str) -> Result<Self, ParseError> {
+        use Element::{Bytes, Duration, Field, FractionalSeconds, Literal, Status, Text, Time};
+        let mut value = Pattern::compile_part(text, true)?;
+        if let [Field(_) | Status | Bytes | Duration(_) | FractionalSeconds] = value.elements[..] {
+            return Ok(Self(value));
+        }
+        for element in &mut value.elements {
+            match element {
+                Field(index) => *element = Text(*index),
+                Literal(text) | Time(_, TimeElement::Calendar(text)) => *text = escaped(text),
+                _ => {}
+            }
+        }
+        value.elements.insert(0, Literal("\"".into()));
+        value.add_literal("\"");
+        Ok(Self(value))
+    }
+}
+
+fn escaped(text: &str) -> String {
+    let mut escaped = Vec::new();
+    escape::characters(&mut escaped, text.as_bytes());
+    String::from_utf8_lossy(&escaped).into()
+}
+
 impl Pattern {
+    /// Adds to the end of the JSON format's object. The error has the problem and its fix.
+    pub(super) fn add_member(
+        &mut self,
+        name: &str,
+        value: Self,
+    ) -> Result<(), (String, &'static str)> {
+        let key = format!("\"{}\":", escaped(name));
+        if JSON.contains(&key) {
+            return Err((format!("has `{name}`, which every line has already"), "rename it"));
+        }
+        let Some(Element::Literal(end)) = self.elements.last_mut().filter(|_| self.json) else {
+            return Err(("needs the JSON format".into(), r#"set format = "json""#));
+        };
+        end.replace_range(end.len() - "}\n".len().., &format!(",{key}"));
+        let first_field = self.fields.len();
+        self.elements.extend(value.elements.into_iter().map(|element| match element {
+            Element::Field(index) => Element::Field(first_field + index),
+            Element::Text(index) => Element::Text(first_field + index),
+            other => other,
+        }));
+        self.fields.extend(value.fields);
+        self.has_connection_status |= value.has_connection_status;
+        self.add_literal("}\n");
+        Ok(())
+    }
+
     pub(super) fn common() -> Self {
         Self::compile(COMMON, false).ok().expect("the common format is valid")
     }
 
-    fn compile(mut text: &str, json: bool) -> Result<Self, ParseError> {
+    fn compile(text: &str, json: bool) -> Result<Self, ParseError> {
+        let mut pattern = Self::compile_part(text, json)?;
+        pattern.add_literal("\n");
+        Ok(pattern)
+    }
+
+    fn compile_part(mut text: &str, json: bool) -> Result<Self, ParseError> {
         let mut pattern = Self { json, ..Self::default() };
         while let Some((literal, rest)) = text.split_once('%') {
             pattern.add_literal(literal);
@@ -124,7 +191,6 @@ impl Pattern {
             text = characters.as_str();
         }
         pattern.add_literal(text);
-        pattern.add_literal("\n");
         Ok(pattern)
     }
 
@@ -162,6 +228,8 @@ impl Pattern {
             ('a', "peer") => self.add_request(RequestField::SocketPeer),
             ('A', "") => self.add_request(RequestField::LocalAddress),
             ('p', "" | "local") => self.add_request(RequestField::LocalPort),
+            ('L', "") => self.add_request(RequestField::Id),
+            ('L', "trace") => self.add_request(RequestField::TraceId),
             ('L', "c") => self.add_request(RequestField::ConnectionId),
             ('a', "" | "remote") | ('h', "") => self.add_field(Field::ClientAddress),
             ('p', "remote") => self.add_field(Field::ClientPort),
@@ -196,7 +264,7 @@ impl Pattern {
             }
             ('>', "") => return Err(error("which is Apache's code", "write %s for %>s")),
             _ => {
-                let fix = "use %a %A %b %B %D %F %h %H %l %m %p %q %r %s %t %T %u %U %v %X %%, \
+                let fix = "use %a %A %b %B %D %F %h %H %l %L %m %p %q %r %s %t %T %u %U %v %X %%, \
                            %{NAME}i, %{NAME}o, %{NAME}c or another code from docs/logs.md";
                 return Err(error("which is not a known code", fix));
             }

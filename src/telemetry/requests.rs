@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use http::{StatusCode, request, response};
@@ -22,7 +22,9 @@ use serde::Serialize;
 
 use super::access_log::{AccessLog, AccessLogEntry};
 use super::line::{Completion, ConnectionInfo};
-use crate::api::Peer;
+use super::server_log::LogConfig;
+use super::traces::{RequestSpan, Tracer, TracingConfig};
+use crate::api::{Peer, RequestId};
 use crate::executor::Histogram;
 
 /// The label of requests that reached no app.
@@ -35,9 +37,23 @@ pub struct Telemetry {
     no_app: AppCounters,
     /// Off until a format is installed.
     pub access_log: AccessLog,
+    /// Off until a collector is installed.
+    tracer: Tracer,
+    request_id_header: AtomicBool,
 }
 
 impl Telemetry {
+    /// Applies what these sections say about each request.
+    pub fn configure(&self, log: &LogConfig, tracing: &TracingConfig) {
+        self.request_id_header.store(log.request_id_header, Relaxed);
+        self.tracer.install(tracing);
+    }
+
+    /// Whether a reply of this status has `X-Request-Id`.
+    pub fn sends_request_id(&self, status: StatusCode) -> bool {
+        status.as_u16() >= 500 || self.request_id_header.load(Relaxed)
+    }
+
     /// The counters of `app`, which are the same ones until it is removed.
     pub fn app_counters(&self, app: &str) -> Arc<AppCounters> {
         self.apps.lock().entry(app.into()).or_default().clone()
@@ -61,25 +77,37 @@ impl Telemetry {
         RequestStats::of(&Vec::from_iter(apps.values().map(Arc::as_ref).chain([&self.no_app])))
     }
 
-    /// Starts the record of a request. It keeps no reference into `head`.
+    /// Starts the record of a request. It keeps no reference into `head`. With tracing on, it gives
+    /// `id` its trace.
     pub fn begin(
         &self,
+        id: &mut RequestId,
         head: &request::Parts,
         peer: &Peer,
         connection: &ConnectionInfo,
     ) -> RequestRecord {
-        self.record(Some(head), peer, connection)
+        let span = self.tracer.begin(head, peer, id);
+        self.record(id, span, Some(head), peer, connection)
     }
 
     /// Records a request whose head could not be parsed or did not arrive in time.
-    pub fn malformed(&self, status: StatusCode, peer: &Peer, connection: &ConnectionInfo) {
-        let mut record = self.record(None, peer, connection);
+    pub fn malformed(
+        &self,
+        status: StatusCode,
+        peer: &Peer,
+        connection: &ConnectionInfo,
+    ) -> RequestId {
+        let id = RequestId::generate();
+        let mut record = self.record(&id, None, None, peer, connection);
         record.status = Some(status);
         record.set_complete();
+        id
     }
 
     fn record(
         &self,
+        id: &RequestId,
+        span: Option<Box<RequestSpan>>,
         head: Option<&request::Parts>,
         peer: &Peer,
         connection: &ConnectionInfo,
@@ -88,7 +116,8 @@ impl Telemetry {
         RequestRecord {
             started: Instant::now(),
             shard: self.no_app.enter(),
-            entry: if log.is_on() { log.begin(head, peer, connection) } else { None },
+            entry: if log.is_on() { log.begin(id, head, peer, connection) } else { None },
+            span,
             status: None,
             bytes: 0,
             completed: false,
@@ -102,6 +131,7 @@ pub struct RequestRecord {
     started: Instant,
     shard: LocalShard,
     entry: Option<AccessLogEntry>,
+    span: Option<Box<RequestSpan>>,
     status: Option<StatusCode>,
     bytes: u64,
     completed: bool,
@@ -114,6 +144,13 @@ impl RequestRecord {
     pub fn set_app(&mut self, counters: &AppCounters) {
         self.shard.leave();
         self.shard = counters.enter();
+    }
+
+    /// Names the app in the request's span.
+    pub fn set_app_name(&mut self, name: &str) {
+        if let Some(span) = &mut self.span {
+            span.set_app(name);
+        }
     }
 
     /// Replaces the client's address and user, after a filter has changed them.
@@ -171,6 +208,9 @@ impl Drop for RequestRecord {
         let duration = self.stop_clock();
         if let Some(entry) = self.entry.take() {
             entry.finish(&Completion { status, bytes, completed, duration });
+        }
+        if let Some(span) = &mut self.span {
+            span.finish(status);
         }
         self.shard.count_request(status, duration);
         self.shard.leave();

@@ -126,15 +126,18 @@ fn log_lines_keep_their_levels_and_a_request_is_logged_once() {
     let conf = |level| format!("{ISOLATED}[log]\nlevel = '{level}'\n[access_log]\nfile = 'access'");
     let mut server = shop_site(&conf("info")).start();
     server.get("/shop/log");
-    server.await_log("ERROR app: shop: the last word\n");
-    assert_eq!(server.log().matches("WARN  app: shop: a warning\\nof two lines\n").count(), 1);
+    server.await_log("ERROR reckless: the last word app=shop request_id=");
+    assert_eq!(
+        server.log().matches("WARN  reckless: a warning\\nof two lines app=shop").count(),
+        1
+    );
     assert!(!server.log().contains("a detail"));
     assert!(server.reload(&conf("debug")));
     let mut requests = 1;
     eventually("the child logs at the new level", || {
         requests += 1;
         server.get("/shop/log");
-        server.log().contains("DEBUG app: shop: a detail")
+        server.log().contains("DEBUG reckless: a detail app=shop")
     });
     server.stop();
     let access = fs::read_to_string(server.site.path("access")).unwrap();

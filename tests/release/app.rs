@@ -174,7 +174,7 @@ fn check_live_connections(server: &Server) {
 
 fn check_log(server: &Server) {
     server.get("/shop/log");
-    server.await_log("WARN  app: shop: a warning\n");
+    server.await_log("WARN  shop: a warning app=shop request_id=");
     assert!(!server.log().contains("a detail"));
     assert_eq!(server.get("/shop/panic").status, 500);
     server.await_log("GET /shop/panic failed: panicked at src/lib.rs");

@@ -6,6 +6,15 @@ use std::sync::LazyLock;
 
 /// Builds the package in `folder`, from the project's root, and gives its library.
 pub fn build_app(folder: &str, library: &str) -> PathBuf {
+    build(folder, "--lib").join(format!("lib{library}.so"))
+}
+
+/// Builds that package's examples, and gives their folder.
+pub fn build_examples(folder: &str) -> PathBuf {
+    build(folder, "--examples").join("examples")
+}
+
+fn build(folder: &str, targets: &str) -> PathBuf {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("apps");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
@@ -13,10 +22,9 @@ pub fn build_app(folder: &str, library: &str) -> PathBuf {
     if !cfg!(debug_assertions) {
         cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
     }
-    super::run(
-        cargo.arg("build").env("CARGO_PROFILE_DEV_DEBUG", "false").arg("--target-dir").arg(&target),
-    );
-    target.join(format!("debug/lib{library}.so"))
+    cargo.args(["build", targets]).env("CARGO_PROFILE_DEV_DEBUG", "false");
+    super::run(cargo.arg("--target-dir").arg(&target));
+    target.join("debug")
 }
 
 /// The library of `tests/apps/probe`.

@@ -15,7 +15,7 @@ mod unread;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-pub use apps::{async_probe_library, build_app, probe_library};
+pub use apps::{async_probe_library, build_app, build_examples, probe_library};
 pub use client::{Client, Fields, Reply, basic};
 pub use gate::{Gate, Held};
 pub use programs::{Daemon, certify, hash_password, nginx, openssl};

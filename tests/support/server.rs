@@ -142,8 +142,19 @@ impl Server {
         site.add_probe("probe").start_command(site.quaycat().args(&Site::arguments()[..5]))
     }
 
-    /// What it printed at the start.
+    /// What it printed at the start, as text in either format of the log.
     pub fn banner(&self) -> String {
+        let message = |line: &str| match serde_json::from_str::<Value>(line) {
+            Ok(event) if event["target"] == "banner" => {
+                format!("  {}\n", event["message"].as_str().unwrap())
+            }
+            _ => line.to_owned(),
+        };
+        self.stdout().split_inclusive('\n').map(message).collect()
+    }
+
+    /// Its standard output so far.
+    pub fn stdout(&self) -> String {
         self.banner.lock().unwrap().clone()
     }
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use http::Method;
 
 use super::host::{self, LentHead, Output, Services, host};
+use super::logging::start_with_logging;
 use super::{AppTable, Buffer, ForeignLive, Growable, HTTP_VERSIONS, Handle, HostTable, Outcome};
 use super::{
     ForeignHost, ForeignService, Preamble, RawBody, RawEnvironment, RawRequest, Slice, content,
@@ -135,8 +136,8 @@ unsafe extern "C" fn start(
     Outcome::of(|| {
         let app = APP.get().ok_or(Error::internal("it is an async app: upgrade the server"))?;
         // SAFETY: the table is static, and the environment is lent for this call.
-        let environment = unsafe { connect(host, raw, services) }?;
-        *instance = Handle::new::<Exported>(start_app(app(), environment)?);
+        let started = unsafe { connect(host, raw, services, |it| start_app(app(), it)) }?;
+        *instance = Handle::new::<Exported>(started);
         Ok(())
     })
 }
@@ -151,26 +152,30 @@ unsafe extern "C" fn start_service(
     Outcome::of(|| {
         let start = SERVICE.get().expect("only `service_table` gives out this entry");
         // SAFETY: as in `start`.
-        started.write(start(unsafe { connect(host, raw, services) }?, container)?);
+        started.write(unsafe { connect(host, raw, services, |it| start(it, container)) }?);
         Ok(())
     })
 }
 
+/// Connects this library to the container, and runs the app's `start`.
+///
 /// # Safety
 /// `host` must be the container's table, and everything that `raw` points to must be alive.
-unsafe fn connect(
+unsafe fn connect<T>(
     host: *const Preamble,
     raw: *const RawEnvironment,
     services: Handle,
-) -> Result<Environment> {
+    start: impl FnOnce(Environment) -> Result<T>,
+) -> Result<T> {
     // SAFETY: a table of any version starts with a preamble.
     let table: HostTable =
         unsafe { Preamble::read(host, "the server", "the app") }.map_err(Error::internal)?;
     // SAFETY: the table gives the size of the environment.
-    let environment =
-        unsafe { environment(&RawEnvironment::read(raw, table.environment_size), services) };
-    host::connect(table, &environment.name);
-    Ok(environment)
+    let raw = unsafe { RawEnvironment::read(raw, table.environment_size) };
+    // SAFETY: the caller's promise.
+    let environment = unsafe { environment(&raw, services) };
+    host::connect(table);
+    start_with_logging(&environment.name.clone(), raw.sets_logger == 1, || start(environment))
 }
 
 /// # Safety

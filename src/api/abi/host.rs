@@ -15,35 +15,13 @@ use crate::api::{PublicFiles, RequestBody, RequestMeta, Result, SessionOp, Sessi
 
 static HOST: OnceLock<HostTable> = OnceLock::new();
 
-/// Keeps the container's table, and sends it this library's `log` records. A library is only ever
-/// loaded for one name, so a redeploy of the same bytes changes neither.
-pub(super) fn connect(table: HostTable, app: &str) {
-    if HOST.set(table).is_ok() && log::set_boxed_logger(Box::new(Logger(app.into()))).is_ok() {
-        log::set_max_level(log::LevelFilter::Trace);
-    }
+/// Keeps the container's table.
+pub(super) fn connect(table: HostTable) {
+    HOST.get_or_init(|| table);
 }
 
 pub(super) fn host() -> &'static HostTable {
     HOST.get().expect("`start` comes before any other entry")
-}
-
-/// Has the app's name.
-struct Logger(String);
-
-impl log::Log for Logger {
-    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        (host().log_enabled)(metadata.level() as u8)
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        if self.enabled(record.metadata()) {
-            let (level, message) = (record.level() as u8, record.args().to_string());
-            // SAFETY: both slices are UTF-8 and outlive the call.
-            unsafe { (host().log)(level, Slice::new(&self.0), Slice::new(&message)) };
-        }
-    }
-
-    fn flush(&self) {}
 }
 
 /// A head that stays with the container. Each part is copied when it is first asked for.

@@ -6,6 +6,7 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use super::subscriber::subscribe_this_thread;
 use super::{Handle, Slice};
 use crate::api::{Close, LiveCallbacks, LiveConnection, LiveLimits, LiveSender, Message, fault};
 
@@ -52,16 +53,19 @@ impl ForeignLive {
         unsafe extern "C" fn open(callbacks: *mut c_void, sender: ForeignSender) {
             // SAFETY: the caller owns the only handle on the callbacks, and has it exclusively.
             let callbacks = unsafe { &mut *callbacks.cast::<Own>() };
+            subscribe_this_thread();
             fault::contain(LIVE, || callbacks.open(Arc::new(sender)));
         }
         unsafe extern "C" fn message(callbacks: *mut c_void, message: LentMessage) {
             // SAFETY: as in `open`, and the message is lent for this call.
             let (callbacks, message) = unsafe { (&mut *callbacks.cast::<Own>(), message.get()) };
+            subscribe_this_thread();
             fault::contain(LIVE, || callbacks.message(message));
         }
         unsafe extern "C" fn close(callbacks: *mut c_void, code: u16, reason: Slice) {
             // SAFETY: as in `open`, and the reason is lent for this call, as UTF-8.
             let (callbacks, reason) = unsafe { (&mut *callbacks.cast::<Own>(), reason.text()) };
+            subscribe_this_thread();
             fault::contain(LIVE, || callbacks.close(&Close::new(code, reason)));
         }
         Self { limits, callbacks: Handle::new::<Own>(callbacks), open, message, close }

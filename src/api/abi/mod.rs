@@ -9,7 +9,9 @@
 mod entry;
 mod host;
 mod live;
+mod logging;
 mod service;
+mod subscriber;
 mod tables;
 mod values;
 mod waker;
@@ -17,6 +19,8 @@ mod waker;
 pub use entry::{app_table, service_table};
 pub use live::ForeignLive;
 pub use service::*;
+#[cfg(feature = "async")]
+pub(crate) use subscriber::subscribe_this_thread;
 pub use tables::*;
 pub use values::{Buffer, Handle, Outcome, Slice};
 pub use waker::ForeignWaker;

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::subscriber::subscribe_this_thread;
 use super::{Buffer, ForeignWaker, Handle, Outcome, Slice};
 use crate::api::{Result, fault};
 
@@ -47,6 +48,7 @@ impl ForeignService {
         unsafe extern "C" fn call<A: AsyncApp>(app: *mut c_void, operation: u32) -> Buffer {
             // SAFETY: the caller holds the handle that came with this function.
             let app = unsafe { &*app.cast::<A>() };
+            subscribe_this_thread();
             let answer = fault::contain(BRIDGE, || {
                 match operation {
                     0 => app.spawn_task(),
@@ -215,6 +217,7 @@ impl ForeignWork {
         unsafe extern "C" fn run<F: FnOnce(Result<()>)>(work: *mut c_void, admission: Outcome) {
             // SAFETY: the caller owns the only handle, which came with this function.
             if let Some(work) = unsafe { &mut *work.cast::<Option<F>>() }.take() {
+                subscribe_this_thread();
                 fault::contain(BRIDGE, || work(admission.into_result()));
             }
         }

@@ -91,11 +91,11 @@ const WORD: usize = size_of::<usize>();
 unsafe impl Growable for AppTable {
     const FIRST_SIZE: usize = size_of::<Preamble>() + 4 * WORD;
 }
-// SAFETY: the two sizes are numbers.
+// SAFETY: the two sizes are numbers, and the entries after them are optional functions.
 unsafe impl Growable for HostTable {
     const FIRST_SIZE: usize = size_of::<Preamble>() + 12 * WORD;
 }
-// SAFETY: it has not grown.
+// SAFETY: `sets_logger` is a number.
 unsafe impl Growable for RawEnvironment {
     const FIRST_SIZE: usize = 16 * WORD;
 }
@@ -187,6 +187,14 @@ pub struct HostTable {
     pub environment_size: usize,
     /// The size of the server's [`RawRequest`].
     pub request_size: usize,
+    /// As `log_enabled`, which is to be asked first, for one target of an app.
+    pub target_enabled: Option<unsafe extern "C" fn(level: u8, app: Slice, target: Slice) -> bool>,
+    /// Takes a `LogEvent` as JSON, in place of `log`.
+    pub log_event: Option<unsafe extern "C" fn(event: Slice)>,
+    /// Takes a `SpanData` as JSON.
+    pub export_span: Option<unsafe extern "C" fn(span: Slice)>,
+    /// The encoded `RequestId` of the request that the container is running on this thread.
+    pub current_request: Option<extern "C" fn() -> Buffer>,
 }
 
 pub type Visit = unsafe extern "C" fn(visitor: *mut c_void, name: Slice, value: Slice);
@@ -207,6 +215,8 @@ pub struct RawEnvironment {
     pub welcome_count: usize,
     /// The path of the single page, if there is one.
     pub fallback: Slice,
+    /// 1 if the library has code that sets the global logger of `log` or of `tracing`.
+    pub sets_logger: usize,
 }
 
 /// One request. Its slices are UTF-8, and all of it is lent until `handle` returns.

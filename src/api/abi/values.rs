@@ -6,6 +6,7 @@ use std::ptr;
 
 use bytes::Bytes;
 
+use super::subscriber::subscribe_this_thread;
 use crate::api::{Error, ErrorParts, Result, fault};
 
 /// Bytes that are lent, for the length of the call unless its contract says more.
@@ -71,6 +72,7 @@ impl Handle {
         unsafe extern "C" fn release<T>(pointer: *mut c_void) {
             // SAFETY: only `drop` calls this, once, with the box that `new` made.
             let value = unsafe { Box::from_raw(pointer.cast::<T>()) };
+            subscribe_this_thread();
             fault::contain("dropping a value", || drop(value));
         }
         Self { pointer: Box::into_raw(Box::new(value)).cast(), release: Some(release::<T>) }
@@ -161,6 +163,7 @@ pub struct Outcome {
 impl Outcome {
     /// Runs one side of a call. No panic gets past it.
     pub fn of(run: impl FnOnce() -> Result<()>) -> Self {
+        subscribe_this_thread();
         match fault::catch(run) {
             Ok(()) => Self { status: 0, kind: 0, is_cause: false, text: Buffer::NONE },
             Err(error) => Self::failed(error),

@@ -71,6 +71,7 @@ impl RequestBuilder {
                 tag::BODY => body = Some(Body::from(head.slice_ref(value))),
                 tag::LENGTH => length = value.try_into().ok().map(u64::from_le_bytes),
                 tag::UPGRADE => is_upgrade = true,
+                tag::REQUEST_ID => {}
                 _ => read_peer(&mut peer, tag, value),
             }
         }

@@ -8,8 +8,8 @@ use http::header::COOKIE;
 
 use super::Session;
 use crate::api::cookies::decode_cookies;
-use crate::api::encoded_head::{fields, tag};
-use crate::api::{Context, Peer, Result, SessionView, session};
+use crate::api::encoded_head::{fields, request_id, tag};
+use crate::api::{Context, Peer, RequestId, Result, SessionView, session};
 
 /// An extension of every request, and an extractor.
 #[derive(Clone)]
@@ -37,6 +37,11 @@ impl RequestContext {
     /// Who sent the request.
     pub fn peer(&self) -> &Peer {
         &self.0.peer
+    }
+
+    /// The id that the logs and `X-Request-Id` give the request.
+    pub fn id(&self) -> RequestId {
+        request_id(&self.0.head).unwrap_or_default()
     }
 
     /// Waits for the visitor's session, and holds it until the service returns its response.

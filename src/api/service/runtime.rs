@@ -14,9 +14,10 @@ use super::HttpService;
 use super::request::RequestBuilder;
 use super::session_turns::SessionTurns;
 use super::task::Dispatcher;
-use super::workers::{Workers, lock};
-use crate::api::abi::{AsyncApp, AsyncHost, ForeignHost, ForeignService};
+use super::workers::{Workers, current_request_id, lock};
+use crate::api::abi::{AsyncApp, AsyncHost, ForeignHost, ForeignService, subscribe_this_thread};
 use crate::api::blocking::BlockingExecutor;
+use crate::api::request_id::POLLED_REQUEST;
 use crate::api::stop_signal::{Phase, StopSource};
 use crate::api::{Context, Environment, Error, Result, fault};
 
@@ -38,6 +39,7 @@ where
     E: Display,
 {
     fault::install_panic_hook();
+    POLLED_REQUEST.get_or_init(|| current_request_id);
     let (host, workers) = (Arc::new(host), Arc::default());
     let runtime = build_runtime(&environment.name, &host, &workers)?;
     let (handle, source) = (runtime.handle().clone(), StopSource::default());
@@ -75,6 +77,8 @@ fn build_runtime(
     host: &Arc<ForeignHost>,
     workers: &Arc<Mutex<Workers>>,
 ) -> io::Result<Runtime> {
+    #[cfg(feature = "server")]
+    let name = Arc::<str>::from(app);
     let (app, started) = (app.to_owned(), AtomicUsize::new(0));
     let (host, workers) = (host.clone(), workers.clone());
     Builder::new_multi_thread()
@@ -83,6 +87,9 @@ fn build_runtime(
         .thread_name_fn(move || format!("{app}-async-{}", started.fetch_add(1, Relaxed) + 1))
         .on_thread_start(move || {
             fault::log_panics_here();
+            subscribe_this_thread();
+            #[cfg(feature = "server")]
+            crate::api::logging::set_current_app(Some(name.clone()));
             lock(&workers).add_this_thread();
         })
         .on_thread_park(move || host.before_park())

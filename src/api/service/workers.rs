@@ -11,7 +11,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::RuntimeMetrics;
 
-use crate::api::encoded_head::{fields, tag};
+use crate::api::RequestId;
+use crate::api::encoded_head::{fields, request_id, tag};
 
 /// A runtime at one instant.
 #[derive(Default, Serialize, Deserialize)]
@@ -65,6 +66,11 @@ pub(super) fn polling<T>(head: &mut Option<Bytes>, poll: impl FnOnce() -> T) -> 
 /// The method and path of the request that this thread is polling.
 pub(super) fn current_request() -> Option<String> {
     STATE.with(|state| lock(state.get()?).head.as_deref().map(describe))
+}
+
+/// The id of the request that this thread is polling.
+pub(super) fn current_request_id() -> Option<RequestId> {
+    STATE.try_with(|state| request_id(lock(state.get()?).head.as_deref()?)).ok()?
 }
 
 /// The method and path in an encoded head. It leaves out the query.

@@ -254,7 +254,8 @@ impl Host {
         if !self.instance.has_route(within) && self.public.contains(within) {
             return Ok(Response::new(Body::from_content(Content::Public(within.into()))));
         }
-        let meta = RequestMeta { path, context_length: context.len(), peer: self.peer.clone() };
+        let (peer, id) = (self.peer.clone(), crate::RequestId::generate());
+        let meta = RequestMeta { path, context_length: context.len(), peer, id };
         self.instance.handle(&mut OwnedRequest::new(head, meta, body))
     }
 }

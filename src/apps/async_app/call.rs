@@ -6,12 +6,13 @@ use std::task::{Context, Poll, Waker};
 use http::{HeaderMap, StatusCode};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::api::Error;
 use crate::api::abi::ForeignWaker;
+use crate::api::{Error, RequestId};
 use crate::apps::pipe::Pipe;
 use crate::exchange::budget::{Charge, FinishedReply};
 use crate::exchange::compress::{CompressionConfig, Negotiated};
 use crate::exchange::{InFlight, Response};
+use crate::telemetry::StageSpan;
 
 /// What the calls of one service have in common.
 pub(super) struct CallContext {
@@ -22,6 +23,7 @@ pub(super) struct CallContext {
 pub(super) struct Call {
     /// Encoded, with a small body in it.
     pub head: Vec<u8>,
+    pub id: RequestId,
     pub encoding: Negotiated,
     /// An event stream in answer to a GET is ended by a drain, since its client reconnects.
     pub is_get: bool,
@@ -43,6 +45,8 @@ pub(super) struct CallState {
     pub is_closed: bool,
     /// To tell the app that the client has left.
     pub app_waker: Option<ForeignWaker>,
+    /// That of the queue, and then that of the handler.
+    pub span: Option<Box<StageSpan>>,
     output: Option<Output>,
     io_waker: Option<Waker>,
 }
@@ -67,12 +71,20 @@ impl Output {
 }
 
 impl Call {
+    /// Notes that the app has taken it from the queue.
+    pub fn begin_handler(&self) {
+        if let Some(span) = StageSpan::handler(&self.id) {
+            self.state.lock().span = Some(span);
+        }
+    }
+
     /// Answers the client, unless that has been done or it has left.
     pub fn publish(&self, mut state: MutexGuard<'_, CallState>, output: Output) {
         if std::mem::replace(&mut state.is_closed, true) {
             return output.cut();
         }
         (state.output, state.body_charge) = (Some(output), None);
+        state.span = None;
         let waker = state.io_waker.take();
         drop(state);
         if let Some(waker) = waker {
@@ -108,6 +120,7 @@ impl Call {
     pub fn abandon(&self) {
         let mut state = self.state.lock();
         (state.is_closed, state.body_charge) = (true, None);
+        state.span = None;
         let (output, waker) = (state.output.take(), state.app_waker.take());
         drop(state);
         if let Some(output) = output {

@@ -20,6 +20,7 @@ impl AsyncHost for Host {
         let (request, slot) = queue.take(is_first)?;
         let needs_task = queue.needs_task();
         drop(queue);
+        request.call.begin_handler();
         head(&request.call.head);
         let body = request.stream.map_or(ForeignBody::NONE, |it| it.into_reader(&request.call));
         let responder = CallResponder::new(request.call, request.context, self.queue.clone(), slot);

@@ -20,6 +20,7 @@ pub(super) fn encode_head(exchange: &Exchange, body_length: usize) -> Result<Vec
         path,
         context_length,
         peer,
+        id,
         body: _,
         connection: _,
         write_timeout: _,
@@ -37,7 +38,7 @@ pub(super) fn encode_head(exchange: &Exchange, body_length: usize) -> Result<Vec
     let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
     let fields: usize = fields.map(|length| length + 2 * FIELD_OVERHEAD).sum();
     let target_length = whole.len() + query.map_or(0, str::len);
-    let mut encoded = Vec::with_capacity(96 + 2 * target_length + fields + body_length);
+    let mut encoded = Vec::with_capacity(112 + 2 * target_length + fields + body_length);
 
     put(&mut encoded, tag::METHOD, head.method.as_str().as_bytes());
     let version = HTTP_VERSIONS.iter().position(|&known| known == head.version);
@@ -49,6 +50,7 @@ pub(super) fn encode_head(exchange: &Exchange, body_length: usize) -> Result<Vec
     } else if whole.len() > in_app.len() {
         put_parts(&mut encoded, tag::URI, &[whole, mark, query]);
     }
+    id.encode(|id| put(&mut encoded, tag::REQUEST_ID, id));
     put_peer(&mut encoded, peer);
     put_headers(&mut encoded, &head.headers);
     Ok(encoded)

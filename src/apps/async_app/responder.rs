@@ -141,7 +141,7 @@ impl Responder for CallResponder {
         let is_last = matches!(frame, BodyFrame::Trailers(_) | BodyFrame::End);
         let sent = writer.send(frame);
         if let Err(error) = &sent {
-            let request = describe(&self.call.head);
+            let (request, _entered) = (describe(&self.call.head), self.call.id.enter());
             tracing::error!("{request}: the reply failed: {error}");
             writer.pipe.cut();
         }

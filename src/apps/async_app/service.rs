@@ -27,6 +27,7 @@ use crate::exchange::compress::ENCODER_SIZE;
 use crate::exchange::{
     ConnectionHandle, Exchange, IncomingBody, Response, ResponseBody, Service, add_slash,
 };
+use crate::telemetry::StageSpan;
 
 pub(super) struct AsyncService {
     pub queue: Arc<SharedQueue>,
@@ -105,7 +106,7 @@ impl AsyncService {
         let mut encoded = encode_head(&exchange, small_body.len())?;
         let is_upgrade = small_body.is_empty() && tunnel::requested_upgrade(&exchange).is_some();
         allow_idle_stream(&mut exchange);
-        let Exchange { mut head, body, connection, .. } = *exchange;
+        let Exchange { mut head, id, body, connection, .. } = *exchange;
         let (mut state, mut stream, mut tunnel) = (CallState::default(), None, None);
         if let Some(body) = body {
             if let Some(length) = body.remaining() {
@@ -121,9 +122,10 @@ impl AsyncService {
             put(&mut encoded, tag::BODY, &small_body);
         }
         head.headers.clear();
-        state.headers = head.headers;
+        (state.headers, state.span) = (head.headers, StageSpan::queue(&id));
         let call = Arc::new(Call {
             head: encoded,
+            id,
             encoding,
             is_get: head.method == Method::GET,
             state: state.into(),

@@ -20,12 +20,13 @@ use parking_lot::Mutex;
 use super::app::{BlockingApp, clean_up};
 use super::live::LiveResponse;
 use super::response_writer::{self, ResponseWriter, Written};
-use crate::api::{BodyWriter, Content, Error, OwnedRequest};
+use crate::api::{BodyWriter, Content, Error, OwnedRequest, RequestId};
 use crate::apps::pipe::Pipe;
 use crate::exchange::budget::FinishedReply;
 use crate::exchange::compress::{ENCODER_SIZE, Negotiated};
 use crate::exchange::{ConnectionHandle, PublicFile, Response, ResponseBody, refuse};
 use crate::executor::{Class, Outcome, Rejection, Task};
+use crate::telemetry::StageSpan;
 
 /// What goes back to the I/O thread.
 pub(super) enum Output {
@@ -58,6 +59,7 @@ pub(super) struct Job {
     input: Mutex<Input>,
     state: Mutex<JobState>,
     waker: AtomicWaker,
+    id: RequestId,
     encoding: Negotiated,
     write_timeout: Duration,
     pub class: Class,
@@ -69,6 +71,7 @@ struct Input {
     /// and before hyper wants to reuse its buffer.
     request: Option<OwnedRequest>,
     pending_body: Option<Box<(Parts, BodyWriter)>>,
+    queue_span: Option<Box<StageSpan>>,
 }
 
 #[derive(Default)]
@@ -94,10 +97,12 @@ impl Job {
     ) -> Arc<Self> {
         let request_line =
             Some((request.method().clone(), request.uri().path_and_query().cloned()));
+        let (id, queue_span) = (request.id().clone(), StageSpan::queue(request.id()));
         Arc::new(Self {
-            input: Mutex::new(Input { request: Some(request), pending_body: None }),
+            input: Mutex::new(Input { request: Some(request), pending_body: None, queue_span }),
             state: Mutex::new(JobState { request_line, ..JobState::default() }),
             waker: AtomicWaker::new(),
+            id,
             encoding,
             write_timeout,
             class,
@@ -162,6 +167,7 @@ impl Job {
     }
 
     fn execute(&self, become_long: &mut dyn FnMut() -> bool) {
+        let _entered = self.id.enter();
         let mut input = self.input.lock();
         let output = self.handle(&mut input);
         if let Some(body) = input.pending_body.take_if(|_| become_long()) {
@@ -176,7 +182,10 @@ impl Job {
     /// app's afterwards.
     fn handle(&self, input: &mut Input) -> Option<Output> {
         let (app, request) = (&self.app, input.request.as_mut()?);
+        input.queue_span = None;
+        let span = StageSpan::handler(&self.id);
         let response = app.instance.handle(request).unwrap_or_else(|error| error.to_response());
+        drop(span);
         request.take_body();
         request.extensions_mut().clear();
         let (head, body) = app.compression.apply(self.encoding, response).into_parts();

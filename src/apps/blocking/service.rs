@@ -74,9 +74,9 @@ impl BlockingService {
         let is_direct = self.0.executor.dispatcher() == Dispatcher::Direct
             && body.is_complete()
             && encoding == Negotiated::default();
-        let Exchange { head, path, context_length, peer, connection, write_timeout, .. } =
+        let Exchange { head, path, context_length, peer, id, connection, write_timeout, .. } =
             *exchange;
-        let request = OwnedRequest::new(head, RequestMeta { path, context_length, peer }, body);
+        let request = OwnedRequest::new(head, RequestMeta { path, context_length, peer, id }, body);
         (Job::new(&self.0, request, encoding, class, write_timeout), connection, is_direct)
     }
 }

@@ -14,9 +14,10 @@ use log::Level;
 use super::library::Library;
 use crate::api::abi::{Buffer, ForeignLive, Handle, HostTable, Outcome, Preamble, RawBody, Slice};
 use crate::api::abi::{RawEnvironment, RawRequest, Visit, content, part};
-use crate::api::fault::{self, OneLine};
+use crate::api::logging::LogEvent;
 use crate::api::{Body, Content, Environment, Error, Request, RequestBody, Response};
-use crate::api::{Result, SessionOp};
+use crate::api::{RequestId, Result, SessionOp, fault};
+use crate::telemetry::{is_app_event_enabled, log_app_event, report_span};
 
 pub(super) static HOST: HostTable = HostTable {
     preamble: Preamble::of::<HostTable>(),
@@ -34,6 +35,10 @@ pub(super) static HOST: HostTable = HostTable {
     reply_live,
     environment_size: size_of::<RawEnvironment>(),
     request_size: size_of::<RawRequest>(),
+    target_enabled: Some(target_enabled),
+    log_event: Some(log_event),
+    export_span: Some(export_span),
+    current_request: Some(current_request),
 };
 
 /// The reply, as the app hands it over.
@@ -57,17 +62,44 @@ fn level_of(number: u8) -> Level {
 }
 
 extern "C" fn log_enabled(level: u8) -> bool {
-    fault::catch(|| Ok(log::log_enabled!(target: "app", level_of(level)))).unwrap_or(false)
+    level_of(level) <= log::max_level()
 }
 
+unsafe extern "C" fn target_enabled(level: u8, app: Slice, target: Slice) -> bool {
+    // SAFETY: both are lent for this call, as UTF-8.
+    let (app, target) = unsafe { (app.text(), target.text()) };
+    fault::catch(|| Ok(is_app_event_enabled(level_of(level), target, app))).unwrap_or(false)
+}
+
+/// A library that calls this gives no target, so its app's name stands in.
 unsafe extern "C" fn log(level: u8, app: Slice, message: Slice) {
     // SAFETY: both are lent for this call, as UTF-8.
-    let (app, message) = unsafe { (app.text(), message.text()) };
+    let (level, app, message) = unsafe { (level_of(level), app.text(), message.text()) };
     // A logger that panics has nowhere to report it.
     let _ = fault::catch(|| {
-        log::log!(target: "app", level_of(level), "{}: {}", OneLine(app), OneLine(message));
+        if is_app_event_enabled(level, app, app) {
+            let event = LogEvent { app: Some(app.into()), ..LogEvent::new(level, app, message) };
+            log_app_event(event.about(RequestId::current().as_ref()));
+        }
         Ok(())
     });
+}
+
+unsafe extern "C" fn log_event(event: Slice) {
+    // SAFETY: it is lent for this call.
+    let json = unsafe { event.bytes() };
+    // As in `log`.
+    let _ = fault::catch(|| Ok(serde_json::from_slice(json).map(log_app_event)?));
+}
+
+unsafe extern "C" fn export_span(span: Slice) {
+    // SAFETY: it is lent for this call.
+    let json = unsafe { span.bytes() };
+    let _ = fault::catch(|| Ok(serde_json::from_slice(json).map(report_span)?));
+}
+
+extern "C" fn current_request() -> Buffer {
+    RequestId::current().map_or(Buffer::NONE, |id| Buffer::new(id.encode(<[u8]>::to_vec)))
 }
 
 unsafe extern "C" fn header(request: *mut c_void, name: Slice, index: usize) -> Slice {

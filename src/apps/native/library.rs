@@ -4,6 +4,7 @@
 //! - An app's latest mapping is reused for the same bytes, and no earlier one: its statics may hold
 //!   files that a later build has changed under them. Two apps never share statics.
 //! - An async app's is never reused: a pool or a client in its statics dies with its runtime.
+//! - Nor is that of an app that sets a global logger, which can be done only once.
 //! - Two builds of one app never run here at once, unless it asks for that. POSIX locks belong to
 //!   the process, so they would not keep two copies of SQLite apart.
 //! - Nothing is unloaded, because pool threads hold destructors that point into it. So each library
@@ -96,6 +97,7 @@ pub(super) struct Library {
     base: usize,
     /// Its read-only segments, from `base`.
     constants: Vec<Range<u64>>,
+    pub sets_logger: bool,
 }
 
 impl Library {
@@ -133,7 +135,9 @@ pub(super) fn open(
     }
     let mapped = MAPPED.lock();
     let mut builds = mapped.iter().rev().filter(|it| it.app == *app).peekable();
-    let is_reusable = |latest: &&Mapping| latest.library.table.start_service.is_none();
+    let is_reusable = |latest: &&Mapping| {
+        latest.library.table.start_service.is_none() && !latest.library.sets_logger
+    };
     let same = builds.next_if(|latest| latest.hash == hash && is_reusable(latest));
     if !spec.may_overlap && builds.any(|other| other.activity().is_some()) {
         let reason = "another build of it is still running in this process";
@@ -237,5 +241,25 @@ fn inspect(
     // SAFETY: these are its segments, and the app has not started, so nothing else writes to them.
     let threads = unsafe { threads::count_for(base, &segments, table.start_service.is_some()) }
         .map_err(|it| it.to_string())?;
-    Ok((Box::leak(Box::new(Library { table, base, constants: segments.read_only })), threads))
+    let constants = segments.read_only;
+    // SAFETY: these are its read-only segments.
+    let sets_logger = unsafe { sets_logger(base, &constants) };
+    Ok((Box::leak(Box::new(Library { table, base, constants, sets_logger })), threads))
+}
+
+/// Whether the library has code that fails if `log` or `tracing` has a global logger already, as
+/// the `init()` of `tracing_subscriber` and of `env_logger` do. Only such code prints the errors
+/// for that, so the linker keeps their names in no other library.
+///
+/// # Safety
+/// `segments`, from `base`, must be mapped and readable.
+unsafe fn sets_logger(base: usize, segments: &[Range<u64>]) -> bool {
+    ["SetLoggerError", "SetGlobalDefaultError"].iter().any(|name| {
+        segments.iter().any(|segment| {
+            let start = std::ptr::with_exposed_provenance(base + segment.start as usize);
+            let length = (segment.end - segment.start) as usize;
+            // SAFETY: the caller's promise, and `name` has that length.
+            !unsafe { libc::memmem(start, length, name.as_ptr().cast(), name.len()) }.is_null()
+        })
+    })
 }

@@ -48,7 +48,7 @@ impl LoadedLibrary {
 
     pub fn start(self, environment: Environment) -> io::Result<Box<dyn Instance>> {
         let (Self { library, token }, mut instance) = (self, Handle::NONE);
-        lend_environment(environment, |host, raw, services| {
+        lend_environment(library, environment, |host, raw, services| {
             // SAFETY: the table is static, and all that `raw` points to outlives the call.
             unsafe { (library.table.start)(host, raw, services, &mut instance) }
         })?;
@@ -62,7 +62,7 @@ impl LoadedLibrary {
     ) -> io::Result<Arc<dyn AsyncApp>> {
         let start = self.library.table.start_service.ok_or(io::ErrorKind::Unsupported)?;
         let mut started = MaybeUninit::uninit();
-        lend_environment(environment, |host, raw, services| {
+        lend_environment(self.library, environment, |host, raw, services| {
             // SAFETY: as in `start`.
             unsafe { start(host, raw, services, container, &mut started) }
         })?;
@@ -73,6 +73,7 @@ impl LoadedLibrary {
 }
 
 fn lend_environment(
+    library: &Library,
     environment: Environment,
     start: impl FnOnce(*const Preamble, &RawEnvironment, Handle) -> Outcome,
 ) -> io::Result<()> {
@@ -91,6 +92,7 @@ fn lend_environment(
         welcome: welcome.as_ptr(),
         welcome_count: welcome.len(),
         fallback: Slice::optional(environment.index_files.fallback.as_ref()),
+        sets_logger: library.sets_logger.into(),
     };
     start((&raw const HOST).cast(), &raw, Handle::new(environment.clone()))
         .into_result()
@@ -155,7 +157,7 @@ impl Handler for NativeApp {
         let mut reply = Reply { library: self.library, response: Ok(Response::default()) };
         let version = HTTP_VERSIONS.iter().position(|&known| known == request.version());
         // Every request needs these two. The app fetches all of the struct when it wants more.
-        let RequestMeta { path, context_length, peer: _ } = request.head.meta();
+        let RequestMeta { path, context_length, peer: _, id: _ } = request.head.meta();
         let raw = RawRequest {
             request: (&raw const request).cast_mut().cast(),
             reply: (&raw mut reply).cast(),

@@ -12,9 +12,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use super::config::ProxyConfig;
 use super::connection::Connection;
 use super::paths::Paths;
-use crate::api::Peer;
+use crate::api::{Peer, RequestId};
 use crate::exchange::headers::items;
 use crate::exchange::{Exchange, IncomingBody};
+use crate::telemetry::{remote_context, traceparent};
 
 /// How a request is presented to the upstream.
 #[derive(Clone)]
@@ -30,6 +31,7 @@ pub(super) struct RequestHead<'a> {
     pub mode: &'a ProxyMode,
     pub paths: Paths<'a>,
     pub peer: &'a Peer,
+    pub id: &'a RequestId,
     pub upgrade: Option<HeaderValue>,
 }
 
@@ -58,12 +60,13 @@ impl RequestHead<'_> {
         for (name, value) in &head.headers {
             let name = name.as_str();
             let is_ours = matches!(name, "host" | "content-length" | "expect");
-            if !(is_ours || (is_reverse && is_forwarding(name))) {
+            if !(is_ours || (is_reverse && self.replaces(name, &head.headers))) {
                 put_header(output, name, value.as_bytes());
             }
         }
         if is_reverse {
             self.write_forwarding(output, host, prefix.is_some());
+            self.write_ids(output);
         }
         if let Some(protocols) = &self.upgrade {
             put_header(output, "connection", b"upgrade");
@@ -76,6 +79,23 @@ impl RequestHead<'_> {
             None => {}
         }
         put(output, ["\r\n"]);
+    }
+
+    /// Whether a reverse proxy leaves out the client's header of this name.
+    fn replaces(&self, name: &str, headers: &HeaderMap) -> bool {
+        match name {
+            "traceparent" => self.id.trace().is_some(),
+            // It belongs to a trace that was not continued.
+            "tracestate" => self.id.trace().is_some() && remote_context(headers).is_none(),
+            _ => is_forwarding(name),
+        }
+    }
+
+    fn write_ids(&self, output: &mut Vec<u8>) {
+        let _ = write!(output, "x-request-id: {}\r\n", self.id);
+        if let Some(span) = self.id.trace() {
+            put_header(output, "traceparent", traceparent(span).as_bytes());
+        }
     }
 
     fn write_forwarding(
@@ -113,7 +133,9 @@ impl RequestHead<'_> {
 /// Whether an upstream would trust this header as a proxy's. CGI and WSGI read `_` as `-`,
 /// and `Proxy` as the variable HTTP_PROXY.
 fn is_forwarding(name: &str) -> bool {
-    let is_family = |name: &str| name.starts_with("x-forwarded-") || name == "x-real-ip";
+    let is_family = |name: &str| {
+        name.starts_with("x-forwarded-") || matches!(name, "x-real-ip" | "x-request-id")
+    };
     matches!(name, "forwarded" | "proxy")
         || is_family(name)
         || (name.starts_with('x') && name.contains('_') && is_family(&name.replace('_', "-")))

@@ -94,7 +94,7 @@ impl Proxy {
         } else {
             headers::strip_hop_by_hop(&mut exchange.head.headers);
         }
-        let Exchange { head, path, peer, body, context_length, connection: client, .. } =
+        let Exchange { head, path, peer, id, body, context_length, connection: client, .. } =
             &mut *exchange;
         let is_child = matches!(mode, ProxyMode::Transparent(_));
         let paths = if is_child {
@@ -108,7 +108,7 @@ impl Proxy {
             return Ok(add_slash(head, path));
         }
 
-        let outgoing = RequestHead { mode, paths, peer, upgrade };
+        let outgoing = RequestHead { mode, paths, peer, id, upgrade };
         let host = head.headers.get(HOST).cloned();
         let is_retryable = body.is_none() && head.method.is_safe();
         let mut child_retries = if is_child && body.is_none() { CHILD_RETRIES } else { 0 };

@@ -11,8 +11,9 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use crate::api::Peer;
+use crate::api::{Peer, RequestId};
 use crate::config::{Networks, Result, Table};
+use crate::exchange::headers::X_REQUEST_ID;
 
 mod protocol;
 
@@ -70,6 +71,20 @@ impl RealIpConfig {
     /// Whether this is a trusted proxy. `None` is the peer of a Unix socket.
     pub fn trusts(&self, address: Option<IpAddr>) -> bool {
         self.trusted.contains(address)
+    }
+
+    /// A new request's id, which is the one that it came with if `peer` is a trusted proxy.
+    #[inline]
+    pub fn request_id(&self, head: &Parts, peer: &Peer) -> RequestId {
+        let mut id = RequestId::generate();
+        if !self.trusted.is_empty()
+            && self.family != HeaderFamily::Neither
+            && self.trusts(peer.address.map(|address| address.ip()))
+            && let Some(forwarded) = head.headers.get_all(X_REQUEST_ID).iter().next_back()
+        {
+            id.set_forwarded(forwarded.as_bytes());
+        }
+        id
     }
 
     /// If `peer` is a trusted proxy, makes it the client that the headers name. The `Host` header

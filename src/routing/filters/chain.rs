@@ -75,6 +75,7 @@ impl Filters {
             && let Some((mount, own_filters)) = find_app(&exchange)
         {
             record.set_app(&mount.counters);
+            record.set_app_name(&mount.name);
             chain.mount = Some(mount);
             chain.filters = own_filters.unwrap_or(chain.filters);
             response = chain.rewrite(&mut exchange).await;

@@ -62,6 +62,8 @@ fn server(page: &mut Page, status: &Status) {
         .add(&[], buffers.refusals);
     page.family("quaycat_log_lost_lines_total", "Lines lost to a full or slow disk.")
         .each("log", status.lost_log_lines.iter());
+    page.family("quaycat_dropped_spans_total", "Spans that did not reach the collector.")
+        .add(&[], status.dropped_spans);
     page.family("quaycat_unsaved_sessions", "Sessions whose changes the disk would not take.")
         .add(&[], status.unsaved_sessions);
     let Some(process) = &status.process else { return };

@@ -18,7 +18,7 @@ use crate::server::reload::ReloadReport;
 use crate::server::state::ServerState;
 use crate::sessions::Sessions;
 use crate::sys::ProcessUsage;
-use crate::telemetry::{RequestStats, SERVER_LOG};
+use crate::telemetry::{RequestStats, SERVER_LOG, SPAN_EXPORTER};
 
 const MAX_RUNNING: usize = 1000;
 const MAX_REQUEST_CHARS: usize = 512;
@@ -44,6 +44,7 @@ pub(super) struct Status {
     pub buffer_memory: BudgetStats,
     pub process: Option<ProcessStatus>,
     pub lost_log_lines: BTreeMap<&'static str, u64>,
+    pub dropped_spans: u64,
     pub unsaved_sessions: usize,
     #[serde(skip)]
     pub requests_by_app: BTreeMap<String, RequestStats>,
@@ -127,6 +128,7 @@ impl Status {
             buffer_memory: budget::stats(),
             process: ProcessStatus::now(),
             lost_log_lines: lost.into(),
+            dropped_spans: SPAN_EXPORTER.dropped_spans(),
             unsaved_sessions: server.sessions.unsaved(),
             requests_by_app,
         }

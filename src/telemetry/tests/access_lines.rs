@@ -181,7 +181,7 @@ fn json_is_valid_for_any_bytes() {
         "time": served["time"], "client": "192.0.2.7", "user": "a\n\0b", "host": "shop.test",
         "method": "GET", "path": "/a", "query": "b", "protocol": "HTTP/1.1", "status": 200,
         "bytes": 13, "duration_us": served["duration_us"].as_u64().unwrap(), "connection": "+",
-        "referer": null, "user_agent": "\"},\\ ÿ 🐈",
+        "referer": null, "user_agent": "\"},\\ ÿ 🐈", "request_id": "0000000000000abc", "trace_id": null,
     });
     assert_eq!(served, &expected);
     assert_eq!([&malformed["status"], &malformed["path"]], [&json!(400), &Value::Null]);

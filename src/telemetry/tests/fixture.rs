@@ -4,9 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::Peer;
 use crate::config::{self, Document, Table};
 use crate::telemetry::{AccessLogConfig, ConnectionInfo, RequestRecord, Telemetry};
+use crate::{Peer, RequestId};
 use http::{Request, Response, request, response};
 use tempfile::TempDir;
 
@@ -44,7 +44,7 @@ impl Fixture {
     }
 
     pub fn begin(&self, head: &request::Parts) -> RequestRecord {
-        self.telemetry.begin(head, &peer(), &connection())
+        self.telemetry.begin(&mut request_id(), head, &peer(), &connection())
     }
 
     pub fn serve(&self, head: &request::Parts) {
@@ -70,6 +70,10 @@ impl Fixture {
         names.sort();
         names
     }
+}
+
+pub fn request_id() -> RequestId {
+    RequestId::decode(&0xabc_u64.to_le_bytes()).unwrap()
 }
 
 pub fn peer() -> Peer {

@@ -65,7 +65,8 @@ pub fn log_pattern(input: &[u8]) -> bool {
     let request = Request::get("/a?b").header("a", marked.as_bytes());
     let (head, ()) = request.header("cookie", marked.as_bytes()).body(()).unwrap().into_parts();
     let facts = ConnectionInfo { id: 1, local: None, socket_peer: None };
-    let mut record = telemetry.begin(&head, &Peer::default(), &facts);
+    let mut record =
+        telemetry.begin(&mut quaycat::RequestId::generate(), &head, &Peer::default(), &facts);
     record.set_response(&Response::new(()).into_parts().0);
     record.set_complete();
     drop(record);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio_tungstenite::tungstenite::Message as Received;
 
 use super::outbox::Outbox;
-use crate::api::{Close, LiveCallbacks, LiveConnection, LiveSender, Message};
+use crate::api::{Close, LiveCallbacks, LiveConnection, LiveSender, Message, RequestId};
 use crate::apps::blocking::app::{BlockingApp, clean_up};
 use crate::apps::blocking::executors::wake_soon;
 use crate::exchange::budget::{self, Charge, Usage};
@@ -43,6 +43,7 @@ impl CallbackDispatcher {
             waker: AtomicWaker::new(),
             outbox: Arc::new(Outbox::new(limits)),
             app: app.clone(),
+            request: RequestId::current().unwrap_or_default(),
         });
         Self { task, pending: Vec::new() }
     }
@@ -114,6 +115,8 @@ struct CallbackTask {
     state: Mutex<CallbackState>,
     waker: AtomicWaker,
     outbox: Arc<Outbox>,
+    /// The one that opened the connection.
+    request: RequestId,
     /// Last, so that it outlasts the callbacks.
     app: Arc<BlockingApp>,
 }
@@ -156,6 +159,7 @@ impl CallbackTask {
 
 impl Task for CallbackTask {
     fn run(&self) {
+        let _entered = self.request.enter();
         let mut state = self.state.lock();
         let Some(mut callbacks) = state.callbacks.take() else { return };
         // It goes round again only if the dispatcher was dropped meanwhile.

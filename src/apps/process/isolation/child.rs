@@ -7,6 +7,7 @@ use std::collections::{HashSet, VecDeque};
 use std::error::Error;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,7 +57,7 @@ pub fn run(path: &Path) -> Result {
     let folder = Folder(File::open(path)?);
     let log = Mutex::new(folder.connect()?);
     // A line is sent before the call that logged it returns, so a crash loses none.
-    telemetry::subscribe(move |event| _ = log.lock().send(&ChildMessage::Log(event), None));
+    telemetry::subscribe(move |report| _ = log.lock().send(&ChildMessage::Log(report), None));
 
     let mut server = folder.connect()?;
     let (setup, config) = server.call(&ChildMessage::Setup)?;
@@ -195,7 +196,7 @@ fn configure(setup: &Setup, config: &ChildConfig, running: &Executors) -> Result
     let executors = running.clone();
     executors.prepare(&wanted)?();
     budget::set_limit(config.buffer_memory);
-    telemetry::set_log_level(config.log_level.parse()?);
+    telemetry::set_log_levels(config.log_levels.clone());
     Ok(SharedConfig { executors, compression, child: config.clone(), ..SharedConfig::default() })
 }
 
@@ -210,7 +211,8 @@ impl Service for FromServer {
         Box::pin(async {
             hop::decode_request(&mut exchange)?;
             trailers::restore_length(&mut exchange);
-            let response = hop::encode_file(self.app.call(exchange).await?)?;
+            let id = exchange.id.clone();
+            let response = hop::encode_file(id.instrument(pin!(self.app.call(exchange))).await?)?;
             Ok(if self.is_async { trailers::encode(response) } else { response })
         })
     }

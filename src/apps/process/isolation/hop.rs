@@ -34,13 +34,14 @@ pub fn encode_request(exchange: &mut Exchange) {
         path,
         context_length,
         peer,
+        id,
         body: _,
         connection,
         write_timeout: _,
         guards: _,
     } = exchange;
-    let meta =
-        RequestMeta { path: path.clone(), context_length: *context_length, peer: peer.clone() };
+    let (path, peer, id) = (path.clone(), peer.clone(), id.clone());
+    let meta = RequestMeta { path, context_length: *context_length, peer, id };
     let mut text = String::with_capacity(256);
     let mut write = |name: &str, value: &[u8]| {
         text.extend([name, "="].into_iter().chain(percent_encode(value, ESCAPED)).chain([" "]));
@@ -98,8 +99,9 @@ pub fn decode_request(exchange: &mut Exchange) -> Result<()> {
         }
     }
     exchange.connection.set_http2_limit(http2_limit);
-    let RequestMeta { path, context_length, peer } = meta;
-    (exchange.path, exchange.context_length, exchange.peer) = (path, context_length, peer);
+    let RequestMeta { path, context_length, peer, id } = meta;
+    (exchange.path, exchange.context_length) = (path, context_length);
+    (exchange.peer, exchange.id) = (peer, id);
     Ok(())
 }
 

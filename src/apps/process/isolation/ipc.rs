@@ -25,7 +25,7 @@ use crate::apps::blocking::ExecutorStats;
 use crate::apps::{AppSpec, Handlers};
 use crate::config::Document;
 use crate::executor::Running;
-use crate::telemetry::LogEvent;
+use crate::telemetry::Report;
 
 /// How often the child reports.
 pub const REPORT_INTERVAL: Duration = Duration::from_millis(200);
@@ -46,7 +46,7 @@ pub enum ChildMessage {
     /// An encoded `SessionOp`. Answered with a `Result<(), ErrorParts>`, and what the store gave.
     Session { number: u32, id: String },
     /// Not answered.
-    Log(LogEvent),
+    Log(Report),
 }
 
 /// What a version of an app is made from. Every start of its child gets the same.

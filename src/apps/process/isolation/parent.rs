@@ -420,8 +420,8 @@ impl ChildState {
                         Err(error) => child.send(&Err::<(), _>(ErrorParts::from(error)), None),
                     }
                 }
-                ChildMessage::Log(event) => {
-                    telemetry::write_log(event);
+                ChildMessage::Log(report) => {
+                    telemetry::write_report(report);
                     Ok(())
                 }
             };

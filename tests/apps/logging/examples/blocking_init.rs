@@ -1,0 +1,1 @@
+quaycat::export_app!(|| logging::app(logging::init));

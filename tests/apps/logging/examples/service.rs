@@ -1,0 +1,1 @@
+quaycat::export_service!(logging::service);
