@@ -49,7 +49,7 @@ impl Handlers {
         let spec = &context.spec;
         let failed = |error: crate::Error| io::Error::other(error.to_string());
         let factory = match self {
-            Self::Builtin(builtin) => builtin.factory(),
+            Self::Builtin(builtin) => builtin.factory(&shared.connector_urls),
             Self::Embedded(factory) => factory.clone(),
             Self::Native(file) => {
                 let library = native::load(file.as_ref(), &environment, spec)?;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::AsyncConfig;
 use super::blocking::{ExecutorStats, Executors};
+use super::builtin::welcome::ConnectorUrls;
 use super::files::{FileService, FilesAfter, FilesConfig, PublicFolder};
 use super::scratch::Scratch;
 use crate::api::{Environment, PublicFiles, SessionStore};
@@ -289,6 +290,7 @@ pub struct SharedConfig {
     pub child: ChildConfig,
     /// The names in the conf's `${NAME}` references.
     pub conf_variables: Vec<String>,
+    pub connector_urls: ConnectorUrls,
 }
 
 /// The same, in the form that goes to an isolated app's process.

@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod durations;
 mod governor;
 mod kinds;
 mod options;
@@ -25,12 +26,13 @@ mod pool;
 mod stats;
 mod task;
 
+pub(crate) use durations::Histogram;
 pub use kinds::Kinds;
 pub use options::{Defaults, Options, Queue, SettingsError};
 pub use policy::{Admission, Claim, Kind, Load, Policy, Settings};
 pub(crate) use pool::three_quarters;
 pub use pool::{Builder, Executor};
-pub(crate) use stats::Histogram;
+pub(crate) use stats::WaitRecorder;
 pub use stats::{QueueWait, Report, Running, Stats, Stopped};
 pub(crate) use task::{Class, Scheduler, Source, Tier};
 pub use task::{Outcome, Rejection, Task, Ticket};

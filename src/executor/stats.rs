@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::durations::{DECADES, Durations, Histogram, STEPS, bucket_of};
+
 /// An executor's figures, all from one instant.
 ///
 /// A task is active from the moment there is a thread for it, even one that is still waking up.
@@ -63,12 +65,14 @@ impl fmt::Display for Stats {
 
 /// A histogram of waits. It serializes as `bounds_seconds`, `counts` and `sum_seconds`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "Histogram", from = "Histogram")]
+#[serde(into = "SerializedWait", from = "SerializedWait")]
 pub struct QueueWait {
     /// The waits in each bucket, not cumulative. The last bucket has no upper bound.
     pub counts: [u64; Self::BOUNDS.len() + 1],
     /// All the waits together.
     pub sum: Duration,
+    /// The same waits, for percentiles.
+    pub(crate) fine: Durations,
 }
 
 impl QueueWait {
@@ -84,34 +88,56 @@ impl QueueWait {
         Duration::from_millis(2500),
         Duration::from_secs(10),
     ];
+}
 
-    pub(crate) fn record(&mut self, wait: Duration) {
-        let bucket = Self::BOUNDS.iter().take_while(|bound| wait > **bound).count();
-        self.counts[bucket] += 1;
-        self.sum = self.sum.saturating_add(wait);
+/// Where waits are counted as tasks start.
+#[derive(Default)]
+pub(crate) struct WaitRecorder {
+    counts: Box<[[u64; STEPS]; DECADES]>,
+    nanos: u128,
+}
+
+impl WaitRecorder {
+    pub fn record(&mut self, wait: Duration) {
+        let nanos = wait.as_nanos() as u64;
+        let (decade, step) = bucket_of(nanos);
+        self.counts[decade][step] += 1;
+        self.nanos += u128::from(nanos);
+    }
+
+    pub fn read(&self) -> QueueWait {
+        let sum = Duration::from_secs_f64(self.nanos as f64 / 1e9);
+        let fine = Durations::new(self.counts.as_flattened().iter().copied().enumerate(), sum);
+        let counts = fine.coarse(&QueueWait::BOUNDS).counts.try_into().unwrap_or_default();
+        QueueWait { counts, sum, fine }
     }
 }
 
-/// A histogram of durations, as `/status` shows it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Histogram {
-    pub bounds_seconds: Vec<f64>,
-    /// Not cumulative. The last bucket has no upper bound.
-    pub counts: Vec<u64>,
-    pub sum_seconds: f64,
+#[derive(Serialize, Deserialize)]
+struct SerializedWait {
+    #[serde(flatten)]
+    histogram: Histogram,
+    #[serde(default, skip_serializing_if = "Durations::is_empty")]
+    fine: Durations,
 }
 
 impl From<QueueWait> for Histogram {
-    fn from(QueueWait { counts, sum }: QueueWait) -> Self {
+    fn from(QueueWait { counts, sum, .. }: QueueWait) -> Self {
         let bounds_seconds = QueueWait::BOUNDS.iter().map(Duration::as_secs_f64).collect();
         Self { bounds_seconds, counts: counts.into(), sum_seconds: sum.as_secs_f64() }
     }
 }
 
-impl From<Histogram> for QueueWait {
-    fn from(Histogram { counts, sum_seconds, .. }: Histogram) -> Self {
-        let sum = Duration::try_from_secs_f64(sum_seconds).unwrap_or_default();
-        Self { counts: counts.try_into().unwrap_or_default(), sum }
+impl From<QueueWait> for SerializedWait {
+    fn from(mut wait: QueueWait) -> Self {
+        Self { fine: std::mem::take(&mut wait.fine), histogram: wait.into() }
+    }
+}
+
+impl From<SerializedWait> for QueueWait {
+    fn from(SerializedWait { histogram, fine }: SerializedWait) -> Self {
+        let sum = Duration::try_from_secs_f64(histogram.sum_seconds).unwrap_or_default();
+        Self { counts: histogram.counts.try_into().unwrap_or_default(), sum, fine }
     }
 }
 

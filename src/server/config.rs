@@ -188,6 +188,7 @@ impl ServerConfig {
             max_body_size,
             child,
             conf_variables: self.variables.clone(),
+            connector_urls: Default::default(),
         }
     }
 

@@ -30,6 +30,21 @@ pub(super) struct Endpoint {
     pub max_connections: usize,
 }
 
+impl Endpoint {
+    pub fn url(&self) -> String {
+        match &self.address {
+            Address::Tcp(address) if self.is_tls => format!("https://{address}"),
+            Address::Tcp(address) => format!("http://{address}"),
+            unix => unix.to_string(),
+        }
+    }
+
+    /// How a client on this machine reaches it.
+    pub fn local_url(&self) -> String {
+        self.url().replace("/0.0.0.0:", "/127.0.0.1:").replace("[::]", "[::1]")
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Connectors {
     pub open: Vec<Connector>,

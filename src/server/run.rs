@@ -13,7 +13,6 @@ use super::config::ADMIN;
 use super::connectors::Endpoint;
 use super::state::ServerState;
 use crate::apps::blocking::Dispatcher;
-use crate::connector::Address;
 use crate::deploy::AppState;
 use crate::{sys, telemetry};
 
@@ -107,7 +106,7 @@ fn banner(server: &ServerState) -> String {
     let config = &server.current.load_full().config;
     let endpoints = server.endpoints();
     for endpoint in &endpoints {
-        line(&endpoint.name, &base_url(endpoint));
+        line(&endpoint.name, &endpoint.url());
     }
     for executor in &config.executors {
         let direct =
@@ -138,16 +137,8 @@ fn banner(server: &ServerState) -> String {
                 format!("{}/", apps.first().map(|app| app.name.context_path()).unwrap_or_default())
             }
         };
-        let url = base_url(endpoint).replace("/0.0.0.0:", "/127.0.0.1:").replace("[::]", "[::1]");
+        let url = endpoint.local_url();
         line("try", &format!("wrk -t1 -c64 -d10s {url}{path}"));
     }
     banner
-}
-
-fn base_url(endpoint: &Endpoint) -> String {
-    match &endpoint.address {
-        Address::Tcp(address) if endpoint.is_tls => format!("https://{address}"),
-        Address::Tcp(address) => format!("http://{address}"),
-        unix => unix.to_string(),
-    }
 }

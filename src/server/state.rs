@@ -46,7 +46,9 @@ impl Current {
         budget::set_limit(config.buffer_memory);
         files::set_cache_size(config.file_cache_size as _);
         let filters = Filters::new(&config.filters, previous.map(|previous| &*previous.filters));
-        let shared = Arc::new(config.shared(executors));
+        let connector_urls =
+            previous.map(|it| it.shared.connector_urls.clone()).unwrap_or_default();
+        let shared = Arc::new(SharedConfig { connector_urls, ..config.shared(executors) });
         Self { shared, filters: Arc::new(filters), config: Arc::new(config) }
     }
 
@@ -281,6 +283,9 @@ impl ServerState {
     fn commit_connectors(&self, prepared: connectors::Prepared) {
         let deadline = Instant::now() + self.current.load().config.shutdown_timeout;
         self.connectors.lock().commit(prepared, deadline);
+        let on_tcp = self.endpoints().into_iter().filter(|it| it.address.socket_addr().is_some());
+        let urls = on_tcp.map(|endpoint| (endpoint.name.clone(), endpoint.local_url())).collect();
+        *self.current.load().shared.connector_urls.lock() = urls;
     }
 
     fn log_warnings(&self) {

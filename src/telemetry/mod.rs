@@ -4,8 +4,10 @@
 //! a bounded buffer to a writer thread, and counters belong to one thread each.
 
 mod access_log;
+mod counter;
 mod escape;
 mod exporter;
+mod latency;
 mod levels;
 mod line;
 mod otlp;
@@ -25,7 +27,7 @@ pub use access_log::AccessLogConfig;
 pub use exporter::SPAN_EXPORTER;
 pub use levels::Levels;
 pub use line::ConnectionInfo;
-pub use requests::{AppCounters, RequestStats};
+pub use requests::{Activity, AppCounters, RequestStats};
 pub use requests::{RequestRecord, Telemetry};
 pub use server_log::{
     LogConfig, SERVER_LOG, capture_output, in_log_format, install_log, write_report,

@@ -7,6 +7,7 @@
 //! on memory that no other thread writes. Readers add the shards up. A thread takes a lock only for
 //! its first request to an app, and the shard of a thread that has ended passes to the next new one.
 
+use std::array;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU64;
@@ -21,11 +22,14 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::access_log::{AccessLog, AccessLogEntry};
+use super::counter::Counter;
+use super::latency::{self, LatencyRecorder};
 use super::line::{Completion, ConnectionInfo};
 use super::server_log::LogConfig;
 use super::traces::{RequestSpan, Tracer, TracingConfig};
 use crate::api::{Peer, RequestId};
 use crate::executor::Histogram;
+use crate::executor::durations::Durations;
 
 /// The label of requests that reached no app.
 pub const NO_APP: &str = "(none)";
@@ -75,6 +79,14 @@ impl Telemetry {
     pub fn stats(&self) -> RequestStats {
         let apps = self.apps.lock();
         RequestStats::of(&Vec::from_iter(apps.values().map(Arc::as_ref).chain([&self.no_app])))
+    }
+
+    /// What each app, and [`NO_APP`], has done since the last call, so there can be only one caller.
+    /// Idle apps are left out, and cost little.
+    pub fn take_activity(&self) -> Vec<(String, Activity)> {
+        let apps = self.apps.lock();
+        let all = apps.iter().map(|(name, app)| (&**name, &**app)).chain([(NO_APP, &self.no_app)]);
+        all.filter_map(|(name, app)| app.take_activity().map(|it| (name.into(), it))).collect()
     }
 
     /// Starts the record of a request. It keeps no reference into `head`. With tracing on, it gives
@@ -197,31 +209,30 @@ impl RequestRecord {
 
     /// How long the request took. The first call fixes that.
     pub fn stop_clock(&mut self) -> Duration {
+        Duration::from_nanos(self.nanoseconds())
+    }
+
+    fn nanoseconds(&mut self) -> u64 {
         let elapsed = || NonZeroU64::MIN.saturating_add(self.started.elapsed().as_nanos() as u64);
-        Duration::from_nanos(self.nanoseconds.get_or_insert_with(elapsed).get())
+        self.nanoseconds.get_or_insert_with(elapsed).get()
     }
 }
 
 impl Drop for RequestRecord {
     fn drop(&mut self) {
         let Self { status, bytes, completed, .. } = *self;
-        let duration = self.stop_clock();
+        let nanoseconds = self.nanoseconds();
         if let Some(entry) = self.entry.take() {
+            let duration = Duration::from_nanos(nanoseconds);
             entry.finish(&Completion { status, bytes, completed, duration });
         }
         if let Some(span) = &mut self.span {
             span.finish(status);
         }
-        self.shard.count_request(status, duration);
+        self.shard.count_request(status, nanoseconds);
         self.shard.leave();
     }
 }
-
-const BOUNDS_IN_MICROS: [u64; 18] = [
-    100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
-    1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000, 60_000_000,
-];
-const BUCKETS: usize = BOUNDS_IN_MICROS.len() + 1;
 
 /// How requests end: with a status of each class, where one above 599 is 5xx, or with no reply.
 const STATUS_CLASSES: [&str; 6] = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
@@ -238,7 +249,8 @@ pub struct RequestStats {
     /// Bytes of reply bodies, counted as they are sent.
     pub bytes_sent: u64,
     /// How long finished requests took.
-    pub(crate) latency: Histogram,
+    #[serde(serialize_with = "latency::serialize")]
+    latency: Durations,
 }
 
 impl Default for RequestStats {
@@ -248,25 +260,45 @@ impl Default for RequestStats {
 }
 
 impl RequestStats {
+    pub(crate) fn latency_histogram(&self) -> Histogram {
+        latency::histogram(&self.latency)
+    }
+
     /// The sum over `apps`.
     pub(super) fn of(apps: &[&AppCounters]) -> Self {
         let shards: Vec<_> = apps.iter().flat_map(|app| app.shards.lock().clone()).collect();
         let sum = |counter: &dyn Fn(&Shard) -> &Counter| -> u64 {
             shards.iter().map(|shard| counter(shard).get()).sum()
         };
-        let counts: Vec<u64> = (0..BUCKETS).map(|i| sum(&|shard| &shard.latency[i])).collect();
+        let latency = LatencyRecorder::read(shards.iter().map(|shard| &shard.latency));
         let classes = STATUS_CLASSES.into_iter().enumerate();
         Self {
-            total: counts.iter().sum(),
+            total: latency.count(),
             by_status: classes.map(|(i, name)| (name, sum(&|shard| &shard.classes[i]))).collect(),
             in_flight: sum(&|shard| &shard.in_flight),
             bytes_sent: sum(&|shard| &shard.bytes_sent),
-            latency: Histogram {
-                bounds_seconds: BOUNDS_IN_MICROS.map(|micros| micros as f64 / 1e6).into(),
-                counts,
-                sum_seconds: sum(&|shard| &shard.latency_micros) as f64 / 1e6,
-            },
+            latency,
         }
+    }
+}
+
+/// The requests that ended in some time, and those in flight at its end.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// How many ended with `1xx` to `5xx`, and then how many were abandoned.
+    pub by_status: [u64; STATUS_CLASSES.len()],
+    /// How long they took.
+    pub(crate) latency: Durations,
+    /// Requests begun and not finished.
+    pub in_flight: u64,
+}
+
+impl Activity {
+    /// Counts in another app's.
+    pub fn add(&mut self, other: &Self) {
+        self.by_status = array::from_fn(|i| self.by_status[i] + other.by_status[i]);
+        self.latency.add(&other.latency);
+        self.in_flight += other.in_flight;
     }
 }
 
@@ -275,6 +307,8 @@ impl RequestStats {
 pub struct AppCounters {
     id: u64,
     shards: Mutex<Vec<Arc<Shard>>>,
+    /// The counts by status and the latencies at the last `take_activity`.
+    taken: Mutex<([u64; STATUS_CLASSES.len()], Durations)>,
 }
 
 /// A thread's handle to its shard. The `Rc` keeps it on that thread, and is cloned without atomics.
@@ -288,7 +322,11 @@ thread_local! {
 impl Default for AppCounters {
     fn default() -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), shards: Mutex::default() }
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            shards: Mutex::default(),
+            taken: Mutex::default(),
+        }
     }
 }
 
@@ -303,6 +341,20 @@ impl AppCounters {
         });
         shard.in_flight.add(1);
         shard
+    }
+
+    fn take_activity(&self) -> Option<Activity> {
+        let (shards, mut taken) = (self.shards.lock().clone(), self.taken.lock());
+        let in_flight = shards.iter().map(|shard| shard.in_flight.get()).sum();
+        let ended = array::from_fn(|i| shards.iter().map(|shard| shard.classes[i].get()).sum());
+        if ended == taken.0 && in_flight == 0 {
+            return None;
+        }
+        let latency = LatencyRecorder::read(shards.iter().map(|shard| &shard.latency));
+        let by_status = array::from_fn(|i| ended[i] - taken.0[i]);
+        let activity = Activity { by_status, latency: latency.since(&taken.1), in_flight };
+        *taken = (ended, latency);
+        Some(activity)
     }
 
     #[cold]
@@ -328,43 +380,23 @@ impl AppCounters {
 pub(super) struct Shard {
     in_flight: Counter,
     bytes_sent: Counter,
-    /// Nanoseconds would overflow within weeks on a server that holds many streams open.
-    latency_micros: Counter,
     classes: [Counter; STATUS_CLASSES.len()],
-    latency: [Counter; BUCKETS],
+    latency: LatencyRecorder,
 }
 
 impl Shard {
     pub(super) fn leave(&self) {
-        self.in_flight.0.store(self.in_flight.get() - 1, Relaxed);
+        self.in_flight.subtract(1);
     }
 
     pub(super) fn count_bytes(&self, bytes: u64) {
         self.bytes_sent.add(bytes);
     }
 
-    pub(super) fn count_request(&self, status: Option<StatusCode>, duration: Duration) {
+    pub(super) fn count_request(&self, status: Option<StatusCode>, nanoseconds: u64) {
         let class = status.map_or(5, |status| usize::from(status.as_u16() / 100).min(5) - 1);
         self.classes[class].add(1);
-        let micros =
-            duration.as_secs() * 1_000_000 + u64::from((duration.subsec_nanos() + 500) / 1000);
-        let bucket = BOUNDS_IN_MICROS.iter().take_while(|bound| micros > **bound).count();
-        self.latency[bucket].add(1);
-        self.latency_micros.add(micros);
-    }
-}
-
-/// A number with one writer.
-#[derive(Debug, Default)]
-struct Counter(AtomicU64);
-
-impl Counter {
-    fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    fn add(&self, amount: u64) {
-        self.0.store(self.get().wrapping_add(amount), Relaxed);
+        self.latency.record(nanoseconds);
     }
 }
 
@@ -373,16 +405,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bound_belongs_to_its_own_bucket() {
-        for (bucket, bound) in BOUNDS_IN_MICROS.map(Duration::from_micros).into_iter().enumerate() {
-            let counters = AppCounters::default();
-            let just_over = bound + Duration::from_micros(1);
-            counters.enter().count_request(None, bound);
-            counters.enter().count_request(None, just_over);
-            let latency = RequestStats::of(&[&counters]).latency;
-            assert_eq!(latency.counts[bucket..][..2], [1, 1]);
-            assert_eq!(Duration::from_secs_f64(latency.sum_seconds), bound + just_over);
-        }
+    fn a_shard_is_small_until_it_has_counted() {
+        assert_eq!(size_of::<Shard>(), 256);
     }
 
     #[test]

@@ -2,39 +2,106 @@
 
 use std::process::Command;
 
-use crate::fixtures::{PASSWORD, command, with_user};
-use crate::support::{Gate, Site, run};
+use crate::fixtures::{PASSWORD, command, history, with_user};
+use crate::support::{Client, Gate, Held, Server, Site, eventually, run};
+
+const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/admin");
+const DESKTOP: &str = "1400";
+const PHONE: &str = "360";
+
+/// The page's HTML, once each of the JavaScript `conditions` has held in turn.
+#[track_caller]
+fn page(server: &Server, width: &str, conditions: &[&str]) -> String {
+    let url = format!("http://ops:{PASSWORD}@{}/", server.address("admin"));
+    let mut node = Command::new("node");
+    node.arg(format!("{TESTS}/browser.mjs")).args([&url, width, "page.png"]).args(conditions);
+    let page = run(node.current_dir(server.site.path("")));
+    for absent in ["NaN", "undefined", "Infinity"] {
+        assert!(!page.contains(absent), "{absent} in {page}");
+    }
+    page
+}
+
+/// The condition that the element with this id has some text.
+fn says(id: &str, text: &str) -> String {
+    format!("document.getElementById('{id}').textContent.includes({text:?})")
+}
+
+fn hold(server: &Server, app: &str) -> (Client, Held) {
+    let (gate, mut client) = (Gate::default(), server.connect());
+    client.request(&format!("GET {}", gate.on(&format!("/{app}/hold"))), &[]);
+    (client, gate.arrival())
+}
 
 #[test]
 fn the_page_draws_the_figures_and_shows_markup_as_text() {
     let site = Site::new(&with_user(""));
     site.write("webapps/<img src=x>/app.toml", "'<marquee>' = 1").add_probe("probe");
     let server = site.start();
-    let (gate, mut client) = (Gate::default(), server.connect());
-    client.request(&format!("GET {}", gate.on("/probe/hold")), &[]);
-    let _held = gate.arrival();
+    let _held = hold(&server, "probe");
     assert!(command(&server, "stop?path=/probe").starts_with("OK - "));
-
     assert!(server.reload(&with_user("")));
 
-    let mut chromium = Command::new("timeout");
-    chromium.args(["120", "chromium", "--headless", "--disable-gpu", "--disable-quic"]);
-    chromium.args(["--no-first-run", "--disable-background-networking", "--disable-sync"]);
-    chromium.args(["--disable-component-update", "--virtual-time-budget=2500", "--dump-dom"]);
-    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", site.path("chromium").display()));
-    let page = run(chromium.arg(format!("http://ops:{PASSWORD}@{}/", server.address("admin"))));
-
+    let conditions = [&says("draining", "probe"), "document.querySelector('.trace.teal')"];
+    let page = page(&server, DESKTOP, &conditions);
     assert_eq!(page.matches("<figure").count(), 6, "{page}");
     let events = ["probe: GET /probe/hold<", "Reloaded only in part at"];
-    let figures = [">live<", "trace teal", "/&lt;img src=x&gt;", "&lt;marquee&gt;"];
+    let figures = [">live<", "/&lt;img src=x&gt; did not start", "&lt;marquee&gt;"];
     for shown in figures.iter().chain(&events) {
         assert!(page.contains(shown), "no {shown} in {page}");
     }
     assert!(page.contains(r#"id="draining-card" class="card">"#), "{page}");
-    let (_, draining) = page.split_once(r#"<table id="draining">"#).unwrap();
-    assert!(draining.split("</table>").next().unwrap().contains(">probe<"), "{draining}");
-    for absent in ["<img src=\"x\"", "<marquee", "NaN", "undefined"] {
-        assert!(!page.contains(absent), "{absent} in {page}");
+    assert!(!page.contains("<img src=\"x\"") && !page.contains("<marquee"), "{page}");
+}
+
+#[test]
+fn a_page_opened_after_trouble_shows_it() {
+    let server = Server::with_probe(&with_user("[executor.default]\nmax_threads = 1\nqueue = 0"));
+    let held = hold(&server, "probe");
+    assert_eq!(server.get("/probe/hello").status, 503);
+    drop(held);
+    eventually("it is over", || {
+        let points = history(&server, "");
+        points.iter().rev().skip(2).any(|point| point["rejected"].as_f64() > Some(0.0))
+    });
+    page(
+        &server,
+        DESKTOP,
+        &[&says("findings", "There was trouble"), &says("findings", "got a 5xx")],
+    );
+}
+
+#[test]
+fn a_phone_has_trouble_first_and_no_figure_cut() {
+    let (site, long) = (Site::new(&with_user("")), "long".repeat(30));
+    site.write(&format!("webapps/{long}/app.toml"), "mistake = 1").add_async_probe("tasks");
+    let server = site.start();
+    let _held = hold(&server, "tasks");
+    let is_on_first_screen = "findings.getBoundingClientRect().top < 300";
+    let all_fits = "[...document.querySelectorAll('html, .scroll, .card')]
+        .every((part) => part.scrollWidth <= part.clientWidth)";
+    let (failed, in_flight) = (says("findings", "did not start"), "1 in flight on async:tasks");
+    let conditions = [&failed, &says("running", in_flight), is_on_first_screen, all_fits];
+    let page = page(&server, PHONE, &conditions);
+    for cell in [r#""Kind">async<"#, r#""Runs on">async:tasks<"#, r#""In flight">1<"#] {
+        assert!(page.contains(cell), "no {cell} in {page}");
     }
+}
+
+#[test]
+fn a_table_is_marked_for_as_long_as_a_selection_holds_it() {
+    let server = Server::start(&with_user(""));
+    let select = "getSelection().selectAllChildren(apps.querySelector('b')), true";
+    let is_marked = "getComputedStyle(apps, '::before').content.includes('Not updated')";
+    let clear = "getSelection().toString() === '/bench' && (getSelection().empty(), true)";
+    let (shown, is_unmarked) = (says("apps", "/bench"), format!("!{is_marked}"));
+    page(&server, DESKTOP, &[&shown, select, is_marked, clear, &is_unmarked]);
+}
+
+#[test]
+fn a_handler_that_blocks_an_io_thread_is_named() {
+    let server = Server::with_probe(&with_user("[executor.default]\ndispatcher = 'direct'"));
+    let _held = hold(&server, "probe");
+    let (blocks, app) = (says("findings", "block an I/O thread"), says("findings", "/probe"));
+    page(&server, DESKTOP, &[&blocks, &app, &says("running", "1 in flight on I/O threads")]);
 }

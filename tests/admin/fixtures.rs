@@ -3,6 +3,7 @@
 use std::io::{Cursor, Write};
 use std::sync::LazyLock;
 
+use serde_json::Value;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use crate::support::{Client, Reply, Server, Site, basic, hash_password};
@@ -33,6 +34,14 @@ pub fn command(server: &Server, command: &str) -> String {
     let reply = ask(server, &format!("GET /manager/text/{command}"), &[&OPS]);
     assert_eq!(reply.status, 200, "{}", reply.text());
     reply.text()
+}
+
+/// The points of `/history`, oldest first.
+#[track_caller]
+pub fn history(server: &Server, query: &str) -> Vec<Value> {
+    let reply = ask(server, &format!("GET /history?{query}"), &[&OPS]);
+    let mut history: Value = serde_json::from_slice(&reply.body).unwrap();
+    serde_json::from_value(history["points"].take()).unwrap()
 }
 
 /// A server with a static app at `/shop`.

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::net::TcpListener;
 use std::process::Command;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::fixtures::{OPS, ask, command, connect, with_shop, with_user};
+use crate::fixtures::{OPS, ask, command, connect, history, with_shop, with_user};
 use crate::support::{Gate, Server, Signal, Site, basic, eventually, run};
 
 #[track_caller]
@@ -55,6 +56,48 @@ fn requests_sessions_and_the_process_are_counted() {
             r#"quaycat_sessions{app="probe"} 2"#,
         ],
     );
+}
+
+#[test]
+fn percentiles_are_within_five_percent_of_what_a_client_sees() {
+    let server = Server::start(&with_user(""));
+    let started = Instant::now();
+    assert_eq!(server.get("/bench/sleep?ms=110").status, 200);
+    server.await_status("/apps/bench/requests/total", 1);
+    let true_range = 0.110 * 0.95..started.elapsed().as_secs_f64() * 1.05;
+
+    let latency = server.status()["apps"]["bench"]["requests"]["latency"].take();
+    let seconds = latency["sum_seconds"].as_f64().unwrap();
+    let recorded = || {
+        let points = history(&server, "executor=default");
+        points.iter().find_map(|point| point["latency_p99"].as_f64())
+    };
+    eventually("it is in the history", || recorded().is_some());
+    for percentile in [latency["p50_seconds"].as_f64().unwrap(), recorded().unwrap()] {
+        assert!(true_range.contains(&percentile), "{percentile} is not in {true_range:?}");
+        assert!((percentile / seconds - 1.0).abs() < 0.05, "{percentile} for {seconds}");
+    }
+}
+
+#[test]
+fn the_history_has_an_isolated_apps_waits_and_outlasts_a_removed_app() {
+    let site = Site::new(&with_user("[app.probe]\nisolation = 'process'"));
+    let server = site.add_probe("probe").write("webapps/shop/public/index.html", "").start();
+    let has = |query: &str, figure: &str| {
+        history(&server, query).iter().any(|point| point[figure].as_f64() > Some(0.0))
+    };
+    (0..20).for_each(|_| assert_eq!(server.get("/shop/").status, 200));
+    server.get("/probe/hello");
+    eventually("the wait is known", || has("executor=default/probe", "queue_wait_p99"));
+    eventually("its request is", || has("executor=default/probe", "served"));
+
+    let since = format!("since={}", history(&server, "").last().unwrap()["time"]);
+    assert!(command(&server, "undeploy?path=/shop").starts_with("OK - "));
+    server.get("/bench/hello");
+    eventually("a later request counts", || has(&since, "served"));
+    assert!(!has("executor=unknown", "threads") && !has("since=1e9", "threads"));
+    assert_eq!(ask(&server, "GET /history?since=noon", &[&OPS]).status, 400);
+    assert_eq!(ask(&server, "GET /history", &[]).status, 401);
 }
 
 #[test]

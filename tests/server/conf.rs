@@ -36,7 +36,10 @@ fn the_shipped_conf_starts_without_a_warning() {
 fn with_no_conf_file_it_serves_its_default_on_every_thread() {
     let site = Site::new("");
     let server = site.start_command(site.quaycat().args(FREE_PORTS));
-    assert!(server.get("/").text().contains("Quaycat is running"));
+    let welcome = server.get("/").text();
+    for shown in [&server.url("/bench/sleep"), &format!("http://{}/", server.address("admin"))] {
+        assert!(welcome.contains(shown), "no {shown} in {welcome}");
+    }
     assert_eq!(server.get("/bench/cpu?rounds=1").text(), "1082269761");
     assert_eq!(server.status()["executors"]["default"]["kind"], "tomcat");
     let mut clients: Vec<_> = (0..200).map(|_| server.connect()).collect();

@@ -17,7 +17,7 @@ use super::call::{Call, CallContext};
 use super::request_body::RequestStream;
 use crate::api::Error;
 use crate::api::abi::AsyncApp;
-use crate::executor::{self, Settings, Stats, three_quarters};
+use crate::executor::{self, Settings, Stats, WaitRecorder, three_quarters};
 
 /// Says which share a request counts against. It is an index.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +62,7 @@ pub(super) struct Queue {
     is_task_coming: bool,
     is_closed: bool,
     totals: Stats,
+    waits: WaitRecorder,
 }
 
 impl Queue {
@@ -109,7 +110,7 @@ impl Queue {
         let lane = self.next_lane()?;
         let request = self.waiting[lane as usize].pop_front()?;
         self.in_flight[lane as usize] += 1;
-        self.totals.queue_wait.record(request.since.elapsed());
+        self.waits.record(request.since.elapsed());
         let key = self.taken.insert(request.call.clone());
         Some((request, Slot { lane, key }))
     }
@@ -156,7 +157,8 @@ impl Queue {
     /// All but the figures of threads.
     pub fn stats(&self) -> Stats {
         let queued = self.waiting.iter().map(VecDeque::len).sum();
-        Stats { queued, submitted_count: queued + self.taken.len(), ..self.totals.clone() }
+        let (submitted_count, queue_wait) = (queued + self.taken.len(), self.waits.read());
+        Stats { queued, submitted_count, queue_wait, ..self.totals.clone() }
     }
 
     fn count(&self, lane: Lane) -> usize {

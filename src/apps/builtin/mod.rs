@@ -1,10 +1,11 @@
 //! The apps compiled into the server.
 
 pub mod async_workload;
+pub mod welcome;
 pub mod workload;
 
+use self::welcome::ConnectorUrls;
 use super::AppFactory;
-use crate::api::{App, reply};
 
 /// An app that `builtin = "NAME"` selects.
 #[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -25,13 +26,14 @@ impl Builtin {
         }
     }
 
-    pub fn factory(self) -> AppFactory {
+    pub fn factory(self, urls: &ConnectorUrls) -> AppFactory {
         match self {
             Self::Workload => AppFactory::blocking(workload::app),
             Self::AsyncWorkload => AppFactory::service(async_workload::app),
-            Self::Welcome => AppFactory::blocking(|| {
-                App::new().get("/", |_| Ok(reply::html(include_str!("welcome.html"))))
-            }),
+            Self::Welcome => {
+                let urls = urls.clone();
+                AppFactory::blocking(move || welcome::app(urls.clone()))
+            }
         }
     }
 }

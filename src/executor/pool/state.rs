@@ -14,7 +14,7 @@ use super::shares::Shares;
 use super::workers::{Activity, Timestamp, WorkerId, Workers};
 use crate::executor::governor::Limit;
 use crate::executor::{
-    Admission, Claim, Class, Load, Outcome, Policy, Rejection, Settings, Stats, Task,
+    Admission, Claim, Class, Load, Outcome, Policy, Rejection, Settings, Stats, Task, WaitRecorder,
 };
 
 /// An accepted task that will not run. The caller must finish it, after unlocking.
@@ -48,6 +48,7 @@ pub(super) struct PoolState {
     running: usize,
     /// Only the totals are kept up to date here. No policy reads them.
     totals: Stats,
+    waits: WaitRecorder,
     /// When the manager will next look for expired tasks. Never after a queued task's deadline,
     /// unless the manager is being woken.
     pub expiry_check: Option<Instant>,
@@ -80,6 +81,7 @@ impl PoolState {
             extra_threads: 0,
             running: 0,
             totals: Stats::default(),
+            waits: WaitRecorder::default(),
             expiry_check: None,
             wake_manager: false,
             is_contended: false,
@@ -167,6 +169,7 @@ impl PoolState {
             min_threads: self.settings.min_threads,
             max_threads: self.settings.max_threads,
             low_on_threads,
+            queue_wait: self.waits.read(),
             ..self.totals.clone()
         }
     }
@@ -344,7 +347,7 @@ impl PoolState {
             && let Some(entry) = self.backlog.pop()
         {
             self.running += 1;
-            self.totals.queue_wait.record(self.now - entry.admitted);
+            self.waits.record(self.now - entry.admitted);
             let (task, since) = (entry.task.clone(), self.now);
             self.workers.set(worker, Activity::Running { task, since });
             return Step::Run(entry);

@@ -110,7 +110,7 @@ fn requests(page: &mut Page, status: &Status) {
         .each("app", apps().map(|(app, stats)| (app, stats.bytes_sent)));
     page.begin("quaycat_request_duration_seconds", "histogram", "Time from head to last byte.");
     for (app, stats) in apps() {
-        page.histogram(("app", app), &stats.latency);
+        page.histogram(("app", app), &stats.latency_histogram());
     }
 }
 

@@ -4,6 +4,8 @@
 //! permits than threads, so status and health requests always find a thread.
 
 mod access;
+mod dashboard;
+mod history;
 mod manager;
 mod metrics;
 mod status;
@@ -16,6 +18,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::access::{Access, AdminAuth};
+use self::history::History;
 use self::manager::Manager;
 use self::status::{SessionCounter, Status, is_serving};
 use super::config::ADMIN;
@@ -33,20 +36,6 @@ const MAX_PASSWORD_CHECKS: usize = 32;
 const THREADS: usize = MAX_COMMANDS + MAX_PASSWORD_CHECKS + 32;
 const MAX_UPLOAD_BYTES: u64 = 1 << 30;
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-
-/// Fixed text: all that the page shows comes from `/status`.
-const DASHBOARD_FILES: [(&str, &str, &str); 8] = [
-    ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
-    ("/dashboard/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
-    ("/dashboard/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
-    ("/dashboard/main.js", SCRIPT, include_str!("dashboard/main.js")),
-    ("/dashboard/figures.js", SCRIPT, include_str!("dashboard/figures.js")),
-    ("/dashboard/plot.js", SCRIPT, include_str!("dashboard/plot.js")),
-    ("/dashboard/tables.js", SCRIPT, include_str!("dashboard/tables.js")),
-    ("/dashboard/text.js", SCRIPT, include_str!("dashboard/text.js")),
-];
-
 /// Starts what the admin connector needs.
 pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, WebApp)> {
     let options =
@@ -59,6 +48,7 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
         auth: AdminAuth::new(MAX_PASSWORD_CHECKS),
         commands: Semaphore::new(MAX_COMMANDS),
         session_counter: Arc::new(SessionCounter::new(executor.clone())),
+        history: History::start(server)?,
         manager: Manager::default(),
     });
     let executors = Executors::only(executor);
@@ -84,6 +74,7 @@ struct Admin {
     auth: AdminAuth,
     commands: Semaphore,
     session_counter: Arc<SessionCounter>,
+    history: History,
     manager: Manager,
 }
 
@@ -94,7 +85,7 @@ impl Admin {
             move |request: &mut Request| handler(&admin, request)
         };
         let (mut app, admin) = (App::new(), self.clone());
-        for (path, media_type, text) in DASHBOARD_FILES {
+        for &(path, media_type, text) in dashboard::FILES {
             app = app.get(path, move |_| reply::text(text).with_header("content-type", media_type));
         }
         app.filter("/*", move |request, next| {
@@ -105,6 +96,7 @@ impl Admin {
         .get("/health/ready", bind(Self::readiness))
         .get("/health/live", |_| reply::json(&json!({ "status": "UP" })))
         .get("/status", bind(Self::status))
+        .get("/history", bind(|it, request| it.history.answer(request)))
         .get("/metrics", bind(Self::metrics))
         .post("/reload", bind(Self::reload))
         .servlet("/manager/text/*", bind(|it, request| it.manager.answer(request, &*it.server()?)))

@@ -62,6 +62,8 @@ pub(super) struct ConnectorStatus {
 pub(super) struct AppStats {
     #[serde(flatten)]
     pub status: AppStatus,
+    /// Its entry in `executors`.
+    runs_on: Option<String>,
     /// `None` while the store does not answer.
     pub sessions: Option<usize>,
     requests: RequestStats,
@@ -70,6 +72,8 @@ pub(super) struct AppStats {
 #[derive(Serialize)]
 pub(super) struct ProcessStatus {
     pid: u32,
+    /// How many it may use.
+    cores: usize,
     #[serde(flatten)]
     pub usage: ProcessUsage,
     pub descriptors: usize,
@@ -90,15 +94,20 @@ impl Status {
         let (apps, telemetry) = (snapshot.apps.clone(), &server.context.telemetry);
         let names: Vec<String> = apps.iter().map(|app| app.name.to_string()).collect();
         let sessions = counter.counts(&server.sessions, names.clone());
-        let executors = server.executors();
+        let mut executors = server.executors();
+        // Only `/history` needs the hundreds of fine buckets.
+        executors.values_mut().for_each(|it| it.stats.queue_wait.fine = Default::default());
         let requests_by_app = telemetry.stats_by_app();
         let apps = names.into_iter().zip(apps).map(|(name, mut status)| {
             status.error = status.error.map(|error| redact(&error));
             status.source = status.source.map(|path| redact(&path.to_string_lossy()).into());
             let requests = requests_by_app.get(&name).cloned().unwrap_or_default();
-            let app = AppStats { status, sessions: sessions.get(&name).copied(), requests };
+            let runs_on = runs_on(&status, &executors);
+            let app =
+                AppStats { status, runs_on, sessions: sessions.get(&name).copied(), requests };
             (name, app)
         });
+        let apps = apps.collect();
         let connectors = server.endpoints().into_iter().map(|endpoint| {
             let status = ConnectorStatus {
                 address: endpoint.address.to_string(),
@@ -122,7 +131,7 @@ impl Status {
             executors,
             connectors: connectors.collect(),
             io_threads: server.context.io_threads.connections(),
-            apps: apps.collect(),
+            apps,
             draining: snapshot.draining.clone(),
             requests: telemetry.stats(),
             buffer_memory: budget::stats(),
@@ -140,6 +149,7 @@ impl ProcessStatus {
     fn now() -> Option<Self> {
         Some(Self {
             pid: std::process::id(),
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
             usage: ProcessUsage::read("/proc/self".as_ref())?,
             // The listing has a descriptor of its own.
             descriptors: std::fs::read_dir("/proc/self/fd").ok()?.skip(1).count(),
@@ -161,6 +171,16 @@ fn oldest_running(executors: &BTreeMap<String, ExecutorStats>) -> Vec<RunningReq
         age_seconds: running.age.as_secs_f64(),
     });
     oldest.collect()
+}
+
+/// The executor that takes an app's requests, which for an async app is its runtime.
+pub(super) fn runs_on(
+    app: &AppStatus,
+    executors: &BTreeMap<String, ExecutorStats>,
+) -> Option<String> {
+    let runtime = format!("async:{}", app.name);
+    let named = app.executor.clone()?;
+    Some(if executors.contains_key(&runtime) { runtime } else { named })
 }
 
 pub(super) fn is_serving(app: &AppStatus) -> bool {

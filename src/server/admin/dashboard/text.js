@@ -17,6 +17,41 @@ export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
+/** @typedef {(string | {code: string})[]} Words Running text, with names from code in it. */
+
+/** @param {string} name */
+export function code(name) {
+  return { code: name };
+}
+
+/**
+ * A template tag.
+ * @param {TemplateStringsArray} texts
+ * @param {(Words | Words[0])[]} values
+ * @returns {Words}
+ */
+export function words(texts, ...values) {
+  return texts.flatMap((text, i) => [text, values[i] ?? []].flat());
+}
+
+/** @param {Words} parts */
+export function paragraph(parts) {
+  return element("p", "", ...parts.map((part) => (typeof part === "string" ? part : element("code", "", part.code))));
+}
+
+/**
+ * Replaces what a part of the page holds. That would undo a selection that is about to be copied,
+ * so a part that has one stays as it is, and is marked.
+ * @param {string} id
+ * @param {Node[]} children
+ */
+export function refill(id, children) {
+  const [part, selection] = [byId(id), getSelection()];
+  const isSelected = selection?.type === "Range" && selection.containsNode(part, true);
+  part.classList.toggle("selected", isSelected);
+  if (!isSelected) part.replaceChildren(...children);
+}
+
 /** @param {number} value */
 function short(value) {
   return String(Number(value.toPrecision(3)));

@@ -1,0 +1,318 @@
+// Says why one executor's requests are slow, from its figures and its threads' stacks.
+//
+// A crowd at a pool or a lock is only a symptom. The cause is in what the few who got past it do:
+// if they are quick the pool is small, if they are slow the call is, and if there are none it is a
+// deadlock. So each rule looks at those first.
+
+import { addressOf, appsOn, isAsync, mean, nameOf, sum } from "./figures.js";
+import { placesOf, threadsIn } from "./profile.js";
+import { code, count, duration, words } from "./text.js";
+
+/**
+ * @typedef {import("./figures.js").Status} Status
+ * @typedef {import("./figures.js").Point} Point
+ * @typedef {import("./profile.js").Place} Place
+ * @typedef {import("./text.js").Words} Words
+ * @typedef {{colour: string, title: string, detail: Words}} Finding
+ * @typedef {ReturnType<typeof evidenceOf>} Evidence
+ */
+
+/** One request's wait for a reply is slow from this many seconds. */
+const SLOW_CALL = 0.05;
+/** One request's CPU time is heavy from this many seconds. */
+const HEAVY_CPU = 0.005;
+/** A request is stuck from this many seconds. */
+const STUCK = 4;
+/** On average, fewer threads than this are nobody. */
+const NOBODY = 0.5;
+
+/**
+ * Whether there is enough going on for stacks to tell something.
+ * @param {Point[]} recent
+ */
+export function isBusy(recent) {
+  const last = recent.slice(-2);
+  return last.length === 2 && last.every(({ values }) =>
+    values.submitted_count > 0 || values.rejected > 0 || values.requests * values.latency_mean > NOBODY);
+}
+
+/**
+ * @param {Status} status
+ * @param {string} name
+ * @param {Point[]} recent
+ * @param {import("./profile.js").Stack[]} stacks
+ */
+function evidenceOf(status, name, recent, stacks) {
+  const busy = recent.slice(Math.max(recent.findIndex(({ values }) => values.in_flight > 0), 0) + 1);
+  const places = placesOf(stacks.filter(({ executor }) => executor === name));
+  /** @param {string[]} activities */
+  const doing = (...activities) => places.filter(({ activity }) => activities.includes(activity));
+  const running = status.running.filter(({ executor }) => executor === name);
+  const threads = threadsIn(places) - threadsIn(doing("suspended"));
+  // Failures are left out, as they are mostly requests that gave up waiting.
+  const rate = mean(busy, "served") + mean(busy, "client_errors");
+  const medianAge = running[running.length >> 1]?.age_seconds ?? 0;
+  const cores = status.process?.cores ?? 1;
+  return {
+    name, doing, threads, rate, cores,
+    executor: status.executors[name],
+    isAsync: isAsync(status, name),
+    apps: appsOn(status, name),
+    oldest: running.at(0),
+    queued: mean(busy, "queued"),
+    queueWait: mean(busy, "queue_wait_mean"),
+    refused: mean(busy, "rejected") + mean(busy, "expired"),
+    latency: mean(busy, "latency_mean"),
+    inFlight: mean(busy, "in_flight"),
+    hasStalled: recent.length > STUCK && recent.every(({ values }) => values.in_flight > 0 && values.served === 0),
+    /** The cores that are kept busy. More threads than cores only take turns. */
+    coresUsed: Math.min(threadsIn(doing("running")), cores),
+    /**
+     * How long a request spends where this many are, by Little's law. Quick requests to other
+     * routes make that too short, so the age of those that are running sets a floor.
+     * @param {number} present
+     */
+    secondsEach: (present) => Math.max(rate > 0 ? present / rate : 0, (medianAge * present) / (threads || 1)),
+  };
+}
+
+/**
+ * @param {Place} place
+ * @returns {Words}
+ */
+function where({ call, caller }) {
+  if (call && caller) return words`${code(call)}, called from ${code(caller)}`;
+  return call || caller ? [code(call || caller)] : ["code that has no symbols"];
+}
+
+/**
+ * Such as "61 of 63 threads are waiting in `r2d2::Pool::get`, called from `shop::list`."
+ * @param {Place} place
+ * @param {number} threads
+ */
+export function sentenceOn(place, threads) {
+  const round = (/** @type {number} */ value) => count(value < 0.95 ? value : Math.round(value));
+  const is = round(place.threads) === "1" ? "is" : "are";
+  if (place.activity === "suspended") return words`${round(place.threads)} of ${code(place.call)} ${is} awaiting something.`;
+  const state = place.activity === "running" ? "running" : "waiting";
+  const all = `${round(threads)} ${round(threads) === "1" ? "thread" : "threads"}`;
+  return words`${round(place.threads)} of ${all} ${is} ${state} in ${where(place)}.`;
+}
+
+/** @type {(colour: string, title: string, ...sentences: Words[]) => Finding} */
+const finding = (colour, title, ...sentences) => ({ colour, title, detail: sentences.flatMap((it) => [...it, " "]) });
+
+/** @param {Evidence} evidence */
+function oldestRequest({ oldest }) {
+  return oldest ? words`The oldest request, ${code(oldest.request)}, has run for ${duration(oldest.age_seconds)}.` : [];
+}
+
+/** @param {Evidence} evidence */
+function deadlock(evidence) {
+  const { doing, threads, oldest, hasStalled } = evidence;
+  if (threadsIn(doing("running", "reply", "sleep")) >= NOBODY) return null;
+  const [[lock], [pool]] = [doing("lock"), doing("pool")];
+  if (lock && lock.threads > NOBODY && (oldest?.age_seconds ?? 0) >= STUCK) {
+    return finding("red", "A deadlock: threads wait for locks that nobody is going to release", sentenceOn(lock, threads),
+      words`No thread is at work that could release one.`, oldestRequest(evidence),
+      words`Look for two locks that are taken in different orders, or one that is taken twice.`);
+  }
+  if (!pool || !hasStalled) return null;
+  return finding("red", "A deadlock on the pool: all wait for a connection, and nobody is using one", sentenceOn(pool, threads),
+    words`Look for a handler that asks for a second connection while it holds one. A database that is down looks the same.`);
+}
+
+/** @param {Evidence} evidence */
+function hungCall(evidence) {
+  const [call] = evidence.doing("reply", "thread");
+  if (!call || !evidence.hasStalled || (evidence.oldest?.age_seconds ?? 0) < STUCK || evidence.isAsync) return null;
+  return finding("red", "Requests are stuck in a call that does not return", sentenceOn(call, evidence.threads),
+    oldestRequest(evidence), words`Look for a deadlock or a held lock in what it calls, such as the database.`);
+}
+
+/** @param {Evidence} evidence */
+function computing(evidence) {
+  const { doing, threads, coresUsed, cores, executor, rate, secondsEach } = evidence;
+  const each = rate > 0 ? coresUsed / rate : secondsEach(coresUsed);
+  const working = threadsIn(doing("running", "reply", "sleep"));
+  if (coresUsed < NOBODY || threadsIn(doing("running")) < 0.7 * working || each < HEAVY_CPU) return null;
+  const setting = code(evidence.isAsync ? "worker_threads" : "max_threads");
+  const advice = executor.max_threads < cores ? words`There are ${count(cores)} cores, so raise ${setting} to that.`
+    : words`More threads would only take turns on the ${count(cores)} cores: make that code cheaper.`;
+  const others = words`Until then, move it into ${code("run_blocking")}, as it holds up the app's other requests.`;
+  return finding("amber", "A handler is computing, and the CPU is the limit", sentenceOn(doing("running")[0], threads),
+    words`A request takes about ${duration(each)} of CPU.`, advice, evidence.isAsync ? others : []);
+}
+
+/** @param {Evidence} evidence */
+function blockedWorkers({ doing, threads, isAsync }) {
+  const waiting = doing("pool", "lock", "thread", "sleep", "reply");
+  if (!isAsync || threadsIn(waiting) < NOBODY) return null;
+  return finding("amber", "A blocking call holds up the async app's workers", sentenceOn(waiting[0], threads),
+    words`Its other requests wait meanwhile. Move the call into ${code("run_blocking")}, or use an async one.`);
+}
+
+/**
+ * @param {number} each Seconds in the call.
+ * @param {Words} evidence
+ * @param {Words} crowd Who waits behind it, if anyone.
+ */
+function slowCall(each, evidence, crowd) {
+  const advice = words`That is only because the call is slow: speed it up before you enlarge anything.`;
+  return finding("amber", `A slow query or call: it takes about ${duration(each)}`, evidence,
+    ...(crowd.length > 0 ? [crowd, advice] : [words`The time goes in what it calls, so more threads would not help.`]));
+}
+
+/**
+ * @param {Words} crowd
+ * @param {number} size
+ * @param {number} each Seconds for which a connection is held.
+ */
+function smallPool(crowd, size, each) {
+  return finding("amber", "The connection pool is too small for this load", crowd,
+    words`Only about ${count(Math.max(Math.round(size), 1))} at a time have a connection, and they are quick: ${duration(each)} each.`,
+    words`Enlarge the pool, if the database has room. More threads would not help.`);
+}
+
+/** @param {Evidence} evidence */
+function crowding({ doing, threads, secondsEach, isAsync }) {
+  const [gate] = doing("pool", "lock");
+  if (isAsync || !gate || gate.threads < Math.max(1, threads / 4)) return null;
+  const [[call], crowd] = [doing("reply", "sleep"), sentenceOn(gate, threads)];
+  if (call && secondsEach(call.threads) >= SLOW_CALL) {
+    return slowCall(secondsEach(call.threads), sentenceOn(call, threads), words`Behind them, ${crowd}`);
+  }
+  const holders = threadsIn(doing("reply", "sleep")) + Math.min(threadsIn(doing("running")), 1);
+  if (gate.activity === "pool") return smallPool(crowd, holders, secondsEach(holders));
+  return finding("amber", "Threads are taking turns at one lock", crowd,
+    words`Hold it for less time. More threads would not help, and if the same requests stay there it is a deadlock.`);
+}
+
+/** @param {Evidence} evidence */
+function fewThreads(evidence) {
+  const { name, executor, queued, queueWait, refused, doing, threads, coresUsed, cores } = evidence;
+  if (!(queued >= 1 || refused > 0)) return null;
+  const queue = queued >= 1
+    ? words`${count(Math.round(queued))} requests are queued${queueWait > 0 ? `, for ${duration(queueWait)} each` : ""}.`
+    : words`${count(refused)} requests a second are refused.`;
+  if (evidence.isAsync) {
+    if (coresUsed >= 0.7 * executor.threads || queueWait < 0.001) return null;
+    return finding("amber", "Too few requests are let in at once", queue,
+      words`The app has ${count(executor.submitted_count - executor.queued)} and its workers have time to spare: raise ${code("max_in_flight")}.`);
+  }
+  if (executor.held_back > executor.queued / 2) {
+    return finding("amber", "Requests are held back, to leave threads for others", queue,
+      words`One app, client or session has its whole share of the threads. Raise ${code("max_threads")}, or give the app an executor of its own.`);
+  }
+  if (executor.threads < executor.max_threads && executor.kind === "jdk") {
+    return finding("amber", "Too few threads: this kind adds them only when its queue is full", queue,
+      words`It has ${count(executor.threads)} of ${count(executor.max_threads)}. Raise ${code("min_threads")}, or set ${code('kind = "tomcat"')}.`);
+  }
+  if (threads < 0.7 * executor.max_threads || coresUsed >= 0.85 * cores) return null;
+  const [place] = doing("reply", "sleep", "thread", "running");
+  return finding("amber", "Too few threads: requests queue while the CPU has room", queue,
+    words`All ${count(executor.max_threads)} threads are taken.`, place ? sentenceOn(place, threads) : [],
+    words`Raise ${code("max_threads")} under ${code(`[executor.${name.split("/")[0]}]`)}.`);
+}
+
+/** @param {Evidence} evidence */
+function slowReply({ doing, threads, secondsEach, isAsync }) {
+  const [call] = doing("reply", "sleep", "thread");
+  if (isAsync || !call || call.threads < threads / 2 || secondsEach(call.threads) < SLOW_CALL) return null;
+  return slowCall(secondsEach(call.threads), sentenceOn(call, threads), []);
+}
+
+/**
+ * A pool among an app's gauges, known by the words in their names.
+ * @param {import("./figures.js").App | undefined} app
+ */
+function poolOf(app) {
+  const gauges = (app?.metrics ?? []).filter(({ kind, name }) => kind === "gauge" && /pool|conn/i.test(name));
+  /** @param {RegExp} pattern */
+  const gauge = (pattern) => gauges.find((metric) => pattern.test(nameOf(metric)))?.value;
+  const [idle, limit] = [gauge(/idle|free|available/i), gauge(/max|limit|capacity/i)];
+  const open = gauge(/(?<!max_|idle_)(size|open|connections)$/i) ?? limit;
+  const used = gauge(/use|busy|active/i) ?? (open ?? NaN) - (idle ?? NaN);
+  return Number.isNaN(used) ? null : { used, size: limit ?? open ?? used };
+}
+
+/**
+ * An async request that waits has no stack, so the app's gauges stand in for one.
+ * @param {Evidence} evidence
+ */
+function awaiting({ isAsync, apps, executor, doing, rate, latency, hasStalled }) {
+  // Streams that have been answered are in flight too, and are no sign of trouble.
+  const unanswered = sum(executor.queue_wait.counts, (started) => started) - executor.completed;
+  if (!isAsync || unanswered < 1) return null;
+  const [pool, [route]] = [poolOf(apps[0]), doing("suspended")];
+  const waiting = words`${count(unanswered)} requests are waiting${route ? words`, mostly ${code(route.call)}` : ""}`;
+  const inUse = pool ? `${count(pool.used)} of the pool's ${count(pool.size)} connections are in use` : "";
+  if (hasStalled) {
+    return finding("red", "Requests are stuck: a deadlock, or a call that does not return",
+      words`${waiting}, none has succeeded in ${count(STUCK + 1)} s, and the workers are idle.`, pool ? words`${inUse}.` : [],
+      words`Look for a handler that awaits a lock or a second connection while it holds one, or a lock in the database. Long polls look the same.`);
+  }
+  if (pool && pool.used >= 0.75 * pool.size && unanswered >= 1.5 * pool.size) {
+    const [each, crowd] = [pool.size / rate, words`${waiting}, and ${inUse}.`];
+    if (each < SLOW_CALL) return smallPool(crowd, pool.size, each);
+    return slowCall(each, words`That is how long a request keeps its connection.`, crowd);
+  }
+  if (!(latency >= SLOW_CALL)) return null;
+  if (pool) return slowCall(latency, words`${waiting}, and ${inUse}.`, []);
+  return finding("amber", `Requests spend about ${duration(latency)} awaiting something`, words`${waiting}, and the workers have time to spare.`,
+    words`It is a slow call or a small pool. To see which, have the app publish its pool's size and idle connections as gauges.`);
+}
+
+/** @param {Evidence} evidence */
+function fullCpu({ queued, refused, coresUsed, cores, executor, rate, isAsync }) {
+  if (!(queued >= 1 || refused > 0) || coresUsed < 0.7 * Math.min(cores, executor.max_threads)) return null;
+  const each = words`No handler is slow: a request takes about ${duration(coresUsed / rate)} of CPU.`;
+  if (executor.max_threads >= cores) {
+    return finding("amber", "There are more requests than the CPU can serve", each, words`More threads would only take turns.`);
+  }
+  return finding("amber", "Too few threads: each is busy, and there are cores to spare", each,
+    words`Raise ${code(isAsync ? "worker_threads" : "max_threads")} from ${count(executor.max_threads)} to ${count(cores)}.`);
+}
+
+/**
+ * Handlers under `direct` are on no executor's thread, so there are no stacks and no ages.
+ * @param {Evidence} evidence
+ */
+function blockedIoThread({ executor, apps, hasStalled, latency, inFlight }) {
+  if (executor.dispatcher !== "direct" || executor.submitted_count > 0 || !(hasStalled || latency >= SLOW_CALL)) return null;
+  const names = apps.filter(({ requests }) => requests.in_flight > 0).slice(0, 3).map(addressOf).join(", ");
+  const sign = hasStalled ? words`${count(inFlight)} in flight, and no request has been answered in ${count(STUCK + 1)} s.`
+    : words`A request takes ${duration(latency)}.`;
+  return finding(hasStalled ? "red" : "amber", "A handler seems to block an I/O thread", names ? words`In ${code(names)}:` : [], sign,
+    words`Under ${code('dispatcher = "direct"')} that holds up every connection of the thread. Remove that setting.`);
+}
+
+/** @param {Evidence} evidence */
+function unexplained(evidence) {
+  const { queued, queueWait, oldest } = evidence;
+  if ((oldest?.age_seconds ?? 0) >= STUCK) return finding("amber", "A request is taking long", oldestRequest(evidence));
+  if (!(queued >= 1) || queueWait < HEAVY_CPU) return null;
+  return finding("amber", "Requests are queueing", words`${count(Math.round(queued))} wait for a thread.`);
+}
+
+/** The first that holds is the cause. */
+const RULES = [
+  blockedIoThread, deadlock, hungCall, computing, blockedWorkers, crowding, fewThreads, slowReply, awaiting, fullCpu,
+  unexplained,
+];
+
+/**
+ * @param {Status} status
+ * @param {string} name An executor's.
+ * @param {Point[]} recent Its last few seconds.
+ * @param {?import("./profile.js").Stack[]} stacks Only if they are of those seconds.
+ * @returns {?Finding}
+ */
+export function diagnose(status, name, recent, stacks) {
+  const isDirect = status.executors[name].dispatcher === "direct";
+  if (!isDirect && !isBusy(recent)) return null;
+  const evidence = evidenceOf(status, name, recent, stacks ?? []);
+  // Without stacks, an async app that computes would seem to be awaiting.
+  const rules = stacks ? RULES : [blockedIoThread, unexplained];
+  return rules.reduce((/** @type {?Finding} */ found, rule) => found ?? rule(evidence), null);
+}
