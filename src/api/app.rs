@@ -185,7 +185,7 @@ impl App {
     }
 
     fn build(mut self, environment: Environment) -> Result<StartedApp> {
-        let mut context = Context { environment, states: States::new(), limits: self.limits };
+        let mut context = Context { limits: self.limits, ..Context::new(environment) };
         context.states.append(&mut self.states);
         while !self.setups.is_empty() {
             let setup = self.setups.remove(0);
@@ -207,6 +207,7 @@ impl App {
                 hook(&mut app.context, app.stop_hooks.get_mut().expect("never locked"))
             })?;
         }
+        app.context.metrics.await_checks();
         Ok(app)
     }
 }

@@ -10,15 +10,17 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Error, Result, SessionStore};
+use super::metrics::Registry;
+use super::{Counter, Error, Gauge, Result, SessionStore};
 #[cfg(feature = "async")]
 use super::{StopSignal, blocking::BlockingExecutor, stop_signal::StopSource};
 
-/// An app's parameters, folders and shared state.
+/// An app's parameters, folders, shared state and metrics.
 pub struct Context {
     pub(super) environment: Environment,
     pub(super) states: States,
     pub(super) limits: RequestLimits,
+    pub(super) metrics: Arc<Registry>,
 }
 
 /// How much of a request an app takes in.
@@ -38,6 +40,11 @@ impl Default for RequestLimits {
 pub(super) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;
 
 impl Context {
+    pub(super) fn new(environment: Environment) -> Self {
+        let (states, limits, metrics) = Default::default();
+        Self { environment, states, limits, metrics }
+    }
+
     /// The app's name.
     pub fn name(&self) -> &str {
         &self.environment.name
@@ -84,6 +91,73 @@ impl Context {
         let state = self.states.get(&TypeId::of::<T>()).cloned();
         state.and_then(|state| state.downcast().ok()).ok_or_else(|| {
             Error::internal(format!("the app has no state of type {}", type_name::<T>()))
+        })
+    }
+
+    /// A counter for `/metrics` and `/status`. The same name and labels give the same one.
+    ///
+    /// ```
+    /// # fn start(context: &quaycat::Context) -> quaycat::Result<()> {
+    /// let sent = context.counter("mails_sent_total", "Mails sent.", &[("kind", "receipt")])?;
+    /// sent.increment();
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// The error says what is wrong with a name. A counter's must end in `_total`. Past 500 series,
+    /// a new one works but is not published.
+    pub fn counter(&self, name: &str, help: &str, labels: &[(&str, &str)]) -> Result<Counter> {
+        self.metrics.counter(name, help, labels)
+    }
+
+    /// As [`counter`](Self::counter), for a gauge, whose name must not end in `_total`.
+    pub fn gauge(&self, name: &str, help: &str, labels: &[(&str, &str)]) -> Result<Gauge> {
+        self.metrics.gauge(name, help, labels)
+    }
+
+    /// Publishes a gauge whose value `read` gives. That is called every second, on a thread of its
+    /// own, until the app stops. While it panics or takes over 5 s, the gauge is left out.
+    pub fn gauge_fn(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+        read: impl FnMut() -> f64 + Send + 'static,
+    ) -> Result<()> {
+        self.metrics.gauge_fn(name, help, labels, read)
+    }
+
+    /// Has `/health/ready` fail while `check` fails, panics or takes over 5 s. It is called every
+    /// second, on a thread of its own, until the app stops. Requests reach the app either way.
+    pub fn readiness_check(
+        &self,
+        name: &str,
+        check: impl FnMut() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.metrics.check(name, check)
+    }
+
+    /// As [`readiness_check`](Self::readiness_check), in an async app. The future is dropped after
+    /// 5 s, or when the app stops. The error also says if the app is a blocking one.
+    #[cfg(feature = "async")]
+    pub fn async_readiness_check(
+        &self,
+        name: &str,
+        mut check: impl AsyncFnMut() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let source = self.state::<StopSource>();
+        let source = source.map_err(|_| Error::internal("only an async app can await a check"))?;
+        let runtime = self.state::<BlockingExecutor>()?.runtime.clone();
+        self.metrics.check(name, move || {
+            // While it is held, the runtime is not shut down under the check.
+            let signal = source.subscribe();
+            runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    () = signal.stopping() => Err(Error::internal("the app is stopping")),
+                    ended = tokio::time::timeout(super::metrics::TIMEOUT, check()) => ended?,
+                }
+            })
         })
     }
 

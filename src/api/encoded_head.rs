@@ -40,6 +40,8 @@ pub mod tag {
     pub(super) const ROLE: u8 = 15;
     /// An encoded `RequestId`.
     pub const REQUEST_ID: u8 = 16;
+    /// Two bytes: the number of the route that made a response.
+    pub const ROUTE: u8 = 17;
 }
 
 /// Adds a field.

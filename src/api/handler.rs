@@ -1,6 +1,6 @@
 //! The trait that answers a request, and a started app as the container holds it.
 
-use super::{Request, Response, Result};
+use super::{MetricsReport, Request, Response, Result};
 
 /// Answers requests, on an executor thread that it may block.
 ///
@@ -38,4 +38,7 @@ pub trait Instance: Handler {
     /// Runs the stop hooks now, even if a handler is still running. They never run twice. It
     /// blocks. A library from the first release cannot do this, and runs them when it is dropped.
     fn stop(&self);
+
+    /// Its metrics, and its routes' patterns. It runs none of the app's own code.
+    fn metrics(&self) -> MetricsReport;
 }

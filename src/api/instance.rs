@@ -15,7 +15,7 @@ use super::pattern::{MatchMode, UrlPattern};
 use super::request::RequestDispatcher;
 use super::router::{RouteMatch, Router};
 use super::{Body, BodyWriter, Content, Context, Error, Handler, Instance, Request};
-use super::{IndexFiles, Response, Result, fault, pattern, reply};
+use super::{IndexFiles, MetricsReport, Response, Result, fault, pattern, reply};
 
 pub(super) type Filter = Box<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
 pub(super) type StopHook = Box<dyn FnOnce(&Context) -> Result<()> + Send>;
@@ -63,6 +63,10 @@ impl Next<'_> {
 impl Instance for Arc<StartedApp> {
     fn stop(&self) {
         self.run_stop_hooks();
+    }
+
+    fn metrics(&self) -> MetricsReport {
+        self.context.metrics.report(self.router.patterns())
     }
 
     fn has_route(&self, path: &str) -> bool {
@@ -148,6 +152,7 @@ impl StartedApp {
     }
 
     fn run_stop_hooks(&self) {
+        self.context.metrics.stop();
         let hooks =
             std::mem::take(&mut *self.stop_hooks.lock().unwrap_or_else(PoisonError::into_inner));
         for hook in hooks.into_iter().rev() {

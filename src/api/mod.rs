@@ -15,6 +15,7 @@ mod instance;
 pub mod internal;
 mod live;
 pub(crate) mod logging;
+mod metrics;
 mod multipart;
 mod path;
 pub(crate) mod pattern;
@@ -32,6 +33,7 @@ mod websocket;
 cfg_if::cfg_if! { if #[cfg(feature = "async")] {
     mod blocking;
     pub(crate) mod encoded_head;
+    pub(crate) mod route_number;
     pub mod service;
     mod stop_signal;
 
@@ -52,6 +54,7 @@ pub use instance::Next;
 pub(crate) use internal::*;
 pub use live::{Close, Message};
 pub use log;
+pub use metrics::{Counter, Gauge, GaugeGuard, Timer};
 pub use multipart::{Multipart, Part};
 pub use path::{BadPath, CleanPath, EncodedSlash};
 pub use reply::{ResponseExt, escape_html};

@@ -45,7 +45,7 @@ pub struct Request<H: ?Sized = dyn Head> {
     /// Set while an app handles the request.
     pub(super) app: Option<Arc<dyn RequestDispatcher>>,
     /// The router's number for the route that matched.
-    pub(super) route: Option<usize>,
+    pub(crate) route: Option<usize>,
     /// Where the servlet path ends, if the mapping leaves some path info.
     pub(super) servlet_length: Option<usize>,
     /// The forwards and includes under way, outermost first.

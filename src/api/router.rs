@@ -149,6 +149,11 @@ impl Router {
         &self.targets[target]
     }
 
+    /// Each target's pattern, in order. The mapping `""` is shown as the path that it matches.
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.targets.iter().map(|it| if it.pattern.is_empty() { "/" } else { &it.pattern })
+    }
+
     /// Offers each endpoint that matches `path`, best first, until `accept` takes one.
     fn search<'r, T>(
         &'r self,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::api::logging::set_current_app;
-use crate::api::{Handler, Instance, Request, Response, Result};
+use crate::api::{Handler, Instance, MetricsReport, Request, Response, Result};
 
 pub(super) struct NamedInstance {
     pub name: Arc<str>,
@@ -23,6 +23,10 @@ pub(super) fn run_as<T>(app: &Arc<str>, run: impl FnOnce() -> T) -> T {
 }
 
 impl Instance for NamedInstance {
+    fn metrics(&self) -> MetricsReport {
+        self.instance.metrics()
+    }
+
     fn has_route(&self, path: &str) -> bool {
         self.instance.has_route(path)
     }

@@ -11,7 +11,7 @@ use super::blocking::{BlockingService, Executors};
 use super::builtin::Builtin;
 use super::embedded::{NamedInstance, run_as};
 use super::root::AppRoot;
-use super::{AppFactory, AppSpec, RunningCode, SharedConfig, StartContext, native};
+use super::{AppFactory, AppMetrics, AppSpec, RunningCode, SharedConfig, StartContext, native};
 use crate::api::{Instance, start_app};
 use crate::exchange::{InFlight, Service};
 
@@ -126,6 +126,10 @@ impl RunningCode for RunningHandlers {
 
     fn executor(&self) -> Option<String> {
         Some(self.executor.clone())
+    }
+
+    fn metrics(&self) -> AppMetrics {
+        self.instance.metrics().into()
     }
 
     fn abort(&self) {

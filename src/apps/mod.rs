@@ -3,6 +3,7 @@
 //! [`Code`] says what an app is. Starting it gives a [`RunningCode`], which a [`WebApp`] joins with
 //! the app's files and mounts.
 
+mod app_metrics;
 pub mod async_app;
 mod async_config;
 pub mod blocking;
@@ -21,6 +22,7 @@ mod scratch;
 mod tunnel;
 mod web_app;
 
+pub use app_metrics::{AppMetrics, UpstreamStats};
 pub use async_config::AsyncConfig;
 pub use code::Code;
 pub use factory::AppFactory;

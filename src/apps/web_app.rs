@@ -11,18 +11,18 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
-use super::AsyncConfig;
 use super::blocking::{ExecutorStats, Executors};
 use super::builtin::welcome::ConnectorUrls;
 use super::files::{FileService, FilesAfter, FilesConfig, PublicFolder};
 use super::scratch::Scratch;
+use super::{AppMetrics, AsyncConfig};
 use crate::api::{Environment, PublicFiles, SessionStore};
 use crate::config::Document;
 use crate::connector::Address;
 use crate::exchange::compress::CompressionConfig;
 use crate::exchange::{Drain, InFlight, Service};
 use crate::routing::{Mount, Unavailable};
-use crate::telemetry::{Levels, Telemetry};
+use crate::telemetry::{Levels, RouteCounters, Telemetry};
 
 /// What each kind of app implements. Dropping it stops the app, and may block until then.
 pub trait RunningCode: Send + Sync {
@@ -53,6 +53,9 @@ pub trait RunningCode: Send + Sync {
     fn executor_stats(&self) -> Vec<(String, ExecutorStats)> {
         Vec::new()
     }
+
+    /// It runs none of the app's own code, and waits for nothing.
+    fn metrics(&self) -> AppMetrics;
 
     /// Resolves once the work that holds no `InFlight` guard, as in another process, has ended.
     fn idle(&self) -> BoxFuture<'static, ()> {
@@ -165,6 +168,7 @@ pub struct WebApp {
     code: RwLock<Option<Box<dyn RunningCode>>>,
     public: Mutex<Option<Arc<PublicFolder>>>,
     drain: Drain,
+    routes: Arc<RouteCounters>,
     /// After `code`, so that it outlives the app's stop hooks.
     scratch: Mutex<Option<Scratch>>,
 }
@@ -173,7 +177,7 @@ impl WebApp {
     pub fn new(context: StartContext, code: Option<Box<dyn RunningCode>>) -> Self {
         let StartContext { spec, scratch, public, .. } = context;
         let (code, public, scratch) = (code.into(), public.into(), scratch.into());
-        Self { spec, code, public, drain: Drain::default(), scratch }
+        Self { spec, code, public, drain: Drain::default(), routes: Arc::default(), scratch }
     }
 
     /// The app as requests reach it under this conf. It may block.
@@ -191,6 +195,7 @@ impl WebApp {
             name: self.spec.name.clone(),
             context_path: self.spec.context_path.clone(),
             counters: telemetry.app_counters(&self.spec.name),
+            routes: self.routes.clone(),
             max_body_size: self.spec.max_body_size.unwrap_or(shared.max_body_size),
             index_files: files.as_ref().map(|files| files.index_files()).unwrap_or_default(),
             service: match files {
@@ -221,6 +226,12 @@ impl WebApp {
     /// The names and figures of the executors that are the app's own.
     pub fn executor_stats(&self) -> Vec<(String, ExecutorStats)> {
         self.with_code(|code| Some(code.executor_stats())).unwrap_or_default()
+    }
+
+    pub fn metrics(&self) -> AppMetrics {
+        let mut metrics = self.with_code(|code| Some(code.metrics())).unwrap_or_default();
+        metrics.routes.extend(self.routes.stats(&metrics.patterns));
+        metrics
     }
 
     pub fn has_scratch(&self) -> bool {

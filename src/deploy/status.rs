@@ -7,7 +7,8 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::AppName;
-use crate::apps::{ProcessStatus, WebApp};
+use crate::apps::{AppMetrics, ProcessStatus, WebApp};
+use crate::config::redact;
 use crate::routing::filters::Filters;
 
 /// Every app, and every version that has yet to stop.
@@ -77,6 +78,15 @@ impl AppStatus {
     /// Set for an app that runs in a process that the server started.
     pub fn process(&self) -> Option<ProcessStatus> {
         self.app.as_ref()?.process()
+    }
+
+    /// Those of the version that is serving.
+    pub fn metrics(&self) -> AppMetrics {
+        let mut metrics = self.app.as_ref().map(|app| app.metrics()).unwrap_or_default();
+        for error in metrics.checks.values_mut().filter_map(|check| check.error.as_mut()) {
+            *error = redact(error);
+        }
+        metrics
     }
 }
 

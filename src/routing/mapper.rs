@@ -45,7 +45,7 @@ impl Mapper {
         drop(table);
         record.set_app(&mount.counters);
         record.set_app_name(&mount.name);
-        mount.serve(exchange).await
+        mount.serve(exchange, record).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! One app as requests reach it.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,7 +9,7 @@ use http::StatusCode;
 
 use crate::api::{Error, IndexFiles, Result};
 use crate::exchange::{Exchange, Response, Service, error_response};
-use crate::telemetry::AppCounters;
+use crate::telemetry::{AppCounters, RequestRecord, RouteCounters};
 
 /// An app at its context path.
 pub struct Mount {
@@ -16,20 +17,33 @@ pub struct Mount {
     /// Such as `/shop`. Empty for the root.
     pub context_path: String,
     pub counters: Arc<AppCounters>,
+    pub routes: Arc<RouteCounters>,
     pub max_body_size: u64,
     pub index_files: IndexFiles,
     pub service: Box<dyn Service>,
 }
 
 impl Mount {
-    pub(super) async fn serve(&self, mut exchange: Box<Exchange>) -> Response {
+    pub(super) async fn serve(
+        &self,
+        mut exchange: Box<Exchange>,
+        record: &mut RequestRecord,
+    ) -> Response {
         if let Some(body) = &mut exchange.body
             && let Err(error) = body.limit_to(self.max_body_size)
         {
             return error_response(&error);
         }
         exchange.context_length = self.context_path.len();
-        self.service.call(exchange).await.unwrap_or_else(|error| error_response(&error))
+        let mut call = self.service.call(exchange);
+        let response = poll_fn(|cx| {
+            let polled = call.as_mut().poll(cx);
+            if let Some(route) = self.routes.take_noted() {
+                record.set_route(route);
+            }
+            polled
+        });
+        response.await.unwrap_or_else(|error| error_response(&error))
     }
 }
 

@@ -56,6 +56,7 @@ fn mount(app: &AppStatus, shared: &SharedConfig, telemetry: &Telemetry) -> Optio
     let name = app.name.to_string();
     Some(Mount {
         counters: telemetry.app_counters(&name),
+        routes: Arc::default(),
         name,
         context_path: app.name.context_path(),
         max_body_size: shared.max_body_size,

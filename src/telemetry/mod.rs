@@ -14,6 +14,8 @@ mod otlp;
 mod output;
 mod pattern;
 mod requests;
+mod responses;
+mod routes;
 mod server_log;
 mod streams;
 mod subscriber;
@@ -29,6 +31,8 @@ pub use levels::Levels;
 pub use line::ConnectionInfo;
 pub use requests::{Activity, AppCounters, RequestStats};
 pub use requests::{RequestRecord, Telemetry};
+pub use responses::{ResponseCounters, ResponseStats};
+pub use routes::{RouteCounters, note_route};
 pub use server_log::{
     LogConfig, SERVER_LOG, capture_output, in_log_format, install_log, write_report,
 };

@@ -25,6 +25,7 @@ use super::access_log::{AccessLog, AccessLogEntry};
 use super::counter::Counter;
 use super::latency::{self, LatencyRecorder};
 use super::line::{Completion, ConnectionInfo};
+use super::responses::{ResponseCounters, STATUS_CLASSES, status_class};
 use super::server_log::LogConfig;
 use super::traces::{RequestSpan, Tracer, TracingConfig};
 use crate::api::{Peer, RequestId};
@@ -130,6 +131,7 @@ impl Telemetry {
             shard: self.no_app.enter(),
             entry: if log.is_on() { log.begin(id, head, peer, connection) } else { None },
             span,
+            route: None,
             status: None,
             bytes: 0,
             completed: false,
@@ -142,6 +144,7 @@ impl Telemetry {
 pub struct RequestRecord {
     started: Instant,
     shard: LocalShard,
+    route: Option<Arc<ResponseCounters>>,
     entry: Option<AccessLogEntry>,
     span: Option<Box<RequestSpan>>,
     status: Option<StatusCode>,
@@ -163,6 +166,11 @@ impl RequestRecord {
         if let Some(span) = &mut self.span {
             span.set_app(name);
         }
+    }
+
+    /// Counts the request as this route's too.
+    pub fn set_route(&mut self, counters: Arc<ResponseCounters>) {
+        self.route = Some(counters);
     }
 
     /// Replaces the client's address and user, after a filter has changed them.
@@ -229,13 +237,13 @@ impl Drop for RequestRecord {
         if let Some(span) = &mut self.span {
             span.finish(status);
         }
+        if let Some(route) = &self.route {
+            route.count(status, nanoseconds);
+        }
         self.shard.count_request(status, nanoseconds);
         self.shard.leave();
     }
 }
-
-/// How requests end: with a status of each class, where one above 599 is 5xx, or with no reply.
-const STATUS_CLASSES: [&str; 6] = ["1xx", "2xx", "3xx", "4xx", "5xx", "abandoned"];
 
 /// Request counts at one moment, in the form that `/status` shows.
 #[derive(Clone, Serialize)]
@@ -394,8 +402,7 @@ impl Shard {
     }
 
     pub(super) fn count_request(&self, status: Option<StatusCode>, nanoseconds: u64) {
-        let class = status.map_or(5, |status| usize::from(status.as_u16() / 100).min(5) - 1);
-        self.classes[class].add(1);
+        self.classes[status_class(status)].add(1);
         self.latency.record(nanoseconds);
     }
 }

@@ -4,6 +4,7 @@
 pub mod support;
 
 mod access;
+mod app_metrics;
 mod dashboard;
 mod fixtures;
 mod logs;

@@ -19,7 +19,7 @@ fn assert_answers(server: &Server) {
 }
 
 #[track_caller]
-fn assert_metrics(server: &Server, samples: &[&str]) {
+pub fn assert_metrics(server: &Server, samples: &[&str]) {
     let metrics = server.admin("/metrics").text();
     for sample in samples {
         assert!(metrics.lines().any(|line| line == *sample), "no {sample} in\n{metrics}");

@@ -93,6 +93,7 @@ on_both_versions!(
     an_order_is_placed_and_shipped_and_a_bad_one_changes_nothing,
     concurrent_orders_never_oversell,
     a_database_that_is_down_is_a_503,
+    a_full_pool_is_shown_and_leaves_the_app_ready,
     a_redeploy_loses_no_order_and_leaves_no_connection,
     a_redeploy_lets_the_job_finish_its_batch,
     one_command_serves_it_and_leaves_nothing_behind
@@ -146,8 +147,36 @@ fn concurrent_orders_never_oversell(version: &str) {
 fn a_database_that_is_down_is_a_503(version: &str) {
     let (database, server) = serve(version);
     assert_eq!(server.get("/shop/products").status, 200);
+    assert_eq!(server.admin("/health/ready").status, 200);
     drop(database);
     assert_eq!(order(&mut server.connect(), ROPE, 1).status, 503);
+    eventually("it is not ready", || server.admin("/health/ready").status == 503);
+}
+
+fn a_full_pool_is_shown_and_leaves_the_app_ready(version: &str) {
+    let (site, database) = (site_with(version), Postgres::start());
+    site.write("server.toml", "app.shop.params.pool_size = 2");
+    let server = start(&site, &database);
+    let metric = |name: &str| {
+        let (metrics, start) =
+            (server.admin("/metrics").text(), format!("{name}{{app=\"shop\"}} "));
+        metrics.lines().find_map(|line| line.strip_prefix(&start)?.parse::<f64>().ok())
+    };
+    let pool = || ["db_pool_size", "db_pool_in_use", "db_pool_waiting"].map(metric);
+    let held = database.hold("LOCK products");
+    let mut clients = [(); 5].map(|()| server.connect());
+    clients.iter_mut().for_each(|client| _ = client.request("GET /shop/products", &[]));
+    eventually("three requests wait", || metric("db_pool_waiting") == Some(3.0));
+    eventually("both connections are in use", || metric("db_pool_in_use") == Some(2.0));
+    assert_eq!(server.admin("/health/ready").status, 200);
+    drop(held);
+    // One that has waited for 5 s is refused.
+    let served = clients.iter_mut().map(Client::reply).filter(|reply| reply.status == 200).count();
+    eventually("the pool is idle", || pool() == [2.0, 0.0, 0.0].map(Some));
+    assert_eq!(metric("db_pool_acquired_total"), Some(served as f64));
+    assert!(metric("db_pool_wait_seconds_total") > Some(0.0));
+    assert!(metric("db_pool_use_seconds_total") > Some(0.0));
+    server.await_status("/apps/shop/routes/~1products/total", 5);
 }
 
 fn a_redeploy_loses_no_order_and_leaves_no_connection(version: &str) {

@@ -5,6 +5,7 @@ mod failures;
 mod forwarding;
 mod leaving;
 mod logins;
+mod metrics;
 mod programs;
 mod rig;
 mod streaming;

@@ -108,6 +108,7 @@ const TABLE: AppTable = AppTable {
     write_body,
     stop: Some(stop),
     start_service: None,
+    metrics: Some(metrics),
 };
 
 /// The table of this library, which serves `app`.
@@ -219,6 +220,12 @@ unsafe extern "C" fn stop(instance: *mut c_void) -> Outcome {
     })
 }
 
+unsafe extern "C" fn metrics(instance: *mut c_void) -> Buffer {
+    // SAFETY: the container holds the handle that `start` made.
+    let app = unsafe { &*instance.cast::<Exported>() };
+    Buffer::new(fault::contain("reading the metrics", || app.metrics().to_json()))
+}
+
 unsafe extern "C" fn handle(
     instance: *mut c_void,
     raw: *const RawRequest,
@@ -230,7 +237,7 @@ unsafe extern "C" fn handle(
         // of what it lends for this call.
         let (instance, raw) =
             unsafe { (&*instance.cast::<Exported>(), RawRequest::read(raw, host().request_size)) };
-        let RawRequest { reply, method, context_length, version, .. } = raw;
+        let RawRequest { reply, method, context_length, version, route, .. } = raw;
         let version = HTTP_VERSIONS.get(usize::from(version)).copied().unwrap_or_default();
         let body = if streaming.is_none() {
             whole.into_bytes().into()
@@ -242,6 +249,10 @@ unsafe extern "C" fn handle(
         let (method, head) = unsafe { (Method::from_bytes(method.bytes())?, LentHead::new(raw)) };
         let mut request = Request::new(head, method, version, context_length, body);
         send(reply, instance.handle(&mut request)?);
+        // SAFETY: it is lent for this call, unless the server is too old to have it.
+        if let (Some(lent), Some(number)) = (unsafe { route.as_mut() }, request.route) {
+            *lent = number;
+        }
         Ok(())
     })
 }

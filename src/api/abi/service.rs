@@ -33,6 +33,9 @@ pub trait AsyncApp: Send + Sync + 'static {
 
     /// Its runtime's state, as JSON.
     fn sample(&self) -> Vec<u8>;
+
+    /// A [`MetricsReport`](crate::api::MetricsReport), as JSON. It runs none of the app's own code.
+    fn metrics(&self) -> Vec<u8>;
 }
 
 /// An [`AsyncApp`] of the app's.
@@ -55,6 +58,7 @@ impl ForeignService {
                     1 => app.begin_drain(),
                     2 => app.stop(),
                     3 => return Some(app.sample()),
+                    4 => return Some(app.metrics()),
                     _ => {}
                 }
                 None
@@ -85,6 +89,10 @@ impl AsyncApp for ForeignService {
 
     fn sample(&self) -> Vec<u8> {
         self.call(3).as_ref().into()
+    }
+
+    fn metrics(&self) -> Vec<u8> {
+        self.call(4).as_ref().into()
     }
 }
 

@@ -87,7 +87,7 @@ pub unsafe trait Growable: Sized {
 
 const WORD: usize = size_of::<usize>();
 
-// SAFETY: `stop` and `start_service` are optional functions.
+// SAFETY: `stop`, `start_service` and `metrics` are optional functions.
 unsafe impl Growable for AppTable {
     const FIRST_SIZE: usize = size_of::<Preamble>() + 4 * WORD;
 }
@@ -99,7 +99,7 @@ unsafe impl Growable for HostTable {
 unsafe impl Growable for RawEnvironment {
     const FIRST_SIZE: usize = 16 * WORD;
 }
-// SAFETY: it has not grown.
+// SAFETY: `route` may be null.
 unsafe impl Growable for RawRequest {
     const FIRST_SIZE: usize = 10 * WORD;
 }
@@ -139,6 +139,8 @@ pub struct AppTable {
     pub stop: Option<unsafe extern "C" fn(instance: *mut c_void) -> Outcome>,
     /// Set by an async app, which has no use for the other entries.
     pub start_service: Option<StartService>,
+    /// A [`MetricsReport`](crate::api::MetricsReport), as JSON.
+    pub metrics: Option<unsafe extern "C" fn(instance: *mut c_void) -> Buffer>,
 }
 
 /// As `start`, for an async app.
@@ -232,6 +234,8 @@ pub struct RawRequest {
     pub query: Slice,
     /// A position in [`HTTP_VERSIONS`].
     pub version: u8,
+    /// Unless it is null, gets the number of the route that matched, if one did.
+    pub route: *mut usize,
 }
 
 pub const HTTP_VERSIONS: [Version; 5] =

@@ -10,6 +10,7 @@ mod http_service;
 mod request;
 mod request_context;
 mod response;
+mod routes;
 pub(super) mod runtime;
 mod session;
 mod session_turns;

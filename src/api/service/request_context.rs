@@ -9,6 +9,7 @@ use http::header::COOKIE;
 use super::Session;
 use crate::api::cookies::decode_cookies;
 use crate::api::encoded_head::{fields, request_id, tag};
+use crate::api::route_number::RouteNumber;
 use crate::api::{Context, Peer, RequestId, Result, SessionView, session};
 
 /// An extension of every request, and an extractor.
@@ -22,11 +23,17 @@ struct Inner {
     head: Bytes,
     /// `None` once the response has begun without it.
     session: OnceLock<Option<Session>>,
+    route: RouteNumber,
 }
 
 impl RequestContext {
     pub(super) fn new(context: Arc<Context>, peer: Peer, head: Bytes) -> Self {
-        Self(Arc::new(Inner { context, peer, head, session: OnceLock::new() }))
+        let (session, route) = Default::default();
+        Self(Arc::new(Inner { context, peer, head, session, route }))
+    }
+
+    pub(super) fn route(&self) -> &RouteNumber {
+        &self.0.route
     }
 
     /// The app's parameters and folders.

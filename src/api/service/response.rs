@@ -32,12 +32,17 @@ pub(super) struct PendingBody {
 pub(super) fn begin(
     responder: &mut ForeignResponder,
     response: Response<Body>,
+    route: Option<usize>,
     cx: &mut Context<'_>,
 ) -> Option<Box<PendingBody>> {
     thread_local! {
         static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
     }
     let mut encoded = BUFFER.take();
+    encoded.clear();
+    if let Some(route) = route {
+        put(&mut encoded, tag::ROUTE, &(route as u16).to_le_bytes());
+    }
     let body = encode_and_send(responder, response.into_parts(), &mut encoded, cx);
     BUFFER.set(encoded);
     body
@@ -49,7 +54,6 @@ fn encode_and_send(
     encoded: &mut Vec<u8>,
     cx: &mut Context<'_>,
 ) -> Option<Box<PendingBody>> {
-    encoded.clear();
     put(encoded, tag::STATUS, &head.status.as_u16().to_le_bytes());
     let length = body.size_hint().exact();
     let first = match length {

@@ -12,11 +12,13 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::HttpService;
 use super::request::RequestBuilder;
+use super::routes::{CountedRouter, Patterns};
 use super::session_turns::SessionTurns;
 use super::task::Dispatcher;
 use super::workers::{Workers, current_request_id, lock};
 use crate::api::abi::{AsyncApp, AsyncHost, ForeignHost, ForeignService, subscribe_this_thread};
 use crate::api::blocking::BlockingExecutor;
+use crate::api::metrics::Registry;
 use crate::api::request_id::POLLED_REQUEST;
 use crate::api::stop_signal::{Phase, StopSource};
 use crate::api::{Context, Environment, Error, Result, fault};
@@ -43,33 +45,40 @@ where
     let (host, workers) = (Arc::new(host), Arc::default());
     let runtime = build_runtime(&environment.name, &host, &workers)?;
     let (handle, source) = (runtime.handle().clone(), StopSource::default());
-    let owner =
-        RuntimeOwner { runtime: Some(runtime).into(), source, timeout: host.stop_timeout() };
-    let mut context =
-        Context { environment, states: Default::default(), limits: Default::default() };
+    let mut context = Context::new(environment);
+    let (runtime, metrics) = (Some(runtime).into(), context.metrics.clone());
+    let owner = RuntimeOwner { runtime, source, metrics, timeout: host.stop_timeout() };
     context.set_state(owner.source.clone());
     context.set_state(BlockingExecutor { host: host.clone(), runtime: handle.clone() });
     context.set_state(SessionTurns::new(host.session_wait()));
     let context = Arc::new(context);
+    let patterns = Arc::<Patterns>::default();
     let start = async {
         let started = app(context.clone()).await;
         let mut service = started.map_err(|error| Error::internal(format!("{error:#}")))?;
-        // As `axum::serve` does, so that its handlers are not boxed again for each request.
-        if let Some(router) = (&mut service as &mut dyn Any).downcast_mut::<Router>() {
-            *router = mem::take(router).with_state(());
-        } else if type_name::<S>() == type_name::<Router>() {
+        let router = (&mut service as &mut dyn Any).downcast_mut::<Router>().map(mem::take);
+        let router = router.map(|router| CountedRouter::new(router, patterns.clone()));
+        if router.is_none() && type_name::<S>() == type_name::<Router>() {
             log::warn!(
                 target: "app",
                 "its axum is not 0.8, so `ConnectInfo` and `NestedPath` will fail, and `OriginalUri` \
                  will lack the app's prefix"
             );
         }
-        Ok((service, RequestBuilder::new(context).await?))
+        Ok((router.ok_or(service), RequestBuilder::new(context).await?))
     };
     let (service, builder) = fault::catch(|| handle.block_on(start))?;
-    let service = Some(service).into();
-    let dispatcher = Dispatcher { service, builder, host, runtime: handle, panicked: 0.into() };
-    Ok(ForeignService::new(RunningService { dispatcher: dispatcher.into(), workers, owner }))
+    owner.metrics.await_checks();
+    Ok(match service {
+        Ok(router) => {
+            let dispatcher = Dispatcher::new(router, builder, host, handle);
+            ForeignService::new(RunningService { dispatcher, workers, patterns, owner })
+        }
+        Err(other) => {
+            let dispatcher = Dispatcher::new(other, builder, host, handle);
+            ForeignService::new(RunningService { dispatcher, workers, patterns, owner })
+        }
+    })
 }
 
 fn build_runtime(
@@ -100,12 +109,14 @@ fn build_runtime(
 struct RuntimeOwner {
     runtime: Mutex<Option<Runtime>>,
     source: StopSource,
+    metrics: Arc<Registry>,
     timeout: Duration,
 }
 
 impl RuntimeOwner {
     fn stop(&self) {
         let Some(runtime) = lock(&self.runtime).take() else { return };
+        self.metrics.stop();
         self.source.advance(Phase::Stopping);
         let since = Instant::now();
         let has_tasks = || since.elapsed() < TASK_GRACE && runtime.metrics().num_alive_tasks() > 0;
@@ -129,6 +140,7 @@ impl Drop for RuntimeOwner {
 struct RunningService<S> {
     dispatcher: Arc<Dispatcher<S>>,
     workers: Arc<Mutex<Workers>>,
+    patterns: Arc<Patterns>,
     owner: RuntimeOwner,
 }
 
@@ -154,5 +166,9 @@ impl<S: HttpService> AsyncApp for RunningService<S> {
         let mut sample = lock(&self.workers).sample(&self.dispatcher.runtime.metrics());
         sample.panicked = self.dispatcher.panicked.load(Relaxed);
         serde_json::to_vec(&sample).expect("it has only numbers and text")
+    }
+
+    fn metrics(&self) -> Vec<u8> {
+        self.owner.metrics.report(self.patterns.iter()).to_json()
     }
 }

@@ -45,6 +45,15 @@ enum Ended<T> {
 }
 
 impl<S: HttpService> Dispatcher<S> {
+    pub fn new(
+        service: S,
+        builder: RequestBuilder,
+        host: Arc<ForeignHost>,
+        runtime: Handle,
+    ) -> Arc<Self> {
+        Arc::new(Self { service: Some(service).into(), builder, host, runtime, panicked: 0.into() })
+    }
+
     pub fn spawn_task(self: &Arc<Self>) {
         self.runtime.spawn(self.clone().run());
         // No other worker can steal the task that a worker spawned last.
@@ -130,11 +139,11 @@ impl<S: HttpService> Dispatcher<S> {
         {
             Box::pin(close_session(context, session, has_returned, head, &mut response)).await;
         }
-        drop(context);
+        let route = context.and_then(|context| context.route().get());
         let Some(status) = response.as_ref().map(Response::status) else { return };
         let begun = poll_fn(|cx| {
             let response = response.take().expect("it is polled once");
-            let begin = || Ok(response::begin(&mut responder, response, cx));
+            let begin = || Ok(response::begin(&mut responder, response, route, cx));
             Poll::Ready(workers::polling(head, || fault::catch(begin)))
         });
         match (begun.await, upgrade.filter(|_| status == StatusCode::SWITCHING_PROTOCOLS)) {

@@ -12,11 +12,11 @@ use super::host::Host;
 use super::monitor::{self, Monitor};
 use super::queue::{SharedQueue, stopped};
 use super::service::AsyncService;
-use crate::api::Error;
 use crate::api::abi::{AsyncApp, ForeignHost};
+use crate::api::{Error, MetricsReport};
 use crate::apps::blocking::{ExecutorStats, WorkSubmitter};
 use crate::apps::root::AppRoot;
-use crate::apps::{AppSpec, AsyncConfig, RunningCode, SharedConfig};
+use crate::apps::{AppMetrics, AppSpec, AsyncConfig, RunningCode, SharedConfig};
 use crate::exchange::{InFlight, Service};
 use crate::sys::Periodic;
 use crate::telemetry::Throttle;
@@ -106,6 +106,10 @@ impl RunningCode for RunningAsyncApp {
 
     fn executor(&self) -> Option<String> {
         Some(self.executor.clone())
+    }
+
+    fn metrics(&self) -> AppMetrics {
+        MetricsReport::from_json(&self.monitor.app.metrics()).into()
     }
 
     fn executor_stats(&self) -> Vec<(String, ExecutorStats)> {

@@ -7,6 +7,7 @@ use http::{HeaderMap, StatusCode};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::api::abi::ForeignWaker;
+use crate::api::route_number::RouteNumber;
 use crate::api::{Error, RequestId};
 use crate::apps::pipe::Pipe;
 use crate::exchange::budget::{Charge, FinishedReply};
@@ -27,6 +28,7 @@ pub(super) struct Call {
     pub encoding: Negotiated,
     /// An event stream in answer to a GET is ended by a drain, since its client reconnects.
     pub is_get: bool,
+    pub route: RouteNumber,
     pub state: Mutex<CallState>,
 }
 

@@ -14,6 +14,7 @@ use super::queue::{SharedQueue, Slot};
 use crate::api::Error;
 use crate::api::abi::{BodyFrame, ForeignWaker, Responder};
 use crate::api::encoded_head::{decode_trailers, fields, keep, read_header, tag};
+use crate::api::route_number::RouteNumber;
 use crate::api::service::describe;
 use crate::apps::pipe::Pipe;
 use crate::exchange::budget::FinishedReply;
@@ -113,7 +114,7 @@ impl Responder for CallResponder {
         let mut state = self.call.state.lock();
         let (headers, failure) = (std::mem::take(&mut state.headers), state.body_failure.take());
         drop(state);
-        let (head, copied, length) = decode_head(&keep(encoded), headers);
+        let (head, copied, length) = decode_head(&keep(encoded), headers, &self.call.route);
         match (failure, body.or(copied)) {
             (Some((status, reason)), _) if head.status.as_u16() >= 400 => {
                 self.advance(Stage::Ended);
@@ -161,7 +162,11 @@ impl Drop for CallResponder {
 }
 
 /// Also gives the body if it is in the head, and else its length if that is.
-fn decode_head(encoded: &Bytes, headers: HeaderMap) -> (Parts, Option<Bytes>, Option<u64>) {
+fn decode_head(
+    encoded: &Bytes,
+    headers: HeaderMap,
+    route: &RouteNumber,
+) -> (Parts, Option<Bytes>, Option<u64>) {
     let (mut head, ()) = http::Response::new(()).into_parts();
     let (mut name, mut body, mut length) = (&[][..], None, None);
     head.headers = headers;
@@ -171,6 +176,7 @@ fn decode_head(encoded: &Bytes, headers: HeaderMap) -> (Parts, Option<Bytes>, Op
                 let status = StatusCode::from_u16(u16::from_le_bytes([low, high]));
                 head.status = status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
             }
+            (tag::ROUTE, &[low, high]) => route.set(Some(u16::from_le_bytes([low, high]).into())),
             (tag::NAME, _) => name = value,
             (tag::VALUE, _) => read_header(&mut head.headers, encoded, name, value),
             (tag::BODY, _) => body = Some(encoded.slice_ref(value)),

@@ -34,6 +34,7 @@ pub(super) struct AsyncService {
     pub closed_client_timeout: Duration,
     pub context: Arc<CallContext>,
 }
+use crate::telemetry::note_route;
 
 /// A call as its request's future holds it. Dropping it before the output has come, as when the
 /// client leaves, withdraws the call or cancels the app's future.
@@ -69,6 +70,7 @@ impl AsyncService {
         let (mut submission, connection, tunnel) = self.submit(exchange, small_body)?;
         let output = poll_fn(|cx| submission.call.poll_output(cx)).await;
         submission.ticket = None;
+        note_route(submission.call.route.get());
         match output {
             Output::Whole { response, .. } => Ok(response),
             Output::Failed(error) => Err(error),
@@ -128,6 +130,7 @@ impl AsyncService {
             id,
             encoding,
             is_get: head.method == Method::GET,
+            route: Default::default(),
             state: state.into(),
         });
         let ticket =

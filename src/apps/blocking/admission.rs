@@ -52,7 +52,7 @@ pub(super) fn refusal(app: &BlockingApp, rejection: Rejection) -> Error {
 /// A job as its request's future holds it. Dropping it before the output has come, as when an
 /// HTTP/2 client leaves, withdraws or abandons the job.
 pub(super) struct Submission {
-    job: Arc<Job>,
+    pub job: Arc<Job>,
     /// When it was first submitted.
     admitted: Option<Instant>,
     /// Set if it had to wait.

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use super::app::{BlockingApp, clean_up};
 use super::live::LiveResponse;
 use super::response_writer::{self, ResponseWriter, Written};
+use crate::api::route_number::RouteNumber;
 use crate::api::{BodyWriter, Content, Error, OwnedRequest, RequestId};
 use crate::apps::pipe::Pipe;
 use crate::exchange::budget::FinishedReply;
@@ -63,6 +64,7 @@ pub(super) struct Job {
     encoding: Negotiated,
     write_timeout: Duration,
     pub class: Class,
+    pub route: RouteNumber,
     pub app: Arc<BlockingApp>,
 }
 
@@ -106,6 +108,7 @@ impl Job {
             encoding,
             write_timeout,
             class,
+            route: RouteNumber::default(),
             app: app.clone(),
         })
     }
@@ -186,6 +189,7 @@ impl Job {
         let span = StageSpan::handler(&self.id);
         let response = app.instance.handle(request).unwrap_or_else(|error| error.to_response());
         drop(span);
+        self.route.set(request.route);
         request.take_body();
         request.extensions_mut().clear();
         let (head, body) = app.compression.apply(self.encoding, response).into_parts();

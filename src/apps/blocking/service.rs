@@ -14,6 +14,7 @@ use crate::api::{Error, Instance, OwnedRequest, RequestBody, RequestMeta, Result
 use crate::exchange::compress::{CompressionConfig, Negotiated};
 use crate::exchange::{ConnectionHandle, Exchange, InFlight, Response, Service, add_slash};
 use crate::executor::Class;
+use crate::telemetry::note_route;
 
 /// Takes one app's requests through its handlers, on its executor.
 pub struct BlockingService(Arc<BlockingApp>);
@@ -54,6 +55,7 @@ impl BlockingService {
             Some(output) => output,
             None => submission.run_handler(&*connection).await,
         };
+        note_route(submission.job.route.get());
         match output {
             Output::Response(response) => Ok(response),
             Output::Streamed(streamed) => Ok(streamed.open(&*connection)),

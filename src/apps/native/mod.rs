@@ -20,7 +20,8 @@ pub use library::{Activity, MAX_LIBRARIES, activity_of, has_room};
 
 use crate::api::abi::{AsyncApp, ForeignHost, ForeignService, Outcome, Preamble};
 use crate::api::abi::{Buffer, HTTP_VERSIONS, Handle, RawEnvironment, RawRequest, Slice};
-use crate::api::{Environment, Handler, Instance, Request, RequestMeta, Response, Result};
+use crate::api::{Environment, Handler, Instance, MetricsReport};
+use crate::api::{Request, RequestMeta, Response, Result};
 use crate::apps::AppSpec;
 
 /// Loads a library. It blocks. The error's kind is `ResourceBusy` if the app could start in
@@ -121,6 +122,10 @@ impl AsyncApp for NativeService {
     fn sample(&self) -> Vec<u8> {
         self.service.sample()
     }
+
+    fn metrics(&self) -> Vec<u8> {
+        self.service.metrics()
+    }
 }
 
 struct NativeApp {
@@ -135,6 +140,12 @@ impl Instance for NativeApp {
     fn has_route(&self, path: &str) -> bool {
         // SAFETY: `self` holds the instance, and the path outlives the call.
         unsafe { (self.library.table.has_route)(self.instance.pointer(), Slice::new(path)) }
+    }
+
+    fn metrics(&self) -> MetricsReport {
+        // SAFETY: `self` holds the instance.
+        let json = self.library.table.metrics.map(|read| unsafe { read(self.instance.pointer()) });
+        json.map(|json| MetricsReport::from_json(json.as_ref())).unwrap_or_default()
     }
 
     fn stop(&self) {
@@ -153,24 +164,26 @@ impl Handler for NativeApp {
         } else {
             (Buffer::NONE, Handle::new(body))
         };
-        let request = &*request;
+        let (lent, mut route) = (&*request, usize::MAX);
         let mut reply = Reply { library: self.library, response: Ok(Response::default()) };
-        let version = HTTP_VERSIONS.iter().position(|&known| known == request.version());
+        let version = HTTP_VERSIONS.iter().position(|&known| known == lent.version());
         // Every request needs these two. The app fetches all of the struct when it wants more.
-        let RequestMeta { path, context_length, peer: _, id: _ } = request.head.meta();
+        let RequestMeta { path, context_length, peer: _, id: _ } = lent.head.meta();
         let raw = RawRequest {
-            request: (&raw const request).cast_mut().cast(),
+            request: (&raw const lent).cast_mut().cast(),
             reply: (&raw mut reply).cast(),
-            method: Slice::new(request.method().as_str()),
+            method: Slice::new(lent.method().as_str()),
             context_length: *context_length,
             path: Slice::new(path.as_str()),
-            query: Slice::optional(request.query_string()),
+            query: Slice::optional(lent.query_string()),
             version: version.unwrap_or(0) as u8,
+            route: &raw mut route,
         };
         // SAFETY: `self` holds the instance. All that `raw` points to outlives the call, and is
         // left alone until it returns.
         unsafe { (self.library.table.handle)(self.instance.pointer(), &raw, whole, streaming) }
             .into_result()?;
+        request.route = (route != usize::MAX).then_some(route);
         reply.response
     }
 }

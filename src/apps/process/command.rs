@@ -8,7 +8,7 @@ use super::environment::EnvironmentConfig;
 use super::listener::{ListenerConfig, Port};
 use super::supervisor::{ProcessSpec, Supervisor, SupervisorConfig};
 use crate::apps::proxy::{Prefix, Proxy, ProxyConfig};
-use crate::apps::{AppSpec, ProcessStatus, RunningCode, SharedConfig};
+use crate::apps::{AppMetrics, AppSpec, ProcessStatus, RunningCode, SharedConfig};
 use crate::config::{Result, Table};
 use crate::connector::Address;
 use crate::exchange::{InFlight, Service};
@@ -131,6 +131,10 @@ impl CommandApp {
 impl RunningCode for CommandApp {
     fn service(&self, shared: &SharedConfig, in_flight: InFlight) -> Box<dyn Service> {
         self.proxy.service(shared, in_flight)
+    }
+
+    fn metrics(&self) -> AppMetrics {
+        self.proxy.metrics()
     }
 
     fn abort(&self) {

@@ -26,7 +26,7 @@ use tokio::sync::watch;
 
 use crate::api::Result;
 use crate::apps::tunnel::{self, Relay};
-use crate::apps::{ProcessStatus, RunningCode, SharedConfig};
+use crate::apps::{AppMetrics, ProcessStatus, RunningCode, SharedConfig};
 use crate::exchange::{Exchange, InFlight, Response, Service, add_slash};
 pub use config::{Prefix, ProxyConfig, ProxyLimits, UpstreamConfig};
 use connection::{Connection, UpstreamError};
@@ -140,7 +140,7 @@ impl Proxy {
             }
             permit = request.permit;
         };
-        request.permit.mark_healthy();
+        request.permit.mark_answered(answer.status);
 
         let mut headers = std::mem::take(&mut head.headers);
         if let ProxyMode::Reverse(ProxyConfig { rewrite_replies: true, .. }) = mode {
@@ -179,6 +179,10 @@ impl RunningCode for Proxy {
     /// Its open requests end when `in_flight` expires.
     fn service(&self, _: &SharedConfig, in_flight: InFlight) -> Box<dyn Service> {
         Box::new(ProxyService { proxy: self.clone(), in_flight })
+    }
+
+    fn metrics(&self) -> AppMetrics {
+        AppMetrics { upstreams: self.group.stats(), ..AppMetrics::default() }
     }
 }
 

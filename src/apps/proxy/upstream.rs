@@ -1,8 +1,9 @@
-//! An app's upstreams: round robin, passive health checks, and the limit on open requests.
+//! An app's upstreams: round robin, passive health checks, their counts, and the limit on open requests.
 //!
 //! An upstream that fails is skipped for a while, as with nginx's `fail_timeout`. Then one request
 //! tries it, and any reply marks it healthy. If all have failed, all are still tried.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -16,9 +17,10 @@ use super::config::{Prefix, ProxyLimits};
 use super::connection::{Connection, Owner, UpstreamError};
 use super::pool::{self, PoolKey};
 use crate::api::{Error, Result};
-use crate::apps::{ProcessState, ProcessStatus};
+use crate::apps::{ProcessState, ProcessStatus, UpstreamStats};
 use crate::connector::Address;
 use crate::exchange::{ConnectionHandle, DescriptorShare, InFlight, timeout};
+use crate::telemetry::{ResponseCounters, ResponseStats};
 
 const FAIL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Trying a hung upstream costs a request its reply, so it is done less often.
@@ -57,6 +59,7 @@ impl UpstreamGroup {
             prefix,
             pool_key: PoolKey::new(limits.idle_connections, limits.idle_timeout),
             failed_until: HEALTHY.into(),
+            counters: Counters::default(),
         });
         Arc::new(Self {
             app: app.into(),
@@ -89,7 +92,29 @@ impl UpstreamGroup {
             return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, reason));
         }
         connection.note_share(&self.open_requests);
-        Ok(Permit { group: self.clone(), index: self.choose(client), in_flight: in_flight.clone() })
+        let (index, in_flight) = (self.choose(client), in_flight.clone());
+        let started = self.upstreams[index].counters.begin();
+        Ok(Permit { group: self.clone(), index, started, in_flight })
+    }
+
+    /// By address. One that is listed twice, to give it two shares, is added up.
+    pub fn stats(&self) -> BTreeMap<String, UpstreamStats> {
+        let stats = |name: String| {
+            let same: Vec<_> = self.upstreams.iter().filter(|it| it.name() == name).collect();
+            let sum = |counter: fn(&Counters) -> &AtomicU64| {
+                same.iter().map(|it| counter(&it.counters).load(Relaxed)).sum()
+            };
+            let responses: Vec<_> = same.iter().map(|it| &it.counters.responses).collect();
+            let stats = UpstreamStats {
+                healthy: same.iter().all(|it| it.is_healthy()),
+                requests: sum(|it| &it.requests),
+                failures: sum(|it| &it.failures),
+                open: sum(|it| &it.open),
+                responses: ResponseStats::of(&responses),
+            };
+            (name, stats)
+        };
+        self.upstreams.iter().map(Upstream::name).map(stats).collect()
     }
 
     fn choose(&self, client: Owner) -> usize {
@@ -132,6 +157,8 @@ impl UpstreamGroup {
 pub(super) struct Permit {
     pub group: Arc<UpstreamGroup>,
     index: usize,
+    /// When it was given to that upstream.
+    started: Instant,
     pub in_flight: InFlight,
 }
 
@@ -155,12 +182,17 @@ impl Permit {
             untried.retain(|&index| index != self.index);
             let failed_until =
                 |&index: &usize| self.group.upstreams[index].failed_until.load(Relaxed);
-            self.index = untried.iter().copied().min_by_key(failed_until).ok_or(error)?;
+            let next = untried.iter().copied().min_by_key(failed_until).ok_or(error)?;
+            self.upstream().counters.end();
+            self.index = next;
+            self.started = self.upstream().counters.begin();
         }
     }
 
-    pub fn mark_healthy(&self) {
+    /// Counts the head of a response, which shows that the upstream is healthy.
+    pub fn mark_answered(&self, status: StatusCode) {
         let upstream = self.upstream();
+        upstream.counters.responses.count(Some(status), self.started.elapsed().as_nanos() as u64);
         if upstream.failed_until.load(Relaxed) != HEALTHY
             && upstream.failed_until.swap(HEALTHY, Relaxed) != HEALTHY
         {
@@ -179,6 +211,7 @@ impl Permit {
             _ => FAIL_TIMEOUT,
         };
         let upstream = self.upstream();
+        upstream.counters.failures.fetch_add(1, Relaxed);
         if upstream.failed_until.swap(self.group.time_after(fail_timeout), Relaxed) == HEALTHY {
             tracing::warn!(app = self.group.app, "{upstream} {error}");
         }
@@ -188,6 +221,7 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
+        self.upstream().counters.end();
         self.group.open_requests.release();
     }
 }
@@ -198,9 +232,46 @@ pub(super) struct Upstream {
     pub pool_key: Arc<PoolKey>,
     /// In milliseconds from the group's `epoch`.
     failed_until: AtomicU64,
+    counters: Counters,
+}
+
+#[derive(Default)]
+struct Counters {
+    requests: AtomicU64,
+    open: AtomicU64,
+    failures: AtomicU64,
+    responses: ResponseCounters,
+}
+
+impl Counters {
+    fn begin(&self) -> Instant {
+        self.requests.fetch_add(1, Relaxed);
+        self.open.fetch_add(1, Relaxed);
+        Instant::now()
+    }
+
+    fn end(&self) {
+        self.open.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Upstream {
+    /// A program's port changes with each start, so it is not named by that.
+    fn name(&self) -> String {
+        match &self.location {
+            Location::Fixed(address) => address.to_string(),
+            Location::Supervised(_) => "program".into(),
+        }
+    }
+
+    fn is_healthy(&self) -> bool {
+        let is_running = match &self.location {
+            Location::Fixed(_) => true,
+            Location::Supervised(status) => status.borrow().state == ProcessState::Running,
+        };
+        is_running && self.failed_until.load(Relaxed) == HEALTHY
+    }
+
     /// What replaces the app's context path, if anything does.
     pub fn prefix(&self) -> Option<&str> {
         self.prefix.as_ref().map(|Prefix(prefix)| &**prefix)

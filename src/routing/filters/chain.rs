@@ -95,7 +95,7 @@ impl Filters {
             (Some(response), _) => response,
             (None, Some(mount)) => {
                 exchange.guards = Some(chain.clone());
-                mount.serve(exchange).await
+                mount.serve(exchange, record).await
             }
             (None, None) => not_found(),
         };

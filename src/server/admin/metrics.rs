@@ -1,14 +1,17 @@
 //! The status in Prometheus's text format.
 //!
-//! A label's value is a fixed word, or the name of an app, executor or connector. Nothing that a
-//! client sends becomes one, so the number of series is bounded by the conf.
+//! A label's value is a fixed word, a route's pattern, or the name of an app, executor, connector or
+//! upstream. Nothing that a client sends becomes one. An app's own series have a limit of their own.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::status::{Status, is_serving};
+use crate::api::Sample;
+use crate::apps::UpstreamStats;
 use crate::apps::blocking::ExecutorStats;
 use crate::executor::Histogram;
+use crate::telemetry::ResponseStats;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -33,20 +36,31 @@ const EXECUTOR_METRICS: [ExecutorMetric; 15] = [
     ("failed_spawns_total", "Threads that would not start.", |e| e.stats.failed_spawns),
 ];
 
-pub(super) fn render(status: &Status) -> String {
+type UpstreamMetric = (&'static str, &'static str, fn(&UpstreamStats) -> u64);
+
+const UPSTREAM_METRICS: [UpstreamMetric; 4] = [
+    ("healthy", "1 unless it has failed since it last answered.", |u| u.healthy.into()),
+    ("open_requests", "Requests begun and not finished.", |u| u.open),
+    ("requests_total", "Requests given to it.", |u| u.requests),
+    ("failures_total", "Connections and replies that failed or timed out.", |u| u.failures),
+];
+
+pub(super) fn render(status: &Status, is_ready: bool) -> String {
     let mut page = Page::default();
-    server(&mut page, status);
+    server(&mut page, status, is_ready);
     executors(&mut page, status);
     requests(&mut page, status);
     apps(&mut page, status);
+    routes(&mut page, status);
+    upstreams(&mut page, status);
+    published(&mut page, status);
     page.text
 }
 
-fn server(page: &mut Page, status: &Status) {
+fn server(page: &mut Page, status: &Status, is_ready: bool) {
     page.family("quaycat_build_info", "The version.").add(&[("version", status.version)], 1);
     page.family("quaycat_uptime_seconds", "Time since the start.").add(&[], status.uptime_seconds);
-    page.family("quaycat_ready", "1 from when the apps have started until a stop begins.")
-        .add(&[], u8::from(!status.starting && !status.stopping));
+    page.family("quaycat_ready", "1 while /health/ready is up.").add(&[], u8::from(is_ready));
     page.family("quaycat_connections", "Open connections.")
         .each("connector", status.connectors.iter().map(|(name, c)| (name, c.connections)));
     page.family("quaycat_max_connections", "The limit on open connections.")
@@ -92,7 +106,7 @@ fn executors(page: &mut Page, status: &Status) {
         .each("executor", executors().map(|(name, e)| (name, age(e).as_secs_f64())));
     page.begin("quaycat_executor_queue_wait_seconds", "histogram", "Time waited for a thread.");
     for (name, executor) in executors() {
-        page.histogram(("executor", name), &executor.stats.queue_wait.clone().into());
+        page.histogram(&[("executor", name)], &executor.stats.queue_wait.clone().into());
     }
 }
 
@@ -110,7 +124,7 @@ fn requests(page: &mut Page, status: &Status) {
         .each("app", apps().map(|(app, stats)| (app, stats.bytes_sent)));
     page.begin("quaycat_request_duration_seconds", "histogram", "Time from head to last byte.");
     for (app, stats) in apps() {
-        page.histogram(("app", app), &stats.latency_histogram());
+        page.histogram(&[("app", app)], &stats.latency_histogram());
     }
 }
 
@@ -135,6 +149,52 @@ fn apps(page: &mut Page, status: &Status) {
         .each("app", status.apps.iter().filter_map(|(name, app)| Some((name, app.sessions?))));
 }
 
+fn routes(page: &mut Page, status: &Status) {
+    let routes = status.apps.iter().flat_map(|(name, app)| {
+        app.metrics.routes.iter().map(|(route, it)| ([("app", &**name), ("route", route)], it))
+    });
+    page.family("quaycat_route_requests_total", "Finished requests, by class of status.");
+    routes.clone().for_each(|(labels, stats)| page.by_status(&labels, stats));
+    page.begin("quaycat_route_duration_seconds", "histogram", "Time from head to last byte.");
+    routes.for_each(|(labels, stats)| page.histogram(&labels, &stats.latency));
+}
+
+fn upstreams(page: &mut Page, status: &Status) {
+    let upstreams = status.apps.iter().flat_map(|(name, app)| {
+        let upstreams = app.metrics.upstreams.iter();
+        upstreams.map(|(address, it)| ([("app", &**name), ("upstream", address)], it))
+    });
+    for (metric, help, read) in UPSTREAM_METRICS {
+        page.family(&format!("quaycat_upstream_{metric}"), help);
+        upstreams.clone().for_each(|(labels, stats)| page.add(&labels, read(stats)));
+    }
+    page.family("quaycat_upstream_responses_total", "Its replies, by class of status.");
+    upstreams.clone().for_each(|(labels, stats)| page.by_status(&labels, &stats.responses));
+    page.begin("quaycat_upstream_response_seconds", "histogram", "Time until a reply's head.");
+    upstreams.for_each(|(labels, stats)| page.histogram(&labels, &stats.responses.latency));
+}
+
+/// Apps' own checks and series. A family is written once, however many apps have it.
+fn published(page: &mut Page, status: &Status) {
+    let mut families = BTreeMap::<&str, Vec<(&str, &Sample)>>::new();
+    page.family("quaycat_app_check_up", "1 if the app's readiness check passes.");
+    for (name, app) in &status.apps {
+        for (check, result) in &app.metrics.checks {
+            page.add(&[("app", name), ("check", check)], u8::from(result.error.is_none()));
+        }
+        for sample in &app.metrics.metrics {
+            families.entry(&sample.name).or_default().push((name, sample));
+        }
+    }
+    for (family, samples) in families {
+        page.family(family, &samples[0].1.help);
+        for (app, sample) in samples {
+            let own = sample.labels.iter().map(|(label, text)| (&**label, &**text));
+            page.add(&Vec::from_iter([("app", app)].into_iter().chain(own)), sample.value);
+        }
+    }
+}
+
 /// The text so far. Samples go to the family that was begun last.
 #[derive(Default)]
 struct Page {
@@ -150,6 +210,7 @@ impl Page {
     }
 
     fn begin(&mut self, name: &str, kind: &str, help: &str) {
+        let help = escape(help);
         self.text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
         self.family = name.into();
     }
@@ -164,23 +225,33 @@ impl Page {
         }
     }
 
-    fn histogram(&mut self, of: (&str, &str), histogram: &Histogram) {
+    /// Only the classes that have occurred, since routes are many.
+    fn by_status(&mut self, of: &[(&str, &str)], stats: &ResponseStats) {
+        for (class, count) in stats.by_status.iter().filter(|(_, count)| **count > 0) {
+            self.add(&[of, &[("status", class)]].concat(), count);
+        }
+    }
+
+    fn histogram(&mut self, of: &[(&str, &str)], histogram: &Histogram) {
         let bounds = histogram.bounds_seconds.iter().map(f64::to_string);
         let mut so_far = 0;
         for (bound, count) in bounds.chain(["+Inf".into()]).zip(&histogram.counts) {
             so_far += count;
-            self.sample("_bucket", &[of, ("le", &bound)], &so_far);
+            self.sample("_bucket", &[of, &[("le", &bound)]].concat(), &so_far);
         }
-        self.sample("_sum", &[of], &histogram.sum_seconds);
-        self.sample("_count", &[of], &so_far);
+        self.sample("_sum", of, &histogram.sum_seconds);
+        self.sample("_count", of, &so_far);
     }
 
     fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: &dyn Display) {
-        let escape =
-            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let quote = |text: &str| escape(text).replace('"', "\\\"");
         let pairs: Vec<String> =
-            labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text))).collect();
+            labels.iter().map(|(label, text)| format!("{label}=\"{}\"", quote(text))).collect();
         let labels = if pairs.is_empty() { "".into() } else { format!("{{{}}}", pairs.join(",")) };
         self.text += &format!("{}{suffix}{labels} {value}\n", self.family);
     }
+}
+
+fn escape(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\n', r"\n")
 }

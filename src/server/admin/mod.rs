@@ -5,6 +5,7 @@
 
 mod access;
 mod dashboard;
+mod health;
 mod history;
 mod manager;
 mod metrics;
@@ -14,13 +15,12 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use http::StatusCode;
-use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::access::{Access, AdminAuth};
 use self::history::History;
 use self::manager::Manager;
-use self::status::{SessionCounter, Status, is_serving};
+use self::status::{SessionCounter, Status};
 use super::config::ADMIN;
 use super::reload::{Outcome, ReloadReport};
 use super::state::ServerState;
@@ -94,7 +94,7 @@ impl Admin {
         })
         .get("/health", bind(Self::readiness))
         .get("/health/ready", bind(Self::readiness))
-        .get("/health/live", |_| reply::json(&json!({ "status": "UP" })))
+        .get("/health/live", |_| health::up())
         .get("/status", bind(Self::status))
         .get("/history", bind(|it, request| it.history.answer(request)))
         .get("/metrics", bind(Self::metrics))
@@ -116,24 +116,8 @@ impl Admin {
         permit.transpose().map_err(|_| unavailable("too many commands are under way"))
     }
 
-    /// Up from the end of the server's start until it begins to stop, provided that every app named
-    /// by `?app=` is serving. Load does not count: a busy node is still worth sending requests to.
     fn readiness(&self, request: &mut Request) -> Result<Response> {
-        let server = self.server()?;
-        let apps = &server.deployer.snapshot().apps;
-        let is_up =
-            |name: &str| apps.iter().any(|app| app.name.to_string() == name && is_serving(app));
-        let reason = if server.is_stopping() {
-            "the server is stopping".into()
-        } else if server.is_starting() {
-            "the apps are starting".into()
-        } else if let Some(name) = request.query().all("app").find(|name| !is_up(name)) {
-            format!("{name} is not serving")
-        } else {
-            return reply::json(&json!({ "status": "UP" }));
-        };
-        let response = reply::json(&json!({ "status": "DOWN", "reason": reason }))?;
-        Ok(response.with_status(StatusCode::SERVICE_UNAVAILABLE))
+        health::readiness(&*self.server()?, request)
     }
 
     fn status(&self, _: &mut Request) -> Result<Response> {
@@ -143,8 +127,11 @@ impl Admin {
     }
 
     fn metrics(&self, _: &mut Request) -> Result<Response> {
-        let status = Status::of(&*self.server()?, &self.session_counter);
-        reply::text(metrics::render(&status)).with_header("content-type", metrics::CONTENT_TYPE)
+        let server = self.server()?;
+        let status = Status::of(&server, &self.session_counter);
+        let is_ready = health::why_not_ready(&server, &[]).is_none();
+        reply::text(metrics::render(&status, is_ready))
+            .with_header("content-type", metrics::CONTENT_TYPE)
     }
 
     fn reload(&self, request: &mut Request) -> Result<Response> {

@@ -8,8 +8,8 @@ use parking_lot::{Condvar, Mutex};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
-use crate::apps::ProcessState;
 use crate::apps::blocking::ExecutorStats;
+use crate::apps::{AppMetrics, ProcessState};
 use crate::config::redact;
 use crate::deploy::{AppState, AppStatus, DrainingStatus};
 use crate::exchange::budget::{self, BudgetStats};
@@ -67,6 +67,8 @@ pub(super) struct AppStats {
     /// `None` while the store does not answer.
     pub sessions: Option<usize>,
     requests: RequestStats,
+    #[serde(flatten)]
+    pub metrics: AppMetrics,
 }
 
 #[derive(Serialize)]
@@ -103,8 +105,13 @@ impl Status {
             status.source = status.source.map(|path| redact(&path.to_string_lossy()).into());
             let requests = requests_by_app.get(&name).cloned().unwrap_or_default();
             let runs_on = runs_on(&status, &executors);
-            let app =
-                AppStats { status, runs_on, sessions: sessions.get(&name).copied(), requests };
+            let app = AppStats {
+                metrics: status.metrics(),
+                status,
+                runs_on,
+                sessions: sessions.get(&name).copied(),
+                requests,
+            };
             (name, app)
         });
         let apps = apps.collect();

@@ -140,8 +140,9 @@ impl Child {
         self.context.mapper.publish(table);
     }
 
-    /// Sends the executors' stats, and takes up any change of settings.
+    /// Sends the app's metrics and the executors' stats, and takes up any change of settings.
     fn report(&mut self, server: &mut IpcConnection) -> Result {
+        server.send(&ChildMessage::Metrics(self.app.metrics()), None)?;
         let name = self.setup.executor_name();
         let stats = self.shared.executors.get(&name).stats();
         let all = self.app.executor_stats().into_iter().chain([(name, stats)]);

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::SessionOp::{self, Close, Create, Destroy, Open, Peek, Renew};
 use crate::api::{Error, ErrorParts, Result, SessionStore};
 use crate::apps::blocking::ExecutorStats;
-use crate::apps::{AppSpec, Handlers};
+use crate::apps::{AppMetrics, AppSpec, Handlers};
 use crate::config::Document;
 use crate::executor::Running;
 use crate::telemetry::Report;
@@ -41,6 +41,8 @@ pub enum ChildMessage {
     /// Its executors' names and stats. Answered with the `ChildConfig` in force, and with whether
     /// the version is draining.
     Report(Vec<(String, ExecutorStats, Vec<Running>)>),
+    /// Not answered.
+    Metrics(AppMetrics),
     /// Answered with whether the server is stopping this child.
     MayStop,
     /// An encoded `SessionOp`. Answered with a `Result<(), ErrorParts>`, and what the store gave.

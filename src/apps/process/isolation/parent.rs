@@ -32,7 +32,8 @@ use crate::apps::blocking::ExecutorStats;
 use crate::apps::process::environment::EnvironmentConfig;
 use crate::apps::process::{ProcessSpec, Supervisor, SupervisorConfig};
 use crate::apps::proxy::{Proxy, ProxyLimits};
-use crate::apps::{ChildConfig, Handlers, ProcessStatus, RunningCode, SharedConfig, StartContext};
+use crate::apps::{AppMetrics, ChildConfig, Handlers, ProcessStatus};
+use crate::apps::{RunningCode, SharedConfig, StartContext};
 use crate::config::{self, Document, Table};
 use crate::connector::Address;
 use crate::exchange::{DescriptorShare, Exchange, InFlight, Response, Service};
@@ -44,6 +45,9 @@ pub const SUBCOMMAND: &str = "isolated";
 
 /// This very program, even if its file has since been replaced or removed.
 const THIS_PROGRAM: &str = "/proc/self/exe";
+
+/// After this long without a report, a child's gauges and checks are no longer believed.
+const MAX_SILENCE: Duration = Duration::from_secs(5);
 
 static ARE_CHILDREN_ALLOWED: AtomicBool = AtomicBool::new(false);
 
@@ -253,6 +257,14 @@ impl RunningCode for IsolatedApp {
         report
     }
 
+    fn metrics(&self) -> AppMetrics {
+        let mut metrics = AppMetrics::clone(&self.state.metrics.load());
+        if self.state.report.borrow().1.elapsed() > MAX_SILENCE {
+            metrics.expire("the app's process does not answer");
+        }
+        metrics
+    }
+
     /// A handler may still be at work for a client that has left.
     fn idle(&self) -> BoxFuture<'static, ()> {
         let mut reports = self.state.report.subscribe();
@@ -346,6 +358,7 @@ pub(super) struct ChildState {
     pub is_stopping: AtomicBool,
     /// The paths of `public/` that none of the app's routes and filters wants.
     pub unrouted: ArcSwap<HashSet<String>>,
+    metrics: ArcSwap<AppMetrics>,
     /// The last report, and when it came.
     pub report: watch::Sender<(Vec<(String, ExecutorStats)>, Instant)>,
 }
@@ -361,6 +374,7 @@ impl ChildState {
             is_draining: false.into(),
             is_stopping: false.into(),
             unrouted: ArcSwap::default(),
+            metrics: ArcSwap::default(),
             report: watch::Sender::new((Vec::new(), Instant::now())),
         }
     }
@@ -410,6 +424,10 @@ impl ChildState {
                         .send_replace((report.into_iter().map(join).collect(), Instant::now()));
                     child.send(&(&*self.config.load_full(), self.is_draining.load(SeqCst)), None)
                 }
+                ChildMessage::Metrics(metrics) => {
+                    self.metrics.store(Arc::new(metrics));
+                    Ok(())
+                }
                 ChildMessage::MayStop => child.send(&self.is_stopping.load(SeqCst), None),
                 ChildMessage::Session { number, id } => {
                     let Ok(op) = SessionOp::decode(number, &id, data.as_deref()) else { break };
@@ -440,6 +458,9 @@ impl ChildState {
 
     /// A child that has gone has no threads and runs nothing. Its totals stand until the next's.
     fn note_exit(&self) {
+        let mut metrics = AppMetrics::clone(&self.metrics.load());
+        metrics.expire("the app's process has ended");
+        self.metrics.store(Arc::new(metrics));
         self.report.send_modify(|(report, _)| {
             for (_, ExecutorStats { stats, running, .. }) in report {
                 (stats.threads, stats.idle, stats.active) = (0, 0, 0);

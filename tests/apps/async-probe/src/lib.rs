@@ -4,6 +4,8 @@
 
 mod bodies;
 mod grpc;
+#[path = "../../metrics.rs"]
+mod metrics;
 mod options;
 mod tasks;
 
@@ -29,6 +31,15 @@ quaycat::export_service!(app);
 
 async fn app(context: Arc<Context>) -> Result<Router> {
     tasks::start(&context).await?;
+    metrics::publish(&context)?;
+    if let Some(folder) = context.param("orders").map(str::to_owned) {
+        context.async_readiness_check("awaited", async move || {
+            match metrics::order(&folder, "awaited")? {
+                true => std::future::pending().await,
+                false => Ok(()),
+            }
+        })?;
+    }
     let (name, value) = (HeaderName::from_static("x-layer"), HeaderValue::from_static("yes"));
     Ok(Router::new()
         .route("/hello", get(async || "hello"))
@@ -37,6 +48,7 @@ async fn app(context: Arc<Context>) -> Result<Router> {
         .route("/version", get(version))
         .route("/describe/{*rest}", any(describe))
         .route("/times/{factor}", post(multiply))
+        .route("/items/{name}", get(count_item))
         .route("/user", get(async |user: User| format!("{} {:?}", user.name, user.roles)))
         .route("/note", get(read_note).post(write_note))
         .route("/log", get(async || log::warn!("the probe has something to say")))
@@ -93,6 +105,10 @@ async fn describe(
 
 async fn multiply(Path(factor): Path<u64>, Json(numbers): Json<Vec<u64>>) -> Json<Vec<u64>> {
     Json(numbers.into_iter().map(|number| number * factor).collect())
+}
+
+async fn count_item(State(context): State<Arc<Context>>, Path(name): Path<String>) -> Result<()> {
+    metrics::count_item(&context, &name)
 }
 
 async fn read_note(State(context): State<Arc<Context>>) -> Result<Vec<u8>> {

@@ -1,5 +1,7 @@
 //! A native app whose handlers do whatever a test of the container needs, misbehaving included.
 
+#[path = "../../metrics.rs"]
+mod metrics;
 mod room;
 
 use std::borrow::Cow;
@@ -15,6 +17,11 @@ quaycat::export_app!(app);
 
 fn app() -> App {
     App::new()
+        .on_start(|context| metrics::publish(context))
+        .get("/items/{name}", |request| {
+            metrics::count_item(request.context(), request.param("name")?)?;
+            Ok(reply::text("counted"))
+        })
         .filter("/private/*", |request, next| match request.header("x-key") {
             Some(_) => next.run(request)?.with_header("x-filtered", "yes"),
             None => Err(Error::from_status(StatusCode::FORBIDDEN)),

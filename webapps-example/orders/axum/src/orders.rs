@@ -9,9 +9,9 @@ use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
 use quaycat::{Error, Result, StatusCode};
 use serde::{Deserialize, Serialize};
-use sqlx::{Connection, PgPool};
+use sqlx::Connection;
 
-use crate::database::connection;
+use crate::database::Database;
 
 #[derive(Serialize)]
 pub struct Product {
@@ -34,15 +34,15 @@ pub struct Order {
     status: String,
 }
 
-pub async fn products(State(pool): State<PgPool>) -> Result<Json<Vec<Product>>> {
+pub async fn products(State(database): State<Database>) -> Result<Json<Vec<Product>>> {
     let rows = sqlx::query_as("SELECT id, name, stock FROM products ORDER BY id")
-        .fetch_all(&mut *connection(&pool).await?)
+        .fetch_all(&mut *database.connection().await?)
         .await?;
     Ok(Json(rows.into_iter().map(|(id, name, stock)| Product { id, name, stock }).collect()))
 }
 
 pub async fn place(
-    State(pool): State<PgPool>,
+    State(database): State<Database>,
     body: Result<Json<NewOrder>, JsonRejection>,
 ) -> Result<impl IntoResponse> {
     let Json(NewOrder { product, quantity }) = body.map_err(|rejection| match rejection {
@@ -52,7 +52,7 @@ pub async fn place(
     })?;
     let quantity = i32::from(quantity.get());
 
-    let mut connection = connection(&pool).await?;
+    let mut connection = database.connection().await?;
     // Dropping it rolls it back, as when this returns early or the client leaves.
     let mut transaction = connection.begin().await?;
     // The row stays locked until the commit, so no other order can take the same stock.
@@ -78,9 +78,9 @@ pub async fn place(
     Ok((StatusCode::CREATED, location, Json(Order { id, product, quantity, status })))
 }
 
-pub async fn show(State(pool): State<PgPool>, Path(id): Path<i64>) -> Result<Json<Order>> {
+pub async fn show(State(database): State<Database>, Path(id): Path<i64>) -> Result<Json<Order>> {
     let select = sqlx::query_as("SELECT product, quantity, status FROM orders WHERE id = $1");
-    let row = select.bind(id).fetch_optional(&mut *connection(&pool).await?).await?;
+    let row = select.bind(id).fetch_optional(&mut *database.connection().await?).await?;
     let (product, quantity, status) = row.ok_or_else(Error::not_found)?;
     Ok(Json(Order { id, product, quantity, status }))
 }

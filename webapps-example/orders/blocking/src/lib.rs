@@ -1,11 +1,14 @@
 //! An orders service on PostgreSQL, as blocking handlers. `../run blocking` serves it.
 
 mod database;
+#[path = "../../metrics.rs"]
+mod metrics;
 mod orders;
 mod shipping;
 
-use quaycat::{App, Context, Error, Result, reply};
+use quaycat::{App, Context, Result, reply};
 
+use database::Database;
 use shipping::Job;
 
 quaycat::export_app!(app);
@@ -20,8 +23,7 @@ fn app() -> App {
 }
 
 fn start(app: App, context: &Context) -> Result<App> {
-    let url = context.param("database_url");
-    let pool = database::open(url.ok_or(Error::internal("set the parameter `database_url`"))?)?;
-    let job = Job::start(pool.clone())?;
-    Ok(app.state(pool).on_stop(|_| job.stop()))
+    let database = Database::open(context)?;
+    let job = Job::start(database.pool.clone())?;
+    Ok(app.state(database).on_stop(|_| job.stop()))
 }

@@ -6,7 +6,7 @@ use postgres::Row;
 use quaycat::{Error, Request, Response, ResponseExt, Result, StatusCode, reply};
 use serde::{Deserialize, Serialize};
 
-use crate::database::connection;
+use crate::database::Database;
 
 #[derive(Serialize)]
 struct Product {
@@ -31,7 +31,7 @@ struct Order {
 
 pub fn products(request: &mut Request) -> Result<Response> {
     let select = "SELECT id, name, stock FROM products ORDER BY id";
-    let rows = connection(&*request.state()?)?.query(select, &[])?;
+    let rows = request.state::<Database>()?.connection()?.query(select, &[])?;
     let product = |row: &Row| Product { id: row.get(0), name: row.get(1), stock: row.get(2) };
     reply::json(&Vec::from_iter(rows.iter().map(product)))
 }
@@ -40,7 +40,7 @@ pub fn place(request: &mut Request) -> Result<Response> {
     let NewOrder { product, quantity } = request.json()?;
     let quantity = i32::from(quantity.get());
 
-    let mut connection = connection(&*request.state()?)?;
+    let mut connection = request.state::<Database>()?.connection()?;
     // Dropping it rolls it back, as when this returns early.
     let mut transaction = connection.transaction()?;
     // The row stays locked until the commit, so no other order can take the same stock.
@@ -65,7 +65,7 @@ pub fn place(request: &mut Request) -> Result<Response> {
 pub fn show(request: &mut Request) -> Result<Response> {
     let id = request.param_as("id")?;
     let select = "SELECT product, quantity, status FROM orders WHERE id = $1";
-    let row = connection(&*request.state()?)?.query_opt(select, &[&id])?;
+    let row = request.state::<Database>()?.connection()?.query_opt(select, &[&id])?;
     let row = row.ok_or_else(Error::not_found)?;
     reply::json(&Order { id, product: row.get(0), quantity: row.get(1), status: row.get(2) })
 }
