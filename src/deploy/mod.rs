@@ -23,7 +23,7 @@ pub use config::{AppConfig, DeployConfig};
 pub use deployer::Deployer;
 pub use name::AppName;
 pub use registry::Reconfigure;
-pub use scan::dry_run;
+pub use scan::{apps_with_code, dry_run};
 pub use status::{AppState, AppStatus, DrainingStatus, Snapshot};
 pub use version::{DeployContext, NO_MANIFEST};
 pub use work::WorkFolder;

@@ -226,6 +226,14 @@ pub fn dry_run<'a>(
     (names.iter().map(ToString::to_string).collect(), warnings)
 }
 
+/// The apps that have a library, or that are zips and so may have.
+pub fn apps_with_code(config: &DeployConfig) -> Vec<String> {
+    let has_code = |source: &Source| source.is_zip || !source.libraries.is_empty();
+    let apps = scan(config, std::iter::empty()).apps.into_iter();
+    let apps = apps.filter(|(_, sources)| sources.source.as_ref().is_some_and(has_code));
+    apps.map(|(name, _)| name.to_string()).collect()
+}
+
 /// The libraries in an app's `lib/`, in order of name.
 pub(super) fn libraries(root: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(root.join("lib")).into_iter().flatten().flatten();

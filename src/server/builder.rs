@@ -129,6 +129,11 @@ impl ServerBuilder {
         Ok([warnings, config.warnings()].concat())
     }
 
+    /// The apps on disk that may have a library. It starts nothing.
+    pub(crate) fn apps_with_code(&self) -> Result<Vec<String>, ServerError> {
+        Ok(deploy::apps_with_code(&self.source.read(&self.embedded()?)?.deploy))
+    }
+
     /// Starts serving, and returns once every app has started or failed.
     pub fn start(self) -> Result<Server, ServerError> {
         let server = self.begin_start(Vec::new())?;

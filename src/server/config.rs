@@ -60,22 +60,24 @@ impl ConfSource {
     }
 }
 
+/// The keys that are in no section.
+pub(crate) const TOP_LEVEL_KEYS: [&str; 10] = [
+    "webapps",
+    "work",
+    "io_threads",
+    "scheduling",
+    "max_body_size",
+    "buffer_memory",
+    "file_cache_size",
+    "shutdown_delay",
+    "shutdown_timeout",
+    "stuck_request_warning",
+];
+
 /// In TOML a key belongs to the section above it, so one added at the end of a file goes astray.
 fn place_key(error: ConfigError) -> ConfigError {
-    const TOP_LEVEL: [&str; 10] = [
-        "webapps",
-        "work",
-        "io_threads",
-        "scheduling",
-        "max_body_size",
-        "buffer_memory",
-        "file_cache_size",
-        "shutdown_delay",
-        "shutdown_timeout",
-        "stuck_request_warning",
-    ];
     match error.kind() {
-        ErrorKind::UnknownKey(key) if TOP_LEVEL.contains(&key.as_str()) => {
+        ErrorKind::UnknownKey(key) if TOP_LEVEL_KEYS.contains(&key.as_str()) => {
             let fix = format!("`{key}` is a top-level key: move it above the first section");
             error.with_fix(fix)
         }

@@ -12,5 +12,5 @@ mod state;
 mod table;
 
 pub use builder::{Server, ServerBuilder};
-pub(crate) use config::{ConfSource, DEFAULT_CONF};
+pub(crate) use config::{ConfSource, DEFAULT_CONF, TOP_LEVEL_KEYS};
 pub use error::ServerError;

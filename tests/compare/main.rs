@@ -4,15 +4,17 @@
 pub mod support;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, File, OpenOptions};
+use std::io::{ErrorKind, Write};
 use std::net::TcpListener;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use quaycat::executor::Kinds;
 use rustix::process::{Pid, kill_process};
+use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use serde_json::{Value, json};
 use support::{Signal, Site, eventually, run};
 
@@ -97,12 +99,15 @@ fn a_setting_that_rejects_is_ruled_out_and_the_page_keeps_text_as_text() {
     assert_eq!(report["verdict"]["recommended"], "jetty queue=64");
     let set = json!([r#"executor."<b>".kind=jetty"#, r#"executor."<b>".queue=64"#]);
     assert_eq!(report["results"][1]["set"], set);
+    let lines = "[executor.\"<b>\"]\nkind = \"jetty\"\nqueue = 64\n";
+    assert!(printed.contains(lines) && printed.contains("had no room for"), "{printed}");
     let rejecting = &report["results"][0]["levels"][0];
     assert!(rejecting["rejections"].as_u64() > Some(0) && rejecting["failures"].as_u64() > Some(0));
     assert!(rejecting["rate"].as_f64() <= Some(50.0), "one thread cannot sleep more: {rejecting}");
     assert_eq!(rejecting["rounds"].as_array().unwrap().len(), 2);
 
     let page = fs::read_to_string(site.path("quaycat-compare/report.html")).unwrap();
+    assert!(page.contains("queue = 64") && page.contains("had no room for"));
     assert!(page.contains("<svg") && page.contains("&lt;b&gt;") && page.contains("/sleep?..."));
     for unwanted in ["<b>", "<i>", "<script", "src=", "href=", "url(", "hunter2", "ms=20"] {
         assert!(!page.contains(unwanted), "{unwanted}");
@@ -186,6 +191,8 @@ fn what_cannot_be_measured_is_refused_before_any_load() {
     let hello = || compare(&site, "/bench/hello");
     assert_refused(hello().arg("--try=jety"), &["jetty"]);
     assert_refused(hello().arg("--try=max_thread=4"), &["max_threads"]);
+    assert_refused(hello().arg("--try=log.level=debug"), &["has its own value"]);
+    assert_refused(hello().arg("--try=compression.enable=true"), &["enabled"]);
     assert_refused(hello().arg("--try=worker_threads=2"), &["only an async app"]);
     assert_refused(hello().arg("--set=executor.default.dispatcher=direct"), &["dispatcher=all"]);
     assert_refused(hello().args(["-H", "a: b\r\nc: d"]), &["write it like"]);
@@ -273,4 +280,48 @@ fn an_isolated_async_app_of_a_virtual_host_is_measured() {
     assert_eq!(narrowed["set"], json!([r#"host."shop.test".app."api#v2".max_in_flight=1"#]));
     assert_eq!(current["levels"][0]["rejections"], 0);
     assert!(narrowed["levels"][0]["rejections"].as_u64() > Some(0), "{narrowed}");
+}
+
+#[test]
+fn any_key_can_be_tried_and_its_secrets_are_not_shown() {
+    let site = Site::new(&format!("{BENCH}[executor.narrow]\nmax_threads = 1\nqueue = 0"));
+    let mut command = compare(&site, "/bench/sleep?ms=20");
+    command.args(SHORTEST).arg("--try=params.url=db://me:hunter2@host,io_threads=1");
+    let output = command.arg("--try=app.bench.executor=narrow").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report = report(&site);
+    let [_, with_params, moved] = [0, 1, 2].map(|index| &report["results"][index]);
+    assert_eq!(
+        with_params["set"],
+        json!(["app.bench.params.url=db://me:***@host", "io_threads=1"])
+    );
+    let moved = &moved["levels"][0];
+    assert!(moved["peak_threads"] == 1 && moved["rejections"].as_u64() > Some(0), "{moved}");
+    let page = fs::read_to_string(site.path("quaycat-compare/report.html")).unwrap();
+    assert!(!format!("{output:?}{report}{page}").contains("hunter2"));
+}
+
+#[test]
+fn an_app_with_code_of_its_own_is_not_started_unasked() {
+    let site = Site::new("webapps = 'webapps'");
+    site.add_probe("probe").write("webapps/site/public/a.txt", "a");
+    let command = || {
+        let mut command = compare(&site, "/probe/hello");
+        command.args(SHORTEST).arg("--try=tomcat");
+        command
+    };
+    assert_refused(&mut command(), &["real settings: probe\n", "database", "add --yes"]);
+
+    let mut keyboard = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
+    unlockpt(&keyboard).unwrap();
+    let name = ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
+    let terminal =
+        || OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY).open(&name).unwrap();
+    let _kept_open = terminal();
+    keyboard.write_all(b"\n").unwrap();
+    assert_refused(command().stdin(terminal()), &["Go on? [y/N]", "nothing was started"]);
+    assert!(!site.path("quaycat-compare").exists());
+    keyboard.write_all(b"y\n").unwrap();
+    assert!(run(command().stdin(terminal())).contains("tomcat (current)"));
+    assert!(run(command().arg("--yes")).contains("tomcat (current)"));
 }

@@ -5,19 +5,21 @@ use std::num::NonZeroUsize;
 use serde::Serialize;
 
 use super::route::Route;
+use super::server::{Request, TempServer};
+use super::setting::Setting;
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Result, median};
+use crate::config::redact;
 use crate::executor::Kinds;
 
-/// The keys of `--try` that are an async app's, and not its executor's.
-const RUNTIME_KEYS: [&str; 2] = ["worker_threads", "max_in_flight"];
-
-/// Changes to an executor or an async app. The keys that it leaves out stay as the conf has them.
+/// A setting, and its figures.
 #[derive(Default, Serialize)]
 pub(super) struct Candidate {
-    pub label: String,
-    /// The changes, as `--set` takes them.
-    pub set: Vec<String>,
+    #[serde(flatten)]
+    pub setting: Setting,
+    /// Set if the setting may have moved the request to another executor.
+    #[serde(skip)]
+    pub route: Option<Route>,
     /// Whether this is what the conf has now.
     pub current: bool,
     /// By rising connection count.
@@ -43,6 +45,8 @@ pub(super) struct Sample {
     pub rate: f64,
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
+    /// The mean wait for a thread.
+    pub wait_ms: f64,
     pub successes: u64,
     /// As wrk saw them, so rejections are among them.
     pub failures: u64,
@@ -57,48 +61,42 @@ pub(super) struct Sample {
 
 impl Candidate {
     /// The conf's own setting, then those to try or else the usual ones. Each is valid.
-    pub fn list(tries: &[String], route: &Route, conf: &ConfOptions) -> Result<Vec<Self>> {
+    pub fn list(
+        tries: &[String],
+        route: &Route,
+        conf: &ConfOptions,
+        request: &Request,
+    ) -> Result<Vec<Self>> {
         let settings = if tries.is_empty() { default_settings(route) } else { tries.into() };
-        let label = route.compared().setting.clone();
-        let mut list = vec![Self { label, current: true, ..Self::default() }];
-        for setting in &settings {
-            let candidate = Self::parse(setting, route)?;
-            if list.iter().any(|known| known.label.eq_ignore_ascii_case(&candidate.label)) {
+        let setting = Setting { label: route.compared().setting.clone(), ..Setting::default() };
+        let mut list = vec![Self { setting, current: true, ..Self::default() }];
+        for written in &settings {
+            let setting = Setting::parse(written, route)?;
+            if list.iter().any(|known| known.label().eq_ignore_ascii_case(&setting.label)) {
                 continue;
             }
-            candidate.set.iter().fold(conf.server(), |server, one| server.set(one)).check()?;
-            list.push(candidate);
+            setting.set.iter().fold(conf.server(), |server, one| server.set(one)).check()?;
+            let find = || Route::find(&TempServer::start(conf, &setting.set)?, request);
+            let route = setting.changes_more.then(find).transpose();
+            let route = route.map_err(|why| format!("with {}, {why}", redact(&setting.label)))?;
+            list.push(Self { setting, route, ..Self::default() });
         }
         Ok(list)
     }
 
-    fn parse(setting: &str, route: &Route) -> Result<Self> {
-        let (mut words, mut set) = (Vec::new(), Vec::new());
-        for part in setting.split(',') {
-            let (key, value) = part.split_once('=').unwrap_or(("kind", part));
-            let (key, value) = (key.trim(), value.trim());
-            if key.is_empty() || value.is_empty() {
-                let example = "--try jetty or --try kind=jetty,max_threads=400";
-                return Err(format!("cannot read --try {setting:?}; write {example}").into());
-            }
-            words.push(if key == "kind" { value.into() } else { format!("{key}={value}") });
-            let pool = if RUNTIME_KEYS.contains(&key) {
-                route.runtime.as_ref().ok_or("only an async app has that key, and this is not one")
-            } else {
-                route.executor.as_ref().ok_or(
-                    "this path of an async app uses no executor; \
-                     write --try worker_threads=N or --try max_in_flight=N",
-                )
-            };
-            let pool = pool.map_err(|why| format!("cannot try {:?}: {why}", part.trim()))?;
-            set.push(format!("{}.{key}={value}", pool.section));
-        }
-        Ok(Self { label: words.join(" "), set, ..Self::default() })
+    pub fn label(&self) -> &str {
+        &self.setting.label
     }
 
     /// Its label, marked if it is the conf's own.
     pub fn title(&self) -> String {
-        format!("{}{}", self.label, if self.current { " (current)" } else { "" })
+        format!("{}{}", self.label(), if self.current { " (current)" } else { "" })
+    }
+
+    /// For the reports, which get passed around. It cannot be run afterwards.
+    pub fn hide_secrets(&mut self) {
+        let Setting { label, set, .. } = &mut self.setting;
+        set.iter_mut().chain([label]).for_each(|text| *text = redact(text));
     }
 
     /// Adds one round's result at a connection count.
@@ -136,6 +134,7 @@ impl Level {
             rate: middle(|run| Some(run.rate)).unwrap_or_default(),
             p50_ms: middle(|run| run.p50_ms),
             p99_ms: middle(|run| run.p99_ms),
+            wait_ms: middle(|run| Some(run.wait_ms)).unwrap_or_default(),
             successes: total(|run| run.successes),
             failures: total(|run| run.failures),
             rejections: total(|run| run.rejections),

@@ -1,13 +1,16 @@
-//! `quaycat compare`: runs wrk on one path under each executor setting, and says which to use.
+//! `quaycat compare`: runs wrk on one path under each of several settings, and says which to use.
 //!
 //! The user's conf and apps run in temporary servers, one at a time. See `docs/compare.md`.
 
 mod candidate;
+mod consent;
+mod explanation;
 mod recommendation;
 mod report;
 mod route;
 mod schedule;
 mod server;
+mod setting;
 
 use std::fs;
 use std::path::PathBuf;
@@ -44,7 +47,8 @@ pub(super) struct CompareOptions {
     #[command(flatten)]
     conf: ConfOptions,
     /// A setting to compare with the conf's own: a kind, or executor keys as in
-    /// kind=jetty,max_threads=400, or an async app's as in worker_threads=4. May be repeated
+    /// kind=jetty,max_threads=400, or any other as in params.pool_size=20, worker_threads=4 or
+    /// compression.enabled=false. May be repeated
     /// [default: every kind, or worker_threads values for a path that uses no executor]
     #[arg(long = "try", value_name = "SETTING")]
     tries: Vec<String>,
@@ -73,16 +77,22 @@ pub(super) struct CompareOptions {
     /// The folder for report.html and report.json
     #[arg(short, long, value_name = "DIR", default_value = "quaycat-compare")]
     output: PathBuf,
+    /// Do not ask before starting your apps, which use their real databases and services
+    #[arg(short, long)]
+    yes: bool,
 }
 
 pub(super) fn run(options: &CompareOptions) -> Result {
     // Closed, so that no child inherits them.
     drop(crate::sys::inherited_sockets());
-    loadtest::catch_interrupts()?;
     loadtest::raise_descriptor_limit()?;
     let request = options.request()?;
     let wrk = Wrk::version()?;
     options.conf.server().check()?;
+    if !options.yes {
+        consent::ask(&options.conf, &request.shown_target())?;
+    }
+    loadtest::catch_interrupts()?;
     let mut notes = server::changes(&options.conf.server().source.document()?).notes;
     for note in &notes {
         eprintln!("note: {note}");
@@ -90,7 +100,7 @@ pub(super) fn run(options: &CompareOptions) -> Result {
 
     let route = Route::find(&TempServer::start(&options.conf, &[])?, &request)?;
     notes.extend(route.note().inspect(|note| eprintln!("note: {note}")));
-    let mut candidates = Candidate::list(&options.tries, &route, &options.conf)?;
+    let mut candidates = Candidate::list(&options.tries, &route, &options.conf, &request)?;
     // Made first, so that a bad folder does not cost a whole run.
     let folder = &options.output;
     let unwritable = cannot("write in", folder);
@@ -100,6 +110,7 @@ pub(super) fn run(options: &CompareOptions) -> Result {
     let executor = route.compared().name.clone();
     eprintln!("{} runs on executor `{executor}`. {schedule}", request.shown_target());
     schedule.run(&options.conf, &request, &route, &mut candidates)?;
+    candidates.iter_mut().for_each(Candidate::hide_secrets);
     let report = Report {
         quaycat: env!("CARGO_PKG_VERSION"),
         wrk,

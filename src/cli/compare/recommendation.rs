@@ -1,13 +1,13 @@
 //! Picks a setting, or says that the figures cannot tell them apart.
 //!
-//! Candidates are removed in three steps: by failed requests, by rate, and by p99. One is removed
-//! only if it trails the best by more than the noise between rounds. Of those that are left, the
-//! conf's own is preferred, so that a change is recommended only for a clear gain.
+//! Every claim is about two settings, and holds only if they differ by more than the noise between
+//! rounds. A change is recommended only to a setting that beats the conf's own in that way. Of
+//! several that do and that tie, the one nearest the conf wins.
 
 use serde::Serialize;
 
 use super::candidate::{Candidate, Sample};
-use crate::executor::three_quarters;
+use super::explanation;
 
 /// A share of failed requests that is not held against a setting.
 const TOLERATED_FAILURES: f64 = 0.001;
@@ -24,7 +24,11 @@ pub(super) struct Recommendation {
     /// How far apart two rates must be for the difference to count.
     pub noise_percent: Option<f64>,
     pub headline: String,
+    /// Why the winner won, and what limits it.
+    pub explanation: Vec<String>,
     pub reasons: Vec<String>,
+    /// What to put in the conf, if a change is recommended.
+    pub conf: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -69,24 +73,74 @@ impl Metric {
         (standard_error * (3.0 + 4.0 / degrees_of_freedom)).max(self.min_margin.ln_1p())
     }
 
-    /// Keeps those within the margin of the best, and returns the others.
-    fn remove_worse<'a>(&self, remaining: &mut Vec<&'a Candidate>) -> Vec<&'a Candidate> {
-        let best =
-            remaining.iter().map(|candidate| self.overall(candidate)).fold(f64::MIN, f64::max);
-        let least = best - self.margin(remaining);
-        remaining.extract_if(.., |candidate| self.overall(candidate) < least).collect()
+    /// How far `one` is ahead of `other`.
+    fn lead(&self, one: &Candidate, other: &Candidate) -> f64 {
+        self.overall(one) - self.overall(other)
     }
 
-    /// Each of `others`, with how many times better `chosen` is.
-    fn leads(&self, chosen: &Candidate, others: &[&Candidate]) -> String {
-        list(others, |other| {
-            let lead = (self.overall(chosen) - self.overall(other)).exp();
-            format!("{} ({lead:.2}x)", other.label)
-        })
+    /// Keeps those within `margin` of the best.
+    fn keep_best(&self, remaining: &mut Vec<&Candidate>, margin: f64) {
+        let best = remaining.iter().map(|it| self.overall(it)).fold(f64::MIN, f64::max);
+        remaining.retain(|candidate| self.overall(candidate) >= best - margin);
+    }
+}
+
+/// What counts as a difference in one comparison.
+struct Thresholds {
+    failed_share: f64,
+    rate: f64,
+    p99: f64,
+}
+
+/// How one setting stands to another.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    FailsLess,
+    HigherRate,
+    BetterP99,
+    Tie,
+    Worse,
+}
+
+impl Thresholds {
+    fn of(results: &[Candidate], least_failed: f64) -> Self {
+        // Where all of them fail requests, the shares themselves are noisy.
+        let failed_share = least_failed * 1.5 + TOLERATED_FAILURES;
+        let unmeasured = Self { failed_share, rate: 0.0, p99: 0.0 };
+        let passing: Vec<_> = results.iter().filter(|it| !unmeasured.rules_out(it)).collect();
+        Self { rate: RATE.margin(&passing), p99: P99.margin(&passing), ..unmeasured }
+    }
+
+    fn rules_out(&self, candidate: &Candidate) -> bool {
+        let share = failed_share(candidate);
+        share > self.failed_share || share >= 1.0
+    }
+
+    fn standing(&self, one: &Candidate, other: &Candidate) -> Standing {
+        match (RATE.lead(one, other), P99.lead(one, other)) {
+            _ if self.rules_out(one) => Standing::Worse,
+            _ if self.rules_out(other) => Standing::FailsLess,
+            (rate, _) if rate > self.rate => Standing::HigherRate,
+            (rate, p99) if rate < -self.rate || p99 < -self.p99 => Standing::Worse,
+            (_, p99) if p99 > self.p99 => Standing::BetterP99,
+            _ => Standing::Tie,
+        }
+    }
+
+    /// The best of those that beat the conf's own setting, or else that.
+    fn choose<'a>(&self, results: &'a [Candidate]) -> &'a Candidate {
+        let beats_current = |it: &&Candidate| {
+            !matches!(self.standing(it, &results[0]), Standing::Tie | Standing::Worse)
+        };
+        let mut remaining: Vec<_> = results.iter().filter(beats_current).collect();
+        RATE.keep_best(&mut remaining, self.rate);
+        P99.keep_best(&mut remaining, self.p99);
+        remaining.into_iter().min_by_key(|it| it.setting.distance()).unwrap_or(&results[0])
     }
 }
 
 impl Recommendation {
+    /// The first of `results` is the conf's own setting.
     pub fn of(results: &[Candidate], uses_executor: bool) -> Self {
         let least_failed = results.iter().map(failed_share).fold(1.0, f64::min);
         if least_failed >= 1.0 {
@@ -98,50 +152,66 @@ impl Recommendation {
         if results[0].levels[0].rounds.len() < 2 {
             return Self::inconclusive("one round says nothing about noise. Use --rounds 3");
         }
-        // Where all of them fail requests, the shares themselves are noisy.
-        let tolerated = least_failed * 1.5 + TOLERATED_FAILURES;
-        let (mut remaining, failing): (Vec<_>, Vec<_>) = results.iter().partition(|candidate| {
-            failed_share(candidate) <= tolerated && failed_share(candidate) < 1.0
-        });
-        let noise = RATE.margin(&remaining).exp_m1() * 100.0;
-        let slower = RATE.remove_worse(&mut remaining);
-        let worse_p99 = P99.remove_worse(&mut remaining);
-        remaining.sort_by(|a, b| {
-            b.current.cmp(&a.current).then(RATE.overall(b).total_cmp(&RATE.overall(a)))
-        });
-        let (chosen, equals) = (remaining[0], &remaining[1..]);
+        let thresholds = Thresholds::of(results, least_failed);
+        let chosen = thresholds.choose(results);
+        let others = |standing| -> Vec<&Candidate> {
+            let others = results.iter().filter(|other| !std::ptr::eq(*other, chosen));
+            others.filter(|other| thresholds.standing(chosen, other) == standing).collect()
+        };
+        let ties = others(Standing::Tie);
+        let [noise, p99_noise] = [thresholds.rate, thresholds.p99].map(|it| it.exp_m1() * 100.0);
+        let remedy = "Use a quieter machine, or more --rounds or --seconds";
+        // With so much noise, a tie says nothing.
+        let is_noisy = noise > NOISY_PERCENT;
+        if is_noisy && chosen.current && !ties.is_empty() {
+            let why = format!("rates up to {noise:.0}% apart may be noise in this run. {remedy}");
+            return Self { noise_percent: Some(noise), ..Self::inconclusive(&why) };
+        }
 
-        let label = &chosen.label;
-        let (finding, headline) = if remaining.len() == results.len() {
+        let label = chosen.label();
+        let (finding, headline) = if !chosen.current {
+            (Finding::Change, format!("Recommended: {label}."))
+        } else if ties.len() + 1 == results.len() {
             (Finding::WithinNoise, format!("The differences are within noise: keep {label}."))
-        } else if chosen.current {
-            (Finding::Keep, format!("Recommended: keep {label}. Nothing tried is clearly better."))
         } else {
-            let set = chosen.set.join(" --set ");
-            (Finding::Change, format!("Recommended: {label} (--set {set})."))
+            (Finding::Keep, format!("Recommended: keep {label}. Nothing tried is clearly better."))
+        };
+        let lead = |metric: &Metric, standing| {
+            let times = |other: &Candidate| metric.lead(chosen, other).exp();
+            list(&others(standing), |other| format!("{} ({:.2}x)", other.label(), times(other)))
         };
         let failures =
-            |other: &Candidate| format!("{} ({:.1}%)", other.label, failed_share(other) * 100.0);
+            |other: &Candidate| format!("{} ({:.1}%)", other.label(), failed_share(other) * 100.0);
         let reasons = [
-            ("It has a higher rate than", RATE.leads(chosen, &slower)),
-            ("At a like rate, it has a better p99 than", P99.leads(chosen, &worse_p99)),
-            ("Ruled out for failing requests:", list(&failing, failures)),
-            ("Within noise of it:", list(equals, |other| other.label.clone())),
+            ("It has a higher rate than", lead(&RATE, Standing::HigherRate)),
+            ("At a like rate, it has a better p99 than", lead(&P99, Standing::BetterP99)),
+            ("Ruled out for failing requests:", list(&others(Standing::FailsLess), failures)),
+            ("Within noise of it:", list(&ties, |other| other.label().into())),
         ];
-        let mut reasons: Vec<String> = reasons
-            .iter()
-            .filter(|(_, who)| !who.is_empty())
-            .map(|(how, who)| format!("{how} {who}."))
-            .collect();
-        reasons.extend(warnings(chosen, uses_executor));
-        reasons.push(format!("Rates less than {noise:.0}% apart count as noise in this run."));
-        if noise > NOISY_PERCENT {
-            reasons.push(
-                "That is a lot: use a quieter machine, or more --rounds or --seconds.".into(),
-            );
+        let reasons = reasons.iter().filter(|(_, who)| !who.is_empty());
+        let mut reasons: Vec<String> = reasons.map(|(how, who)| format!("{how} {who}.")).collect();
+        reasons.extend(failure_warning(chosen, uses_executor));
+        reasons.push(format!(
+            "Rates less than {noise:.0}% apart, and p99s less than {p99_noise:.0}%, count as noise in this run."
+        ));
+        reasons.extend(is_noisy.then(|| format!("That is a lot. {remedy}.")));
+
+        let is_change = finding == Finding::Change;
+        let why = is_change.then(|| explanation::of_change(chosen, &results[0], uses_executor));
+        let no_faster = [others(Standing::HigherRate), others(Standing::BetterP99), ties].concat();
+        // Another pool or another parameter may be why one of them was no faster.
+        let alike = |it: &&Candidate| !it.setting.changes_more && !chosen.setting.changes_more;
+        let no_faster: Vec<_> = no_faster.into_iter().filter(|it| alike(it) && !is_noisy).collect();
+        let limit = explanation::of_limit(chosen, &no_faster, uses_executor);
+        Self {
+            finding,
+            recommended: Some(label.into()),
+            noise_percent: Some(noise),
+            headline,
+            explanation: why.into_iter().chain(limit).collect(),
+            reasons,
+            conf: is_change.then(|| chosen.setting.conf_lines()),
         }
-        let recommended = Some(label.clone());
-        Self { finding, recommended, noise_percent: Some(noise), headline, reasons }
     }
 
     fn inconclusive(why: &str) -> Self {
@@ -150,39 +220,20 @@ impl Recommendation {
             recommended: None,
             noise_percent: None,
             headline: format!("No recommendation: {why}."),
+            explanation: Vec::new(),
             reasons: Vec::new(),
+            conf: None,
         }
     }
 }
 
-/// What is still wrong with the best setting.
-fn warnings(chosen: &Candidate, uses_executor: bool) -> impl Iterator<Item = String> {
+fn failure_warning(chosen: &Candidate, uses_executor: bool) -> Option<String> {
     let share = failed_share(chosen);
     let limits = if uses_executor { "max_threads or queue" } else { "max_in_flight" };
-    let failing = (share > TOLERATED_FAILURES).then(|| {
-        format!(
-            "Even it failed {:.1}% of requests. If they were rejected, raise {limits}.",
-            share * 100.0
-        )
-    });
-    let saturated = chosen.levels.last().filter(|level| {
-        let Sample { peak_threads, max_threads, cpu_percent, .. } = level.summary;
-        // A request that waits holds none of a runtime's threads.
-        uses_executor
-            // An app that shares its executor gets only most of the threads.
-            && peak_threads >= three_quarters(max_threads)
-            && level.connections as usize > max_threads
-            && cpu_percent < 50.0
-    });
-    let saturated = saturated.map(|level| {
-        let (threads, connections) = (level.summary.peak_threads, level.connections);
-        format!(
-            "It ran {threads} threads, all that it may, on little CPU, so more may help: \
-             --try max_threads={}",
-            connections.min(10_000)
-        )
-    });
-    failing.into_iter().chain(saturated)
+    (share > TOLERATED_FAILURES).then(|| {
+        let percent = share * 100.0;
+        format!("Even it failed {percent:.1}% of requests. If they were rejected, raise {limits}.")
+    })
 }
 
 /// The share of its requests that failed, at its worst connection count.
@@ -206,23 +257,32 @@ fn list(candidates: &[&Candidate], describe: impl Fn(&Candidate) -> String) -> S
 #[cfg(test)]
 mod tests {
     use super::super::candidate::Level;
+    use super::super::setting::Setting;
     use super::*;
 
     /// Each setting is its rounds' rates, its p99 and its failures. The first is the conf's own.
-    fn recommend(settings: &[(&[f64], f64, u64)]) -> Recommendation {
+    fn candidates(settings: &[(&[f64], f64, u64)]) -> Vec<Candidate> {
         let candidates = settings.iter().enumerate().map(|(index, &(rates, p99_ms, failures))| {
             let run = |&rate: &f64| Sample {
                 rate,
                 successes: rate as u64,
+                p50_ms: Some(p99_ms),
                 p99_ms: Some(p99_ms),
                 failures,
-                max_threads: 200,
+                peak_threads: 8,
+                max_threads: 8,
                 ..Sample::default()
             };
             let levels = vec![Level::new(16, rates.iter().map(run).collect())];
-            Candidate { label: index.to_string(), set: Vec::new(), current: index == 0, levels }
+            let setting =
+                Setting { label: index.to_string(), changes_pool: true, ..Setting::default() };
+            Candidate { setting, current: index == 0, levels, route: None }
         });
-        Recommendation::of(&candidates.collect::<Vec<_>>(), true)
+        candidates.collect()
+    }
+
+    fn recommend(settings: &[(&[f64], f64, u64)]) -> Recommendation {
+        Recommendation::of(&candidates(settings), true)
     }
 
     #[track_caller]
@@ -240,7 +300,55 @@ mod tests {
         assert_picks(&steady, Finding::Change, "1");
         assert_eq!(recommend(&steady).reasons[0], "It has a higher rate than 0 (1.20x).");
         let noisy = [(&[80.0, 100.0, 120.0][..], 5.0, 0), (&[100.0, 120.0, 140.0], 5.0, 0)];
-        assert_picks(&noisy, Finding::WithinNoise, "0");
+        assert_eq!(recommend(&noisy).recommended, None);
+    }
+
+    #[test]
+    fn much_noise_gives_no_recommendation_unless_a_lead_passes_it() {
+        let current = (&[70.0, 100.0, 130.0][..], 5.0, 0);
+        let twice = recommend(&[current, (&[140.0, 200.0, 260.0], 5.0, 0)]);
+        assert!(twice.headline.starts_with("No recommendation: rates up to"), "{twice:?}");
+        assert_picks(&[current, (&[1400.0, 2000.0, 2600.0], 5.0, 0)], Finding::Change, "1");
+    }
+
+    #[test]
+    fn no_lead_within_the_noise_is_claimed_or_acted_on() {
+        // The second is within 3% of each of the others, which are 4% apart.
+        let chain = [(&[100.0; 3][..], 9.0, 0), (&[102.0; 3], 5.0, 0), (&[104.0; 3], 9.0, 0)];
+        let claim = "At a like rate, it has a better p99 than 0 (1.80x), 2 (1.80x).";
+        assert_eq!(recommend(&chain).reasons[0], claim);
+        let chain = [(&[100.0; 3][..], 5.0, 0), (&[102.0; 3], 5.0, 0), (&[104.0; 3], 9.0, 0)];
+        assert_picks(&chain, Finding::Change, "2");
+    }
+
+    #[test]
+    fn a_tie_goes_to_the_current_kind_and_else_to_one_with_a_queue() {
+        let rates = [[100.0; 3], [204.0; 3], [202.0; 3], [200.0; 3]];
+        let mut all = candidates(&rates.each_ref().map(|rates| (&rates[..], 5.0, 0)));
+        all[1].setting.new_kind = Some("fixed".into());
+        all[2].setting.new_kind = Some("jetty".into());
+        assert_eq!(Recommendation::of(&all, true).recommended.unwrap(), "3");
+        assert_eq!(Recommendation::of(&all[..3], true).recommended.unwrap(), "2");
+    }
+
+    #[test]
+    fn the_explanation_follows_the_waits_the_threads_and_the_cpu() {
+        let explain = |rate: f64, wait_ms, cpu_percent| {
+            let mut all = candidates(&[(&[100.0; 3], 50.0, 0), (&[rate; 3], 50.0, 0)]);
+            let current = &mut all[0].levels[0].summary;
+            (current.wait_ms, current.cpu_percent) = (wait_ms, cpu_percent);
+            all[1].levels[0].summary.peak_threads = if rate > 0.0 { 16 } else { 8 };
+            Recommendation::of(&all, true).explanation.remove(0)
+        };
+        for (text, wanted) in [
+            (explain(200.0, 25.0, 5.0), "Requests waited 25.0 ms for one of 8 threads. With 16"),
+            (explain(100.0, 25.0, 5.0), "not the limit: 1 ran 16 threads rather than 8"),
+            (explain(100.0, 0.1, 5.0), "not the limit: requests waited 0.10 ms"),
+            (explain(100.0, 25.0, 1e6), "not the limit, the CPU is"),
+            (explain(0.0, 25.0, 5.0), "more may help: --try max_threads=16"),
+        ] {
+            assert!(text.contains(wanted), "{text}");
+        }
     }
 
     #[test]

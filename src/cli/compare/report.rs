@@ -10,8 +10,7 @@ use super::schedule::Schedule;
 use crate::api::reply::escape_html;
 use crate::cli::loadtest::{Column, render_table};
 
-const ROW_HEIGHT: usize = 38;
-const AXIS_HEIGHT: usize = 20;
+const IN_THE_CONF: &str = "Set this in the conf:";
 
 /// What was measured, where and how, and what came of it. Its fields are those of `report.json`.
 #[derive(Serialize)]
@@ -79,8 +78,11 @@ impl fmt::Display for Report {
             }));
             write!(out, "\nConnections: {connections}\n{}", render_table(table))?;
         }
-        writeln!(out, "\n{}", self.verdict.headline)?;
-        self.verdict.reasons.iter().try_for_each(|reason| writeln!(out, "- {reason}"))
+        let Recommendation { headline, explanation, reasons, conf, .. } = &self.verdict;
+        writeln!(out, "\n{headline}")?;
+        explanation.iter().try_for_each(|sentence| writeln!(out, "{sentence}"))?;
+        reasons.iter().try_for_each(|reason| writeln!(out, "- {reason}"))?;
+        conf.iter().try_for_each(|lines| write!(out, "\n{IN_THE_CONF}\n\n{lines}"))
     }
 }
 
@@ -94,20 +96,19 @@ impl Report {
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <title>Executors compared: {request}</title>\n<style>\n{}</style>\n\
          <h1>Executors compared</h1>\n<p><code>{request}</code> on executor <code>{}</code></p>\n\
-         <section class=\"verdict\"><h2>{}</h2>{}</section>\n",
+         <section class=\"verdict\">{}</section>\n",
             include_str!("report.css"),
             escape_html(executor),
-            escape_html(&self.verdict.headline),
-            bullets(&self.verdict.reasons),
+            self.verdict_html(),
         );
         let levels = || schedule.connections.iter().enumerate();
         for quantity in &QUANTITIES {
             let Quantity { title, hint, .. } = quantity;
             page += &format!("<h2>{title}</h2><p class=\"hint\">{hint}</p><div class=\"plots\">\n");
             for (level, count) in levels() {
-                let svg = self.bar_plot(quantity, level);
+                let plot = self.bar_plot(quantity, level);
                 page += &format!(
-                    "<figure><figcaption>Connections: {count}</figcaption>{svg}</figure>\n"
+                    "<figure><figcaption>Connections: {count}</figcaption>{plot}</figure>\n"
                 );
             }
             page += "</div>\n";
@@ -123,6 +124,17 @@ impl Report {
         ];
         method.extend_from_slice(notes);
         page + &format!("<h2>Method</h2>{}\n</html>\n", bullets(&method))
+    }
+
+    fn verdict_html(&self) -> String {
+        let Recommendation { headline, explanation, reasons, conf, .. } = &self.verdict;
+        let mut html = format!("<h2>{}</h2>", escape_html(headline));
+        html.extend(explanation.iter().map(|text| format!("<p>{}</p>", escape_html(text))));
+        html += &bullets(reasons);
+        html.extend(
+            conf.iter().map(|it| format!("<p>{IN_THE_CONF}</p><pre>{}</pre>", escape_html(it))),
+        );
+        html
     }
 
     fn table(&self, level: usize, connections: u32) -> String {
@@ -145,58 +157,51 @@ impl Report {
         html + "</table></div>\n"
     }
 
-    /// The SVG for one connection count: a bar for each setting's median, and a dot for each round.
-    /// A quantity's plots share one scale. Lengths are percentages, so that text is never scaled.
+    /// The plot for one connection count: a bar for each setting's median, and a dot for each round.
+    /// A quantity's plots share one scale. Labels are outside the SVG, whose text cannot wrap.
     fn bar_plot(&self, quantity: &Quantity, level: usize) -> String {
         let levels = self.results.iter().flat_map(|candidate| &candidate.levels);
         let largest = levels.flat_map(|level| &level.rounds).filter_map(quantity.value);
         let (step, steps) = scale(largest.fold(0.0, f64::max));
         let across = |value: f64| format!("{:.2}%", value * 100.0 / (step * f64::from(steps)));
-        let floor = self.results.len() * ROW_HEIGHT;
-        let connections = self.schedule.connections[level];
+        let ticks = || (0..=steps).map(|tick| (tick, step * f64::from(tick)));
+        let grid = |(_, value)| format!(r#"<line x1="{0}" x2="{0}" y2="16"/>"#, across(value));
+        let strip = r#"<svg width="100%" height="16" aria-hidden="true">"#;
 
-        let mut svg = format!(
-            r#"<svg width="100%" height="{}" role="img" aria-label="{} at {connections} connections">"#,
-            floor + AXIS_HEIGHT,
-            quantity.title
-        );
-        for tick in 0..=steps {
-            let value = step * f64::from(tick);
-            let x = across(value);
-            let anchor = match tick {
-                0 => "start",
-                _ if tick == steps => "end",
-                _ => "middle",
-            };
-            svg += &format!(r#"<line x1="{x}" x2="{x}" y2="{floor}"/>"#);
-            let (y, text) = (floor + 15, short(value));
-            svg += &format!(
-                r#"<text class="tick" x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#
-            );
-        }
-        for (row, candidate) in self.results.iter().enumerate() {
-            let (top, at) = (row * ROW_HEIGHT, &candidate.levels[level]);
+        let mut html = String::new();
+        for candidate in &self.results {
+            let at = &candidate.levels[level];
             let value = (quantity.value)(&at.summary);
-            let is_chosen = self.verdict.recommended.as_ref() == Some(&candidate.label);
+            let is_chosen = self.verdict.recommended.as_deref() == Some(candidate.label());
             let (class, remark) = match (at.summary.failures, is_chosen) {
                 (1.., _) => ("failing", format!(", {} failed", short(at.summary.failures as f64))),
                 (0, true) => ("chosen", String::new()),
                 (0, false) => ("plain", String::new()),
             };
-            svg += &format!(
-                r#"<text x="3" y="{}">{} <tspan>{}</tspan>{remark}</text>"#,
-                top + 15,
+            html += &format!(
+                r#"<p class="label">{} <span><b>{}</b>{remark}</span></p>{strip}"#,
                 escape_html(&candidate.title()),
                 value.map_or("no replies".into(), short),
             );
-            let (y, width) = (top + 20, across(value.unwrap_or_default()));
-            svg +=
-                &format!(r#"<rect class="{class}" y="{y}" width="{width}" height="12" rx="2"/>"#);
+            html.extend(ticks().map(grid));
+            let width = across(value.unwrap_or_default());
+            html += &format!(r#"<rect class="{class}" y="2" width="{width}" height="12" rx="2"/>"#);
             for value in at.rounds.iter().filter_map(quantity.value) {
-                svg += &format!(r#"<circle cx="{}" cy="{}" r="2.5"/>"#, across(value), y + 6);
+                html += &format!(r#"<circle cx="{}" cy="8" r="2.5"/>"#, across(value));
             }
+            html += "</svg>";
         }
-        svg + "</svg>"
+        html += strip;
+        for (tick, value) in ticks() {
+            let anchor = match tick {
+                0 => "start",
+                _ if tick == steps => "end",
+                _ => "middle",
+            };
+            let (x, text) = (across(value), short(value));
+            html += &format!(r#"<text x="{x}" y="13" text-anchor="{anchor}">{text}</text>"#);
+        }
+        html + "</svg>"
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::server::{Request, Status, TempServer};
+use super::server::{AppStatus, Request, Status, TempServer};
 use crate::apps::blocking::{Dispatcher, ExecutorStats};
 use crate::cli::loadtest::Result;
 use crate::deploy::AppName;
@@ -13,6 +13,8 @@ pub(super) struct Route {
     pub executor: Option<Pool>,
     /// An async app's runtime. At least one of the two is there.
     pub runtime: Option<Pool>,
+    /// The section of the conf for the app that answers, as `--set` takes it.
+    pub app_section: String,
     /// Of one request on an idle server.
     pub latency: Duration,
 }
@@ -45,8 +47,13 @@ impl Route {
         let runtime = used.clone().find_map(|(name, stats)| Pool::runtime(name, stats, &after));
         let executor = used.clone().find(|(_, executor)| executor.stats.kind != "async");
         let executor = executor.map(|(name, stats)| Pool::executor(name, stats, &after));
-        if executor.is_some() || runtime.is_some() {
-            return Ok(Self { executor, runtime, latency });
+        let app = after.apps.iter().find(|(name, now)| {
+            before.apps.get(*name).is_some_and(|then| now.requests.total > then.requests.total)
+        });
+        if let Some(app_section) = app.and_then(|(_, app)| section_of(app))
+            && (executor.is_some() || runtime.is_some())
+        {
+            return Ok(Self { executor, runtime, app_section, latency });
         }
         let direct =
             after.executors.iter().find(|(_, executor)| executor.dispatcher == Dispatcher::Direct);
@@ -89,12 +96,15 @@ impl Pool {
 
     /// `None` if the entry is an executor's.
     fn runtime(name: &str, runtime: &ExecutorStats, status: &Status) -> Option<Self> {
-        let app = status.apps.get(name.strip_prefix("async:")?)?;
-        let host = app.host.as_ref().map_or(String::new(), |host| format!("host.{}.", key(host)));
-        let section = format!("{host}app.{}", key(AppName::at_path(None, &app.path)?.base()));
+        let section = section_of(status.apps.get(name.strip_prefix("async:")?)?)?;
         let setting = format!("worker_threads={}", runtime.stats.max_threads);
         Some(Self { name: name.into(), section, setting })
     }
+}
+
+fn section_of(app: &AppStatus) -> Option<String> {
+    let host = app.host.as_ref().map_or(String::new(), |host| format!("host.{}.", key(host)));
+    Some(format!("{host}app.{}", key(AppName::at_path(None, &app.path)?.base())))
 }
 
 /// A name as one part of a TOML key.

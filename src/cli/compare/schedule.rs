@@ -15,7 +15,11 @@ use super::route::Route;
 use super::server::{Request, TempServer};
 use crate::cli::conf::ConfOptions;
 use crate::cli::loadtest::{Result, Totals, Wrk, WrkOptions};
+use crate::config::redact;
 use crate::executor::Stats;
+
+/// A line that wraps cannot be written over.
+const MAX_PROGRESS_CHARS: usize = 79;
 
 #[derive(Serialize)]
 pub(super) struct Schedule {
@@ -56,11 +60,14 @@ impl Schedule {
             for turn in 0..candidates.len() {
                 let index = (turn + round * candidates.len().div_ceil(rounds)) % candidates.len();
                 let candidate = &mut candidates[index];
-                let mut server = TempServer::start(conf, &candidate.set)?;
+                let mut server = TempServer::start(conf, &candidate.setting.set)?;
                 server.check(request)?;
                 let url = format!("http://127.0.0.1:{}{}", server.port, request.target);
                 for (level, &connections) in self.connections.iter().enumerate() {
-                    progress.begin(&format!("{}, {connections} connections", candidate.label));
+                    progress.begin(&format!(
+                        "{}, {connections} connections",
+                        redact(candidate.label())
+                    ));
                     let wrk = WrkOptions {
                         url: &url,
                         headers: &request.headers,
@@ -73,7 +80,9 @@ impl Schedule {
                     if level == 0 && self.warmup > 0 {
                         load(&mut server, &WrkOptions { seconds: self.warmup, ..wrk })?;
                     }
-                    candidate.record(connections, measure(&mut server, route, &wrk)?);
+                    let route = candidate.route.as_ref().unwrap_or(route);
+                    let sample = measure(&mut server, route, &wrk)?;
+                    candidate.record(connections, sample);
                 }
             }
         }
@@ -105,10 +114,13 @@ fn measure(server: &mut TempServer, route: &Route, wrk: &WrkOptions) -> Result<S
     let loaded = server.process.usage()?;
     let after = idle_stats(server, route)?;
     let cpu_seconds = (loaded.cpu_seconds - unloaded.cpu_seconds).max(0.0);
+    let started = |stats: &Stats| stats.queue_wait.counts.iter().sum::<u64>();
+    let waited = after.queue_wait.sum.saturating_sub(before.queue_wait.sum).as_secs_f64();
     Ok(Sample {
         rate: totals.rate(),
         p50_ms: totals.p50_ms,
         p99_ms: totals.p99_ms,
+        wait_ms: waited * 1e3 / started(&after).saturating_sub(started(&before)).max(1) as f64,
         successes: totals.successes,
         failures: totals.errors,
         rejections: (after.rejected + after.expired) - (before.rejected + before.expired),
@@ -138,7 +150,11 @@ impl Progress {
         self.done += 1;
         let line =
             format!("[{}/{}] {}:{:02} left: {step}", self.done, self.total, left / 60, left % 60);
-        if stderr().is_terminal() { eprint!("\r\x1b[K{line}") } else { eprintln!("{line}") }
+        if stderr().is_terminal() {
+            eprint!("\r\x1b[K{line:.MAX_PROGRESS_CHARS$}")
+        } else {
+            eprintln!("{line}")
+        }
     }
 }
 

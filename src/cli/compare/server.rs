@@ -49,6 +49,12 @@ pub(super) struct AppStatus {
     pub path: String,
     pub host: Option<String>,
     error: Option<String>,
+    pub requests: RequestCount,
+}
+
+#[derive(Deserialize)]
+pub(super) struct RequestCount {
+    pub total: u64,
 }
 
 impl TempServer {
@@ -286,6 +292,13 @@ impl TempServerOptions {
             thread::park();
         }
     }
+}
+
+/// Whether a temporary server has its own value for this key, whatever the conf says.
+pub(super) fn is_replaced(key: &str) -> bool {
+    let section = key.split('.').next().unwrap_or(key);
+    ["connector", "admin", "log", "work"].contains(&section)
+        || ["deploy.watch", "deploy.upstream_apps", "access_log.file"].contains(&key)
 }
 
 pub(super) fn changes(conf: &Document) -> Changes {
