@@ -2,7 +2,8 @@
 //
 // A crowd at a pool or a lock is only a symptom. The cause is in what the few who got past it do:
 // if they are quick the pool is small, if they are slow the call is, and if there are none it is a
-// deadlock. So each rule looks at those first.
+// deadlock. So each rule looks at those first. Where no stack shows a wait, because the app is async
+// or the viewer may not have stacks, the app's gauges and the CPU time stand in.
 
 import { addressOf, appsOn, isAsync, mean, nameOf, sum } from "./figures.js";
 import { placesOf, threadsIn } from "./profile.js";
@@ -37,27 +38,47 @@ export function isBusy(recent) {
 }
 
 /**
+ * A pool among an app's gauges, known by the words in their names.
+ * @param {import("./figures.js").App} app
+ */
+function poolOf({ metrics = [] }) {
+  const gauges = metrics.filter(({ kind, name }) => kind === "gauge" && /pool|conn/i.test(name));
+  /** @param {RegExp} pattern */
+  const gauge = (pattern) => gauges.find((metric) => pattern.test(nameOf(metric)))?.value;
+  const size = gauge(/max|limit/i) ?? gauge(/size/i) ?? NaN;
+  const used = gauge(/in_use|used|busy|active/i) ?? size - (gauge(/idle|free|available/i) ?? NaN);
+  return Number.isNaN(size + used) ? null : { size, used, waiting: gauge(/wait|pending/i) };
+}
+
+/**
  * @param {Status} status
  * @param {string} name
  * @param {Point[]} recent
- * @param {import("./profile.js").Stack[]} stacks
+ * @param {?import("./profile.js").Stack[]} stacks
  */
 function evidenceOf(status, name, recent, stacks) {
   const busy = recent.slice(Math.max(recent.findIndex(({ values }) => values.in_flight > 0), 0) + 1);
-  const places = placesOf(stacks.filter(({ executor }) => executor === name));
+  const places = placesOf((stacks ?? []).filter(({ executor }) => executor === name));
   /** @param {string[]} activities */
   const doing = (...activities) => places.filter(({ activity }) => activities.includes(activity));
   const running = status.running.filter(({ executor }) => executor === name);
-  const threads = threadsIn(places) - threadsIn(doing("suspended"));
+  const [executor, apps] = [status.executors[name], appsOn(status, name)];
+  const threads = stacks ? threadsIn(places) - threadsIn(doing("suspended")) : mean(busy, "active");
   // Failures are left out, as they are mostly requests that gave up waiting.
   const rate = mean(busy, "served") + mean(busy, "client_errors");
   const medianAge = running[running.length >> 1]?.age_seconds ?? 0;
   const cores = status.process?.cores ?? 1;
+  // An app's own process is not in the server's CPU time.
+  const cpu = apps.some((app) => app.process) ? NaN : mean(busy, "cpu");
   return {
-    name, doing, threads, rate, cores,
-    executor: status.executors[name],
+    name, executor, apps, doing, threads, rate, cores,
+    hasStacks: stacks !== null,
     isAsync: isAsync(status, name),
-    apps: appsOn(status, name),
+    /** Whether stacks show where requests wait. An async request that waits has none. */
+    seesWaits: stacks !== null && !isAsync(status, name),
+    /** Streams that have been answered are in flight too, but are no sign of trouble. */
+    unanswered: sum(executor.queue_wait.counts, (started) => started) - executor.completed,
+    pool: apps.map(poolOf).find((pool) => pool !== null),
     oldest: running.at(0),
     queued: mean(busy, "queued"),
     queueWait: mean(busy, "queue_wait_mean"),
@@ -66,7 +87,7 @@ function evidenceOf(status, name, recent, stacks) {
     inFlight: mean(busy, "in_flight"),
     hasStalled: recent.length > STUCK && recent.every(({ values }) => values.in_flight > 0 && values.served === 0),
     /** The cores that are kept busy. More threads than cores only take turns. */
-    coresUsed: Math.min(threadsIn(doing("running")), cores),
+    coresUsed: Math.min(stacks ? threadsIn(doing("running")) : cpu, cores),
     /**
      * How long a request spends where this many are, by Little's law. Quick requests to other
      * routes make that too short, so the age of those that are running sets a floor.
@@ -87,10 +108,11 @@ function where({ call, caller }) {
 
 /**
  * Such as "61 of 63 threads are waiting in `r2d2::Pool::get`, called from `shop::list`."
- * @param {Place} place
+ * @param {Place | undefined} place
  * @param {number} threads
  */
 export function sentenceOn(place, threads) {
+  if (!place) return [];
   const round = (/** @type {number} */ value) => count(value < 0.95 ? value : Math.round(value));
   const is = round(place.threads) === "1" ? "is" : "are";
   if (place.activity === "suspended") return words`${round(place.threads)} of ${code(place.call)} ${is} awaiting something.`;
@@ -134,8 +156,9 @@ function hungCall(evidence) {
 function computing(evidence) {
   const { doing, threads, coresUsed, cores, executor, rate, secondsEach } = evidence;
   const each = rate > 0 ? coresUsed / rate : secondsEach(coresUsed);
-  const working = threadsIn(doing("running", "reply", "sleep"));
-  if (coresUsed < NOBODY || threadsIn(doing("running")) < 0.7 * working || each < HEAVY_CPU) return null;
+  const isMostlyRunning = evidence.hasStacks ? threadsIn(doing("running")) >= 0.7 * threadsIn(doing("running", "reply", "sleep"))
+    : coresUsed >= 0.5 * Math.min(threads, cores);
+  if (!(coresUsed >= NOBODY) || !isMostlyRunning || each < HEAVY_CPU) return null;
   const setting = code(evidence.isAsync ? "worker_threads" : "max_threads");
   const advice = executor.max_threads < cores ? words`There are ${count(cores)} cores, so raise ${setting} to that.`
     : words`More threads would only take turns on the ${count(cores)} cores: make that code cheaper.`;
@@ -196,7 +219,7 @@ function fewThreads(evidence) {
     ? words`${count(Math.round(queued))} requests are queued${queueWait > 0 ? `, for ${duration(queueWait)} each` : ""}.`
     : words`${count(refused)} requests a second are refused.`;
   if (evidence.isAsync) {
-    if (coresUsed >= 0.7 * executor.threads || queueWait < 0.001) return null;
+    if (!(coresUsed < 0.7 * executor.threads) || queueWait < 0.001) return null;
     return finding("amber", "Too few requests are let in at once", queue,
       words`The app has ${count(executor.submitted_count - executor.queued)} and its workers have time to spare: raise ${code("max_in_flight")}.`);
   }
@@ -208,10 +231,10 @@ function fewThreads(evidence) {
     return finding("amber", "Too few threads: this kind adds them only when its queue is full", queue,
       words`It has ${count(executor.threads)} of ${count(executor.max_threads)}. Raise ${code("min_threads")}, or set ${code('kind = "tomcat"')}.`);
   }
-  if (threads < 0.7 * executor.max_threads || coresUsed >= 0.85 * cores) return null;
+  if (threads < 0.7 * executor.max_threads || !(coresUsed < 0.85 * cores)) return null;
   const [place] = doing("reply", "sleep", "thread", "running");
   return finding("amber", "Too few threads: requests queue while the CPU has room", queue,
-    words`All ${count(executor.max_threads)} threads are taken.`, place ? sentenceOn(place, threads) : [],
+    words`All ${count(executor.max_threads)} threads are taken.`, sentenceOn(place, threads),
     words`Raise ${code("max_threads")} under ${code(`[executor.${name.split("/")[0]}]`)}.`);
 }
 
@@ -222,50 +245,48 @@ function slowReply({ doing, threads, secondsEach, isAsync }) {
   return slowCall(secondsEach(call.threads), sentenceOn(call, threads), []);
 }
 
-/**
- * A pool among an app's gauges, known by the words in their names.
- * @param {import("./figures.js").App | undefined} app
- */
-function poolOf(app) {
-  const gauges = (app?.metrics ?? []).filter(({ kind, name }) => kind === "gauge" && /pool|conn/i.test(name));
-  /** @param {RegExp} pattern */
-  const gauge = (pattern) => gauges.find((metric) => pattern.test(nameOf(metric)))?.value;
-  const [idle, limit] = [gauge(/idle|free|available/i), gauge(/max|limit|capacity/i)];
-  const open = gauge(/(?<!max_|idle_)(size|open|connections)$/i) ?? limit;
-  const used = gauge(/use|busy|active/i) ?? (open ?? NaN) - (idle ?? NaN);
-  return Number.isNaN(used) ? null : { used, size: limit ?? open ?? used };
+/** @param {Evidence} evidence */
+function waitingRequests({ unanswered, doing, pool }) {
+  const [route] = doing("suspended");
+  const inUse = pool ? `, and ${count(pool.used)} of the pool's ${count(pool.size)} connections are in use` : "";
+  const are = unanswered === 1 ? "request is" : "requests are";
+  return words`${count(unanswered)} ${are} in the app${route ? words`, mostly ${code(route.call)}` : ""}${inUse}.`;
 }
 
-/**
- * An async request that waits has no stack, so the app's gauges stand in for one.
- * @param {Evidence} evidence
- */
-function awaiting({ isAsync, apps, executor, doing, rate, latency, hasStalled }) {
-  // Streams that have been answered are in flight too, and are no sign of trouble.
-  const unanswered = sum(executor.queue_wait.counts, (started) => started) - executor.completed;
-  if (!isAsync || unanswered < 1) return null;
-  const [pool, [route]] = [poolOf(apps[0]), doing("suspended")];
-  const waiting = words`${count(unanswered)} requests are waiting${route ? words`, mostly ${code(route.call)}` : ""}`;
-  const inUse = pool ? `${count(pool.used)} of the pool's ${count(pool.size)} connections are in use` : "";
-  if (hasStalled) {
-    return finding("red", "Requests are stuck: a deadlock, or a call that does not return",
-      words`${waiting}, none has succeeded in ${count(STUCK + 1)} s, and the workers are idle.`, pool ? words`${inUse}.` : [],
-      words`Look for a handler that awaits a lock or a second connection while it holds one, or a lock in the database. Long polls look the same.`);
-  }
-  if (pool && pool.used >= 0.75 * pool.size && unanswered >= 1.5 * pool.size) {
-    const [each, crowd] = [pool.size / rate, words`${waiting}, and ${inUse}.`];
-    if (each < SLOW_CALL) return smallPool(crowd, pool.size, each);
-    return slowCall(each, words`That is how long a request keeps its connection.`, crowd);
-  }
-  if (!(latency >= SLOW_CALL)) return null;
-  if (pool) return slowCall(latency, words`${waiting}, and ${inUse}.`, []);
-  return finding("amber", `Requests spend about ${duration(latency)} awaiting something`, words`${waiting}, and the workers have time to spare.`,
-    words`It is a slow call or a small pool. To see which, have the app publish its pool's size and idle connections as gauges.`);
+/** @param {Evidence} evidence */
+function stalled(evidence) {
+  const { seesWaits, hasStalled, unanswered, coresUsed } = evidence;
+  if (seesWaits || !hasStalled || unanswered < 1 || coresUsed >= NOBODY) return null;
+  return finding("red", "Requests are stuck: a deadlock, or a call that does not return",
+    words`None has succeeded in ${count(STUCK + 1)} s.`, waitingRequests(evidence),
+    words`Look for a handler that waits for a lock or a second connection while it holds one, or for a lock in the database.`);
+}
+
+/** @param {Evidence} evidence */
+function crowdingByGauges(evidence) {
+  const { seesWaits, pool, unanswered, rate } = evidence;
+  if (seesWaits || !pool || !(rate > 0)) return null;
+  const waiting = pool.waiting ?? (pool.used >= 0.75 * pool.size ? unanswered - pool.size : 0);
+  if (waiting < Math.max(1, unanswered / 4)) return null;
+  const each = pool.size / rate;
+  const crowd = words`${count(waiting)} requests are waiting for one of the pool's ${count(pool.size)} connections.`;
+  if (each < SLOW_CALL) return smallPool(crowd, pool.size, each);
+  return slowCall(each, words`That is how long a request keeps its connection.`, words`Behind them, ${crowd}`);
+}
+
+/** @param {Evidence} evidence */
+function slowByLatency(evidence) {
+  const { seesWaits, unanswered, latency, queueWait, coresUsed, pool } = evidence;
+  const each = latency - (queueWait || 0);
+  if (seesWaits || unanswered < 1 || !(each >= SLOW_CALL) || Number.isNaN(coresUsed)) return null;
+  if (pool) return slowCall(each, waitingRequests(evidence), []);
+  return finding("amber", `Requests spend about ${duration(each)} waiting for something`, waitingRequests(evidence),
+    words`It is a slow call or a small pool. To see which, have the app publish its pool's size and connections in use as gauges.`);
 }
 
 /** @param {Evidence} evidence */
 function fullCpu({ queued, refused, coresUsed, cores, executor, rate, isAsync }) {
-  if (!(queued >= 1 || refused > 0) || coresUsed < 0.7 * Math.min(cores, executor.max_threads)) return null;
+  if (!(queued >= 1 || refused > 0) || !(coresUsed >= 0.7 * Math.min(cores, executor.max_threads)) || !(rate > 0)) return null;
   const each = words`No handler is slow: a request takes about ${duration(coresUsed / rate)} of CPU.`;
   if (executor.max_threads >= cores) {
     return finding("amber", "There are more requests than the CPU can serve", each, words`More threads would only take turns.`);
@@ -297,8 +318,8 @@ function unexplained(evidence) {
 
 /** The first that holds is the cause. */
 const RULES = [
-  blockedIoThread, deadlock, hungCall, computing, blockedWorkers, crowding, fewThreads, slowReply, awaiting, fullCpu,
-  unexplained,
+  blockedIoThread, deadlock, hungCall, computing, blockedWorkers, stalled, crowding, crowdingByGauges, fewThreads,
+  slowReply, fullCpu, slowByLatency, unexplained,
 ];
 
 /**
@@ -311,8 +332,6 @@ const RULES = [
 export function diagnose(status, name, recent, stacks) {
   const isDirect = status.executors[name].dispatcher === "direct";
   if (!isDirect && !isBusy(recent)) return null;
-  const evidence = evidenceOf(status, name, recent, stacks ?? []);
-  // Without stacks, an async app that computes would seem to be awaiting.
-  const rules = stacks ? RULES : [blockedIoThread, unexplained];
-  return rules.reduce((/** @type {?Finding} */ found, rule) => found ?? rule(evidence), null);
+  const evidence = evidenceOf(status, name, recent, stacks);
+  return RULES.reduce((/** @type {?Finding} */ found, rule) => found ?? rule(evidence), null);
 }

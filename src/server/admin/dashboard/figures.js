@@ -14,8 +14,8 @@
  * @typedef {{
  *   path: string, host: ?string, state: string, kind: ?string, runs_on: ?string, error: ?string,
  *   sessions: ?number, requests: Responses & {in_flight: number},
- *   metrics?: Metric[], routes?: Record<string, Responses>, upstreams?: Record<string, Upstream>,
- *   checks?: Record<string, {error: ?string}>,
+ *   metrics: Metric[], routes: Record<string, Responses>, upstreams: Record<string, Upstream>,
+ *   checks: Record<string, {error: ?string}>,
  *   process: ?{state: string, pid: ?number, restarts: number, last_exit: ?string},
  * }} App
  * @typedef {{executor: string, thread: string, request: string, age_seconds: number}} Running

@@ -255,7 +255,10 @@ byId("sign-in").addEventListener("click", () => {
 byId("profile").addEventListener("click", sample);
 spanChoice.addEventListener("change", drawPlots);
 themeChoice.addEventListener("change", applyTheme);
-addEventListener("resize", drawPlots);
+addEventListener("resize", () => {
+  for (const table of document.querySelectorAll(".listed")) table.classList.remove("listed");
+  show();
+});
 poll();
 themeChoice.value = localStorage.getItem("theme") ?? "";
 applyTheme();

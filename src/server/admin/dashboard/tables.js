@@ -44,6 +44,8 @@ function fill(id, columns, rows, whenEmpty) {
     element("thead", "", element("tr", "", ...headings)),
     element("tbody", "", ...(body.length > 0 ? body : [wideRow("empty", whenEmpty)])),
   ]);
+  const table = byId(id);
+  if (table.offsetWidth > (table.parentElement?.offsetWidth ?? 0)) table.classList.add("listed");
 }
 
 /** @param {number} value */
