@@ -19,7 +19,6 @@ mod waker;
 pub use entry::{app_table, service_table};
 pub use live::ForeignLive;
 pub use service::*;
-#[cfg(feature = "async")]
 pub(crate) use subscriber::subscribe_this_thread;
 pub use tables::*;
 pub use values::{Buffer, Handle, Outcome, Slice};
