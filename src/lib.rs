@@ -26,6 +26,7 @@ cfg_if::cfg_if! { if #[cfg(feature = "server")] {
     mod routing;
     mod server;
     mod sessions;
+    mod stacks;
     mod sys;
     mod telemetry;
 }}

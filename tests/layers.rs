@@ -14,7 +14,7 @@ use syn::{Attribute, Item, UseTree, Visibility};
 const LAYERS: &[&[&str]] = &[
     &["api", "config", "sys"],
     &["executor", "exchange"],
-    &["telemetry"],
+    &["telemetry", "stacks"],
     &["routing", "sessions"],
     &["connector"],
     &["apps"],

@@ -1,11 +1,12 @@
 //! Turns panics into errors, and logs each failure once.
 
-use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::{Cell, RefCell};
 use std::fmt::{self, Display, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::backtrace::{panic_frames, split_frames};
 use super::{Error, Result};
 
 thread_local! {
@@ -17,26 +18,26 @@ thread_local! {
     static PLACE: RefCell<(String, String)> = const { RefCell::new((String::new(), String::new())) };
 }
 
+/// Whether the panics of every thread are logged.
+static IS_LIBRARY: AtomicBool = AtomicBool::new(false);
+
 /// Keeps the panics that [`catch`] reports off standard error. All others go where they did.
 pub(crate) fn install_panic_hook() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            let Some(location) = panic.location().filter(|_| CATCHING.get() || LOGGING.get())
-            else {
+            let is_ours = CATCHING.get() || LOGGING.get() || IS_LIBRARY.load(Relaxed);
+            let Some(location) = panic.location().filter(|_| is_ours) else {
                 return previous(panic);
             };
             // It goes to the log with the error, since a write to standard error may block.
-            let backtrace = Backtrace::capture();
-            let backtrace = match backtrace.status() {
-                BacktraceStatus::Captured => format!("\n{backtrace}"),
-                _ => String::new(),
-            };
+            let backtrace = panic_frames();
             if !CATCHING.get() {
                 let text = panic.payload_as_str().unwrap_or("no message");
                 let error = Error::internal(format!("panicked at {location}: {text}{backtrace}"));
-                return report(format_args!("a task"), &error);
+                let doing = if LOGGING.get() { "a task" } else { "a thread" };
+                return report(format_args!("{doing}"), &error);
             }
             // The slot is gone only while the thread exits, and then the place is left out.
             let _ = PLACE.try_with(|place| place.replace((format!(" at {location}"), backtrace)));
@@ -48,6 +49,11 @@ pub(crate) fn install_panic_hook() {
 #[cfg(feature = "async")]
 pub(crate) fn log_panics_here() {
     LOGGING.set(true);
+}
+
+/// Sends every thread's panics to the log. A library has a hook of its own, so this affects no other.
+pub(crate) fn log_panics_of_library() {
+    IS_LIBRARY.store(true, Relaxed);
 }
 
 /// Runs app code. A panic becomes a 500 whose cause gives its place and message.
@@ -74,7 +80,11 @@ pub(crate) fn contain<T: Default>(doing: &str, run: impl FnOnce() -> T) -> T {
 /// Logs an error that has a cause. One without is an answer, not a fault.
 pub(crate) fn report(doing: fmt::Arguments<'_>, error: &Error) {
     if error.cause().is_some() {
-        log::error!(target: "app", "{}", OneLine(format_args!("{doing} failed: {error}")));
+        let text = format!("{doing} failed: {error}");
+        match split_frames(&text) {
+            (text, Some(stack)) => log::error!(target: "app", stack; "{}", OneLine(text)),
+            (text, None) => log::error!(target: "app", "{}", OneLine(text)),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 #[doc(hidden)]
 pub mod abi;
 mod app;
+pub(crate) mod backtrace;
 mod callbacks;
 mod context;
 mod cookies;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::connector::Address;
 use crate::exchange::compress::CompressionConfig;
 use crate::exchange::{Drain, InFlight, Service};
 use crate::routing::{Mount, Unavailable};
+use crate::stacks::Work;
 use crate::telemetry::{Levels, RouteCounters, Telemetry};
 
 /// What each kind of app implements. Dropping it stops the app, and may block until then.
@@ -56,6 +58,16 @@ pub trait RunningCode: Send + Sync {
 
     /// It runs none of the app's own code, and waits for nothing.
     fn metrics(&self) -> AppMetrics;
+
+    /// What its own threads in this process have in hand.
+    fn work(&self) -> Work {
+        Work::default()
+    }
+
+    /// The folder of its child's sockets, if it is isolated.
+    fn child_folder(&self) -> Option<io::Result<File>> {
+        None
+    }
 
     /// Resolves once the work that holds no `InFlight` guard, as in another process, has ended.
     fn idle(&self) -> BoxFuture<'static, ()> {
@@ -100,6 +112,8 @@ pub struct AppSpec {
     pub root: Option<OsString>,
     pub data_dir: OsString,
     pub temp_dir: OsString,
+    /// Where the copy of its library is to stay until the server ends, if not in `temp_dir`.
+    pub library_dir: Option<OsString>,
     pub executor: String,
     pub max_body_size: Option<u64>,
     pub async_config: AsyncConfig,
@@ -232,6 +246,14 @@ impl WebApp {
         let mut metrics = self.with_code(|code| Some(code.metrics())).unwrap_or_default();
         metrics.routes.extend(self.routes.stats(&metrics.patterns));
         metrics
+    }
+
+    pub fn work(&self) -> Work {
+        self.with_code(|code| Some(code.work())).unwrap_or_default()
+    }
+
+    pub fn child_folder(&self) -> Option<io::Result<File>> {
+        self.with_code(RunningCode::child_folder)
     }
 
     pub fn has_scratch(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod compare;
 mod conf;
+mod control;
 mod error;
 pub mod loadtest;
 mod tools;
@@ -41,6 +42,8 @@ enum Command {
     Run(ConfOptions),
     /// Validate the conf as `run` would, without binding anything
     Check(ConfOptions),
+    /// Print the running server's threads, with their requests and stacks
+    Threads(ConfOptions),
     /// Write conf/ and webapps/ for a new instance. Nothing is overwritten
     Init {
         /// The instance's folder
@@ -81,6 +84,7 @@ pub fn main() -> ExitCode {
     let result = match line.command.unwrap_or(Command::Run(line.conf)) {
         Command::Run(conf) => run(&conf),
         Command::Check(conf) => check(&conf),
+        Command::Threads(conf) => control::threads(&conf),
         Command::Init { dir } => new::instance(&dir),
         Command::New(options) => new::app(&options),
         Command::Pack(options) => pack::run(&options),

@@ -162,6 +162,7 @@ impl Starter {
             root: root.map(Into::into),
             data_dir: work.data_of(&self.name).into(),
             temp_dir: temp_dir.into(),
+            library_dir: scratch.as_ref().and_then(|it| it.path().parent()).map(Into::into),
             executor: config.executor,
             max_body_size: config.max_body_size,
             async_config: config.async_config,

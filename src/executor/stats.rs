@@ -146,6 +146,8 @@ impl From<SerializedWait> for QueueWait {
 pub struct Running {
     /// The thread's name.
     pub thread: String,
+    /// The kernel's number for the thread, as `top` and `gdb` show it. 0 if it is not known.
+    pub thread_id: i32,
     /// The task's description.
     pub task: String,
     /// How long it has been running.

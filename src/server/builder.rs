@@ -163,8 +163,8 @@ impl ServerBuilder {
     }
 
     /// Serves as the `quaycat` command does: takes any sockets that systemd passed, prints the
-    /// addresses, reloads on SIGHUP, reopens the logs on SIGUSR1, and drains
-    /// and returns on SIGTERM or SIGINT.
+    /// addresses, reloads on SIGHUP, reopens the logs on SIGUSR1, logs a thread dump on SIGQUIT,
+    /// and drains and returns on SIGTERM or SIGINT.
     pub fn run(self) -> Result<(), ServerError> {
         run::run(|inherited| {
             let server = self.begin_start(inherited)?;

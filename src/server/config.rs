@@ -47,6 +47,11 @@ impl ConfSource {
         Ok(document)
     }
 
+    /// Reads only `work`, so that a command needs none of the conf's variables or secrets.
+    pub fn work_folder(&self) -> Result<PathBuf> {
+        self.document()?.read(|table| Document::unchecked(table).and(read_work(table)))
+    }
+
     /// Reads the settings, and checks the names in them against the apps that there are.
     pub(super) fn read(&self, embedded: &BTreeMap<AppName, AppFactory>) -> Result<ServerConfig> {
         let mut document = self.document()?;
@@ -73,6 +78,10 @@ pub(crate) const TOP_LEVEL_KEYS: [&str; 10] = [
     "shutdown_timeout",
     "stuck_request_warning",
 ];
+
+fn read_work(table: &mut Table) -> Result<PathBuf> {
+    Ok(table.path("work")?.unwrap_or_else(|| table.folder().join("work")))
+}
 
 /// In TOML a key belongs to the section above it, so one added at the end of a file goes astray.
 fn place_key(error: ConfigError) -> ConfigError {
@@ -118,7 +127,7 @@ impl ServerConfig {
         let config = Self {
             io_threads: table.optional_count("io_threads", 1..=1024)?,
             scheduling: table.get_or("scheduling", true)?,
-            work: table.path("work")?.unwrap_or_else(|| table.folder().join("work")),
+            work: read_work(table)?,
             shutdown_delay: table.get_or("shutdown_delay", Duration::ZERO)?,
             shutdown_timeout: table.timeout("shutdown_timeout", Duration::from_secs(25))?,
             stuck_request_warning: table

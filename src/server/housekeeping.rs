@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::ServerState;
+use super::threads;
 use crate::exchange::budget;
+use crate::executor::Running;
 use crate::sys::{MemoryTrimmer, Periodic};
 
 pub(super) fn start(server: &Arc<ServerState>) -> io::Result<Periodic> {
@@ -29,17 +31,36 @@ type Stuck = HashMap<String, (String, Duration)>;
 fn warn_of_stuck_requests(server: &ServerState, mut known: Stuck) -> Stuck {
     let threshold = server.current.load().config.stuck_request_warning;
     let running = server.executors().into_values().flat_map(|executor| executor.running);
-    let mut stuck = Stuck::new();
+    let (mut stuck, mut new) = (Stuck::new(), Vec::new());
     for request in running.filter(|request| request.age >= threshold) {
         if known.get(&request.thread).is_some_and(|(_, age)| *age <= request.age) {
             known.remove(&request.thread);
         } else {
-            tracing::warn!("a request may be stuck: {request}");
+            new.push(request.clone());
         }
         stuck.insert(request.thread, (request.task, request.age));
+    }
+    if !new.is_empty() {
+        warn_with_stacks(server, &new);
     }
     for (thread, (task, age)) in known {
         tracing::info!("the stuck request has ended: {thread} after more than {age:.0?}: {task}");
     }
     stuck
+}
+
+/// A stack that several share is given once.
+fn warn_with_stacks(server: &ServerState, requests: &[Running]) {
+    let names: Vec<_> = requests.iter().map(|request| request.thread.clone()).collect();
+    let mut stacks = HashMap::new();
+    for group in threads::dump_each(server, Some(&names)).iter().flat_map(|(_, dump)| &dump.groups)
+    {
+        let mut names = group.threads.iter().map(|thread| thread.name.clone());
+        let Some(first) = names.next() else { continue };
+        stacks.extend(names.map(|name| (name, format!("as that of {first}"))));
+        stacks.insert(first, group.stack());
+    }
+    for request in requests {
+        tracing::warn!(stack = stacks.get(&request.thread), "a request may be stuck: {request}");
+    }
 }

@@ -4,12 +4,14 @@ mod admin;
 mod builder;
 mod config;
 mod connectors;
+pub(crate) mod control;
 mod error;
 mod housekeeping;
 mod reload;
 mod run;
 mod state;
 mod table;
+mod threads;
 
 pub use builder::{Server, ServerBuilder};
 pub(crate) use config::{ConfSource, DEFAULT_CONF, TOP_LEVEL_KEYS};

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 use socket2::Socket;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::ServerError;
 use super::config::ADMIN;
 use super::connectors::Endpoint;
+use super::control::ControlSocket;
 use super::state::ServerState;
+use super::{ServerError, threads};
 use crate::apps::blocking::Dispatcher;
 use crate::deploy::AppState;
 use crate::{sys, telemetry};
@@ -32,10 +33,13 @@ pub(super) fn run<S: Send + 'static>(
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hang_up = signal(SignalKind::hangup())?;
         let mut rotated = signal(SignalKind::user_defined1())?;
+        let quit = signal(SignalKind::quit())?;
         // Past a file size limit, a write should fail and not end the process.
         let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let (state, server) =
             begin_start(sys::inherited_sockets()).inspect_err(|_| telemetry::SERVER_LOG.flush())?;
+        let _control = open_control_socket(&state);
+        tokio::spawn(dump_threads_on(quit, state.clone()));
         let starting = state.clone();
         let mut start = tokio::task::spawn_blocking(move || starting.finish_start());
         let mut is_up = false;
@@ -69,6 +73,34 @@ pub(super) fn run<S: Send + 'static>(
             lost => Err(std::io::Error::other(format!("{lost} sessions were not saved")).into()),
         }
     })
+}
+
+/// A server runs without it, as it must where `work` is read-only.
+fn open_control_socket(server: &Arc<ServerState>) -> Option<ControlSocket> {
+    let work = &server.current.load_full().config.work;
+    let socket = server.admin().and_then(|admin| ControlSocket::open(work, admin.control.clone()));
+    let explain = |error: &_| {
+        let work = work.display();
+        tracing::info!(
+            "commands such as `quaycat threads` cannot reach this server through {work}: {error}"
+        );
+    };
+    socket.inspect_err(explain).ok()
+}
+
+/// Signals that come during a dump cause only one more.
+async fn dump_threads_on(mut signal: Signal, server: Arc<ServerState>) {
+    while signal.recv().await.is_some() {
+        let server = server.clone();
+        let dump = move || {
+            // An event for each, since one has a limit on its size.
+            for paragraph in threads::dump(&server) {
+                let (heading, rest) = paragraph.split_once('\n').unzip();
+                tracing::warn!(stack = rest, "thread dump: {}", heading.unwrap_or(&paragraph));
+            }
+        };
+        let _ = tokio::task::spawn_blocking(dump).await;
+    }
 }
 
 fn reload(server: &Arc<ServerState>) {

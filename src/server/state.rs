@@ -31,13 +31,20 @@ use crate::telemetry::{self, Telemetry};
 /// The least time that stop hooks get, when draining has used up the rest.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
-/// Starts the admin port's app, and what its connector runs on.
-pub(super) type StartAdmin = fn(&Arc<ServerState>) -> io::Result<(ConnectorContext, WebApp)>;
+pub(super) type StartAdmin = fn(&Arc<ServerState>) -> io::Result<AdminApp>;
+
+/// The admin app, and what its connectors run on.
+pub(super) struct AdminApp {
+    pub port: ConnectorContext,
+    /// For the control socket, whose clients need no password.
+    pub control: ConnectorContext,
+    pub _app: WebApp,
+}
 
 /// The conf in force, and what was made from it. A reload replaces it whole.
 pub(super) struct Current {
     pub config: Arc<ServerConfig>,
-    shared: Arc<SharedConfig>,
+    pub shared: Arc<SharedConfig>,
     filters: Arc<Filters>,
 }
 
@@ -78,7 +85,7 @@ pub(super) struct ServerState {
     pub sessions: Arc<Sessions>,
     pub context: ConnectorContext,
     start_admin: StartAdmin,
-    admin: OnceLock<(ConnectorContext, WebApp)>,
+    admin: OnceLock<AdminApp>,
     connectors: Mutex<Connectors>,
     is_starting: AtomicBool,
     is_stopping: AtomicBool,
@@ -240,19 +247,32 @@ impl ServerState {
     /// Every executor's figures, by name, which is `NAME/APP` for an isolated app's and
     /// `async:APP` for an async app's runtime. The requests of a version that is draining are among those `running`. It waits for no executor.
     pub fn executors(&self) -> BTreeMap<String, ExecutorStats> {
-        let (current, snapshot) = (self.current.load_full(), self.deployer.snapshot());
-        let own = current.shared.executors.all().into_iter();
+        let own = self.current.load().shared.executors.all().into_iter();
         let mut all: BTreeMap<_, _> =
             own.map(|(name, executor)| (name, executor.stats())).collect();
-        let serving = snapshot.apps.iter().filter_map(|app| app.app.as_ref());
-        let versions = serving.chain(snapshot.draining.iter().map(|draining| &draining.app));
-        for (name, figures) in versions.flat_map(|app| app.executor_stats()) {
+        for (name, figures) in self.versions().iter().flat_map(|app| app.executor_stats()) {
             let newer = all.remove(&name).into_iter();
             all.extend(
                 newer.chain([figures]).reduce(ExecutorStats::with_older).map(|it| (name, it)),
             );
         }
         all
+    }
+
+    /// Those that are serving, and then those that are draining.
+    pub fn versions(&self) -> Vec<Arc<WebApp>> {
+        let snapshot = self.deployer.snapshot();
+        let serving = snapshot.apps.iter().filter_map(|app| app.app.as_ref());
+        serving.chain(snapshot.draining.iter().map(|draining| &draining.app)).cloned().collect()
+    }
+
+    /// Starts the admin app, the first time that it is wanted.
+    pub fn admin(self: &Arc<Self>) -> io::Result<&AdminApp> {
+        if let Some(admin) = self.admin.get() {
+            return Ok(admin);
+        }
+        let admin = (self.start_admin)(self)?;
+        Ok(self.admin.get_or_init(|| admin))
     }
 
     /// Picks up renewed certificates.
@@ -263,19 +283,15 @@ impl ServerState {
         }
     }
 
-    /// Spawns the new connectors' threads, and starts the admin app the first time that a conf
-    /// wants it. Nothing reaches either yet.
+    /// Spawns the new connectors' threads. Nothing reaches them yet.
     fn prepare_connectors(
         self: &Arc<Self>,
         config: &ServerConfig,
         bound: connectors::Bound,
     ) -> io::Result<connectors::Prepared> {
-        if config.admin.is_some() && self.admin.get().is_none() {
-            let admin = (self.start_admin)(self)?;
-            self.admin.get_or_init(|| admin);
-        }
-        bound.spawn(|name| match self.admin.get() {
-            Some((admin, _)) if name == ADMIN => admin.clone(),
+        let admin = config.admin.as_ref().map(|_| self.admin()).transpose()?;
+        bound.spawn(|name| match admin {
+            Some(admin) if name == ADMIN => admin.port.clone(),
             _ => self.context.clone(),
         })
     }

@@ -9,6 +9,7 @@ mod periodic;
 mod process;
 pub(crate) mod scheduling;
 mod socket;
+pub(crate) mod stack;
 pub(crate) mod sync;
 
 pub(crate) use exit::{at_exit, delay_abort, replace_standard_streams};

@@ -202,6 +202,20 @@ impl ThreadProbe {
         Self { thread: gettid(), clock }
     }
 
+    /// For any thread of this process.
+    pub(crate) fn of(thread: i32) -> Option<Self> {
+        // As `pthread_getcpuclockid` makes it. The low bits ask for one thread's time on a core.
+        Some(Self { thread: Pid::from_raw(thread.max(0))?, clock: (!thread << 3) | 6 })
+    }
+
+    pub(crate) fn id(self) -> i32 {
+        self.thread.as_raw_pid()
+    }
+
+    pub(crate) fn clock(self) -> libc::clockid_t {
+        self.clock
+    }
+
     pub(crate) fn cpu_time(self) -> Option<Duration> {
         // SAFETY: `timespec` holds only integers, so all zeroes is a value. The call writes to it
         // alone, and answers a clock that no longer exists with an error.

@@ -1,9 +1,9 @@
 //! The server log, of which a process has one.
 //!
 //! Each `tracing` event and each record of the `log` crate becomes a [`LogEvent`]. The server escapes
-//! it into exactly one line, and an isolated app sends it to the server. No caller waits for the disk.
+//! it into one line, which only a stack may follow, and an isolated app sends it to the server. No
+//! caller waits for the disk.
 
-use std::backtrace::{Backtrace, BacktraceStatus};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use super::subscriber::{Report, set_log_levels, subscribe};
 use super::writer::LogWriter;
 use super::{escape, streams};
 use crate::api::RequestId;
+use crate::api::backtrace::{panic_frames, split_frames};
 use crate::api::fault::OneLine;
 use crate::api::logging::{FieldList, LogEvent};
 use crate::config::{self, Table, redact};
@@ -26,6 +27,8 @@ use crate::sys;
 
 /// How long an abort waits for its own last words to be logged.
 const ABORT_DELAY: Duration = Duration::from_millis(300);
+/// The field that the text format writes below its event.
+const STACK_FIELD: &str = "stack";
 
 /// The `[log]` section.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,12 +93,12 @@ pub fn capture_output() -> std::io::Result<()> {
     sys::at_exit(flush);
     sys::delay_abort(ABORT_DELAY)?;
     std::panic::set_hook(Box::new(|panic| {
-        let mut text = format!("thread {} {panic}", std::thread::current().name().unwrap_or("?"));
-        let backtrace = Backtrace::capture();
-        if backtrace.status() == BacktraceStatus::Captured {
-            text += &format!("\n{backtrace}");
-        }
-        write_log(LogEvent::new(Level::Error, "panic", text).about(RequestId::current().as_ref()));
+        let name = std::thread::current().name().unwrap_or("?").to_owned();
+        let text = format!("thread {name} {panic}{}", panic_frames());
+        let (message, frames) = split_frames(&text);
+        let mut event = LogEvent::new(Level::Error, "panic", message);
+        event.fields.0.extend(frames.map(|frames| (STACK_FIELD.into(), frames.into())));
+        write_log(event.about(RequestId::current().as_ref()));
     }));
     streams::capture(|stream, line| write_log(LogEvent::new(Level::Info, stream, line)))
 }
@@ -120,7 +123,10 @@ fn write_log(mut event: LogEvent) {
     let format = *FORMAT.lock();
     let line = match format {
         Format::Json => json_line(&event),
-        _ => text_line(&event, format == Format::ColouredText).into(),
+        _ => {
+            let stack = take_stack(&mut event);
+            (text_line(&event, format == Format::ColouredText) + &stack).into()
+        }
     };
     SERVER_LOG.push(&line);
 }
@@ -148,6 +154,14 @@ fn context(event: &LogEvent) -> FieldList {
     ];
     let known = known.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
     FieldList(known.collect())
+}
+
+/// The lines of an event's stack. Each is indented, so none can pass for an event.
+fn take_stack(event: &mut LogEvent) -> String {
+    let is_stack = |(name, value): &mut (_, Value)| *name == STACK_FIELD && value.is_string();
+    let stacks: Vec<_> = event.fields.0.extract_if(.., is_stack).collect();
+    let lines = stacks.iter().filter_map(|(_, value)| value.as_str()).flat_map(str::lines);
+    lines.map(|line| format!("    {}\n", OneLine(line))).collect()
 }
 
 fn text_line(event: &LogEvent, has_colour: bool) -> String {

@@ -36,15 +36,6 @@ fn what_an_app_prints_is_in_the_server_log_up_to_its_last_words() {
 }
 
 #[test]
-fn a_backtrace_is_logged_with_its_panic() {
-    let site = Site::new("");
-    let mut command = site.add_probe("probe").quaycat();
-    let server = site.start_command(command.args(Site::arguments()).env("RUST_BACKTRACE", "1"));
-    assert!(!server.get("/probe/panic").text().contains("0: "));
-    server.await_log("the probe was asked to\\n   0: ");
-}
-
-#[test]
 fn a_log_may_name_a_standard_stream_as_its_file() {
     let server = Server::start("log.file = '/dev/stderr'\naccess_log.file = '/dev/stdout'");
     server.signal(Signal::USR1);

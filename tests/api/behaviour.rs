@@ -119,8 +119,8 @@ fn each_fault_is_one_line_of_the_log() {
         {
             client.get(&format!("/fail/{kind}/one-line"));
             let [line] = &logged("one-line")[..] else { panic!("not one line for {kind}") };
-            // With RUST_BACKTRACE set, the frames follow a panic's cause.
-            let summary = line.split(r"\n   0: ").next().unwrap();
+            // The frames, or a count of those left out, follow a panic's cause.
+            let summary = line.split(" stack=").next().unwrap().split(" (frames").next().unwrap();
             assert!(line.starts_with("ERROR ") && summary.ends_with(cause), "{line}");
             assert!(line.contains(&format!("GET /fail/{kind}/one-line failed")), "{line}");
             assert_eq!(line.contains("probe.rs:"), kind != "error", "{line}");

@@ -13,7 +13,7 @@ fn an_async_library_causes_no_memory_error() {
     valgrind.args(["--quiet", "--error-exitcode=99", "--fair-sched=yes"]);
     valgrind.arg(env!("CARGO_BIN_EXE_quaycat")).args(Site::arguments());
     // Reading the symbols for a backtrace would take most of the time.
-    valgrind.env_remove("RUST_BACKTRACE").current_dir(site.path(""));
+    valgrind.env("RUST_BACKTRACE", "0").current_dir(site.path(""));
     let mut server = site.add_async_probe("probe").start_command(&mut valgrind);
     // Not by `/status`, for which rustix reads a mapping that valgrind has removed.
     eventually("it has started", || server.get("/probe/hello").status == 200);

@@ -176,6 +176,7 @@ unsafe fn connect<T>(
     // SAFETY: the caller's promise.
     let environment = unsafe { environment(&raw, services) };
     host::connect(table);
+    fault::log_panics_of_library();
     start_with_logging(&environment.name.clone(), raw.sets_logger == 1, || start(environment))
 }
 

@@ -24,6 +24,17 @@ pub struct RuntimeSample {
     pub blocked: Vec<BlockedWorker>,
     /// How many requests have panicked.
     pub panicked: u64,
+    /// Its workers, and the threads of `spawn_blocking`.
+    pub threads: Vec<RuntimeThread>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RuntimeThread {
+    /// The kernel's number for it, or 0.
+    pub id: i32,
+    pub name: String,
+    /// The method and path that it is polling.
+    pub request: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,7 +109,7 @@ impl<T: PartialEq> Progress<T> {
 #[derive(Default)]
 pub(super) struct Workers {
     /// Any of the runtime's threads can become a worker.
-    threads: Vec<(String, Weak<Mutex<ThreadState>>, Progress<u64>)>,
+    threads: Vec<(RuntimeThread, Weak<Mutex<ThreadState>>, Progress<u64>)>,
     by_index: Vec<Progress<(u64, Duration)>>,
 }
 
@@ -106,7 +117,13 @@ impl Workers {
     pub fn add_this_thread(&mut self) {
         let name = std::thread::current().name().unwrap_or_default().to_owned();
         let state = STATE.with(|state| Arc::downgrade(state.get_or_init(Arc::default)));
-        self.threads.push((name, state, Progress(0, Instant::now())));
+        let link = std::fs::read_link("/proc/thread-self").unwrap_or_default();
+        let id = link.file_name().and_then(|id| id.to_str()?.parse().ok()).unwrap_or(0);
+        self.threads.push((
+            RuntimeThread { id, name, request: None },
+            state,
+            Progress(0, Instant::now()),
+        ));
     }
 
     pub fn sample(&mut self, metrics: &RuntimeMetrics) -> RuntimeSample {
@@ -124,13 +141,15 @@ impl Workers {
         }
         self.threads.retain(|(_, state, _)| state.strong_count() > 0);
         let mut moving = 0;
-        for (name, state, progress) in &mut self.threads {
+        for (thread, state, progress) in &mut self.threads {
             let Some(state) = state.upgrade() else { continue };
             let state = lock(&state);
-            match (progress.update(state.polls), &state.head) {
+            let request = state.head.as_deref().map(describe);
+            sample.threads.push(RuntimeThread { request: request.clone(), ..thread.clone() });
+            match (progress.update(state.polls), request) {
                 (None, _) => moving += 1,
-                (Some(age), Some(head)) => {
-                    let thread_and_request = Some((name.clone(), describe(head)));
+                (Some(age), Some(request)) => {
+                    let thread_and_request = Some((thread.name.clone(), request));
                     sample.blocked.push(BlockedWorker { thread_and_request, age });
                 }
                 (Some(_), None) => {}

@@ -18,6 +18,7 @@ use crate::apps::blocking::{ExecutorStats, WorkSubmitter};
 use crate::apps::root::AppRoot;
 use crate::apps::{AppMetrics, AppSpec, AsyncConfig, RunningCode, SharedConfig};
 use crate::exchange::{InFlight, Service};
+use crate::stacks::Work;
 use crate::sys::Periodic;
 use crate::telemetry::Throttle;
 
@@ -113,7 +114,11 @@ impl RunningCode for RunningAsyncApp {
     }
 
     fn executor_stats(&self) -> Vec<(String, ExecutorStats)> {
-        vec![(format!("async:{}", self.monitor.name), self.monitor.stats())]
+        vec![(self.monitor.executor_name(), self.monitor.stats())]
+    }
+
+    fn work(&self) -> Work {
+        self.monitor.work()
     }
 }
 

@@ -154,6 +154,12 @@ impl Queue {
         self.taken.iter().map(|(_, call)| call.clone()).collect()
     }
 
+    /// At most `limit` of those taken, evenly spaced, and how many each stands for.
+    pub fn some_taken(&self, limit: usize) -> (Vec<Arc<Call>>, usize) {
+        let step = self.taken.len().div_ceil(limit).max(1);
+        (self.taken.iter().step_by(step).map(|(_, call)| call.clone()).collect(), step)
+    }
+
     /// All but the figures of threads.
     pub fn stats(&self) -> Stats {
         let queued = self.waiting.iter().map(VecDeque::len).sum();

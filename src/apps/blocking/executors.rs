@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Document, FromValue, ParseError, Span, Table, did_you_mean};
 use crate::executor::{
-    Class, Executor, Kinds, Options, Queue, Rejection, Running, Scheduler, Settings, SettingsError,
-    Stats, Task, Ticket,
+    Class, Executor, Kinds, Options, Queue, Rejection, Report, Running, Scheduler, Settings,
+    SettingsError, Stats, Task, Ticket,
 };
+use crate::stacks::{ThreadDump, Work, WorkThread};
 use crate::sys::scheduling;
 
 /// One `[executor.NAME]`.
@@ -255,7 +256,16 @@ fn start_pool(
     replaced: Option<&Executor>,
 ) -> Result<Executor, SettingsError> {
     let scheduler = scheduling::is_enabled().then_some(&SCHEDULER);
-    Executor::builder(name, settings).for_server(scheduler, replaced).start()
+    Executor::builder(name, settings)
+        .for_server(scheduler, replaced)
+        .report_sink(log_report)
+        .start()
+}
+
+fn log_report(Report { executor, stats, running }: &Report) {
+    let threads = running.iter().map(|it| WorkThread::running(executor, it.clone()));
+    let stack = ThreadDump::of(threads.collect()).busy_groups();
+    tracing::warn!(stack, "executor {executor} is exhausted: {stats}");
 }
 
 /// A server's executors. Clones share them, and they outlast reloads.
@@ -343,6 +353,14 @@ impl Executors {
             }
         }
         self.pools().for_each(|pool| pool.purge());
+    }
+
+    /// The threads that have a task.
+    pub fn work(&self) -> Work {
+        let threads = self.pools().flat_map(|pool| {
+            pool.running().into_iter().map(move |it| WorkThread::running(pool.name(), it))
+        });
+        Work { threads: threads.collect(), ..Work::default() }
     }
 
     /// Has every worker replaced, as Tomcat does once an app has stopped.

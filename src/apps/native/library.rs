@@ -1,6 +1,7 @@
 //! Maps libraries into the process, once each and for good.
 //!
 //! - What is mapped is a private copy, so nothing done to the original can reach running code.
+//!   It stays on the disk, where stack traces, gdb and perf look for its symbols.
 //! - An app's latest mapping is reused for the same bytes, and no earlier one: its statics may hold
 //!   files that a later build has changed under them. Two apps never share statics.
 //! - An async app's is never reused: a pool or a client in its statics dies with its runtime.
@@ -123,7 +124,8 @@ pub(super) fn open(
     spec: &AppSpec,
 ) -> io::Result<(&'static Library, Arc<()>)> {
     let Environment { name: app, temp_dir, .. } = environment;
-    let folder = (!spec.has_private_library).then(|| private_folder(temp_dir)).transpose()?;
+    let parent = spec.library_dir.as_ref().map_or(&**temp_dir, Path::new);
+    let folder = (!spec.has_private_library).then(|| private_folder(parent)).transpose()?;
     let mut copy = folder.as_ref().map_or(original.into(), |it| it.path().join("unchecked"));
     // A process that is given its copy loads no other, and so needs no hash.
     let hash = if folder.is_some() { copy_and_hash(original, &copy)? } else { String::new() };
@@ -157,7 +159,8 @@ pub(super) fn open(
     }
     // `dlopen` knows a library by its path, so each has a name that no other has had.
     if folder.is_some() {
-        let named = copy.with_file_name(format!("{count}.so"));
+        let name = original.file_name().unwrap_or_default().display();
+        let named = copy.with_file_name(format!("{count}-{name}"));
         fs::rename(&copy, &named)?;
         copy = named;
     }
@@ -165,10 +168,10 @@ pub(super) fn open(
     let handle = unsafe { dl::Library::open(Some(&copy), RTLD_NOW | RTLD_LOCAL) };
     let handle = handle.map_err(|error| io::Error::other(explain(&error, &copy)))?;
     LOADED.fetch_add(1, SeqCst);
-    // The mapping keeps the copy's contents, so `folder` can go.
     let (library, threads) = inspect(ManuallyDrop::new(handle), segments).map_err(|reason| {
         io::Error::other(refused.entry(hash.clone()).or_insert(reason).clone())
     })?;
+    let _ = folder.map(TempDir::keep);
     let token = Arc::new(());
     let instances = token.clone();
     MAPPED.lock().push(Mapping { app: app.clone(), hash, library, instances, threads });

@@ -206,7 +206,7 @@ pub(super) fn build(folder: &Path, profile: Profile) -> Result<Artifacts> {
     let mut cargo = cargo(folder)?;
     cargo.args(["build", "--message-format=json-render-diagnostics"]).stdout(messages.try_clone()?);
     let status = match profile {
-        Profile::Release => cargo.arg("--release").status(),
+        Profile::Release => cargo.arg("--release").envs(symbol_settings()).status(),
         Profile::Debug => run_until_interrupted(&mut cargo),
     };
     if !status.map_err(no_cargo)?.success() {
@@ -229,6 +229,14 @@ pub(super) fn build(folder: &Path, profile: Profile) -> Result<Artifacts> {
         built.programs.extend(path_in(&message["executable"]));
     }
     Ok(built)
+}
+
+/// What stack traces need: symbols, lines, and the paths of inlined functions. These override the
+/// app's manifest, but not the same variables in the environment.
+fn symbol_settings() -> impl Iterator<Item = (&'static str, &'static str)> {
+    [("CARGO_PROFILE_RELEASE_DEBUG", "limited"), ("CARGO_PROFILE_RELEASE_STRIP", "none")]
+        .into_iter()
+        .filter(|(name, _)| env::var_os(name).is_none())
 }
 
 /// The folder that cargo builds the package in `folder` into.

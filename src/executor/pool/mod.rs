@@ -52,6 +52,7 @@ impl Pool {
 
     /// Takes the lock once for each task: to count the last one out, and in the same turn to take
     /// the next, park or exit.
+    #[inline(never)] // A thread dump knows an idle worker by this frame.
     fn run_worker(&self, name: Arc<str>) {
         let (signal, probe) = (Signal::for_this_thread(), ThreadProbe::for_this_thread());
         let mut state = self.lock_now();
@@ -236,7 +237,8 @@ impl Pool {
     fn running(&self) -> Vec<Running> {
         let running = self.lock().workers.running();
         let now = sync::now();
-        let described = running.into_iter().map(|(thread, task, since)| Running {
+        let described = running.into_iter().map(|((thread, thread_id), task, since)| Running {
+            thread_id,
             thread: thread.to_string(),
             task: catch_panic(move || task.describe()).unwrap_or("(no description)".into()),
             age: now - since,

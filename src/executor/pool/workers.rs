@@ -15,6 +15,9 @@ use crate::sys::sync::Signal;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct WorkerId(usize);
 
+/// A thread's name, and the kernel's number for it.
+type NameAndId = (Arc<str>, i32);
+
 /// A time, and how many tasks had come and gone by then.
 #[derive(Clone, Copy)]
 pub(super) struct Timestamp {
@@ -87,10 +90,12 @@ impl Workers {
         &self.all[id.0]
     }
 
-    /// The name, task and starting time of each worker that is running one.
-    pub fn running(&self) -> Vec<(Arc<str>, Arc<dyn Task>, Instant)> {
+    /// The thread, task and starting time of each worker that is running one.
+    pub fn running(&self) -> Vec<(NameAndId, Arc<dyn Task>, Instant)> {
         let running = self.all.iter().filter_map(|worker| match &worker.activity {
-            Activity::Running { task, since } => Some((worker.name.clone(), task.clone(), *since)),
+            Activity::Running { task, since } => {
+                Some(((worker.name.clone(), worker.probe.id()), task.clone(), *since))
+            }
             _ => None,
         });
         running.collect()

@@ -7,11 +7,13 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version};
 use tokio::sync::Semaphore;
 
 use crate::api::{Error, Request, Result, User};
+use crate::exchange::{Exchange, Response, Service};
 use crate::routing::auth::{
     Authenticator, Credentials, Denial, PasswordCheck, Users, basic_challenge,
 };
@@ -53,6 +55,7 @@ impl Access {
     pub fn of(path: &str) -> Option<Self> {
         match path.strip_prefix("/manager/text/") {
             Some("list" | "serverinfo" | "threaddump" | "sessions") => Some(Self::Inspect),
+            _ if path == "/profile" => Some(Self::Inspect),
             _ if path.starts_with("/manager") || path == "/reload" => Some(Self::Change),
             _ if matches!(path, "/health" | "/health/live" | "/health/ready") => None,
             _ => Some(Self::Monitor),
@@ -132,6 +135,25 @@ impl AdminAuth {
         };
         result.map_err(|denial| deny(request, denial))
     }
+}
+
+/// Marks every request as the server's own user's. It is for the control socket.
+pub(super) fn as_owner(service: Box<dyn Service>) -> Box<dyn Service> {
+    struct AsOwner(Box<dyn Service>);
+    impl Service for AsOwner {
+        fn call(&self, mut exchange: Box<Exchange>) -> LocalBoxFuture<'_, Result<Response>> {
+            let owner = User { name: "the server's user".into(), roles: Vec::new() };
+            exchange.peer.user = Some(Arc::new(owner));
+            self.0.call(exchange)
+        }
+    }
+    Box::new(AsOwner(service))
+}
+
+/// Attaches the user that [`as_owner`] set. The admin port has no filter that could set another.
+pub(super) fn admit_owner(request: &mut Request) -> bool {
+    let owner = request.peer().user.clone();
+    owner.map(|owner| request.extensions_mut().insert(owner)).is_some()
 }
 
 /// The name of the user that was admitted, for the log.

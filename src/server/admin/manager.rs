@@ -17,6 +17,7 @@ use crate::api::fault::OneLine;
 use crate::api::{self, Error, Fields, Request, RequestBody, Response, reply};
 use crate::deploy::{AppName, AppState, AppStatus};
 use crate::server::state::ServerState;
+use crate::server::threads;
 
 /// The lines of a reply, or why the command failed. Neither has its prefix yet.
 type CommandResult = Result<Vec<String>, String>;
@@ -122,10 +123,7 @@ fn server_info() -> Vec<String> {
 
 fn thread_dump(server: &ServerState) -> Vec<String> {
     let mut lines = vec!["Thread dump".into()];
-    for (name, executor) in server.executors() {
-        lines.push(format!("executor {name} ({}): {}", executor.stats.kind, executor.stats));
-        lines.extend(executor.running.iter().map(|running| format!("  {running}")));
-    }
+    lines.extend(threads::dump(server).join("\n\n").lines().map(String::from));
     lines
 }
 

@@ -9,6 +9,7 @@ mod health;
 mod history;
 mod manager;
 mod metrics;
+mod profile;
 mod status;
 
 use std::io;
@@ -23,7 +24,7 @@ use self::manager::Manager;
 use self::status::{SessionCounter, Status};
 use super::config::ADMIN;
 use super::reload::{Outcome, ReloadReport};
-use super::state::ServerState;
+use super::state::{AdminApp, ServerState};
 use crate::api::{App, Error, Request, Response, ResponseExt, Result, reply};
 use crate::apps::blocking::Executors;
 use crate::apps::{AppFactory, AppSpec, Handlers, SharedConfig, StartContext, WebApp};
@@ -37,7 +38,7 @@ const THREADS: usize = MAX_COMMANDS + MAX_PASSWORD_CHECKS + 32;
 const MAX_UPLOAD_BYTES: u64 = 1 << 30;
 
 /// Starts what the admin connector needs.
-pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, WebApp)> {
+pub(super) fn start(server: &Arc<ServerState>) -> io::Result<AdminApp> {
     let options =
         Options { min_threads: Some(0), max_threads: Some(THREADS), ..Options::default() };
     let kind = Kinds::default().get("tomcat").ok_or(io::ErrorKind::NotFound)?;
@@ -61,12 +62,17 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<(ConnectorContext, 
         Handlers::Embedded(AppFactory::blocking(move || admin.app())).start(&start, &shared)?;
     let app = WebApp::new(start, Some(code));
     let io_threads = Arc::new(IoThreads::start("admin-io", 1, false)?);
-    let context =
-        ConnectorContext { io_threads, mapper: Arc::default(), telemetry: Arc::default() };
-    let mut table = RoutingTable::default();
-    table.default_host.add(app.mount(&shared, &context.telemetry));
-    context.mapper.publish(table);
-    Ok((context, app))
+    let serve = |wrap: fn(_) -> _| {
+        let (io_threads, mapper, telemetry) = (io_threads.clone(), Arc::default(), Arc::default());
+        let context = ConnectorContext { io_threads, mapper, telemetry };
+        let mut mount = app.mount(&shared, &context.telemetry);
+        mount.service = wrap(mount.service);
+        let mut table = RoutingTable::default();
+        table.default_host.add(mount);
+        context.mapper.publish(table);
+        context
+    };
+    Ok(AdminApp { port: serve(|service| service), control: serve(access::as_owner), _app: app })
 }
 
 struct Admin {
@@ -98,6 +104,7 @@ impl Admin {
         .get("/status", bind(Self::status))
         .get("/history", bind(|it, request| it.history.answer(request)))
         .get("/metrics", bind(Self::metrics))
+        .get("/profile", bind(|it, request| profile::answer(request, &*it.server()?)))
         .post("/reload", bind(Self::reload))
         .servlet("/manager/text/*", bind(|it, request| it.manager.answer(request, &*it.server()?)))
     }
@@ -111,7 +118,10 @@ impl Admin {
         access::add_security_headers(request);
         let current = self.server()?.current.load_full();
         let Some(access) = Access::of(request.path()) else { return Ok(None) };
-        self.auth.authorize(request, current.config.admin.as_ref().ok_or_else(closed)?, access)?;
+        if !access::admit_owner(request) {
+            let config = current.config.admin.as_ref().ok_or_else(closed)?;
+            self.auth.authorize(request, config, access)?;
+        }
         let permit = (access != Access::Monitor).then(|| self.commands.try_acquire());
         permit.transpose().map_err(|_| unavailable("too many commands are under way"))
     }

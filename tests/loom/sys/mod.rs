@@ -11,6 +11,10 @@ impl ThreadProbe {
         Self
     }
 
+    pub(crate) fn id(self) -> i32 {
+        0
+    }
+
     pub(crate) fn cpu_time(self) -> Option<std::time::Duration> {
         None
     }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ipc::{ChildMessage, Folder, IpcConnection, REPORT_INTERVAL, RemoteSessions, Setup};
-use super::{hop, trailers};
+use super::{hop, stacks, trailers};
 use crate::apps::blocking::{self, Executors};
 use crate::apps::files::FilesConfig;
 use crate::apps::{AppSpec, ChildConfig, SharedConfig, StartContext, WebApp};
@@ -53,7 +53,8 @@ pub fn run(path: &Path) -> Result {
     let catch = |number| runtime.block_on(async { signal(SignalKind::from_raw(number)) });
     let mut terminate = catch(libc::SIGTERM)?;
     // These only cease to be fatal.
-    let _ignored = [catch(libc::SIGINT)?, catch(libc::SIGHUP)?, catch(libc::SIGXFSZ)?];
+    let _ignored =
+        [catch(libc::SIGINT)?, catch(libc::SIGHUP)?, catch(libc::SIGQUIT)?, catch(libc::SIGXFSZ)?];
     let folder = Folder(File::open(path)?);
     let log = Mutex::new(folder.connect()?);
     // A line is sent before the call that logged it returns, so a crash loses none.
@@ -62,6 +63,8 @@ pub fn run(path: &Path) -> Result {
     let mut server = folder.connect()?;
     let (setup, config) = server.call(&ChildMessage::Setup)?;
     let mut child = Child::start(setup, &config, Folder(File::open(path)?))?;
+    let (app, executors) = (child.app.clone(), child.shared.executors.clone());
+    stacks::serve(&folder, move || [executors.work(), app.work()].into_iter().collect())?;
     let (is_async, unrouted) = (child.app.is_async(), child.unrouted_paths());
     server.call::<()>(&ChildMessage::Started { is_async, unrouted })?;
     child.report(&mut server)?;
@@ -101,7 +104,7 @@ fn listen(folder: &Folder, context: ConnectorContext) -> Result<Connector> {
 struct Child {
     setup: Setup,
     shared: SharedConfig,
-    app: WebApp,
+    app: Arc<WebApp>,
     sessions: Arc<RemoteSessions>,
     context: ConnectorContext,
 }
@@ -123,7 +126,7 @@ impl Child {
         let sessions = Arc::new(RemoteSessions { folder, idle, by_held_id });
         let start = StartContext::new(spec, files, sessions.clone(), &shared, None)?;
         let code = setup.handlers.start(&start, &shared)?;
-        let app = WebApp::new(start.without_files(), Some(code));
+        let app = Arc::new(WebApp::new(start.without_files(), Some(code)));
         let child = Self { setup, shared, app, sessions, context };
         child.publish();
         Ok(child)

@@ -84,6 +84,11 @@ impl Folder {
         self.http_socket().with_file_name("messages")
     }
 
+    /// Where the child takes questions about its threads.
+    pub fn stacks_socket(&self) -> PathBuf {
+        self.http_socket().with_file_name("stacks")
+    }
+
     pub fn connect(&self) -> io::Result<IpcConnection> {
         Ok(IpcConnection(BufReader::new(UnixStream::connect(self.ipc_socket())?)))
     }

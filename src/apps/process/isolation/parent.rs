@@ -166,7 +166,7 @@ pub struct IsolatedApp {
     proxy: Proxy,
     state: Arc<ChildState>,
     _ipc: IpcServer,
-    _folder: Folder,
+    folder: Folder,
 }
 
 impl IsolatedApp {
@@ -216,7 +216,7 @@ impl IsolatedApp {
             limits.passes_half_close = true;
         }
         let proxy = Proxy::to_child(app, supervisor.subscribe(), limits, hop::encode_request);
-        Ok(Box::new(Self { supervisor, proxy, state, _ipc: ipc, _folder: folder }))
+        Ok(Box::new(Self { supervisor, proxy, state, _ipc: ipc, folder }))
     }
 }
 
@@ -263,6 +263,10 @@ impl RunningCode for IsolatedApp {
             metrics.expire("the app's process does not answer");
         }
         metrics
+    }
+
+    fn child_folder(&self) -> Option<io::Result<fs::File>> {
+        Some(self.folder.0.try_clone())
     }
 
     /// A handler may still be at work for a client that has left.

@@ -1,5 +1,6 @@
 //! A native app whose handlers do whatever a test of the container needs, misbehaving included.
 
+mod busy;
 #[path = "../../metrics.rs"]
 mod metrics;
 mod room;
@@ -30,6 +31,7 @@ fn app() -> App {
         .servlet("/hello", |_| Ok(reply::text("hello")))
         .servlet("/thread", |_| Ok(reply::text(thread_name())))
         .servlet("/hold", hold)
+        .servlet("/busy/*", busy::handle)
         .servlet("/latch", wait_for_latch)
         .servlet("/panic", |_| panic!("the probe was asked to"))
         .servlet("/print", print)
