@@ -7,6 +7,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::backtrace::{panic_frames, split_frames};
+use super::logging::container_logger;
 use super::{Error, Result};
 
 thread_local! {
@@ -80,10 +81,12 @@ pub(crate) fn contain<T: Default>(doing: &str, run: impl FnOnce() -> T) -> T {
 /// Logs an error that has a cause. One without is an answer, not a fault.
 pub(crate) fn report(doing: fmt::Arguments<'_>, error: &Error) {
     if error.cause().is_some() {
-        let text = format!("{doing} failed: {error}");
+        let (logger, text) = (container_logger(), format!("{doing} failed: {error}"));
         match split_frames(&text) {
-            (text, Some(stack)) => log::error!(target: "app", stack; "{}", OneLine(text)),
-            (text, None) => log::error!(target: "app", "{}", OneLine(text)),
+            (text, Some(stack)) => {
+                log::error!(logger: logger, target: "app", stack; "{}", OneLine(text))
+            }
+            (text, None) => log::error!(logger: logger, target: "app", "{}", OneLine(text)),
         }
     }
 }

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::logging::container_logger;
 use super::{Cookie, Error, Result};
 
 /// The name of the cookie that holds a session's id.
@@ -227,7 +228,7 @@ fn decode(stored: &[u8]) -> Option<SessionView> {
         _ => None,
     };
     if values.is_none() {
-        log::warn!(target: "app", "ignoring a session whose stored form is damaged or too new");
+        log::warn!(logger: container_logger(), target: "app", "ignoring a session whose stored form is damaged or too new");
     }
     values.map(SessionView)
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::{JSON, event, json_lines, placements, site};
-use crate::support::{Server, eventually};
+use crate::support::{Server, Site, eventually};
 
 /// The event of `/order` that `tracing` makes, for the request with this id.
 pub fn assert_is_low_stock(event: &Value, id: &str) {
@@ -117,11 +117,15 @@ fn an_app_may_set_a_subscriber_at_each_start() {
 fn an_app_may_set_env_logger_which_keeps_its_own_filter() {
     for (library, placement) in placements(["blocking_init", "service_init"]) {
         let site = site(library, &format!("{JSON}{placement}app.shop.params.init = 'env_logger'"));
-        let server = site.start_command(
-            site.quaycat().args(crate::support::Site::arguments()).env("RUST_LOG", "warn"),
-        );
+        let server = site
+            .start_command(site.quaycat().args(Site::arguments()).env("RUST_LOG", "store=warn"));
         let id = server.get("/shop/order").text();
         assert_is_low_stock(&event(&server, "stock is low"), &id);
         event(&server, "mail is slow");
+        let failed = server.get("/shop/panic");
+        assert_eq!(
+            event(&server, "asked to")["request_id"],
+            failed.header("x-request-id").unwrap()
+        );
     }
 }

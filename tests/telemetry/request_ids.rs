@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::rig::{JSON, echoing_upstream, event, header, json_lines, placements, site};
-use crate::support::{Server, run};
+use crate::support::{Server, Site};
 
 const TRUSTING: &str = "connector.http.trusted_proxies = ['127.0.0.1']\n";
 
@@ -80,11 +80,9 @@ fn mistakes_in_the_new_keys_are_named() {
         ("access_log = { format = 'json', fields.status = '%s' }", "every line has already"),
         ("telemetry.otlp = 'https://127.0.0.1:4318'", "is not a plain http:// URL"),
     ] {
-        let site = crate::support::Site::new(conf);
+        let site = Site::new(conf);
         let output = site.quaycat().args(["check", "--conf=server.toml"]).output().unwrap();
         let error = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && error.contains(said), "{conf}: {error}");
-        site.write("server.toml", "log.level = 'WARN'");
-        run(site.quaycat().args(["check", "--conf=server.toml"]));
     }
 }

@@ -68,7 +68,7 @@ fn only_end_to_end_headers_pass_and_the_client_cannot_speak_for_us() {
          Upgrade: h2\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nX-Empty:\r\nContent-Length: 0\r\n\r\n",
     );
     let ours = ["forwarded", "host", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"];
-    assert_eq!(request.names(), [&["accept"; 2][..], &ours].concat());
+    assert_eq!(request.names(), [&["accept"; 2][..], &ours, &["x-request-id"]].concat());
     let values = ours.map(|name| request.all(name)[0]);
     let forwarded = r#"for=127.0.0.1;proto=http;host="example.org""#;
     assert_eq!(values, [forwarded, "example.org", "127.0.0.1", "example.org", "http"]);

@@ -8,7 +8,7 @@ use tracing_core::{Dispatch, callsite, dispatcher};
 use super::Slice;
 use super::host::host;
 use super::subscriber::{THREAD_SUBSCRIBER, subscribe_this_thread};
-use crate::api::logging::{LogEvent, LogSink, Logger, SpanData};
+use crate::api::logging::{LIBRARY_LOGGER, LogEvent, LogSink, Logger, SpanData};
 use crate::api::request_id::RequestId;
 
 /// Runs an app's start with logging in place. A library is only ever loaded for one name.
@@ -26,6 +26,7 @@ pub(super) fn start_with_logging<T>(app: &str, sets_logger: bool, start: impl Fn
         let _ = dispatcher::set_global_default(subscriber);
         callsite::rebuild_interest_cache();
     };
+    LIBRARY_LOGGER.get_or_init(|| Box::new(Logger(sink.clone())));
     if sets_logger {
         THREAD_SUBSCRIBER.get_or_init(subscriber);
         subscribe_this_thread();

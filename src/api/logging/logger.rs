@@ -1,6 +1,6 @@
 //! The one subscriber of `tracing` and logger of `log`.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use log::Level;
 use tracing_core::span::{Attributes, Current, Id, Record};
@@ -12,6 +12,14 @@ use crate::api::request_id::RequestId;
 
 /// Spans down to this level are kept at any log level, for traces and as the context of errors.
 const SPAN_LEVEL: Level = Level::Info;
+
+/// Set in an app's library.
+pub static LIBRARY_LOGGER: OnceLock<Box<dyn log::Log>> = OnceLock::new();
+
+/// For what the container says of an app, which a logger of the app's own must not filter out.
+pub fn container_logger() -> &'static dyn log::Log {
+    LIBRARY_LOGGER.get().map_or(log::logger(), Box::as_ref)
+}
 
 /// Where a [`Logger`] sends what it is told.
 pub trait LogSink: Send + Sync + 'static {
