@@ -54,6 +54,15 @@ impl RequestId {
         Self { number: random_id(), context: None }
     }
 
+    /// The id that was shown as `text`, or no request.
+    pub fn from_text(text: Option<&str>) -> Self {
+        text.map_or_else(Self::default, |text| {
+            let mut id = Self::generate();
+            id.set_forwarded(text.as_bytes());
+            id
+        })
+    }
+
     /// Takes a proxy's id, if that is short and needs no escaping in any log.
     pub fn set_forwarded(&mut self, id: &[u8]) {
         let is_plain = |byte: &u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\');

@@ -150,6 +150,8 @@ pub struct Running {
     pub thread_id: i32,
     /// The task's description.
     pub task: String,
+    /// The task's id, if it has one.
+    pub task_id: Option<String>,
     /// How long it has been running.
     pub age: Duration,
 }

@@ -20,6 +20,11 @@ pub trait Task: Send + Sync {
     /// A few words for reports and dumps. Called from another thread, perhaps during `run`.
     fn describe(&self) -> String;
 
+    /// What tells it from other tasks of that description, such as a request's id. Called as that is.
+    fn id(&self) -> Option<String> {
+        None
+    }
+
     /// Asks a running task to return soon, because a shutdown is running out of time.
     /// Called from another thread, perhaps just before or after `run`. It must not block.
     fn interrupt(&self) {}

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::state::ServerState;
 use super::threads;
+use crate::api::RequestId;
 use crate::exchange::budget;
 use crate::executor::Running;
 use crate::sys::{MemoryTrimmer, Periodic};
@@ -24,8 +25,8 @@ pub(super) fn start(server: &Arc<ServerState>) -> io::Result<Periodic> {
     })
 }
 
-/// By thread name: what it was running, and for how long.
-type Stuck = HashMap<String, (String, Duration)>;
+/// By thread name.
+type Stuck = HashMap<String, Running>;
 
 /// Warns once when a request passes the threshold, and says so when it ends.
 fn warn_of_stuck_requests(server: &ServerState, mut known: Stuck) -> Stuck {
@@ -33,17 +34,18 @@ fn warn_of_stuck_requests(server: &ServerState, mut known: Stuck) -> Stuck {
     let running = server.executors().into_values().flat_map(|executor| executor.running);
     let (mut stuck, mut new) = (Stuck::new(), Vec::new());
     for request in running.filter(|request| request.age >= threshold) {
-        if known.get(&request.thread).is_some_and(|(_, age)| *age <= request.age) {
+        if known.get(&request.thread).is_some_and(|earlier| earlier.age <= request.age) {
             known.remove(&request.thread);
         } else {
             new.push(request.clone());
         }
-        stuck.insert(request.thread, (request.task, request.age));
+        stuck.insert(request.thread.clone(), request);
     }
     if !new.is_empty() {
         warn_with_stacks(server, &new);
     }
-    for (thread, (task, age)) in known {
+    for (thread, Running { task, task_id, age, .. }) in known {
+        let _entered = RequestId::from_text(task_id.as_deref()).enter();
         tracing::info!("the stuck request has ended: {thread} after more than {age:.0?}: {task}");
     }
     stuck
@@ -61,6 +63,7 @@ fn warn_with_stacks(server: &ServerState, requests: &[Running]) {
         stacks.insert(first, group.stack());
     }
     for request in requests {
+        let _entered = RequestId::from_text(request.task_id.as_deref()).enter();
         tracing::warn!(stack = stacks.get(&request.thread), "a request may be stuck: {request}");
     }
 }

@@ -36,7 +36,8 @@ pub struct WorkThread {
 }
 
 impl WorkThread {
-    pub fn running(executor: &str, Running { thread, thread_id, task, age }: Running) -> Self {
+    pub fn running(executor: &str, running: Running) -> Self {
+        let Running { thread, thread_id, task, age, .. } = running;
         Self { id: thread_id, name: thread, executor: executor.into(), task: Some((task, age)) }
     }
 }

@@ -79,7 +79,7 @@ fn a_stuck_request_is_named_once_with_its_app_path_and_thread() {
     let warnings: Vec<&str> = log.lines().filter(|line| line.contains("may be stuck")).collect();
     assert_eq!(warnings.len(), 1);
     assert!(warnings[0].contains(&thread));
-    assert!(warnings[0].ends_with("probe: GET /probe/hold"));
+    assert!(warnings[0].contains("probe: GET /probe/hold "));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::rig::{JSON, echoing_upstream, event, header, json_lines, placements, site};
-use crate::support::{Server, Site};
+use crate::support::{Gate, Server, Site};
 
 const TRUSTING: &str = "connector.http.trusted_proxies = ['127.0.0.1']\n";
 
@@ -70,6 +70,24 @@ fn a_5xx_has_the_id_that_both_logs_have() {
     assert_eq!([&failed["request_id"], &failed["tenant"]], [id, "\"é\\"]);
     assert_eq!(failed["a\"b"], "\"GET\" \"é\\");
     assert!(failed["ms"].as_u64() >= Some(10));
+}
+
+#[test]
+fn the_warnings_of_a_stuck_request_have_its_id() {
+    for (library, placement) in placements(["blocking", "service"]) {
+        let conf = format!("stuck_request_warning = '10ms'\n{JSON}{TRUSTING}{placement}");
+        let (server, gate) = (site(library, &conf).start(), Gate::default());
+        let mut client = server.connect();
+        client.request(&format!("GET {}", gate.on("/shop/hold")), &["X-Request-Id: slow-1"]);
+        let held = gate.arrival();
+        assert_eq!(event(&server, "a request may be stuck")["request_id"], "slow-1");
+        assert_eq!(server.status()["running"][0]["request_id"], "slow-1");
+        if library == "service" {
+            assert_eq!(event(&server, "is blocked")["request_id"], "slow-1");
+        }
+        drop(held);
+        assert_eq!(event(&server, "the stuck request has ended")["request_id"], "slow-1");
+    }
 }
 
 #[test]

@@ -41,6 +41,7 @@ pub struct RuntimeThread {
 pub struct BlockedWorker {
     /// With the request's method and path, if it is polling one.
     pub thread_and_request: Option<(String, String)>,
+    pub request_id: Option<String>,
     pub age: Duration,
 }
 
@@ -150,7 +151,9 @@ impl Workers {
                 (None, _) => moving += 1,
                 (Some(age), Some(request)) => {
                     let thread_and_request = Some((thread.name.clone(), request));
-                    sample.blocked.push(BlockedWorker { thread_and_request, age });
+                    let request_id =
+                        state.head.as_deref().and_then(request_id).map(|id| id.to_string());
+                    sample.blocked.push(BlockedWorker { thread_and_request, request_id, age });
                 }
                 (Some(_), None) => {}
             }
@@ -161,7 +164,11 @@ impl Workers {
         // A worker reports its progress only now and then, so one that serves requests may seem still.
         ages.sort();
         let others = ages.into_iter().skip(sample.blocked.len() + moving);
-        sample.blocked.extend(others.map(|age| BlockedWorker { thread_and_request: None, age }));
+        sample.blocked.extend(others.map(|age| BlockedWorker {
+            thread_and_request: None,
+            request_id: None,
+            age,
+        }));
         sample
     }
 }

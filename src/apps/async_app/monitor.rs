@@ -10,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::queue::{SharedQueue, refusal};
+use crate::api::RequestId;
 use crate::api::abi::AsyncApp;
 use crate::api::service::{BlockedWorker, RuntimeSample, describe};
 use crate::apps::blocking::ExecutorStats;
@@ -65,9 +66,14 @@ impl Monitor {
             "a worker of an async app is blocked, and its other requests may be waiting: \
              {blocked}; move such work into `run_blocking` or `spawn_blocking`"
         );
+        let request = RequestId::from_text(worker.request_id.as_deref());
+        let _entered = request.enter();
         let warn = {
             let text = text.clone();
-            move || tracing::warn!(stack = ThreadDump::of(threads).busy_groups(), "{text}")
+            move || {
+                let _entered = request.enter();
+                tracing::warn!(stack = ThreadDump::of(threads).busy_groups(), "{text}");
+            }
         };
         // Taking a stack may outlast a tick, and the queue must go on expiring.
         if thread::Builder::new().name("stacks".into()).spawn(warn).is_err() {
@@ -128,10 +134,11 @@ impl Monitor {
     }
 
     fn describe(&self, worker: &BlockedWorker, sample: &RuntimeSample) -> Running {
-        let BlockedWorker { thread_and_request, age } = worker;
+        let BlockedWorker { thread_and_request, request_id, age } = worker;
         let spawned = || (format!("{}-async", self.name), "a task that it spawned".into());
         let (thread, task) = thread_and_request.clone().unwrap_or_else(spawned);
         let thread_id = sample.threads.iter().find(|it| it.name == thread).map_or(0, |it| it.id);
-        Running { thread, thread_id, task: format!("{}: {task}", self.name), age: *age }
+        let task = format!("{}: {task}", self.name);
+        Running { thread, thread_id, task, task_id: request_id.clone(), age: *age }
     }
 }

@@ -271,6 +271,10 @@ impl Task for Job {
         }
     }
 
+    fn id(&self) -> Option<String> {
+        Some(self.id.to_string())
+    }
+
     fn is_obsolete(&self) -> bool {
         self.app.in_flight.is_expired()
     }

@@ -240,6 +240,7 @@ impl Pool {
         let described = running.into_iter().map(|((thread, thread_id), task, since)| Running {
             thread_id,
             thread: thread.to_string(),
+            task_id: catch_panic(|| task.id()).flatten(),
             task: catch_panic(move || task.describe()).unwrap_or("(no description)".into()),
             age: now - since,
         });

@@ -87,6 +87,7 @@ struct RunningRequest {
     executor: String,
     thread: String,
     request: String,
+    request_id: Option<String>,
     age_seconds: f64,
 }
 
@@ -175,6 +176,7 @@ fn oldest_running(executors: &BTreeMap<String, ExecutorStats>) -> Vec<RunningReq
         executor: executor.clone(),
         thread: running.thread.clone(),
         request: running.task.chars().take(MAX_REQUEST_CHARS).collect(),
+        request_id: running.task_id.clone(),
         age_seconds: running.age.as_secs_f64(),
     });
     oldest.collect()
