@@ -71,15 +71,17 @@ impl Candidate {
         let setting = Setting { label: route.compared().setting.clone(), ..Setting::default() };
         let mut list = vec![Self { setting, current: true, ..Self::default() }];
         for written in &settings {
-            let setting = Setting::parse(written, route)?;
+            let mut setting = Setting::parse(written, route)?;
             if list.iter().any(|known| known.label().eq_ignore_ascii_case(&setting.label)) {
                 continue;
             }
             setting.set.iter().fold(conf.server(), |server, one| server.set(one)).check()?;
             let find = || Route::find(&TempServer::start(conf, &setting.set)?, request);
-            let route = setting.changes_more.then(find).transpose();
-            let route = route.map_err(|why| format!("with {}, {why}", redact(&setting.label)))?;
-            list.push(Self { setting, route, ..Self::default() });
+            let found = setting.changes_more.then(find).transpose();
+            let found = found.map_err(|why| format!("with {}, {why}", redact(&setting.label)))?;
+            setting.changes_pool |=
+                found.as_ref().is_some_and(|it| it.compared().name != route.compared().name);
+            list.push(Self { setting, route: found, ..Self::default() });
         }
         Ok(list)
     }

@@ -52,29 +52,35 @@ pub(super) fn of_limit(
     let Level { summary: run, connections, .. } = busiest(chosen);
     let (threads, cpu) = (run.peak_threads, run.cpu_percent);
     let pool = if uses_executor { "executor" } else { "runtime" };
+    let not_the_limit = match chosen.setting.changes_pool {
+        true => format!("With that, the {pool} is no longer the limit"),
+        false => format!("The {pool} is not the limit"),
+    };
     let behind = "such as a connection pool, whose size --try params.KEY=VALUE can vary";
     let larger = no_faster.iter().find(|other| has_more_threads(&busiest(other).summary, run));
     // An app that shares its executor gets only most of the threads.
     let is_full = threads >= three_quarters(run.max_threads) && *connections as usize > threads;
     Some(if is_busy(run) {
         format!(
-            "The {pool} is not the limit, the CPU is: the server used {cpu:.0}%, and shared {} cores with wrk.",
+            "{not_the_limit}, the CPU is: the server used {cpu:.0}%, and shared {} cores with wrk.",
             cores()
         )
     } else if run.rejections > 0 {
         return None;
     } else if !waits(run) {
         format!(
-            "The {pool} is not the limit: requests waited {:.2} ms for a thread, and took {:.2} ms in all. The time goes in the handler or behind it, {behind}.",
+            "{not_the_limit}: requests waited {:.2} ms for a thread, and took {:.2} ms in all. The time goes in the handler or behind it, {behind}.",
             run.wait_ms, run.p50_ms?
         )
+    } else if !uses_executor {
+        "Requests waited for the runtime, which had CPU to spare: try a higher max_in_flight, and look in the log for a blocked worker.".into()
     } else if let Some(larger) = larger {
         format!(
-            "The {pool} is not the limit: {} ran {} threads rather than {threads}, and served no more. The limit is behind the handler, {behind}.",
+            "{not_the_limit}: {} ran {} threads rather than {threads}, and served no more. The limit is behind the handler, {behind}.",
             larger.label(),
             busiest(larger).summary.peak_threads
         )
-    } else if uses_executor && is_full {
+    } else if is_full {
         format!(
             "It ran {threads} threads, all that it may, with CPU to spare, so more may help: --try max_threads={}",
             connections.min(&10_000)

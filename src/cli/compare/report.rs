@@ -179,7 +179,7 @@ impl Report {
                 (0, false) => ("plain", String::new()),
             };
             html += &format!(
-                r#"<p class="label">{} <span><strong>{}</strong>{remark}</span></p>{strip}"#,
+                r#"<p class="label">{}: <span><strong>{}</strong>{remark}</span></p>{strip}"#,
                 escape_html(&candidate.title()),
                 value.map_or("no replies".into(), short),
             );
