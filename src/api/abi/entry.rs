@@ -224,7 +224,7 @@ unsafe extern "C" fn stop(instance: *mut c_void) -> Outcome {
 unsafe extern "C" fn metrics(instance: *mut c_void) -> Buffer {
     // SAFETY: the container holds the handle that `start` made.
     let app = unsafe { &*instance.cast::<Exported>() };
-    Buffer::new(fault::contain("reading the metrics", || app.metrics().to_json()))
+    Buffer::plain(fault::contain("reading the metrics", || app.metrics().to_json()))
 }
 
 unsafe extern "C" fn handle(

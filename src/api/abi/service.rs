@@ -51,6 +51,9 @@ impl ForeignService {
         unsafe extern "C" fn call<A: AsyncApp>(app: *mut c_void, operation: u32) -> Buffer {
             // SAFETY: the caller holds the handle that came with this function.
             let app = unsafe { &*app.cast::<A>() };
+            if operation == 4 {
+                return Buffer::plain(fault::contain(BRIDGE, || app.metrics()));
+            }
             subscribe_this_thread();
             let answer = fault::contain(BRIDGE, || {
                 match operation {
@@ -58,7 +61,6 @@ impl ForeignService {
                     1 => app.begin_drain(),
                     2 => app.stop(),
                     3 => return Some(app.sample()),
-                    4 => return Some(app.metrics()),
                     _ => {}
                 }
                 None

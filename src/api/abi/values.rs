@@ -119,6 +119,18 @@ impl Buffer {
         Self { bytes: Slice::new(&bytes), owner: Handle::new(bytes) }
     }
 
+    /// As [`new`](Self::new), for a thread that must keep nothing of a library's, such as the admin
+    /// port's. Releasing it runs none of the app's code, and so sets up no logging there.
+    pub fn plain(bytes: Vec<u8>) -> Self {
+        unsafe extern "C" fn release(pointer: *mut c_void) {
+            // SAFETY: only the handle's `drop` calls this, once, with the box made below.
+            drop(unsafe { Box::from_raw(pointer.cast::<Vec<u8>>()) });
+        }
+        // Moving a `Vec` leaves its contents where they are.
+        let (lent, pointer) = (Slice::new(&bytes), Box::into_raw(Box::new(bytes)).cast());
+        Self { bytes: lent, owner: Handle { pointer, release: Some(release) } }
+    }
+
     pub fn get(&self) -> Option<&[u8]> {
         // SAFETY: `owner` keeps the bytes alive for as long as `self` is borrowed.
         unsafe { self.bytes.get() }
