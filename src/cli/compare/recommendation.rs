@@ -275,7 +275,7 @@ mod tests {
             };
             let levels = vec![Level::new(16, rates.iter().map(run).collect())];
             let setting =
-                Setting { label: index.to_string(), changes_pool: true, ..Setting::default() };
+                Setting { label: index.to_string(), changes_pool: index > 0, ..Setting::default() };
             Candidate { setting, current: index == 0, levels, route: None }
         });
         candidates.collect()
