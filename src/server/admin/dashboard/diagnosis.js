@@ -41,7 +41,7 @@ export function isBusy(recent) {
  * A pool among an app's gauges, known by the words in their names.
  * @param {import("./figures.js").App} app
  */
-function poolOf({ metrics = [] }) {
+function poolOf({ metrics }) {
   const gauges = metrics.filter(({ kind, name }) => kind === "gauge" && /pool|conn/i.test(name));
   /** @param {RegExp} pattern */
   const gauge = (pattern) => gauges.find((metric) => pattern.test(nameOf(metric)))?.value;
@@ -85,7 +85,10 @@ function evidenceOf(status, name, recent, stacks) {
     refused: mean(busy, "rejected") + mean(busy, "expired"),
     latency: mean(busy, "latency_mean"),
     inFlight: mean(busy, "in_flight"),
-    hasStalled: recent.length > STUCK && recent.every(({ values }) => values.in_flight > 0 && values.served === 0),
+    hasStalled: recent.length > STUCK &&
+      recent.every(({ values }) => values.in_flight > 0 && values.served + values.client_errors === 0),
+    /** A pool's timeout breaks a deadlock now and then, so a few requests do succeed. */
+    mostlyFails: mean(busy, "server_errors") > rate,
     /** The cores that are kept busy. More threads than cores only take turns. */
     coresUsed: Math.min(stacks ? threadsIn(doing("running")) : cpu, cores),
     /**
@@ -131,7 +134,7 @@ function oldestRequest({ oldest }) {
 
 /** @param {Evidence} evidence */
 function deadlock(evidence) {
-  const { doing, threads, oldest, hasStalled } = evidence;
+  const { doing, threads, oldest, hasStalled, mostlyFails } = evidence;
   if (threadsIn(doing("running", "reply", "sleep")) >= NOBODY) return null;
   const [[lock], [pool]] = [doing("lock"), doing("pool")];
   if (lock && lock.threads > NOBODY && (oldest?.age_seconds ?? 0) >= STUCK) {
@@ -139,7 +142,7 @@ function deadlock(evidence) {
       words`No thread is at work that could release one.`, oldestRequest(evidence),
       words`Look for two locks that are taken in different orders, or one that is taken twice.`);
   }
-  if (!pool || !hasStalled) return null;
+  if (!pool || !(hasStalled || mostlyFails)) return null;
   return finding("red", "A deadlock on the pool: all wait for a connection, and nobody is using one", sentenceOn(pool, threads),
     words`Look for a handler that asks for a second connection while it holds one. A database that is down looks the same.`);
 }
@@ -168,7 +171,11 @@ function computing(evidence) {
 }
 
 /** @param {Evidence} evidence */
-function blockedWorkers({ doing, threads, isAsync }) {
+function blockedWorkers({ doing, threads, isAsync, hasStacks, executor, rate }) {
+  if (isAsync && !hasStacks && threads >= 0.7 * executor.threads && rate > 0 && threads / rate >= HEAVY_CPU) {
+    return finding("amber", "A handler is computing or blocking on the async app's workers",
+      words`A request keeps a worker for about ${duration(threads / rate)}. Move that work into ${code("run_blocking")}.`);
+  }
   const waiting = doing("pool", "lock", "thread", "sleep", "reply");
   if (!isAsync || threadsIn(waiting) < NOBODY) return null;
   return finding("amber", "A blocking call holds up the async app's workers", sentenceOn(waiting[0], threads),
@@ -188,12 +195,11 @@ function slowCall(each, evidence, crowd) {
 
 /**
  * @param {Words} crowd
- * @param {number} size
  * @param {number} each Seconds for which a connection is held.
  */
-function smallPool(crowd, size, each) {
+function smallPool(crowd, each) {
   return finding("amber", "The connection pool is too small for this load", crowd,
-    words`Only about ${count(Math.max(Math.round(size), 1))} at a time have a connection, and they are quick: ${duration(each)} each.`,
+    words`The query is not slow: a request keeps its connection for about ${duration(each)}.`,
     words`Enlarge the pool, if the database has room. More threads would not help.`);
 }
 
@@ -206,7 +212,7 @@ function crowding({ doing, threads, secondsEach, isAsync }) {
     return slowCall(secondsEach(call.threads), sentenceOn(call, threads), words`Behind them, ${crowd}`);
   }
   const holders = threadsIn(doing("reply", "sleep")) + Math.min(threadsIn(doing("running")), 1);
-  if (gate.activity === "pool") return smallPool(crowd, holders, secondsEach(holders));
+  if (gate.activity === "pool") return smallPool(crowd, secondsEach(holders));
   return finding("amber", "Threads are taking turns at one lock", crowd,
     words`Hold it for less time. More threads would not help, and if the same requests stay there it is a deadlock.`);
 }
@@ -219,7 +225,7 @@ function fewThreads(evidence) {
     ? words`${count(Math.round(queued))} requests are queued${queueWait > 0 ? `, for ${duration(queueWait)} each` : ""}.`
     : words`${count(refused)} requests a second are refused.`;
   if (evidence.isAsync) {
-    if (!(coresUsed < 0.7 * executor.threads) || queueWait < 0.001) return null;
+    if (threads >= 0.7 * executor.threads || queueWait < 0.001) return null;
     return finding("amber", "Too few requests are let in at once", queue,
       words`The app has ${count(executor.submitted_count - executor.queued)} and its workers have time to spare: raise ${code("max_in_flight")}.`);
   }
@@ -255,11 +261,16 @@ function waitingRequests({ unanswered, doing, pool }) {
 
 /** @param {Evidence} evidence */
 function stalled(evidence) {
-  const { seesWaits, hasStalled, unanswered, coresUsed } = evidence;
-  if (seesWaits || !hasStalled || unanswered < 1 || coresUsed >= NOBODY) return null;
+  const { seesWaits, hasStalled, mostlyFails, unanswered, coresUsed, pool, rate } = evidence;
+  if (seesWaits || unanswered < 1 || coresUsed >= NOBODY) return null;
+  if (pool && pool.used >= pool.size && (hasStalled || (mostlyFails && pool.size / rate > STUCK))) {
+    return finding("red", "A deadlock, or a query that hangs: no connection is being given back", waitingRequests(evidence),
+      words`Look for a handler that asks for a second connection while it holds one, or for a lock in the database.`);
+  }
+  if (!hasStalled) return null;
   return finding("red", "Requests are stuck: a deadlock, or a call that does not return",
     words`None has succeeded in ${count(STUCK + 1)} s.`, waitingRequests(evidence),
-    words`Look for a handler that waits for a lock or a second connection while it holds one, or for a lock in the database.`);
+    words`Look for a handler that waits for a lock, or for a reply that has no timeout.`);
 }
 
 /** @param {Evidence} evidence */
@@ -267,10 +278,10 @@ function crowdingByGauges(evidence) {
   const { seesWaits, pool, unanswered, rate } = evidence;
   if (seesWaits || !pool || !(rate > 0)) return null;
   const waiting = pool.waiting ?? (pool.used >= 0.75 * pool.size ? unanswered - pool.size : 0);
-  if (waiting < Math.max(1, unanswered / 4)) return null;
+  if (unanswered <= pool.size || waiting < Math.max(2, unanswered / 4)) return null;
   const each = pool.size / rate;
   const crowd = words`${count(waiting)} requests are waiting for one of the pool's ${count(pool.size)} connections.`;
-  if (each < SLOW_CALL) return smallPool(crowd, pool.size, each);
+  if (each < SLOW_CALL) return smallPool(crowd, each);
   return slowCall(each, words`That is how long a request keeps its connection.`, words`Behind them, ${crowd}`);
 }
 

@@ -31,9 +31,9 @@ function appTrouble(app) {
     const detail = words`Its process is ${process.state}, after ${count(process.restarts)} restarts. Last exit: ${process.last_exit}`;
     return [{ colour: "red", title: `${addressOf(app)} is down`, detail }];
   }
-  const [check, { error: failure = null } = {}] = Object.entries(app.checks ?? {}).find(([, it]) => it.error) ?? [];
+  const [check, { error: failure = null } = {}] = Object.entries(app.checks).find(([, it]) => it.error) ?? [];
   if (check && failure) return [{ colour: "red", title: `${addressOf(app)} is not ready`, detail: words`${code(check)}: ${cut(failure)}` }];
-  const down = Object.entries(app.upstreams ?? {}).filter(([, { healthy }]) => !healthy).map(([address]) => address);
+  const down = Object.entries(app.upstreams).filter(([, { healthy }]) => !healthy).map(([address]) => address);
   if (down.length > 0) return [{ colour: "red", title: `An upstream of ${addressOf(app)} is failing`, detail: [code(down.join(", "))] }];
   if (!error || !["running", "failed"].includes(state)) return [];
   const detail = [cut(error)];

@@ -151,14 +151,14 @@ export function showAppFigures(status, scope) {
   const apps = scope === ALL ? Object.values(status.apps) : appsOn(status, scope);
   /** @param {import("./figures.js").Responses} responses */
   const outcomes = ({ by_status: ended, latency, total }) => [alarming(ended["5xx"]), duration(latency.sum_seconds / total)];
-  const routes = apps.flatMap((app) => Object.entries(app.routes ?? {}).map(([pattern, responses]) => ({
+  const routes = apps.flatMap((app) => Object.entries(app.routes).map(([pattern, responses]) => ({
     seconds: responses.latency.sum_seconds,
     cells: [element("b", "", addressOf(app)), pattern, count(responses.total), ...outcomes(responses)],
   })));
   routes.sort((a, b) => b.seconds - a.seconds);
   fillIfAny("routes", { App: "name", Route: "code", Requests: "number", "5xx": "number", Mean: "number" }, routes);
 
-  const upstreams = apps.flatMap((app) => Object.entries(app.upstreams ?? {}).map(([address, upstream]) => ({
+  const upstreams = apps.flatMap((app) => Object.entries(app.upstreams).map(([address, upstream]) => ({
     cells: [
       element("b", "", addressOf(app)),
       address,
@@ -169,7 +169,7 @@ export function showAppFigures(status, scope) {
   const numbers = { Open: "number", Requests: "number", Failures: "number", "5xx": "number", Mean: "number" };
   fillIfAny("upstreams", { App: "name", Upstream: "code", State: "", ...numbers }, upstreams);
 
-  const metrics = apps.flatMap((app) => (app.metrics ?? []).map((metric) => ({
+  const metrics = apps.flatMap((app) => app.metrics.map((metric) => ({
     cells: [
       element("b", "", addressOf(app)),
       element("span", "", nameOf(metric), " ", element("span", "muted", metric.help)),
