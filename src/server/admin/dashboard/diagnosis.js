@@ -89,6 +89,7 @@ function evidenceOf(status, name, recent, stacks) {
       recent.every(({ values }) => values.in_flight > 0 && values.served + values.client_errors === 0),
     /** A pool's timeout breaks a deadlock now and then, so a few requests do succeed. */
     mostlyFails: mean(busy, "server_errors") > rate,
+    cpu,
     /** The cores that are kept busy. More threads than cores only take turns. */
     coresUsed: Math.min(stacks ? threadsIn(doing("running")) : cpu, cores),
     /**
@@ -157,8 +158,9 @@ function hungCall(evidence) {
 
 /** @param {Evidence} evidence */
 function computing(evidence) {
-  const { doing, threads, coresUsed, cores, executor, rate, secondsEach } = evidence;
-  const each = rate > 0 ? coresUsed / rate : secondsEach(coresUsed);
+  const { doing, threads, coresUsed, cores, cpu, executor, rate, secondsEach } = evidence;
+  // On a crowded machine, a running thread has a core for only some of the time.
+  const each = rate > 0 ? Math.min(coresUsed, cpu || Infinity) / rate : secondsEach(coresUsed);
   const isMostlyRunning = evidence.hasStacks ? threadsIn(doing("running")) >= 0.7 * threadsIn(doing("running", "reply", "sleep"))
     : coresUsed >= 0.5 * Math.min(threads, cores);
   if (!(coresUsed >= NOBODY) || !isMostlyRunning || each < HEAVY_CPU) return null;

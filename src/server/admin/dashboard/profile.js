@@ -15,6 +15,8 @@ import { sum } from "./figures.js";
 const PLUMBING = new RegExp("^(std|core|alloc|libc|rustix|nix|socket2|hashbrown|tokio|tokio_util|mio|lock_api|" +
   "quaycat|http|h2|tonic|(parking_lot|futures|crossbeam|tower|axum|hyper|tracing|http_body)(_\\w+)?)$");
 
+const BLOCKING_CALL = /futex|epoll_p?wait|nanosleep|sched_yield/;
+
 /**
  * What the frames under a call show it to be waiting for. The first that matches holds.
  * @type {[RegExp, Activity][]}
@@ -78,7 +80,8 @@ function placeOf({ state, frames, threads }) {
   const app = crateOf(telling[0] ?? "quaycat::");
   const own = frames.findLastIndex((frame) => crateOf(frame) === app);
   const caller = frames[own] ?? "";
-  if (state === "running") return { activity: state, call: "", caller, threads };
+  // A thread that has been woken counts as running while it waits for a core, still inside its wait.
+  if (state === "running" && !frames.slice(-3).some((frame) => BLOCKING_CALL.test(frame))) return { activity: state, call: "", caller, threads };
   const [below, library] = [frames.slice(own + 1), crateOf(telling.at(-1) ?? "")];
   const call = (library !== "" && below.find((frame) => crateOf(frame) === library)) || (below[0] ?? "");
   const wait = WAITS.find(([pattern]) => below.some((frame) => pattern.test(frame)))?.[1] ?? "reply";
