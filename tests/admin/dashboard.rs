@@ -105,3 +105,22 @@ fn a_handler_that_blocks_an_io_thread_is_named() {
     let (blocks, app) = (says("findings", "block an I/O thread"), says("findings", "/probe"));
     page(&server, DESKTOP, &[&blocks, &app, &says("running", "1 in flight on I/O threads")]);
 }
+
+#[test]
+fn a_stuck_request_is_named_with_its_function_and_drawn() {
+    let server = Server::with_probe(&with_user(""));
+    let _held = hold(&server, "probe");
+    let (stuck, function) = (says("findings", "Requests are stuck"), says("findings", "probe::"));
+    let sentence = says("places", "default: 1 of 1 thread is waiting in");
+    page(&server, DESKTOP, &[&stuck, &function, &sentence, &says("flame", "probe::hold")]);
+}
+
+#[test]
+fn each_cause_of_slowness_is_told_from_the_others() {
+    let site = Site::new("");
+    let dashboard = concat!(env!("CARGO_MANIFEST_DIR"), "/src/server/admin/dashboard");
+    site.write("package.json", r#"{ "type": "module" }"#);
+    let mut copy = Command::new("cp");
+    run(copy.args(["-r", dashboard, &format!("{TESTS}/findings.mjs")]).arg(site.path("")));
+    run(Command::new("node").arg(site.path("findings.mjs")));
+}

@@ -164,7 +164,8 @@ impl Queue {
     pub fn stats(&self) -> Stats {
         let queued = self.waiting.iter().map(VecDeque::len).sum();
         let (submitted_count, queue_wait) = (queued + self.taken.len(), self.waits.read());
-        Stats { queued, submitted_count, queue_wait, ..self.totals.clone() }
+        let held_back = if self.next_lane().is_none() { queued } else { 0 };
+        Stats { queued, held_back, submitted_count, queue_wait, ..self.totals.clone() }
     }
 
     fn count(&self, lane: Lane) -> usize {

@@ -81,6 +81,7 @@ function evidenceOf(status, name, recent, stacks) {
     pool: apps.map(poolOf).find((pool) => pool !== null),
     oldest: running.at(0),
     queued: mean(busy, "queued"),
+    heldBack: mean(busy, "held_back"),
     queueWait: mean(busy, "queue_wait_mean"),
     refused: mean(busy, "rejected") + mean(busy, "expired"),
     latency: mean(busy, "latency_mean"),
@@ -117,12 +118,14 @@ function where({ call, caller }) {
  */
 export function sentenceOn(place, threads) {
   if (!place) return [];
-  const round = (/** @type {number} */ value) => count(value < 0.95 ? value : Math.round(value));
-  const is = round(place.threads) === "1" ? "is" : "are";
-  if (place.activity === "suspended") return words`${round(place.threads)} of ${code(place.call)} ${is} awaiting something.`;
+  const [these, all] = [Math.round(place.threads), Math.round(threads)];
+  const is = these === 1 ? "is" : "are";
+  if (place.activity === "suspended") {
+    return words`${count(these || place.threads)} ${these === 1 ? "request" : "requests"} for ${code(place.call)} ${is} awaiting something.`;
+  }
   const state = place.activity === "running" ? "running" : "waiting";
-  const all = `${round(threads)} ${round(threads) === "1" ? "thread" : "threads"}`;
-  return words`${round(place.threads)} of ${all} ${is} ${state} in ${where(place)}.`;
+  if (place.threads < 0.95) return words`Threads spend ${count((100 * place.threads) / threads)}% of their busy time ${state} in ${where(place)}.`;
+  return words`${count(these)} of ${count(all)} ${all === 1 ? "thread" : "threads"} ${is} ${state} in ${where(place)}.`;
 }
 
 /** @type {(colour: string, title: string, ...sentences: Words[]) => Finding} */
@@ -221,17 +224,17 @@ function crowding({ doing, threads, secondsEach, isAsync }) {
 
 /** @param {Evidence} evidence */
 function fewThreads(evidence) {
-  const { name, executor, queued, queueWait, refused, doing, threads, coresUsed, cores } = evidence;
+  const { name, executor, queued, heldBack, queueWait, refused, doing, threads, coresUsed, cores } = evidence;
   if (!(queued >= 1 || refused > 0)) return null;
   const queue = queued >= 1
     ? words`${count(Math.round(queued))} requests are queued${queueWait > 0 ? `, for ${duration(queueWait)} each` : ""}.`
     : words`${count(refused)} requests a second are refused.`;
   if (evidence.isAsync) {
-    if (threads >= 0.7 * executor.threads || queueWait < 0.001) return null;
+    if (!(heldBack >= 1 || (refused > 0 && threads < 0.7 * executor.threads))) return null;
     return finding("amber", "Too few requests are let in at once", queue,
-      words`The app has ${count(executor.submitted_count - executor.queued)} and its workers have time to spare: raise ${code("max_in_flight")}.`);
+      words`The app is at its limit: raise ${code("max_in_flight")}.`);
   }
-  if (executor.held_back > executor.queued / 2) {
+  if (heldBack > queued / 2) {
     return finding("amber", "Requests are held back, to leave threads for others", queue,
       words`One app, client or session has its whole share of the threads. Raise ${code("max_threads")}, or give the app an executor of its own.`);
   }
@@ -281,10 +284,10 @@ function crowdingByGauges(evidence) {
   if (seesWaits || !pool || !(rate > 0)) return null;
   const waiting = pool.waiting ?? (pool.used >= 0.75 * pool.size ? unanswered - pool.size : 0);
   if (unanswered <= pool.size || waiting < Math.max(2, unanswered / 4)) return null;
-  const each = pool.size / rate;
+  const [each, [route]] = [pool.size / rate, evidence.doing("suspended")];
   const crowd = words`${count(waiting)} requests are waiting for one of the pool's ${count(pool.size)} connections.`;
   if (each < SLOW_CALL) return smallPool(crowd, each);
-  return slowCall(each, words`That is how long a request keeps its connection.`, words`Behind them, ${crowd}`);
+  return slowCall(each, words`That is how long a request${route ? words`, mostly ${code(route.call)},` : ""} keeps its connection.`, words`Meanwhile ${crowd}`);
 }
 
 /** @param {Evidence} evidence */
@@ -298,8 +301,12 @@ function slowByLatency(evidence) {
 }
 
 /** @param {Evidence} evidence */
-function fullCpu({ queued, refused, coresUsed, cores, executor, rate, isAsync }) {
+function fullCpu({ queued, refused, coresUsed, cores, cpu, executor, rate, isAsync }) {
   if (!(queued >= 1 || refused > 0) || !(coresUsed >= 0.7 * Math.min(cores, executor.max_threads)) || !(rate > 0)) return null;
+  if (cpu < coresUsed / 2) {
+    return finding("amber", "Other processes are taking the CPU",
+      words`Requests queue, and threads are ready to run, but the server gets only ${count(cpu)} of the ${count(cores)} cores.`);
+  }
   const each = words`No handler is slow: a request takes about ${duration(coresUsed / rate)} of CPU.`;
   if (executor.max_threads >= cores) {
     return finding("amber", "There are more requests than the CPU can serve", each, words`More threads would only take turns.`);

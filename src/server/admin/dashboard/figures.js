@@ -45,6 +45,22 @@ export function sum(items, part) {
 }
 
 /**
+ * @template T
+ * @param {T[]} items
+ * @param {(item: T) => string} keyOf
+ */
+export function groupBy(items, keyOf) {
+  /** @type {Map<string, T[]>} */
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key)?.push(item);
+  }
+  return groups;
+}
+
+/**
  * The mean of a figure over the points that have it.
  * @param {Point[]} points
  * @param {string} key

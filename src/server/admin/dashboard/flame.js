@@ -1,6 +1,7 @@
 // Draws stacks as a flame graph, callers above callees, and says its widest parts in sentences.
 
 import { sentenceOn } from "./diagnosis.js";
+import { groupBy } from "./figures.js";
 import { isPlumbing, placesOf, threadsIn } from "./profile.js";
 import { byId, count, element, paragraph, refill, words } from "./text.js";
 
@@ -36,7 +37,7 @@ function draw(all, chosen) {
   const least = threadsIn(paths) * LEAST_SHARE;
   /** @type {(callers: Path[], depth: number) => HTMLElement} */
   const row = (callers, depth) => {
-    const groups = Map.groupBy(callers.filter(({ names }) => names.length > depth), ({ names }) => names[depth]);
+    const groups = groupBy(callers.filter(({ names }) => names.length > depth), ({ names }) => names[depth]);
     const wide = [...groups].filter(([, group]) => threadsIn(group) >= least);
     wide.sort(([, a], [, b]) => threadsIn(b) - threadsIn(a));
     return element("div", "callees", ...wide.map(([name, group]) => {
@@ -54,7 +55,7 @@ function draw(all, chosen) {
 
 /** @param {Stack[]} stacks */
 export function showProfile(stacks) {
-  const sentences = [...Map.groupBy(stacks, ({ executor }) => executor)].flatMap(([executor, own]) => {
+  const sentences = [...groupBy(stacks, ({ executor }) => executor)].flatMap(([executor, own]) => {
     const threads = threadsIn(own.filter(({ state }) => state !== "suspended"));
     return placesOf(own).map((place) => ({ executor, place, threads }));
   });

@@ -1,6 +1,6 @@
 // Reads the folded stacks of /profile, and finds in each the frames that tell where its time goes.
 
-import { sum } from "./figures.js";
+import { groupBy, sum } from "./figures.js";
 
 /**
  * @typedef {{executor: string, state: string, frames: string[], threads: number}} Stack
@@ -103,7 +103,7 @@ export function placesOf(stacks) {
  * @param {(place: Place) => string[]} keyOf
  */
 function merge(places, keyOf) {
-  const groups = [...Map.groupBy(places, (place) => keyOf(place).join(";")).values()];
+  const groups = [...groupBy(places, (place) => keyOf(place).join(";")).values()];
   const merged = groups.map((group) => ({ ...group[0], threads: threadsIn(group) }));
   return merged.sort((a, b) => b.threads - a.threads);
 }
