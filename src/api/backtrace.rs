@@ -10,9 +10,9 @@ const PANICS_WITH_FRAMES: u64 = 5;
 const PERIOD: Duration = Duration::from_secs(60);
 const MAX_FRAMES: usize = 48;
 
-/// Whether a function only starts a thread, calls a closure, polls a future or catches a panic.
+/// Whether a function only starts a thread, passes a call on, or catches a panic.
 pub(crate) fn is_noise(function: &str) -> bool {
-    const PREFIXES: [&str; 20] = [
+    const PREFIXES: &[&str] = &[
         "__rust",
         "rust_begin_unwind",
         "core::ops::function::",
@@ -31,7 +31,16 @@ pub(crate) fn is_noise(function: &str) -> bool {
         "tokio::runtime::scheduler::current_thread::CoreGuard",
         "tokio::task::coop::",
         "quaycat::executor::task::catch_panic",
+        "quaycat::executor::pool::Pool::run_task",
+        "quaycat::executor::pool::Pool::run_worker::",
+        "quaycat::executor::pool::Pool::spawn_worker::",
+        "quaycat::sys::scheduling::run_task",
+        "quaycat::api::abi::entry::handle::",
+        "quaycat::api::abi::values::Outcome::of",
         "quaycat::api::fault::",
+        "quaycat::api::instance::",
+        "quaycat::api::request::Request<dyn quaycat::api::head::Head>::catch",
+        "F as quaycat::api::handler::Handler>",
         "quaycat::apps::native::threads::",
     ];
     let function = function.trim_start_matches('<');

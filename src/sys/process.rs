@@ -7,7 +7,6 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -102,9 +101,12 @@ impl ProcessUsage {
         let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let (user_ticks, system_ticks) = (field(14)?, field(15)?);
+        // SAFETY: it takes and gives an integer. rustix's own way to these crashes under valgrind.
+        let [ticks_per_second, page_size] =
+            unsafe { [libc::sysconf(libc::_SC_CLK_TCK), libc::sysconf(libc::_SC_PAGESIZE)] };
         Some(Self {
-            cpu_seconds: (user_ticks + system_ticks) as f64 / clock_ticks_per_second() as f64,
-            resident_bytes: field(24)? * page_size() as u64,
+            cpu_seconds: (user_ticks + system_ticks) as f64 / ticks_per_second as f64,
+            resident_bytes: field(24)? * page_size as u64,
             threads: field(20)?,
             parent: field(4)?,
         })

@@ -3,6 +3,9 @@
 use std::fs;
 use std::process::Command;
 
+use object::Object;
+use object::read::elf::ElfFile64;
+
 use crate::support::{Site, curl, eventually, run};
 use crate::{FREE_PORTS, assert_no_complaints, edit, quaycat, read, refusal, share_builds};
 
@@ -31,7 +34,13 @@ fn init_new_pack_copy_and_curl_work_inside_another_workspace() {
     assert_eq!(server.get("/hello/style.css").status, 200);
 
     edit(&site, "hello/src/lib.rs", "{name}!", "{name}?");
+    edit(&site, "hello/Cargo.toml", r#"debug = "limited""#, "strip = true");
     quaycat(&site, &["pack", "hello", "--output", "my site/webapps"]);
+    let zip = fs::File::open(site.path("my site/webapps/hello.zip")).unwrap();
+    let (mut zip, mut library) = (zip::ZipArchive::new(zip).unwrap(), Vec::new());
+    std::io::copy(&mut zip.by_name(names[1]).unwrap(), &mut library).unwrap();
+    let library = ElfFile64::<object::Endianness>::parse(&*library).unwrap();
+    assert!([".symtab", ".debug_line"].iter().all(|it| library.section_by_name(it).is_some()));
     eventually("it is redeployed", || server.get("/hello/hello/you").text() == "Hello, you?\n");
     assert_no_complaints(&mut server);
 
