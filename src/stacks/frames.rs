@@ -17,8 +17,13 @@ impl Symbols {
     pub fn frames(&self, stack: &Stack) -> Vec<&Frame> {
         let all = stack.iter().filter_map(|address| self.0.get(address)).flatten();
         let mut frames: Vec<_> = all.filter(|frame| !is_noise(&frame.function)).collect();
-        // The C library starts every thread.
-        while frames.len() > 1 && frames.pop_if(|it| it.function.starts_with("[libc")).is_some() {}
+        // The C library starts every thread, and a runtime has several ways to reach one task.
+        let starters: &[_] =
+            if is_idle(&frames) { &["[libc"] } else { &["[libc", "tokio::runtime::"] };
+        let is_starter = |frame: &mut &Frame| {
+            starters.iter().any(|it| frame.function.trim_start_matches('<').starts_with(it))
+        };
+        while frames.len() > 1 && frames.pop_if(is_starter).is_some() {}
         frames
     }
 }
