@@ -162,7 +162,10 @@ fn embedded_apps_share_a_family_have_bounded_routes_and_end_their_checks() {
     let publish = move |context: &Context| {
         let alive = alive.clone();
         context.gauge("level", "Of both apps.", &[])?.set(1.0);
-        context.readiness_check("any", move || Ok(drop(alive.clone())))
+        context.readiness_check("any", move || {
+            let _held = &alive;
+            Ok(())
+        })
     };
     let also = publish.clone();
     let blocking = move || {
