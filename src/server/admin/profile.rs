@@ -24,5 +24,5 @@ pub(super) fn answer(request: &Request, server: &ServerState) -> Result<Response
     };
     let profile = threads::profile(server, Duration::from_secs(seconds))
         .map_err(|error| Error::new(StatusCode::NOT_IMPLEMENTED, error.to_string()))?;
-    reply::text(profile.to_string()).with_header("quaycat-samples", &profile.rounds.to_string())
+    reply::text(profile.to_string()).with_header("quaycat-samples", profile.rounds.to_string())
 }

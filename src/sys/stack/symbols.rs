@@ -8,7 +8,7 @@ use addr2line::Context;
 use addr2line::gimli::{self, Dwarf, EndianSlice, NativeEndian};
 use memmap2::Mmap;
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,8 @@ fn look_up(module: &Module, addresses: &[u64]) -> Option<Vec<(u64, Vec<Frame>)>>
     let bytes = unsafe { Mmap::map(&file) }.ok()?;
     let elf = ElfFile64::<object::NativeEndian>::parse(&*bytes).ok()?;
     let bias = module.header.wrapping_sub(elf.segments().next()?.address());
-    let symbols = elf.symbol_map();
+    let offsets: Vec<u64> = addresses.iter().map(|address| address.wrapping_sub(bias)).collect();
+    let names = symbol_names(&elf, &offsets);
     let dwarf = Dwarf::load(|id| {
         // A compressed section is as good as none.
         let section = elf.section_by_name(id.name()).and_then(|it| it.compressed_data().ok());
@@ -59,19 +60,38 @@ fn look_up(module: &Module, addresses: &[u64]) -> Option<Vec<(u64, Vec<Frame>)>>
         Ok::<_, gimli::Error>(EndianSlice::new(section.map_or(&[], |it| it.data), NativeEndian))
     });
     let context = dwarf.and_then(Context::from_dwarf).ok();
-    let found = addresses.iter().filter_map(|&address| {
-        let offset = address.wrapping_sub(bias);
-        let mut frames =
-            context.as_ref().and_then(|it| debug_frames(it, offset)).unwrap_or_default();
-        // With only line tables, the debug information lacks a function's path.
-        if let Some(symbol) = symbols.containing(offset) {
-            let function = addr2line::demangle_auto(symbol.name().into(), None).into_owned();
-            let place = frames.pop().and_then(|outermost| outermost.place);
-            frames.push(Frame { function, place });
-        }
-        (!frames.is_empty()).then_some((address, frames))
-    });
+    let found =
+        addresses.iter().zip(offsets).zip(names).filter_map(|((&address, offset), name)| {
+            let mut frames =
+                context.as_ref().and_then(|it| debug_frames(it, offset)).unwrap_or_default();
+            // With only line tables, the debug information lacks a function's path.
+            if let Some(name) = name {
+                let function = addr2line::demangle_auto(name.into(), None).into_owned();
+                let place = frames.pop().and_then(|outermost| outermost.place);
+                frames.push(Frame { function, place });
+            }
+            (!frames.is_empty()).then_some((address, frames))
+        });
     Some(found.collect())
+}
+
+/// The function at each of `offsets`, which are in order. One pass needs no table of all symbols.
+fn symbol_names<'a>(
+    elf: &ElfFile64<'a, object::NativeEndian>,
+    offsets: &[u64],
+) -> Vec<Option<&'a str>> {
+    let mut names: Vec<Option<&str>> = vec![None; offsets.len()];
+    for symbol in
+        elf.symbols().chain(elf.dynamic_symbols()).filter(|it| it.kind() == SymbolKind::Text)
+    {
+        let index = |offset: u64| offsets.partition_point(|it| *it < offset);
+        let within = index(symbol.address())..index(symbol.address().saturating_add(symbol.size()));
+        for name in names.get_mut(within).unwrap_or_default() {
+            // Of `__recv` and `recv`, the shorter is the one that was called.
+            *name = name.iter().copied().chain(symbol.name().ok()).min_by_key(|it| it.len());
+        }
+    }
+    names
 }
 
 fn debug_frames(context: &Context<EndianSlice<NativeEndian>>, offset: u64) -> Option<Vec<Frame>> {

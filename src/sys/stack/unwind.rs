@@ -13,6 +13,7 @@ use addr2line::gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindContext,
     UnwindSection, X86_64,
 };
+use memmap2::MmapMut;
 use object::elf::{FileHeader64, PT_GNU_EH_FRAME, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 
@@ -58,8 +59,8 @@ enum FrameEnd {
 /// Copies of a module's two sections.
 struct Tables {
     bases: BaseAddresses,
-    index: Vec<u8>,
-    frames: Vec<u8>,
+    index: MmapMut,
+    frames: MmapMut,
 }
 
 pub(super) struct Unwinder {
@@ -198,7 +199,8 @@ fn locals_size(prologue: &[u8]) -> u64 {
     size.unwrap_or(0)
 }
 
-fn read(memory: &File, address: u64, length: u64) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; length.min(MAX_TABLE_BYTES) as usize];
+/// Not from malloc, which keeps more of what is freed once it has seen a large block.
+fn read(memory: &File, address: u64, length: u64) -> Option<MmapMut> {
+    let mut bytes = MmapMut::map_anon(length.min(MAX_TABLE_BYTES) as usize).ok()?;
     memory.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
 }
