@@ -66,6 +66,8 @@ test("a handler that computes", () => {
   const stacks = [running("shop::price;core::num::<impl u64>::wrapping_mul", 64)];
   assert.match(said({ ...busy, stacks }), /^A handler is computing.* 64 of 64 threads are running in shop::price\./);
   assert.match(said(busy), /^A handler is computing/);
+  const metrics = gauges({ db_pool_size: 10, db_pool_in_use: 0 });
+  assert.match(said({ served: 10, metrics }), /not the pool/, "with no stacks, on a crowded machine");
 });
 
 test("a deadlock", () => {

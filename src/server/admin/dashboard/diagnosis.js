@@ -165,7 +165,7 @@ function computing(evidence) {
   // On a crowded machine, a running thread has a core for only some of the time.
   const each = rate > 0 ? Math.min(coresUsed, cpu || Infinity) / rate : secondsEach(coresUsed);
   const isMostlyRunning = evidence.hasStacks ? threadsIn(doing("running")) >= 0.7 * threadsIn(doing("running", "reply", "sleep"))
-    : coresUsed >= 0.5 * Math.min(threads, cores);
+    : coresUsed >= 0.5 * Math.min(threads, cores) || (evidence.pool?.used ?? Infinity) < threads / 4;
   if (!(coresUsed >= NOBODY) || !isMostlyRunning || each < HEAVY_CPU) return null;
   const setting = code(evidence.isAsync ? "worker_threads" : "max_threads");
   const advice = executor.max_threads < cores ? words`There are ${count(cores)} cores, so raise ${setting} to that.`
@@ -295,9 +295,11 @@ function slowByLatency(evidence) {
   const { seesWaits, unanswered, latency, queueWait, coresUsed, pool } = evidence;
   const each = latency - (queueWait || 0);
   if (seesWaits || unanswered < 1 || !(each >= SLOW_CALL) || Number.isNaN(coresUsed)) return null;
-  if (pool) return slowCall(each, waitingRequests(evidence), []);
-  return finding("amber", `Requests spend about ${duration(each)} waiting for something`, waitingRequests(evidence),
-    words`It is a slow call or a small pool. To see which, have the app publish its pool's size and connections in use as gauges.`);
+  if (pool && pool.used >= unanswered / 2) return slowCall(each, waitingRequests(evidence), []);
+  const cause = pool ? words`So it is not the pool. They wait for something else, or for a core that other processes have.`
+    : words`To tell a slow call from a small pool, have the app publish its pool's size and connections in use as gauges.`;
+  return finding("amber", `Requests spend about ${duration(each)} in the app`, waitingRequests(evidence), cause,
+    evidence.hasStacks ? [] : words`Stacks would name the function: see “Where the time goes”, below.`);
 }
 
 /** @param {Evidence} evidence */
