@@ -2,7 +2,7 @@
 //!
 //! It is in a folder of `work` that only the server's user can enter, which is all that guards it.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -28,7 +28,6 @@ pub(super) struct ControlSocket {
 impl ControlSocket {
     /// It fails if another server has the socket.
     pub fn open(work: &Path, context: ConnectorContext) -> io::Result<Self> {
-        fs::create_dir_all(work)?;
         DirBuilder::new().recursive(true).mode(0o700).create(work.join(FOLDER))?;
         let folder = File::open(work.join(FOLDER))?;
         if folder.metadata()?.uid() != rustix::process::geteuid().as_raw() {

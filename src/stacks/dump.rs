@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,11 @@ use crate::sys::stack::{self, Frame, Sample, Stack, StackSampler, ThreadId};
 /// How long a running thread has to get a core and give its stack.
 const RUNNING_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const THREADS_IN_PARAGRAPH: usize = 100;
+/// How many of a group's threads a warning names.
+const REPORTED_THREADS: usize = 20;
+/// Of a thread and its request, whose path the client chose.
+const MAX_LINE: usize = 400;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ThreadDump {
@@ -84,10 +89,10 @@ impl ThreadDump {
         Self { groups, suspended: Vec::new(), error }
     }
 
-    /// The text of the groups that are not idle.
+    /// The text of the groups that are not idle, with their oldest requests.
     pub fn busy_groups(&self) -> String {
         let busy = self.groups.iter().filter(|group| !group.is_idle);
-        Vec::from_iter(busy.map(Group::to_string)).join("\n")
+        Vec::from_iter(busy.map(|group| group.head(REPORTED_THREADS))).join("\n")
     }
 
     /// Its text, in parts that can each be read alone.
@@ -97,7 +102,7 @@ impl ThreadDump {
             OneLine(format_args!("{count} suspended in {executor}: {request}")).to_string()
         });
         let suspended = Some(Vec::from_iter(suspended).join("\n")).filter(|it| !it.is_empty());
-        error.chain(suspended).chain(self.groups.iter().map(Group::to_string)).collect()
+        error.chain(suspended).chain(self.groups.iter().flat_map(Group::paragraphs)).collect()
     }
 }
 
@@ -136,29 +141,41 @@ impl Group {
         let lines: Vec<_> = lines.map(|line| OneLine(line).to_string()).collect();
         if lines.is_empty() { "(no stack was taken)".into() } else { lines.join("\n") }
     }
-}
 
-impl fmt::Display for Group {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// The head with its stack, and then the rest of its threads. A field of the log is cut at
+    /// 64 KiB, so no part has many.
+    fn paragraphs(&self) -> impl Iterator<Item = String> {
+        let rest = self.threads.chunks(THREADS_IN_PARAGRAPH).skip(1);
+        let rest = rest.map(|threads| format!("more of that group{}", self.list(threads)));
+        [self.head(THREADS_IN_PARAGRAPH)].into_iter().chain(rest)
+    }
+
+    /// Its title, up to `most` of its threads, and its stack.
+    fn head(&self, most: usize) -> String {
         let count = self.threads.len();
-        write!(f, "{count} thread{}", if count == 1 { "" } else { "s" })?;
+        let mut text = format!("{count} thread{}", if count == 1 { "" } else { "s" });
         if let Some(thread) = self.threads.first().filter(|it| !it.executor.is_empty()) {
-            write!(f, " of {}", OneLine(&thread.executor))?;
+            text += &format!(" of {}", OneLine(&thread.executor));
         }
         let state = if self.is_running { "running" } else { "waiting" };
-        write!(f, ", {}", if self.is_idle { "idle" } else { state })?;
-        let mut taskless = Vec::new();
-        for WorkThread { name, task, .. } in &self.threads {
+        text += &format!(", {}", if self.is_idle { "idle" } else { state });
+        text += &self.list(&self.threads[..count.min(most)]);
+        if count > most {
+            text += &format!("\n  and {} more", count - most);
+        }
+        self.stack().lines().fold(text, |text, line| text + "\n    " + line)
+    }
+
+    fn list(&self, threads: &[WorkThread]) -> String {
+        let (mut lines, mut taskless) = (Vec::new(), Vec::new());
+        for WorkThread { name, task, .. } in threads {
             match task.as_ref().filter(|_| !self.is_idle) {
-                Some((task, age)) => {
-                    write!(f, "\n  {}", OneLine(format_args!("{name} for {age:.1?}: {task}")))?;
-                }
+                Some((task, age)) => lines.push(format!("{name} for {age:.1?}: {task}")),
                 None => taskless.push(name.as_str()),
             }
         }
-        for names in taskless.chunks(6) {
-            write!(f, "\n  {}", OneLine(names.join(", ")))?;
-        }
-        self.stack().lines().try_for_each(|line| write!(f, "\n    {line}"))
+        lines.extend(taskless.chunks(6).map(|names| names.join(", ")));
+        let cut = |line: &String| OneLine(&line[..line.floor_char_boundary(MAX_LINE)]).to_string();
+        lines.iter().map(|line| format!("\n  {}", cut(line))).collect()
     }
 }

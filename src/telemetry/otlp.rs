@@ -98,8 +98,10 @@ pub(super) fn encode_span(span: &SpanData, server: Option<ServerSpan<'_>>) -> Ve
 
 /// An `ExportTraceServiceRequest`.
 fn export_request(service: &str, spans: &[u8]) -> Vec<u8> {
-    let attributes = FieldList(vec![("service.name".into(), service.into())]);
-    let resource = Message::default().attributes(1, &attributes);
+    // It is not redacted: the operator has chosen it for this, even if it came from a variable.
+    let name = Message::default().bytes(1, service);
+    let name = Message::default().bytes(1, "service.name").bytes(2, name.0);
+    let resource = Message::default().bytes(1, name.0);
     let scope = Message::default().bytes(1, "quaycat").bytes(2, env!("CARGO_PKG_VERSION"));
     let scope_spans = [&Message::default().bytes(1, scope.0).0, spans].concat();
     let resource_spans = Message::default().bytes(1, resource.0).bytes(2, scope_spans);

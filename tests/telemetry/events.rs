@@ -131,10 +131,11 @@ fn an_app_may_set_env_logger_which_keeps_its_own_filter() {
 }
 
 #[test]
-fn reading_the_metrics_leaves_no_subscriber_that_keeps_a_new_build_in_its_child() {
+fn metrics_and_replies_leave_no_subscriber_that_keeps_a_new_build_in_its_child() {
     for library in ["blocking_init", "service_init"] {
         let server = site(library, "app.shop.params.init = 'fmt'").start();
         assert_eq!(server.status()["apps"]["shop"]["metrics"], json!([]));
+        assert_eq!(server.get("/shop/large").body.len(), 100_000);
         server.site.rebuild("shop/lib/shop.so");
         // The requests keep the admin port's threads alive, as a dashboard does.
         eventually("it has moved", || {

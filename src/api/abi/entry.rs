@@ -109,7 +109,12 @@ const TABLE: AppTable = AppTable {
     stop: Some(stop),
     start_service: None,
     metrics: Some(metrics),
+    on_thread_start: Some(on_thread_start),
 };
+
+extern "C" fn on_thread_start() {
+    super::subscribe_this_thread();
+}
 
 /// The table of this library, which serves `app`.
 pub fn app_table(app: fn() -> App) -> &'static AppTable {
@@ -224,7 +229,7 @@ unsafe extern "C" fn stop(instance: *mut c_void) -> Outcome {
 unsafe extern "C" fn metrics(instance: *mut c_void) -> Buffer {
     // SAFETY: the container holds the handle that `start` made.
     let app = unsafe { &*instance.cast::<Exported>() };
-    Buffer::plain(fault::contain("reading the metrics", || app.metrics().to_json()))
+    Buffer::new(fault::contain("reading the metrics", || app.metrics().to_json()))
 }
 
 unsafe extern "C" fn handle(

@@ -52,7 +52,7 @@ impl ForeignService {
             // SAFETY: the caller holds the handle that came with this function.
             let app = unsafe { &*app.cast::<A>() };
             if operation == 4 {
-                return Buffer::plain(fault::contain(BRIDGE, || app.metrics()));
+                return Buffer::new(fault::contain(BRIDGE, || app.metrics()));
             }
             subscribe_this_thread();
             let answer = fault::contain(BRIDGE, || {

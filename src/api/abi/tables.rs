@@ -87,7 +87,7 @@ pub unsafe trait Growable: Sized {
 
 const WORD: usize = size_of::<usize>();
 
-// SAFETY: `stop`, `start_service` and `metrics` are optional functions.
+// SAFETY: the entries from `stop` on are optional functions.
 unsafe impl Growable for AppTable {
     const FIRST_SIZE: usize = size_of::<Preamble>() + 4 * WORD;
 }
@@ -141,6 +141,8 @@ pub struct AppTable {
     pub start_service: Option<StartService>,
     /// A [`MetricsReport`](crate::api::MetricsReport), as JSON.
     pub metrics: Option<unsafe extern "C" fn(instance: *mut c_void) -> Buffer>,
+    /// Called first on each thread that the library starts.
+    pub on_thread_start: Option<extern "C" fn()>,
 }
 
 /// As `start`, for an async app.

@@ -69,13 +69,22 @@ impl Handle {
     pub const NONE: Self = Self { pointer: ptr::null_mut(), release: None };
 
     pub fn new<T: Send + 'static>(value: T) -> Self {
-        unsafe extern "C" fn release<T>(pointer: *mut c_void) {
-            // SAFETY: only `drop` calls this, once, with the box that `new` made.
+        Self::of::<T, true>(value)
+    }
+
+    /// Unless it `IS_APP_CODE`, its release sets up no logging. That would leave a thread-local of
+    /// the library's on a thread that never ends, such as an I/O thread.
+    fn of<T: Send + 'static, const IS_APP_CODE: bool>(value: T) -> Self {
+        unsafe extern "C" fn release<T, const IS_APP_CODE: bool>(pointer: *mut c_void) {
+            // SAFETY: only `drop` calls this, once, with the box that `of` made.
             let value = unsafe { Box::from_raw(pointer.cast::<T>()) };
-            subscribe_this_thread();
+            if IS_APP_CODE {
+                subscribe_this_thread();
+            }
             fault::contain("dropping a value", || drop(value));
         }
-        Self { pointer: Box::into_raw(Box::new(value)).cast(), release: Some(release::<T>) }
+        let pointer = Box::into_raw(Box::new(value)).cast();
+        Self { pointer, release: Some(release::<T, IS_APP_CODE>) }
     }
 
     /// The address of the value, which its maker may cast back.
@@ -116,19 +125,7 @@ impl Buffer {
             return Self { bytes: Slice::new(""), owner: Handle::NONE };
         }
         // Moving a `Bytes` leaves its contents where they are.
-        Self { bytes: Slice::new(&bytes), owner: Handle::new(bytes) }
-    }
-
-    /// As [`new`](Self::new), for a thread that must keep nothing of a library's, such as the admin
-    /// port's. Releasing it runs none of the app's code, and so sets up no logging there.
-    pub fn plain(bytes: Vec<u8>) -> Self {
-        unsafe extern "C" fn release(pointer: *mut c_void) {
-            // SAFETY: only the handle's `drop` calls this, once, with the box made below.
-            drop(unsafe { Box::from_raw(pointer.cast::<Vec<u8>>()) });
-        }
-        // Moving a `Vec` leaves its contents where they are.
-        let (lent, pointer) = (Slice::new(&bytes), Box::into_raw(Box::new(bytes)).cast());
-        Self { bytes: lent, owner: Handle { pointer, release: Some(release) } }
+        Self { bytes: Slice::new(&bytes), owner: Handle::of::<_, false>(bytes) }
     }
 
     pub fn get(&self) -> Option<&[u8]> {

@@ -21,6 +21,12 @@ pub fn container_logger() -> &'static dyn log::Log {
     LIBRARY_LOGGER.get().map_or(log::logger(), Box::as_ref)
 }
 
+/// A warning to [`container_logger`], past any level that an app's own logger has set.
+pub fn warn(text: std::fmt::Arguments<'_>) {
+    let record = log::Record::builder().level(log::Level::Warn).target("app").args(text).build();
+    container_logger().log(&record);
+}
+
 /// Where a [`Logger`] sends what it is told.
 pub trait LogSink: Send + Sync + 'static {
     /// `tracing` caches it, until its interest cache is rebuilt.

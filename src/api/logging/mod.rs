@@ -11,7 +11,7 @@ mod spans;
 
 #[cfg(feature = "server")]
 pub use app_name::{current_app, set_current_app};
-pub use logger::{LIBRARY_LOGGER, LogSink, Logger, container_logger};
+pub use logger::{LIBRARY_LOGGER, LogSink, Logger, container_logger, warn};
 #[cfg(feature = "server")]
 pub use record::{FieldList, unix_nanos};
 pub use record::{LogEvent, SpanData};

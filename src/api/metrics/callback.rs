@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::api::abi::subscribe_this_thread;
 use crate::api::fault::{self, OneLine};
-use crate::api::logging::container_logger;
+use crate::api::logging::{self, container_logger};
 use crate::api::{Error, Result};
 
 /// From the end of one call to the start of the next.
@@ -77,7 +77,7 @@ impl Callback {
             }
             match (&result, std::mem::replace(&mut was_failing, result.is_err())) {
                 (Err(error), false) => {
-                    log::warn!(logger: container_logger(), target: "app", "{what} fails: {}", OneLine(error))
+                    logging::warn(format_args!("{what} fails: {}", OneLine(error)))
                 }
                 (Ok(_), true) => {
                     log::info!(logger: container_logger(), target: "app", "{what} works again")

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::callback::Callback;
 use super::report::{Check, MAX_ROUTES, MetricKind, MetricsReport, Sample};
 use super::series::{Counter, Gauge, Value};
-use crate::api::logging::container_logger;
+use crate::api::logging;
 use crate::api::{Error, Result};
 
 const MAX_SERIES: usize = 500;
@@ -73,7 +73,9 @@ impl Registry {
             state.series.insert(key, Series { kind, help: cut(help), source });
         } else if !std::mem::replace(&mut state.has_overflowed, true) {
             drop(state);
-            log::warn!(logger: container_logger(), target: "app", "an app may have {MAX_SERIES} series, so new ones are left out, starting with one of `{name}`");
+            logging::warn(format_args!(
+                "an app may have {MAX_SERIES} series, so new ones are left out, starting with one of `{name}`"
+            ));
         }
         Ok(value)
     }

@@ -18,7 +18,7 @@ use super::task::Dispatcher;
 use super::workers::{Workers, current_request_id, lock};
 use crate::api::abi::{AsyncApp, AsyncHost, ForeignHost, ForeignService, subscribe_this_thread};
 use crate::api::blocking::BlockingExecutor;
-use crate::api::logging::container_logger;
+use crate::api::logging;
 use crate::api::metrics::Registry;
 use crate::api::request_id::POLLED_REQUEST;
 use crate::api::stop_signal::{Phase, StopSource};
@@ -60,11 +60,10 @@ where
         let router = (&mut service as &mut dyn Any).downcast_mut::<Router>().map(mem::take);
         let router = router.map(|router| CountedRouter::new(router, patterns.clone()));
         if router.is_none() && type_name::<S>() == type_name::<Router>() {
-            log::warn!(
-                logger: container_logger(), target: "app",
+            logging::warn(format_args!(
                 "its axum is not 0.8, so `ConnectInfo` and `NestedPath` will fail, and `OriginalUri` \
                  will lack the app's prefix"
-            );
+            ));
         }
         Ok((router.ok_or(service), RequestBuilder::new(context).await?))
     };
@@ -126,7 +125,9 @@ impl RuntimeOwner {
         }
         if self.source.is_awaited() {
             let timeout = self.timeout;
-            log::warn!(logger: container_logger(), target: "app", "a task had not finished after {timeout:?} (stop_timeout), and is ended");
+            logging::warn(format_args!(
+                "a task had not finished after {timeout:?} (stop_timeout), and is ended"
+            ));
         }
         runtime.shutdown_timeout(THREAD_GRACE);
     }

@@ -242,8 +242,8 @@ fn inspect(
         link_map.as_ref().filter(|_| found == 0).copied().ok_or("its address is unknown")?
     };
     // SAFETY: these are its segments, and the app has not started, so nothing else writes to them.
-    let threads = unsafe { threads::count_for(base, &segments, table.start_service.is_some()) }
-        .map_err(|it| it.to_string())?;
+    let threads =
+        unsafe { threads::count_for(base, &segments, &table) }.map_err(|it| it.to_string())?;
     let constants = segments.read_only;
     // SAFETY: these are its read-only segments.
     let sets_logger = unsafe { sets_logger(base, &constants) };
@@ -252,12 +252,18 @@ fn inspect(
 
 /// Whether the library has code that fails if `log` or `tracing` has a global logger already, as
 /// the `init()` of `tracing_subscriber` and of `env_logger` do. Only such code prints the errors
-/// for that, so the linker keeps their names in no other library.
+/// for that, so the linker keeps their names and messages in no other library.
 ///
 /// # Safety
 /// `segments`, from `base`, must be mapped and readable.
 unsafe fn sets_logger(base: usize, segments: &[Range<u64>]) -> bool {
-    ["SetLoggerError", "SetGlobalDefaultError"].iter().any(|name| {
+    const ERRORS: [&str; 4] = [
+        "SetLoggerError",
+        "attempted to set a logger after the logging system",
+        "SetGlobalDefaultError",
+        "a global default trace dispatcher has already been set",
+    ];
+    ERRORS.iter().any(|name| {
         segments.iter().any(|segment| {
             let start = std::ptr::with_exposed_provenance(base + segment.start as usize);
             let length = (segment.end - segment.start) as usize;

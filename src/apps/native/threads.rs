@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
 use super::elf::Segments;
+use crate::api::abi::AppTable;
 
 type Destructor = unsafe extern "C" fn(*mut c_void);
 /// `pthread_exit` unwinds through it.
@@ -32,6 +33,7 @@ pub(super) struct ThreadCounts {
     threads: AtomicUsize,
     destructors: AtomicUsize,
     is_async: bool,
+    on_thread_start: Option<extern "C" fn()>,
 }
 
 impl ThreadCounts {
@@ -55,9 +57,13 @@ impl ThreadCounts {
 pub(super) unsafe fn count_for(
     base: usize,
     segments: &Segments,
-    is_async: bool,
+    table: &AppTable,
 ) -> io::Result<&'static ThreadCounts> {
-    let counts = Box::leak(Box::new(ThreadCounts { is_async, ..ThreadCounts::default() }));
+    let counts = Box::leak(Box::new(ThreadCounts {
+        is_async: table.start_service.is_some(),
+        on_thread_start: table.on_thread_start,
+        ..ThreadCounts::default()
+    }));
     let end = segments.read_only.iter().map(|range| range.end as usize).max().unwrap_or(0);
     LIBRARIES.write().push((base..base + end, counts));
 
@@ -131,6 +137,7 @@ unsafe extern "C" fn create_thread(
         let (routine, argument, counts) = unsafe { *Box::from_raw(start.cast::<Start>()) };
         if let Some(counts) = counts {
             lower_at_exit(&counts.threads);
+            counts.on_thread_start.inspect(|prepare| prepare());
         }
         // SAFETY: this is the call that the library asked for.
         unsafe { routine(argument) }

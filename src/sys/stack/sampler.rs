@@ -68,7 +68,11 @@ impl StackSampler {
         for _ in 0..ATTEMPTS {
             let before = probe.cpu_time();
             let call = fs::read_to_string(format!("/proc/self/task/{thread}/syscall"));
-            let (Some(before), Ok(call)) = (before, call) else { return Sample::Gone };
+            let (Some(before), Ok(call)) = (before, call) else {
+                // With no descriptor to spare, it is still listed.
+                let is_alive = probe.cpu_time().is_some();
+                return if is_alive { Sample::Waiting(Stack::default()) } else { Sample::Gone };
+            };
             let Some(registers) = waiting_at(&call) else { break };
             let stack = match self.waiting.get(&thread) {
                 Some((time, stack)) if *time == before => stack.clone(),

@@ -50,6 +50,13 @@ pub fn app(init: fn(&Context)) -> App {
             std::thread::spawn(move || span.in_scope(log)).join().unwrap();
             Ok(reply::text(""))
         })
+        .get("/large", |_| {
+            let span = order();
+            std::thread::spawn(move || drop(tracing::info_span!(parent: &span, "part")))
+                .join()
+                .unwrap();
+            Ok(reply::text("x".repeat(100_000)))
+        })
         .get("/hold", |request| Ok(reply::text(hold(request.uri())?)))
         .get("/panic", |_| panic!("it was\nasked to"))
 }
@@ -75,6 +82,7 @@ pub async fn service(context: Arc<Context>) -> Result<Router> {
     Ok(Router::new()
         .route("/order", get(place_order))
         .route("/elsewhere", get(elsewhere))
+        .route("/large", get(async || "x".repeat(100_000)))
         .route("/blocking", get(blocking))
         .route("/hold", get(async |uri: Uri| hold(&uri)))
         .route("/panic", get(fail)))
