@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::frames::{Symbols, is_idle};
 use super::work::{Suspended, Work};
 use crate::api::fault::OneLine;
+use crate::sys::scheduling::ThreadProbe;
 use crate::sys::stack::{Sample, Stack, StackSampler, ThreadId};
 
 /// Not a round number, so that it does not keep step with an app's timers.
@@ -33,12 +34,14 @@ impl Profile {
     /// Blocks for `duration`. `work` is called in each round.
     pub fn take(duration: Duration, work: impl Fn() -> Work) -> io::Result<Self> {
         let (mut sampler, mut samples) = (StackSampler::new()?, Samples::default());
+        let cpu_time = || ThreadProbe::for_this_thread().cpu_time().unwrap_or_default();
         let started = Instant::now();
         while started.elapsed() < duration {
-            let round = Instant::now();
+            let (round, cpu_before) = (Instant::now(), cpu_time());
             samples.add_round(&mut sampler, work());
             // However many threads there are, it takes at most a quarter of a core.
-            thread::sleep(INTERVAL.saturating_sub(round.elapsed()).max(3 * round.elapsed()));
+            let period = 4 * cpu_time().saturating_sub(cpu_before);
+            thread::sleep(INTERVAL.max(period).saturating_sub(round.elapsed()));
             for (thread, stack) in sampler.running_stacks() {
                 samples.add_running(thread, Some(stack));
             }

@@ -30,8 +30,11 @@ fn suspended_requests_are_counted_by_path() {
 }
 
 #[test]
-fn a_profile_needs_a_user_is_bounded_and_is_taken_alone() {
-    assert_eq!(Server::start("").admin("/profile?seconds=1").status, 403);
+fn a_profile_is_guarded_as_the_status_is_and_is_bounded_and_is_taken_alone() {
+    assert_eq!(Server::start("").admin("/profile?seconds=1").status, 200);
+    let guarded = Server::start("admin.require_login = true");
+    assert_eq!(guarded.admin("/profile?seconds=1").status, guarded.admin("/status").status);
+    assert_ne!(guarded.admin("/status").status, 200);
     let server = Server::start(&user());
     for seconds in ["0", "61", "-1", "soon"] {
         assert_eq!(server.admin(&format!("/profile?seconds={seconds}")).status, 400);

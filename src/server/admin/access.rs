@@ -43,7 +43,7 @@ const SECURITY_HEADERS: [(&str, &str); 7] = [
 /// What a request asks for, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Access {
-    /// To see the status and metrics, which a client on this machine may do until there are users.
+    /// To see the status, metrics and profiles, which a client on this machine may do until there are users.
     Monitor,
     /// To run a command that changes nothing.
     Inspect,
@@ -55,7 +55,6 @@ impl Access {
     pub fn of(path: &str) -> Option<Self> {
         match path.strip_prefix("/manager/text/") {
             Some("list" | "serverinfo" | "threaddump" | "sessions") => Some(Self::Inspect),
-            _ if path == "/profile" => Some(Self::Inspect),
             _ if path.starts_with("/manager") || path == "/reload" => Some(Self::Change),
             _ if matches!(path, "/health" | "/health/live" | "/health/ready") => None,
             _ => Some(Self::Monitor),
