@@ -76,10 +76,12 @@ struct ActiveRequest {
     is_head: bool,
     body: Option<BodyProgress>,
     /// What it adds to its connection's memory.
-    size: usize,
+    size: u32,
     /// What it adds to its connection's uploads.
-    upload: usize,
+    upload: u32,
 }
+
+const _: () = assert!(size_of::<ActiveRequest>() <= 128, "a larger one is moved by `memcpy`");
 
 impl ActiveRequest {
     /// Also gives the exchange for the mapper, or `None` for `OPTIONS *`.
@@ -119,7 +121,7 @@ impl ActiveRequest {
                     connection.memory.admit_small_body()?;
                     request.hold(length);
                 } else if !connection.is_http1() {
-                    request.upload = connection.memory.add_upload(incoming.remaining())?;
+                    request.upload = connection.memory.add_upload(incoming.remaining())? as u32;
                     incoming.charge_window(connection.memory.account(), STREAM_WINDOW);
                 }
                 body = Some(Box::new(incoming));
@@ -150,7 +152,7 @@ impl ActiveRequest {
 
     /// Has `bytes` count against `buffer_memory` until the request ends.
     fn hold(&mut self, bytes: usize) {
-        self.size += bytes;
+        self.size += bytes as u32;
         self.connection.memory.add_request(bytes);
     }
 
@@ -227,8 +229,8 @@ impl Drop for ActiveRequest {
         let connection = &self.connection;
         let is_watched = connection.closed_timeout.get().is_some();
         connection.end_request(self.body.take());
-        connection.memory.remove_request(self.size);
-        connection.memory.remove_upload(self.upload);
+        connection.memory.remove_request(self.size as usize);
+        connection.memory.remove_upload(self.upload as usize);
         if connection.is_http1()
             && let Some(record) = &mut self.record
             && record.is_complete()
