@@ -2,13 +2,17 @@
 
 use std::backtrace::Backtrace;
 use std::fmt::Write;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Naming frames takes milliseconds, so only this many panics in each period get them.
 const PANICS_WITH_FRAMES: u64 = 5;
 const PERIOD: Duration = Duration::from_secs(60);
 const MAX_FRAMES: usize = 48;
+
+/// The server's way to describe the calling thread's stack, in the form that `std` gives. Each copy of
+/// `std` would keep tens of megabytes of symbols for good, and each build has a copy.
+pub(crate) static CAPTURE: OnceLock<fn() -> String> = OnceLock::new();
 
 /// Whether a function only starts a thread, passes a call on, or catches a panic.
 pub(crate) fn is_noise(function: &str) -> bool {
@@ -81,7 +85,7 @@ pub(crate) fn panic_frames() -> String {
         return format!(" (frames left out of {left_out} panic(s) in this minute)");
     }
     drop(panics);
-    let backtrace = Backtrace::force_capture().to_string();
+    let backtrace = CAPTURE.get().map_or_else(|| Backtrace::force_capture().to_string(), |it| it());
     if setting == "full" { format!("\n{backtrace}") } else { shorten(&backtrace) }
 }
 

@@ -64,6 +64,11 @@ fn warn_with_stacks(server: &ServerState, requests: &[Running]) {
     }
     for request in requests {
         let _entered = RequestId::from_text(request.task_id.as_deref()).enter();
-        tracing::warn!(stack = stacks.get(&request.thread), "a request may be stuck: {request}");
+        let app = request.task.split_once(": ").map(|(app, _)| app);
+        tracing::warn!(
+            app,
+            stack = stacks.get(&request.thread),
+            "a request may be stuck: {request}"
+        );
     }
 }

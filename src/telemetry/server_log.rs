@@ -19,7 +19,7 @@ use super::subscriber::{Report, set_log_levels, subscribe};
 use super::writer::LogWriter;
 use super::{escape, streams};
 use crate::api::RequestId;
-use crate::api::backtrace::{panic_frames, split_frames};
+use crate::api::backtrace::{CAPTURE, panic_frames, split_frames};
 use crate::api::fault::OneLine;
 use crate::api::logging::{FieldList, LogEvent};
 use crate::config::{self, Table, redact};
@@ -92,6 +92,7 @@ pub fn capture_output() -> std::io::Result<()> {
     SERVER_LOG.redirect(Some(stderr.map_err(std::io::Error::other)?));
     sys::at_exit(flush);
     sys::delay_abort(ABORT_DELAY)?;
+    CAPTURE.get_or_init(|| sys::stack::describe_own_stack);
     std::panic::set_hook(Box::new(|panic| {
         let name = std::thread::current().name().unwrap_or("?").to_owned();
         let text = format!("thread {name} {panic}{}", panic_frames());
@@ -122,7 +123,16 @@ fn write_log(mut event: LogEvent) {
     }
     let format = *FORMAT.lock();
     let line = match format {
-        Format::Json => json_line(&event),
+        Format::Json => {
+            // The server names the app that it speaks of in a field. A reader filters on one member.
+            let is_app = |(name, _): &mut (_, Value)| *name == "app";
+            if event.app.is_none()
+                && let Some((_, app)) = event.fields.0.extract_if(.., is_app).next()
+            {
+                event.app = app.as_str().map(Into::into);
+            }
+            json_line(&event)
+        }
         _ => {
             let stack = take_stack(&mut event);
             (text_line(&event, format == Format::ColouredText) + &stack).into()

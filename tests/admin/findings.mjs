@@ -78,6 +78,14 @@ test("a deadlock", () => {
   assert.match(said(stuck), /^Requests are stuck: a deadlock/);
 });
 
+test("a deadlock beside requests that go well", () => {
+  const stacks = [waiting(`shop::ab;${LOCK}`, 1), waiting(`shop::ba;${LOCK}`, 1), waiting(QUERY, 1)];
+  const aged = (...ages) => ({ running: ages.map((age) => ({ executor: "default", request: "shop: GET /", age_seconds: age })) });
+  const healthy = { served: 90, figures: { latency_mean: 0.011 }, stacks };
+  assert.match(said({ ...healthy, server: aged(9, 9, 0.01) }), /^A deadlock:.* called from shop::ab and shop::ba\./);
+  assert.doesNotMatch(said({ ...healthy, server: aged(9, 9, 9) }), /^A deadlock/, "the one in a query may hold the lock");
+});
+
 test("nothing is said of quick requests", () => {
   assert.equal(said({ served: 20_000, stacks: [waiting(QUERY, 60), running("shop::render", 1)] }), "");
   assert.equal(said({ served: 20_000, stacks: [], executor: ASYNC }), "");

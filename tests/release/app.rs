@@ -160,12 +160,12 @@ fn check_live_connections(server: &Server) {
         assert_eq!(received, expected);
     }
     drop(socket);
-    server.await_log("shop: closed with 4000");
+    server.await_log(": closed with 4000 app=shop");
 
     let mut socket = server.connect();
     socket.request("GET /shop/ws", &handshake).head();
     socket.send(b"\x81\x91\0\0\0\0over its 16 bytes");
-    server.await_log("shop: closed with 1009");
+    server.await_log(": closed with 1009 app=shop");
 
     let events = get_with(server, "/shop/events", &["Last-Event-ID: 7"]);
     assert_eq!(events.header("content-type"), Some("text/event-stream"));
@@ -174,7 +174,8 @@ fn check_live_connections(server: &Server) {
 
 fn check_log(server: &Server) {
     server.get("/shop/log");
-    server.await_log("WARN  shop: a warning app=shop request_id=");
+    server.await_log(": a warning app=shop request_id=");
+    assert!(server.log().lines().any(|line| line.contains("WARN ") && line.contains("a warning")));
     assert!(!server.log().contains("a detail"));
     assert_eq!(server.get("/shop/panic").status, 500);
     server.await_log("GET /shop/panic failed: panicked at src/lib.rs");

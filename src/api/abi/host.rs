@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::{Buffer, Handle, HostTable, RawRequest, Slice, part};
+use crate::api::backtrace::CAPTURE;
 use crate::api::head::Head;
 use crate::api::{PublicFiles, RequestBody, RequestMeta, Result, SessionOp, SessionStore};
 
@@ -17,7 +18,14 @@ static HOST: OnceLock<HostTable> = OnceLock::new();
 
 /// Keeps the container's table.
 pub(super) fn connect(table: HostTable) {
-    HOST.get_or_init(|| table);
+    if HOST.get_or_init(|| table).own_stack.is_some() {
+        CAPTURE.get_or_init(|| own_stack);
+    }
+}
+
+fn own_stack() -> String {
+    let text = host().own_stack.map_or(Buffer::NONE, |describe| describe());
+    String::from_utf8_lossy(text.as_ref()).into()
 }
 
 pub(super) fn host() -> &'static HostTable {

@@ -199,6 +199,8 @@ pub struct HostTable {
     pub export_span: Option<unsafe extern "C" fn(span: Slice)>,
     /// The encoded `RequestId` of the request that the container is running on this thread.
     pub current_request: Option<extern "C" fn() -> Buffer>,
+    /// The calling thread's frames, as `std` shows a backtrace. It may be called in a panic hook.
+    pub own_stack: Option<extern "C" fn() -> Buffer>,
 }
 
 pub type Visit = unsafe extern "C" fn(visitor: *mut c_void, name: Slice, value: Slice);

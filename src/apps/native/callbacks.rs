@@ -17,6 +17,7 @@ use crate::api::abi::{RawEnvironment, RawRequest, Visit, content, part};
 use crate::api::logging::LogEvent;
 use crate::api::{Body, Content, Environment, Error, Request, RequestBody, Response};
 use crate::api::{RequestId, Result, SessionOp, fault};
+use crate::sys::stack::describe_own_stack;
 use crate::telemetry::{is_app_event_enabled, log_app_event, report_span};
 
 pub(super) static HOST: HostTable = HostTable {
@@ -39,6 +40,7 @@ pub(super) static HOST: HostTable = HostTable {
     log_event: Some(log_event),
     export_span: Some(export_span),
     current_request: Some(current_request),
+    own_stack: Some(own_stack),
 };
 
 /// The reply, as the app hands it over.
@@ -96,6 +98,10 @@ unsafe extern "C" fn export_span(span: Slice) {
     // SAFETY: it is lent for this call.
     let json = unsafe { span.bytes() };
     let _ = fault::catch(|| Ok(serde_json::from_slice(json).map(report_span)?));
+}
+
+extern "C" fn own_stack() -> Buffer {
+    Buffer::new(fault::contain("naming a panic's frames", describe_own_stack))
 }
 
 extern "C" fn current_request() -> Buffer {

@@ -7,7 +7,7 @@
 //!   never finds it in a system call.
 //!
 //! All memory is read through `/proc/self/mem`, where a bad address is an error and not a fault.
-//! Neither the dynamic linker nor the C library's unwinder is called, since both take locks.
+//! Neither the dynamic linker nor the C library's unwinder is called for them, since both take locks.
 
 mod modules;
 mod sampler;
@@ -16,5 +16,5 @@ mod timer;
 mod unwind;
 
 pub(crate) use sampler::{Sample, StackSampler, ThreadId, this_thread, threads};
-pub(crate) use symbols::{Frame, symbolize};
+pub(crate) use symbols::{Frame, describe_own_stack, symbolize};
 pub(crate) use unwind::Stack;

@@ -44,6 +44,22 @@ pub fn symbolize(addresses: &BTreeSet<u64>) -> HashMap<u64, Vec<Frame>> {
     frames
 }
 
+/// The calling thread's frames, as `std` shows a backtrace. It blocks.
+pub fn describe_own_stack() -> String {
+    let mut returns = [std::ptr::null_mut(); 256];
+    // SAFETY: it writes no more than that many addresses.
+    let count = unsafe { libc::backtrace(returns.as_mut_ptr(), returns.len() as libc::c_int) };
+    // One before a return address is within the call.
+    let calls = returns[..count as usize].iter().map(|it| (it.addr() as u64).wrapping_sub(1));
+    let frames = symbolize(&calls.clone().collect());
+    let frames = calls.filter_map(|call| frames.get(&call)).flatten().enumerate();
+    let describe = |(index, Frame { function, place }): (usize, &Frame)| match place {
+        Some((file, line)) => format!("{index:4}: {function}\n             at {file}:{line}\n"),
+        None => format!("{index:4}: {function}\n"),
+    };
+    frames.map(describe).collect()
+}
+
 fn look_up(module: &Module, addresses: &[u64]) -> Option<Vec<(u64, Vec<Frame>)>> {
     let is_program = fs::read_link(THIS_PROGRAM).is_ok_and(|path| path == Path::new(&module.path));
     let file = File::open(if is_program { THIS_PROGRAM } else { &module.path }).ok()?;

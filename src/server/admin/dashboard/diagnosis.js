@@ -80,6 +80,7 @@ function evidenceOf(status, name, recent, stacks) {
     unanswered: sum(executor.queue_wait.counts, (started) => started) - executor.completed,
     pool: apps.map(poolOf).find((pool) => pool !== null),
     oldest: running.at(0),
+    stuck: running.filter(({ age_seconds }) => age_seconds >= STUCK).length,
     queued: mean(busy, "queued"),
     heldBack: mean(busy, "held_back"),
     queueWait: mean(busy, "queue_wait_mean"),
@@ -106,7 +107,11 @@ function evidenceOf(status, name, recent, stacks) {
  * @param {Place} place
  * @returns {Words}
  */
-function where({ call, caller }) {
+function where({ call, caller, otherCallers = [] }) {
+  if (call && otherCallers.length > 0) {
+    const others = otherCallers.length === 1 ? code(otherCallers[0]) : `${count(otherCallers.length)} other functions`;
+    return words`${code(call)}, called from ${code(caller)} and ${others}`;
+  }
   if (call && caller) return words`${code(call)}, called from ${code(caller)}`;
   return call || caller ? [code(call || caller)] : ["code that has no symbols"];
 }
@@ -138,15 +143,18 @@ function oldestRequest({ oldest }) {
 
 /** @param {Evidence} evidence */
 function deadlock(evidence) {
-  const { doing, threads, oldest, hasStalled, mostlyFails } = evidence;
-  if (threadsIn(doing("running", "reply", "sleep")) >= NOBODY) return null;
+  const { doing, threads, oldest, stuck, latency, hasStalled, mostlyFails } = evidence;
   const [[lock], [pool]] = [doing("lock"), doing("pool")];
-  if (lock && lock.threads > NOBODY && (oldest?.age_seconds ?? 0) >= STUCK) {
+  const isAnyAtWork = threadsIn(doing("running", "reply", "sleep")) >= NOBODY;
+  // Other requests may be going well. If those that wait account for all that are stuck, none of
+  // those at work has been so for long enough to be holding the lock.
+  const areOnlyWaitersStuck = stuck <= Math.round(threadsIn(doing("lock"))) && latency < STUCK / 4;
+  if (lock && lock.threads > NOBODY && (oldest?.age_seconds ?? 0) >= STUCK && (!isAnyAtWork || areOnlyWaitersStuck)) {
     return finding("red", "A deadlock: threads wait for locks that nobody is going to release", sentenceOn(lock, threads),
       words`No thread is at work that could release one.`, oldestRequest(evidence),
       words`Look for two locks that are taken in different orders, or one that is taken twice.`);
   }
-  if (!pool || !(hasStalled || mostlyFails)) return null;
+  if (isAnyAtWork || !pool || !(hasStalled || mostlyFails)) return null;
   return finding("red", "A deadlock on the pool: all wait for a connection, and nobody is using one", sentenceOn(pool, threads),
     words`Look for a handler that asks for a second connection while it holds one. A database that is down looks the same.`);
 }

@@ -7,7 +7,7 @@ import { groupBy, sum } from "./figures.js";
  *   `frames` are outermost first, and `threads` is how many had this stack, on average.
  * @typedef {"running" | "suspended" | "pool" | "lock" | "thread" | "sleep" | "reply"} Activity
  *   The last five are what a waiting thread waits for.
- * @typedef {{activity: Activity, call: string, caller: string, threads: number}} Place
+ * @typedef {{activity: Activity, call: string, caller: string, otherCallers?: string[], threads: number}} Place
  *   `caller` is the app's own function, and `call` is what that called. Either may be empty.
  */
 
@@ -104,7 +104,10 @@ export function placesOf(stacks) {
  */
 function merge(places, keyOf) {
   const groups = [...groupBy(places, (place) => keyOf(place).join(";")).values()];
-  const merged = groups.map((group) => ({ ...group[0], threads: threadsIn(group) }));
+  const merged = groups.map((group) => {
+    const otherCallers = group.map(({ caller }) => caller).filter((caller) => caller !== "" && caller !== group[0].caller);
+    return { ...group[0], otherCallers, threads: threadsIn(group) };
+  });
   return merged.sort((a, b) => b.threads - a.threads);
 }
 
