@@ -37,6 +37,7 @@ cfg_if::cfg_if! { if #[cfg(feature = "async")] {
     pub(crate) mod route_number;
     pub mod service;
     mod stop_signal;
+    pub(crate) mod weak_map;
 
     pub use stop_signal::StopSignal;
 }}

@@ -10,11 +10,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
 use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::api::abi::ForeignWaker;
 use crate::exchange::budget::{self, Account, Charge, Usage};
+use crate::exchange::compress::ENCODER_SIZE;
 
 /// The writer waits while the pipe holds this much, or less when memory is scarce.
 const CAPACITY: usize = 512 << 10;
@@ -72,11 +74,12 @@ impl Pipe {
         PipeBody { pipe: self, remaining: length, has_yielded: false }
     }
 
-    /// Charges for what waits in the pipe, and for `writer_size` bytes that wait behind it.
-    pub fn charge_to(&self, account: &Arc<Account>, writer_size: usize) {
+    /// Charges for what waits in the pipe, and for the encoder behind it if the response with these
+    /// `headers` is compressed.
+    pub fn charge_to(&self, account: &Arc<Account>, headers: &HeaderMap) {
         let mut state = self.state.lock();
         state.charge = Some(Charge::new(account, Usage::default()));
-        state.writer_size = writer_size;
+        state.writer_size = if headers.contains_key(CONTENT_ENCODING) { ENCODER_SIZE } else { 0 };
         state.update_charge();
         self.notify_writer(state);
     }

@@ -3,11 +3,10 @@
 //! an account.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
 use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
@@ -19,6 +18,7 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
 use crate::api::Result;
+use crate::api::weak_map::WeakMap;
 use crate::exchange::budget::{self, Account, Charge, SMALL, Usage};
 use crate::exchange::{BodyMemory, BodyProgress, ResponseBody};
 
@@ -266,20 +266,9 @@ pub(super) fn http2_head_size(head: &Parts) -> usize {
 
 /// The one charge for bytes that may be on their way to many clients.
 fn shared_charge(address: usize, length: usize) -> Arc<Charge> {
-    type Charges = HashMap<(usize, usize), Weak<Charge>>;
+    type Charges = WeakMap<(usize, usize), Charge>;
     static CHARGES: LazyLock<Mutex<Charges>> = LazyLock::new(Mutex::default);
-    let mut charges = CHARGES.lock();
-    if charges.len() == charges.capacity() {
-        charges.retain(|_, charge| charge.strong_count() > 0);
-        let live = charges.len();
-        charges.reserve(live);
-    }
-    let known = charges.entry((address, length)).or_default();
-    known.upgrade().unwrap_or_else(|| {
-        let charge = Arc::new(Charge::shared(length));
-        *known = Arc::downgrade(&charge);
-        charge
-    })
+    CHARGES.lock().get_or_insert_with((address, length), || Charge::shared(length))
 }
 
 /// A streamed body whose chunks count until they are sent, and of which hyper gets few at a time.

@@ -14,7 +14,7 @@ pub(crate) mod sync;
 
 pub(crate) use exit::{at_exit, delay_abort, replace_standard_streams};
 pub(crate) use file_stamp::FileStamp;
-pub(crate) use path::{PinnedFolder, resolve};
+pub(crate) use path::{PinnedFolder, THIS_PROGRAM, resolve};
 pub(crate) use periodic::Periodic;
 pub(crate) use process::limit_heaps;
 pub use process::raise_descriptor_limit;

@@ -7,6 +7,9 @@ use std::{fs, io};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::DupFlags;
 
+/// This very program, even if its file has since been replaced or removed.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+
 /// One folder, whatever it is called later.
 #[derive(Debug)]
 pub struct PinnedFolder(OwnedFd);

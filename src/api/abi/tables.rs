@@ -245,6 +245,12 @@ pub struct RawRequest {
 pub const HTTP_VERSIONS: [Version; 5] =
     [Version::HTTP_11, Version::HTTP_2, Version::HTTP_10, Version::HTTP_09, Version::HTTP_3];
 
+/// The position of `version` in [`HTTP_VERSIONS`].
+#[inline]
+pub fn version_number(version: Version) -> u8 {
+    HTTP_VERSIONS.iter().position(|&known| known == version).unwrap_or(0) as u8
+}
+
 /// The body of a reply. Its kind says which of the other fields counts.
 #[repr(C)]
 pub struct RawBody {

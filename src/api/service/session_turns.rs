@@ -3,8 +3,8 @@
 //! The store's own wait holds a thread. After this, only a request whose session is held by another
 //! version or another server needs to wait there.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -12,6 +12,7 @@ use tokio::sync::{Mutex as TurnLock, OwnedMutexGuard, OwnedSemaphorePermit, Sema
 use tokio::time::timeout;
 
 use super::workers::lock;
+use crate::api::weak_map::WeakMap;
 use crate::api::{Error, Result};
 
 /// Half of tokio's blocking threads are kept for the calls that end such waits.
@@ -19,7 +20,7 @@ const MAX_WAITS_IN_STORE: usize = 256;
 
 /// One version's.
 pub(super) struct SessionTurns {
-    locks: Mutex<HashMap<String, Weak<TurnLock<()>>>>,
+    locks: Mutex<WeakMap<String, TurnLock<()>>>,
     waits_in_store: Arc<Semaphore>,
     /// The conf's `sessions.wait`.
     wait: Duration,
@@ -41,7 +42,8 @@ impl SessionTurns {
         let acquire = async {
             let mut turn = Turn::new();
             for id in ids {
-                turn.push(self.lock_of(id).lock_owned().await);
+                let of_id = lock(&self.locks).get_or_insert_with(id.clone(), TurnLock::default);
+                turn.push(of_id.lock_owned().await);
             }
             Ok((turn, self.waits_in_store.clone().acquire_owned().await?))
         };
@@ -49,20 +51,5 @@ impl SessionTurns {
             Error::new(StatusCode::SERVICE_UNAVAILABLE, "the session is busy with another request")
         };
         timeout(self.wait, acquire).await.map_err(busy)?
-    }
-
-    fn lock_of(&self, id: &str) -> Arc<TurnLock<()>> {
-        let mut locks = lock(&self.locks);
-        if locks.len() == locks.capacity() {
-            locks.retain(|_, turn| turn.strong_count() > 0);
-            let live = locks.len();
-            locks.reserve(live);
-        }
-        let known = locks.entry(id.into()).or_default();
-        known.upgrade().unwrap_or_else(|| {
-            let turn = Arc::default();
-            *known = Arc::downgrade(&turn);
-            turn
-        })
     }
 }

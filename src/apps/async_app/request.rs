@@ -4,7 +4,7 @@
 //! filters have judged the canonical path, so a spelling that has other segments is replaced.
 
 use crate::api::Result;
-use crate::api::abi::HTTP_VERSIONS;
+use crate::api::abi::version_number;
 use crate::api::encoded_head::{put, put_headers, put_parts, put_peer, tag};
 use crate::apps::proxy::Paths;
 use crate::exchange::Exchange;
@@ -41,8 +41,8 @@ pub(super) fn encode_head(exchange: &Exchange, body_length: usize) -> Result<Vec
     let mut encoded = Vec::with_capacity(112 + 2 * target_length + fields + body_length);
 
     put(&mut encoded, tag::METHOD, head.method.as_str().as_bytes());
-    let version = HTTP_VERSIONS.iter().position(|&known| known == head.version);
-    put(&mut encoded, tag::VERSION, &[version.unwrap_or(0) as u8]);
+    let version = version_number(head.version);
+    put(&mut encoded, tag::VERSION, &[version]);
     let (mark, query) = query.map_or(("", ""), |query| ("?", query));
     put_parts(&mut encoded, tag::TARGET, &[in_app, mark, query]);
     if let Some((scheme, authority)) = head.uri.scheme_str().zip(head.uri.authority()) {

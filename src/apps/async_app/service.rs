@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::LocalBoxFuture;
-use http::header::CONTENT_ENCODING;
 use http::response::Parts;
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
@@ -23,18 +22,16 @@ use crate::api::encoded_head::{put, tag};
 use crate::apps::pipe::Pipe;
 use crate::apps::tunnel::{self, Relay};
 use crate::exchange::budget::{self, Charge, Usage};
-use crate::exchange::compress::ENCODER_SIZE;
 use crate::exchange::{
     ConnectionHandle, Exchange, IncomingBody, Response, ResponseBody, Service, add_slash,
 };
-use crate::telemetry::StageSpan;
+use crate::telemetry::{StageSpan, note_route};
 
 pub(super) struct AsyncService {
     pub queue: Arc<SharedQueue>,
     pub closed_client_timeout: Duration,
     pub context: Arc<CallContext>,
 }
-use crate::telemetry::note_route;
 
 /// A call as its request's future holds it. Dropping it before the output has come, as when the
 /// client leaves, withdraws the call or cancels the app's future.
@@ -146,8 +143,7 @@ impl AsyncService {
         connection: &dyn ConnectionHandle,
         tunnel: Option<DuplexStream>,
     ) -> Response {
-        let is_compressed = head.headers.contains_key(CONTENT_ENCODING);
-        pipe.charge_to(connection.account(), if is_compressed { ENCODER_SIZE } else { 0 });
+        pipe.charge_to(connection.account(), &head.headers);
         let body = pipe.body(length);
         let Some(to_app) = tunnel.filter(|_| head.status == StatusCode::SWITCHING_PROTOCOLS) else {
             return Response::from_parts(head, ResponseBody::stream(body));

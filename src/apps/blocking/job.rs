@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
-use http::header::CONTENT_ENCODING;
 use http::response::Parts;
 use http::uri::PathAndQuery;
 use http::{Method, StatusCode, Version};
@@ -24,7 +23,7 @@ use crate::api::route_number::RouteNumber;
 use crate::api::{BodyWriter, Content, Error, OwnedRequest, RequestId};
 use crate::apps::pipe::Pipe;
 use crate::exchange::budget::FinishedReply;
-use crate::exchange::compress::{ENCODER_SIZE, Negotiated};
+use crate::exchange::compress::Negotiated;
 use crate::exchange::{ConnectionHandle, PublicFile, Response, ResponseBody, refuse};
 use crate::executor::{Class, Outcome, Rejection, Task};
 use crate::telemetry::StageSpan;
@@ -49,8 +48,7 @@ pub(super) struct StreamedResponse {
 impl StreamedResponse {
     /// Gives the response, and charges its connection for the pipe.
     pub fn open(self, connection: &dyn ConnectionHandle) -> Response {
-        let is_compressed = self.response.headers().contains_key(CONTENT_ENCODING);
-        self.pipe.charge_to(connection.account(), if is_compressed { ENCODER_SIZE } else { 0 });
+        self.pipe.charge_to(connection.account(), self.response.headers());
         self.response
     }
 }

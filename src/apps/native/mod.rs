@@ -19,7 +19,7 @@ use library::Library;
 pub use library::{Activity, MAX_LIBRARIES, activity_of, has_room};
 
 use crate::api::abi::{AsyncApp, ForeignHost, ForeignService, Outcome, Preamble};
-use crate::api::abi::{Buffer, HTTP_VERSIONS, Handle, RawEnvironment, RawRequest, Slice};
+use crate::api::abi::{Buffer, Handle, RawEnvironment, RawRequest, Slice, version_number};
 use crate::api::{Environment, Handler, Instance, MetricsReport};
 use crate::api::{Request, RequestMeta, Response, Result};
 use crate::apps::AppSpec;
@@ -166,7 +166,7 @@ impl Handler for NativeApp {
         };
         let (lent, mut route) = (&*request, usize::MAX);
         let mut reply = Reply { library: self.library, response: Ok(Response::default()) };
-        let version = HTTP_VERSIONS.iter().position(|&known| known == lent.version());
+        let version = version_number(lent.version());
         // Every request needs these two. The app fetches all of the struct when it wants more.
         let RequestMeta { path, context_length, peer: _, id: _ } = lent.head.meta();
         let raw = RawRequest {
@@ -176,7 +176,7 @@ impl Handler for NativeApp {
             context_length: *context_length,
             path: Slice::new(path.as_str()),
             query: Slice::optional(lent.query_string()),
-            version: version.unwrap_or(0) as u8,
+            version,
             route: &raw mut route,
         };
         // SAFETY: `self` holds the instance. All that `raw` points to outlives the call, and is

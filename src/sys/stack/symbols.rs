@@ -13,9 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::modules::{Module, Modules};
-
-/// This very program, even if its file has since been replaced or removed.
-const THIS_PROGRAM: &str = "/proc/self/exe";
+use crate::sys::THIS_PROGRAM;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Frame {

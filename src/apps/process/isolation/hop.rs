@@ -14,7 +14,7 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
-use crate::api::abi::HTTP_VERSIONS;
+use crate::api::abi::{HTTP_VERSIONS, version_number};
 use crate::api::{Error, RequestMeta, Result};
 use crate::apps::proxy::HopHeaders;
 use crate::exchange::{Exchange, PublicFile, Response};
@@ -47,8 +47,8 @@ pub fn encode_request(exchange: &mut Exchange) {
         text.extend([name, "="].into_iter().chain(percent_encode(value, ESCAPED)).chain([" "]));
     };
     meta.write_fields(&mut write);
-    let version = HTTP_VERSIONS.iter().position(|&known| known == head.version);
-    write("version", &[version.unwrap_or(0) as u8]);
+    let version = version_number(head.version);
+    write("version", &[version]);
     if head.uri.authority().is_some() {
         write("uri", head.uri.to_string().as_bytes());
     }

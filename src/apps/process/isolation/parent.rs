@@ -37,14 +37,11 @@ use crate::apps::{RunningCode, SharedConfig, StartContext};
 use crate::config::{self, Document, Table};
 use crate::connector::Address;
 use crate::exchange::{DescriptorShare, Exchange, InFlight, Response, Service};
-use crate::sys::PinnedFolder;
+use crate::sys::{PinnedFolder, THIS_PROGRAM};
 use crate::telemetry;
 
 /// Makes this program a child. The app's name, for `ps`, and the private folder follow it.
 pub const SUBCOMMAND: &str = "isolated";
-
-/// This very program, even if its file has since been replaced or removed.
-const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// After this long without a report, a child's gauges and checks are no longer believed.
 const MAX_SILENCE: Duration = Duration::from_secs(5);
